@@ -1,0 +1,1 @@
+"""Arrow-aware PyTorch DataPipes."""

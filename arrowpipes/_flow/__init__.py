@@ -1,0 +1,1 @@
+"""Streams of rows that can start at any position: what a chain of stages compiles to."""

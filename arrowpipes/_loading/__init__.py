@@ -1,0 +1,1 @@
+"""Adapters between a pipe and the loaders that host it."""

@@ -1,0 +1,1 @@
+"""Running one pass in one process: topology, epochs, batches, state, shared memory and devices."""

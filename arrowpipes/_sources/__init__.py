@@ -1,0 +1,1 @@
+"""Finding, indexing, reading and writing data."""
