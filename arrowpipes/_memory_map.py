@@ -1,0 +1,48 @@
+"""Memory maps that hold no file descriptor, which `mmap.mmap` does before Python 3.13."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import mmap
+import os
+import sys
+import weakref
+from typing import Any
+
+import pyarrow as pa
+
+# Without it, Linux refuses a writable private map of a file larger than memory.
+_NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000) if sys.platform == "linux" else 0
+
+
+@functools.cache
+def libc() -> Any:
+    library = ctypes.CDLL(None, use_errno=True)
+    library.mmap.restype = ctypes.c_void_p
+    library.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64]
+    library.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+    library.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+    return library
+
+
+def map_descriptor(descriptor: int, offset: int, size: int, flags: int) -> ctypes.Array[ctypes.c_char]:
+    """A writable map that lasts as long as the returned object, whatever becomes of the descriptor."""
+    address = libc().mmap(None, size, mmap.PROT_READ | mmap.PROT_WRITE, flags, descriptor, offset)
+    if address == ctypes.c_void_p(-1).value:
+        code = ctypes.get_errno()
+        raise OSError(code, f"Cannot map {size:,} bytes: {os.strerror(code)}")
+    memory = (ctypes.c_char * size).from_address(address)
+    weakref.finalize(memory, libc().munmap, address, size).atexit = False  # type: ignore[misc]
+    return memory
+
+
+def map_private(path: str) -> pa.Buffer:
+    """A copy-on-write map of a file: writes to it reach neither the file nor another map."""
+    with open(path, "rb") as file:
+        size = os.fstat(file.fileno()).st_size
+        if not size:
+            return pa.py_buffer(b"")
+        if os.name != "posix":
+            return pa.py_buffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
+        return pa.py_buffer(map_descriptor(file.fileno(), 0, size, mmap.MAP_PRIVATE | _NO_RESERVE))
