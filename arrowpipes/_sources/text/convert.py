@@ -1,0 +1,69 @@
+"""Writes the Arrow copy of a text file."""
+
+from __future__ import annotations
+
+import contextlib
+import warnings
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from .csv_rows import CsvRows
+from .json_rows import JsonRows
+from .stream import Restart, Text
+
+if TYPE_CHECKING:
+    from ..store import File
+    from .options import Options
+
+BATCH_BYTES = 1 << 20
+
+
+def convert(file: File, format: str, options: Options, declared: dict[str, pa.DataType], path: str) -> None:
+    """Types are taken from the first rows. If later rows widen them, the pass runs on to learn all, and is redone."""
+    text = Text(file, options)
+    rows = CsvRows(text, format, declared) if format in ("csv", "tsv") else JsonRows(text, declared)
+    while True:
+        with contextlib.suppress(Restart), text.opened():
+            if _write(rows, path):
+                break
+    for note in text.notes:
+        warnings.warn(note, stacklevel=2)
+
+
+def _write(rows: CsvRows | JsonRows, path: str) -> bool:
+    """One pass. Whether the types of its first rows held to the end."""
+    batches = iter(rows)
+    first = next(batches, None)
+    revision = rows.revision
+
+    def valid() -> Iterator[pa.RecordBatch]:
+        if first is not None:
+            yield first
+            yield from (batch for batch in batches if rows.revision == revision)
+
+    with pa.OSFile(path, "wb") as sink, pa.ipc.new_file(sink, rows.schema) as writer:
+        for batch in _evened(valid()):
+            writer.write_batch(batch)
+    return rows.revision == revision
+
+
+def _evened(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    held: list[pa.RecordBatch] = []
+    size = 0
+    for batch in batches:
+        if batch.num_rows:
+            held.append(batch)
+            size += batch.nbytes + batch.num_rows
+        if size >= BATCH_BYTES * 3 // 4:
+            yield from _cut(held, round(size / BATCH_BYTES))
+            held, size = [], 0
+    if held:
+        yield from _cut(held, 1)
+
+
+def _cut(batches: list[pa.RecordBatch], pieces: int) -> Iterator[pa.RecordBatch]:
+    whole = pa.concat_batches(batches) if len(batches) > 1 else batches[0]
+    step = -(-whole.num_rows // pieces)
+    return (whole.slice(start, step) for start in range(0, whole.num_rows, step))

@@ -1,0 +1,186 @@
+"""Works out from the top of a CSV file how it is delimited, and where its table starts."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice, pairwise
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from .stream import Text
+
+_SAMPLE_ROWS = 200
+_NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|\.\d+)([eE][+-]?\d+)?")
+
+
+class Row(NamedTuple):
+    start: int
+    stop: int
+    cells: list[str]
+
+    @property
+    def used(self) -> int:
+        """How far across the row has text."""
+        return next((index for index in range(len(self.cells), 0, -1) if self.cells[index - 1].strip()), 0)
+
+
+class Dialect:
+    """Finds where rows end. It is stricter than Arrow's parser, which accepts a quote that is never closed."""
+
+    def __init__(self, delimiter: str, quote: str | None, escape: str | None, skip_spaces: bool) -> None:
+        self.delimiter, self.quote, self.escape, self.skip_spaces = delimiter, quote, escape, skip_spaces
+        d, q, e = (re.escape(character or "") for character in (delimiter, quote, escape))
+        pair = f"|{e}." if escape else ""
+        plain = rf"[^{d}\r\n{e}]*" + (rf"(?:{e}.[^{d}\r\n{e}]*)*" if escape else "")
+        inside = f"[^{q}{e}]*(?:(?:{q}{q}{pair})[^{q}{e}]*)*"
+        quoted = f"{q}{inside}{q}" if quote else "(?!)"
+        cell = f"{quoted}|(?!{q}){plain}" if quote else plain
+        self._cell = _compile(rf"{' *(?! )' if skip_spaces else ''}({cell})({d}|\r\n|\n|\r)")
+        self._padding = _compile(rf"((?:{cell})(?:{d}|\r\n|\n|\r)) *")
+        self._unclosed = _compile(rf" *{q}{inside}{e}{'?' if escape else ''}\Z" if quote else "(?!)")
+        # Leaps from quote to quote: one opens a cell only at the cell's start.
+        run, before = rf"[^{q}{e}\r\n]*", rf"[^{d}\r\n{' ' if skip_spaces else ''}]"
+        special = rf"(?<!{before}){quoted}(?=[{d}\r\n])|(?<={before}){q}" if quote else "(?!)"
+        self._rows = _compile(rf"(?:{run}(?:(?:{special}{pair}){run})*[\r\n])*")
+
+    def whole_rows(self, data: bytes) -> int:
+        """The size of the complete, well-quoted rows that `data` starts with."""
+        if not any(character and character.encode() in data for character in (self.quote, self.escape)):
+            return max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
+        match = self._rows.match(data)
+        return match.end() if match else 0
+
+    def rows(self, data: bytes) -> Iterator[Row]:
+        """Slow: for the top of the file, and to locate an error."""
+        start = position = 0
+        cells = []
+        while match := self._cell.match(data, position):
+            cell, position = match[1].decode(), match.end()
+            if self.quote and cell.startswith(self.quote):
+                cell = cell[1:-1].replace(self.quote * 2, self.quote)
+            cells.append(cell)
+            if match[2] != self.delimiter.encode():
+                yield Row(start, position, cells)
+                start, cells = position, []
+
+    def misquoted(self, data: bytes, position: int = 0) -> bool:
+        """Whether the row at `position` has text after a closing quote, rather than being incomplete."""
+        while match := self._cell.match(data, position):
+            position = match.end()
+        opens = bool(self.quote) and data[position:].lstrip(b" ").startswith((self.quote or "").encode())
+        return opens and not self._unclosed.match(data, position)
+
+    def unpadded(self, data: bytes) -> bytes:
+        return self._padding.sub(rb"\1", data.lstrip(b" ")) if self.skip_spaces else data
+
+
+def _compile(pattern: str) -> re.Pattern[bytes]:
+    return re.compile(pattern.encode(), re.DOTALL)
+
+
+def read_layout(text: Text, default: str) -> tuple[Dialect, list[str]]:
+    """Consumes all that is above the first row of data. An unnamed column's name is empty."""
+    options = text.options
+    for _ in range(options.skip_rows or 0):
+        while not (end := re.search(rb"\r?\n|\r(?=[^\n])", text.data)) and not text.ended:
+            text.grow()
+        text.consume(end.end() if end else len(text.data))
+        if not end:
+            break
+    text.fill(1 << 16)
+    delimiters = options.delimiter or default + ",;\t|".replace(default, "")
+    if hint := re.match(rb'"?sep=([\t -~])"?[,;\t]*[\r\n]', text.data):  # Excel's way to name the delimiter.
+        delimiters = options.delimiter or hint[1].decode()
+        text.consume(hint.end())
+    size = 1 << 16
+    while True:
+        complete = text.ended and size >= len(text.data)
+        sample = text.data[:size] + (b"\n" if complete else b"")
+        trials = [_trial(text, sample, delimiter) for delimiter in delimiters]
+        dialect, rows = max(trials, key=lambda trial: _regularity(trial[1]))
+        if complete or len(rows) > 8 or (rows and size > 1 << 20) or _misquoted(dialect, sample):
+            break
+        if not sample.strip():
+            text.consume(len(sample))
+            text.fill(size)
+            continue
+        if size >= len(text.data):
+            text.grow()
+        size *= 4
+    if not rows:
+        return dialect, list(options.column_names or ())
+    if options.skip_rows is None and (titles := _title_rows(rows)):
+        rows = rows[titles:]
+        text.note(
+            f"skipped what is above line {text.line_at(rows[0].start)} as a title. "
+            "Set format_options['skip_rows'] to confirm or correct."
+        )
+    names = [cell.strip() for cell in rows[0].cells]
+    header = _is_header(text, rows) if options.header is None else options.header
+    if options.column_names is not None and len(options.column_names) != len(names):
+        problem = f"{len(names)} columns, but format_options['column_names'] has {len(options.column_names)}."
+        raise text.error(problem, rows[0].start)
+    text.consume(rows[0].stop if header else rows[0].start)
+    return dialect, list(options.column_names or (names if header else (f"column_{i}" for i in range(len(names)))))
+
+
+def _trial(text: Text, sample: bytes, delimiter: str) -> tuple[Dialect, list[Row]]:
+    options, spaces = text.options, text.options.skip_spaces
+    if spaces is None:
+        lines = [line for line in sample.splitlines()[:_SAMPLE_ROWS] if delimiter.encode() in line]
+        bare = re.compile(re.escape(delimiter.encode()) + b"[^ ]")
+        spaces = delimiter != " " and bool(lines) and not any(bare.search(re.sub(b'"[^"]*"', b"x", x)) for x in lines)
+    quote = '"' if options.quote is None else options.quote
+    dialect = Dialect(delimiter, quote if isinstance(quote, str) else None, options.escape, spaces)
+    if options.quote is None and delimiter == "\t" and b"\t" in sample and _misquoted(dialect, sample):
+        dialect = Dialect(delimiter, None, options.escape, spaces)  # Many TSV files quote nothing.
+    return dialect, list(islice((row for row in dialect.rows(sample) if row.used), _SAMPLE_ROWS))
+
+
+def _misquoted(dialect: Dialect, sample: bytes) -> bool:
+    return dialect.misquoted(sample, dialect.whole_rows(sample))
+
+
+def _regularity(rows: list[Row]) -> tuple[float, int]:
+    """The share of rows that have the commonest width above one, and that width."""
+    widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
+    count, width = max(((count, width) for width, count in widths.items()), default=(0, 0))
+    return (count / len(rows), width) if count and 3 * count >= len(rows) else (0, 0)
+
+
+def _title_rows(rows: list[Row]) -> int:
+    width = _regularity([row._replace(cells=row.cells[: row.used]) for row in rows])[1]
+    for index, (row, following) in enumerate(pairwise(rows)):
+        apart = following.start > row.stop or row.cells[0].startswith("#")
+        if not (row.used < width and (2 * row.used <= width or apart)):
+            break
+    else:
+        index = len(rows) - 1
+    return index if rows[index].used >= width else 0
+
+
+def _is_header(text: Text, rows: list[Row]) -> bool:
+    first = [cell.strip() for cell in rows[0].cells]
+    if (names := text.options.column_names) is not None and first == list(names):
+        return True
+    columns = zip(*(row.cells for row in rows[1:20]))
+    tops = [top for top, cells in zip(first, columns) if top and all(_NUMBER.fullmatch(c.strip()) for c in cells)]
+    numeric = bool(tops) and all(_NUMBER.fullmatch(top) for top in tops)
+    if names is not None:
+        if tops and not numeric:
+            raise text.error("this looks like a header. Set format_options['header'] to say.", rows[0].start)
+        return False
+    if not numeric:
+        return True
+    # Years, or the 0, 1, 2 of an unnamed data frame.
+    counts_up = all(top.isdecimal() for top in tops) and all(int(b) - int(a) == 1 for a, b in pairwise(tops))
+    if counts_up and len(tops) > 1 and (tops[0] == "0" or 1800 < int(tops[0]) < 2200):
+        text.note("took its first row, of numbers, as the header. Set format_options['header'] to confirm or correct.")
+        return True
+    raise text.error(
+        f"the first row has numbers, such as {tops[0]}, where column names are expected. Pass "
+        "format_options={'header': False} if it is data, or {'header': True} if these are the names.",
+        rows[0].start,
+    )

@@ -1,0 +1,193 @@
+"""CSV and TSV: Arrow splits whole rows into strings, which are then typed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import reduce
+from itertools import islice
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from . import values
+from .csv_layout import read_layout
+from .csv_types import EMPTY, Column, readings
+from .json_types import fit, from_cells
+from .stream import BLOCK
+
+if TYPE_CHECKING:
+    from .stream import Text
+
+_QUOTING = "If quotes are ordinary characters here, pass format_options={'quote': False}"
+
+
+class CsvRows:
+    """Each iteration is a pass over the file. `revision` changes whenever earlier batches became wrong."""
+
+    def __init__(self, text: Text, format: str, declared: dict[str, pa.DataType]) -> None:
+        self._text, self._options, self._declared = text, text.options, declared
+        self._delimiter = "\t" if format == "tsv" else ","
+        self._columns: dict[str, Column] = {}
+        self._point = self._options.decimal_point
+        self.schema = pa.schema([])
+        self.revision = 0
+
+    def __iter__(self) -> Iterator[pa.RecordBatch]:
+        text = self._text
+        self._dialect, header = read_layout(text, self._delimiter)
+        self._names = self._distinct(header)
+        self._unnamed = {name for name, given in zip(self._names, header) if not given}
+        if header and (unknown := [name for name in self._options.column_types if name not in self._names]):
+            raise ValueError(f"{text.file.name} lacks {unknown} of format_options['column_types']: {self._names}.")
+        candidates = readings(self._options, self._dialect.delimiter)
+        self._columns = {
+            name: self._columns.get(name) or Column(candidates, self._options)
+            for name in self._names
+            if name not in self._declared
+        }
+        self._update_schema()
+        for size in self._pieces():
+            yield self._typed(self._split(text.data[:size]))
+        points = {column.reading.point for column in self._columns.values() if column.proven}
+        for name, column in self._columns.items():
+            numeric = column.reading is not EMPTY
+            if column.settle(points):
+                self.revision += 1
+                if numeric:
+                    text.note(
+                        f"column {name!r} stays text: its numbers may have decimals or thousands, as in 1.234 and "
+                        "1,234. Set format_options['decimal_point'] or ['thousands']."
+                    )
+        self._update_schema()
+
+    def _distinct(self, header: list[str]) -> list[str]:
+        names: dict[str, None] = {}
+        given = set(header)
+        for index, cell in enumerate(header):
+            name = cell
+            while not name or name in names or (name != cell and name in given):
+                name = f"{name or 'column'}_{index}"
+            if cell and name != cell:
+                self._text.note(f"the repeated column {cell!r} is named {name!r}. See format_options['column_names'].")
+            names[name] = None
+        return list(names)
+
+    def _update_schema(self) -> None:
+        types = self._declared | {name: column.reading.type for name, column in self._columns.items()}
+        # A delimiter at the end of each line makes a column with neither name nor values.
+        self.schema = pa.schema(
+            (name, types[name]) for name in self._names if name not in self._unnamed or types[name] != pa.null()
+        )
+
+    def _pieces(self) -> Iterator[int]:
+        """Sizes of the runs of whole rows at the start of the text, each consumed once it has been used."""
+        text, dialect = self._text, self._dialect
+        # Work is per column and piece, so a wide table needs larger pieces.
+        target = min(max(BLOCK, 8192 * len(self._names)), 32 * BLOCK)
+        while True:
+            text.fill(target)
+            if text.ended and text.data[-1:] not in b"\r\n":
+                text.data += b"\n"
+            if not text.data:
+                return
+            # No row within this window can be over the limit.
+            if size := dialect.whole_rows(text.data[: self._options.max_row_bytes + 1]):
+                if self._names:
+                    yield size
+                text.consume(size)
+            elif dialect.misquoted(text.data):
+                raise text.error(
+                    f"a quoted value has text after its closing quote, or lacks one. {_QUOTING}; "
+                    "if they are escaped with a backslash, {'escape': '\\\\'}."
+                )
+            elif text.ended:
+                text.check_row(len(text.data))
+                raise text.error(f"a quote is never closed, so the file may be truncated. {_QUOTING}.")
+            else:
+                text.grow()
+
+    def _split(self, data: bytes) -> list[pa.Array]:
+        dialect, keep_blank = self._dialect, self._options.keep_blank_rows
+        filler = f' \t"{dialect.delimiter}\x1a'
+        try:
+            table = pyarrow.csv.read_csv(
+                # Arrow drops a byte-order mark at the start of what it is given, so give it one to drop.
+                pa.BufferReader(b"\xef\xbb\xbf" + dialect.unpadded(data)),
+                pyarrow.csv.ReadOptions(column_names=self._names, use_threads=False, block_size=len(data) + 4),
+                pyarrow.csv.ParseOptions(
+                    delimiter=dialect.delimiter,
+                    quote_char=dialect.quote or False,
+                    escape_char=dialect.escape or False,
+                    newlines_in_values=True,
+                    ignore_empty_lines=not keep_blank,
+                    invalid_row_handler=lambda row: "error" if row.text.strip(filler) else "skip",
+                ),
+                pyarrow.csv.ConvertOptions(
+                    column_types=dict.fromkeys(self._names, pa.string()),
+                    check_utf8=False,
+                    null_values=[""],
+                    strings_can_be_null=True,
+                    quoted_strings_can_be_null=False,
+                ),
+            )
+        except pa.ArrowInvalid as error:
+            for row in dialect.rows(data):
+                if row.used and len(row.cells) != len(self._names):
+                    raise self._text.error(
+                        f"{len(row.cells)} values in a table of {len(self._names)} columns, split at "
+                        f"{dialect.delimiter!r}: {data[row.start : row.stop].decode().strip()[:80]!r}. Mend the row, "
+                        "or check format_options['delimiter'], ['quote'] and ['skip_rows'].",
+                        row.start,
+                    ) from None
+            raise self._text.error(f"in the rows from here on, {error}") from error
+        columns = [column.combine_chunks() for column in table.columns]
+        self._kept = None
+        if not keep_blank and all(column.null_count for column in columns):
+            self._kept = reduce(pc.or_, (column.is_valid() for column in columns))
+            columns = [column.filter(self._kept) for column in columns]
+        if self._options.null_values:
+            columns = [values.without(column, list(self._options.null_values)) for column in columns]
+        return columns
+
+    def _typed(self, strings: list[pa.Array]) -> pa.RecordBatch:
+        arrays, revision = {}, self.revision
+        for name, cells in zip(self._names, strings):
+            if column := self._columns.get(name):
+                before = column.reading
+                arrays[name] = column.read(cells)
+                self.revision += column.reading is not before
+            else:
+                arrays[name] = self._as_declared(name, cells)
+        if self.revision != revision:
+            self._update_schema()
+        return pa.record_batch([arrays[name] for name in self.schema.names], schema=self.schema)
+
+    def _as_declared(self, name: str, cells: pa.Array) -> pa.Array:
+        type_ = self._declared[name]
+        numeric = pa.types.is_floating(type_) or pa.types.is_decimal(type_)
+        guess = numeric and self._point is None and self._dialect.delimiter == ";"
+        if guess and values.any_match(cells, r",(\d{1,2}|\d{4,})$|^-?0,"):
+            self._point = ","
+            self.revision += 1
+
+        def attempt(count: int) -> pa.Array:
+            head = cells[:count]
+            if pa.types.is_nested(getattr(type_, "storage_type", type_)):
+                head = from_cells(values.cleaned(head, self._options), type_, name)
+            return fit(head, type_, name, self._text, (self._point or ".") if numeric else self._options.decimal_point)
+
+        try:
+            return attempt(len(cells))
+        except ValueError:
+            index, error = values.first_failure(len(cells), attempt)
+        if self._kept is not None:
+            index = pc.indices_nonzero(self._kept)[index].as_py()
+        data, keep_blank = self._text.data, self._options.keep_blank_rows
+        parsed = (
+            row
+            for row in self._dialect.rows(data)
+            if (len(row.cells) == len(self._names) if data[row.start] not in b"\r\n" else keep_blank)
+        )
+        raise self._text.error(str(error), next((row.start for row in islice(parsed, index, None)), 0))

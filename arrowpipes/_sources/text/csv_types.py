@@ -1,0 +1,93 @@
+"""Chooses the type of a CSV column: the first of a list of readings that fits every value."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from . import values
+
+if TYPE_CHECKING:
+    from .options import Options
+
+_EITHER_WAY = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"  # 1.234 is about one, or about a thousand.
+
+
+class Reading(NamedTuple):
+    type: pa.DataType
+    #: None keeps the text.
+    read: Callable[[pa.Array], pa.Array] | None
+    #: The decimal point that it assumes, if that is a guess.
+    point: str | None = None
+
+
+TEXT = Reading(pa.string(), None)
+EMPTY = Reading(pa.null(), lambda strings: pa.nulls(len(strings)))
+
+
+def readings(options: Options, delimiter: str) -> list[Reading]:
+    def numbers(type_: pa.DataType, point: str, thousands: str | None, assumed: str | None = None) -> Reading:
+        read = partial(values.number, type_=type_, point=point, thousands=thousands, guess=True)
+        return Reading(type_, read, assumed)
+
+    point = options.decimal_point or "."
+    # Beside other delimiters, 3,14 is as likely a list of two labels.
+    open_question = options.decimal_point is None and delimiter == ";"
+    found = [
+        EMPTY,
+        Reading(pa.bool_(), partial(values.boolean, true=[*options.true_values], false=[*options.false_values])),
+        numbers(pa.int64(), point, options.thousands),
+        numbers(pa.uint64(), point, options.thousands),
+        numbers(pa.float64(), point, options.thousands, "." if open_question else None),
+    ]
+    if open_question:
+        found.append(numbers(pa.float64(), ",", ".", ","))
+    for type_ in [pa.date32(), *(pa.timestamp(unit, zone) for zone in (None, "UTC") for unit in ("us", "ns"))]:
+        found.append(Reading(type_, partial(values.moment, type_=type_, options=options)))
+    return [*found, TEXT]
+
+
+class Column:
+    """It only ever moves down the list, so the passes over a file come to an end."""
+
+    def __init__(self, candidates: list[Reading], options: Options) -> None:
+        self._remaining, self._options = iter(candidates), options
+        self.reading = next(self._remaining)
+        #: Whether some value shows that the reading's decimal point is one.
+        self.proven = False
+
+    def read(self, strings: pa.Array) -> pa.Array:
+        if self.reading is TEXT:
+            return strings
+        clean = values.cleaned(strings, self._options)
+        while self.reading.read is not None:
+            if self.reading is not EMPTY or clean.null_count == len(clean):
+                try:
+                    self.reading.read(clean[:16])  # Most wrong readings fail here, cheaply.
+                    result = self.reading.read(clean)
+                except ValueError:
+                    pass
+                else:
+                    if self.reading.point and not self.proven:
+                        clear = clean.filter(pc.invert(pc.match_substring_regex(clean, _EITHER_WAY)))
+                        self.proven = values.any_match(clear, f"[{self.reading.point}]")
+                    self._marked |= self.reading is EMPTY and values.any_match(strings, r"\S")
+                    return result
+            self.reading, self.proven = next(self._remaining), False
+        return strings
+
+    #: Whether a column without values holds words such as NA.
+    _marked = False
+
+    def settle(self, points: set[str | None]) -> bool:
+        """At the end of the file, given its proven decimal points, fall back to text if in doubt. Whether it did."""
+        point = self.reading.point
+        agreed = points == {point} or (point == "." and not points)
+        doubtful = self._marked if self.reading is EMPTY else bool(point) and not (self.proven or agreed)
+        if doubtful:
+            self.reading = TEXT
+        return doubtful

@@ -1,0 +1,146 @@
+"""JSON Lines and JSON arrays. Arrow parses them; Python takes over for a piece that Arrow would refuse or change."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json
+
+from .json_split import invalid, split
+from .json_types import DECODER, build, fit, merge
+from .values import first_failure
+
+if TYPE_CHECKING:
+    from .stream import Text
+
+#: Rows that each bring their own keys cost rows times keys, so only this many are parsed before fields are counted.
+_PIECE_ROWS = 2048
+
+
+class JsonRows:
+    """Each iteration is a pass over the file. `revision` changes whenever earlier batches became wrong."""
+
+    def __init__(self, text: Text, declared: dict[str, pa.DataType]) -> None:
+        self._text, self._declared = text, declared
+        self._has_map = any(pa.types.is_map(part) for type_ in declared.values() for part in _parts(type_))
+        self._undated: pa.Schema | None = None
+        self.schema = pa.schema([])
+        self.revision = 0
+
+    def __iter__(self) -> Iterator[pa.RecordBatch]:
+        count = 0
+        for data, starts, stops in split(self._text):
+            count += len(starts)
+            for first in range(0, len(starts), _PIECE_ROWS):
+                piece = slice(first, first + _PIECE_ROWS)
+                batch = self._batch(data, starts[piece], stops[piece])
+                if batch.schema != self.schema:
+                    self.schema = batch.schema
+                    self.revision += 1
+                yield batch
+        name, names = self._text.file.name, self.schema.names
+        if names and (unknown := [key for key in self._text.options.column_types if key not in names]):
+            raise ValueError(f"{name} lacks {unknown} of format_options['column_types']: {names}.")
+        if count and not names:
+            raise ValueError(f"{name} holds only empty objects, so it has no columns.")
+        if count == 1 and any(pa.types.is_struct(getattr(t, "value_type", t)) for t in self.schema.types):
+            self._text.note("holds a single object, read as one row. Rows nested inside it are not unpacked.")
+
+    def _batch(self, data: bytes, starts: np.ndarray, stops: np.ndarray) -> pa.RecordBatch:
+        if not self._has_map:
+            try:
+                rows = self._by_arrow(pa.py_buffer(data)[starts[0] : stops[-1]])
+            except (ValueError, NotImplementedError):
+                pass
+            else:
+                self._count_fields(rows.type, int(starts[0]))
+                with contextlib.suppress(ValueError):
+                    return self._fitted(rows)
+        items = [self._by_python(data[start:stop], start) for start, stop in zip(starts.tolist(), stops.tolist())]
+        declared = pa.struct(self._declared)
+        try:
+            batch = self._fitted(build(items, declared, ""))
+        except ValueError:
+            index, error = first_failure(len(items), lambda count: self._fitted(build(items[:count], declared, "")))
+            raise self._text.error(str(error), int(starts[index])) from None
+        self._count_fields(pa.struct(batch.schema), int(starts[0]))
+        return batch
+
+    def _by_arrow(self, data: pa.Buffer) -> pa.Array:
+        try:
+            rows = _parse(data, self._undated)
+        except ValueError:
+            if self._undated is None:
+                raise
+            rows, self._undated = _parse(data, None), None
+        # Arrow takes strings that look like dates for timestamps, which cannot be undone if a later one does not.
+        if any(pa.types.is_timestamp(part) for part in _parts(rows.type)):
+            self._undated = pa.schema(_undated(rows.type))
+            rows = _parse(data, self._undated)
+        if _may_be_rounded(rows):
+            raise ValueError("an integer may have been rounded")
+        return rows
+
+    def _by_python(self, row: bytes, offset: int) -> Any:
+        try:
+            return DECODER.decode(row.decode())
+        except json.JSONDecodeError as error:
+            seen = self._text.line_at(offset + len(error.doc[: error.pos].encode()))
+            raise self._text.error(f"{invalid(error)}, seen on line {seen}.", offset) from None
+        except ValueError as error:
+            raise self._text.error(f"{error}.", offset) from None
+
+    def _fitted(self, rows: pa.Array) -> pa.RecordBatch:
+        found = pa.struct([(field.name, self._declared.get(field.name, field.type)) for field in rows.type])
+        return pa.RecordBatch.from_struct_array(fit(rows, merge(pa.struct(self.schema), found), "", self._text))
+
+    def _count_fields(self, found: pa.DataType, offset: int) -> None:
+        with contextlib.suppress(ValueError):
+            found = merge(pa.struct(self.schema), found)
+        limit = self._text.options.max_fields
+        if sum(part.num_fields for part in _parts(found) if pa.types.is_struct(part)) > limit:
+            raise self._text.error(
+                f"the rows from here on bring the distinct fields to more than {limit:,}. If an object's keys are "
+                "data, declare it as pa.map_(...) or pa.string() in schema=. Else raise format_options['max_fields'].",
+                offset,
+            )
+
+
+def _parse(data: pa.Buffer, schema: pa.Schema | None) -> pa.Array:
+    table = pyarrow.json.read_json(
+        pa.BufferReader(data),
+        pyarrow.json.ReadOptions(use_threads=False, block_size=data.size + 1),
+        pyarrow.json.ParseOptions(explicit_schema=schema, newlines_in_values=True),
+    )
+    table.validate(full=True)  # Some versions build broken lists from [null, ...].
+    if not table.num_columns:
+        raise ValueError("a table without columns loses its length")
+    return pa.StructArray.from_arrays([column.combine_chunks() for column in table.columns], fields=list(table.schema))
+
+
+def _parts(type_: pa.DataType) -> Iterator[pa.DataType]:
+    yield type_
+    for index in range(type_.num_fields):
+        yield from _parts(type_.field(index).type)
+
+
+def _undated(type_: pa.DataType) -> pa.DataType:
+    if pa.types.is_struct(type_):
+        return pa.struct([(field.name, _undated(field.type)) for field in type_])
+    if pa.types.is_list(type_):
+        return pa.list_(_undated(type_.value_type))
+    return pa.string() if pa.types.is_timestamp(type_) else type_
+
+
+def _may_be_rounded(array: pa.Array) -> bool:
+    if pa.types.is_struct(array.type):
+        return any(_may_be_rounded(array.field(index)) for index in range(array.type.num_fields))
+    if pa.types.is_list(array.type):
+        return _may_be_rounded(array.values)
+    return array.type == pa.float64() and pc.greater_equal(pc.abs(array), 2.0**53).true_count > 0

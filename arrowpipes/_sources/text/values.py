@@ -1,0 +1,148 @@
+"""Reads strings as numbers, booleans and dates. Every reading raises ValueError rather than change a value."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+if TYPE_CHECKING:
+    from .options import Options
+
+#: Missing values among numbers, booleans and dates. Among text they are text: NA is also Namibia.
+_MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL", "None", "NaT", "\\N")
+_DATE = r"\d{4}-\d\d-\d\d"
+
+
+def is_text(type_: pa.DataType) -> bool:
+    return type_ in (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary())
+
+
+def any_match(strings: pa.Array, pattern: str) -> bool:
+    return bool(pc.any(pc.match_substring_regex(strings, pattern)).as_py())
+
+
+def expect(strings: pa.Array, pattern: str) -> pa.Array:
+    if not pc.all(pc.match_substring_regex(strings, f"^(?:{pattern})$"), min_count=0).as_py():
+        raise ValueError("it is written another way")
+    return strings
+
+
+def without(strings: pa.Array, markers: tuple[str, ...] | list[str]) -> pa.Array:
+    missing = pc.is_in(strings, pa.array(markers, pa.string()))
+    return pc.if_else(missing, pa.scalar(None, pa.string()), strings) if missing.true_count else strings
+
+
+def cleaned(strings: pa.Array, options: Options) -> pa.Array:
+    """Strings as every reading but text takes them."""
+    return without(pc.utf8_trim_whitespace(strings), _MISSING if options.null_values is None else ("",))
+
+
+def number(strings: pa.Array, type_: pa.DataType, point: str, thousands: str | None, *, guess: bool) -> pa.Array:
+    """A guess leaves alone what may be a code: 007, +4930123456, or an integer that a float would round."""
+    whole = r"0|[1-9]\d*" if guess else r"\d+"
+    if thousands:
+        whole += rf"|[1-9]\d{{0,2}}(?:\x{{{ord(thousands):x}}}\d{{3}})+"
+    mark, integer = re.escape(point), pa.types.is_integer(type_)
+    if integer:
+        pattern = f"(?:{whole})" if guess else f"(?:{whole})(?:{mark}0*)?"
+    else:
+        pattern = rf"(?:(?:{whole})(?:{mark}\d*)?|{mark}\d+)(?:[eE][+-]?\d+)?|(?i:nan|inf|infinity)"
+    expect(strings, f"[+-]?(?:{pattern})")
+    if thousands:
+        strings = pc.replace_substring(strings, thousands, "")
+    if point != ".":
+        strings = pc.replace_substring(strings, point, ".")
+    if pc.starts_with(strings, "+").true_count:
+        if guess and any_match(strings, r"^\+\d{7,}$"):
+            raise ValueError("it may be a telephone number")
+        strings = pc.ascii_ltrim(strings, "+")
+    if integer and not guess:
+        strings = pc.replace_substring_regex(strings, r"\.0*$", "")
+    if not pa.types.is_floating(type_):
+        return strings.cast(type_)
+    values = strings.cast(pa.float64())
+    large = pc.greater_equal(pc.abs(values), 2.0**53)
+    if large.true_count:
+        if guess and any_match(strings.filter(large), r"^-?\d+$"):
+            raise ValueError("a float would round it")
+        if any_match(strings.filter(pc.is_inf(values)), r"\d"):
+            raise ValueError("it is too large")
+    return narrowed(values, type_)
+
+
+def narrowed(values: pa.Array, type_: pa.DataType) -> pa.Array:
+    """Casts numbers. Arrow's own check lets a float overflow to infinity."""
+    result = values.cast(type_)
+    shrinks = pa.types.is_floating(type_) and type_ != pa.float64()
+    if shrinks and pc.is_inf(result.cast(pa.float64())).true_count > pc.is_inf(values).true_count:
+        raise ValueError("it is too large")
+    return result
+
+
+def boolean(strings: pa.Array, true: list[str], false: list[str]) -> pa.Array:
+    position = pc.index_in(strings, pa.array(true + false, pa.string()))
+    if position.null_count != strings.null_count:
+        raise ValueError("it is in neither format_options['true_values'] nor ['false_values']")
+    return pc.less(position, len(true))
+
+
+def moment(strings: pa.Array, type_: pa.DataType, options: Options) -> pa.Array:
+    """Dates and timestamps, in ISO 8601 or one of the user's formats."""
+    if options.date_formats:
+        # Arrow's strptime turns 31 February into March, so Python's reads each distinct value.
+        encoded = strings.dictionary_encode()
+        spelled = [_iso(value, options) for value in encoded.dictionary.to_pylist()]
+        strings = pa.array(spelled, pa.string()).take(encoded.indices)
+    try:
+        return expect(strings, _DATE + ".*").cast(type_)
+    except ValueError as error:
+        raise ValueError("give its format in format_options['date_formats'], and check its time zone") from error
+
+
+def _iso(value: str, options: Options) -> str:
+    for spelling in options.date_formats:
+        try:
+            parsed = datetime.strptime(value, spelling)
+        except ValueError:
+            continue
+        return parsed.isoformat() if re.search("%[HIXcz]", spelling) else parsed.date().isoformat()
+    if not re.match(_DATE, value):
+        raise ValueError("it matches none of format_options['date_formats']")
+    return value
+
+
+def as_declared(strings: pa.Array, type_: pa.DataType, options: Options, point: str = ".") -> pa.Array:
+    """Strings in the type that the user asked for."""
+    if is_text(type_):
+        return strings.cast(type_)
+    strings = cleaned(strings, options)
+    if strings.null_count == len(strings):
+        return pa.nulls(len(strings), type_)
+    if pa.types.is_integer(type_) or pa.types.is_floating(type_) or pa.types.is_decimal(type_):
+        return number(strings, type_, point, options.thousands, guess=False)
+    if pa.types.is_boolean(type_):
+        return boolean(strings, [*options.true_values, "1"], [*options.false_values, "0"])
+    if pa.types.is_date(type_) or pa.types.is_timestamp(type_):
+        return moment(strings, type_, options)
+    if pa.types.is_time(type_):
+        return pc.binary_join_element_wise("1970-01-01", strings, " ").cast(pa.timestamp(type_.unit)).cast(type_)
+    raise ValueError(f"text does not convert to {type_}")
+
+
+def first_failure(count: int, attempt: Callable[[int], object]) -> tuple[int, ValueError]:
+    """The first of `count` rows that fails, and how, given that `attempt(n)` tries n rows and fails for all."""
+    good, bad = 0, count + 1
+    failure = ValueError("it cannot be read")
+    while bad - good > 1:
+        middle = (good + bad) // 2
+        try:
+            attempt(middle)
+            good = middle
+        except ValueError as error:
+            bad, failure = middle, error
+    return min(good, count - 1), failure
