@@ -1,0 +1,91 @@
+"""Image files to uint8 arrays of (channels, height, width), all in one buffer."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from . import images_formats
+from .media_nesting import nest
+
+Spread = Callable[[Callable[[int, int], Any], int], list]
+
+MODES = {"L": 1, "RGB": 3, "RGBA": 4}
+# Up to this size, moving the channels takes less time than handing the work to threads.
+_SMALL_BYTES = 1 << 21
+
+
+class ImageCodec:
+    def __init__(self, size: tuple[int, int] | None, mode: str | None, max_pixels: int) -> None:
+        images_formats.libraries()  # a missing one is reported now, not as a failure of every image
+        self.size, self.mode, self.max_pixels = size, mode, max_pixels
+        self.shape = (MODES[mode], *size) if size and mode else None
+        if self.shape:
+            self.type = pa.fixed_shape_tensor(pa.uint8(), self.shape)
+        else:
+            self.type = pa.large_list(pa.large_list(pa.large_list(pa.uint8())))
+
+    @staticmethod
+    def recognises(data: bytes) -> bool:
+        return images_formats.format_of(data) is not None
+
+    def decode(self, data: bytes) -> np.ndarray:
+        """One image as (height, width, channels), the order in which codecs write."""
+        pixels = images_formats.read_plain_png(data, self.max_pixels)
+        if pixels is None:
+            image = images_formats.read_any(data, self.max_pixels, self.mode)
+        elif (not self.mode or MODES[self.mode] == pixels.shape[2]) and (
+            not self.size or self.size == pixels.shape[:2]
+        ):
+            return pixels
+        else:
+            image = images_formats.libraries().pillow.fromarray(pixels[:, :, 0] if pixels.shape[2] == 1 else pixels)
+        if self.mode and image.mode != self.mode:
+            image = image.convert(self.mode)
+        if self.size and image.size != self.size[::-1]:
+            image = image.resize(self.size[::-1], images_formats.libraries().pillow.Resampling.BILINEAR)
+        return np.asarray(image).reshape(image.height, image.width, -1)
+
+    def assemble(self, images: list[np.ndarray | None], spread: Spread) -> pa.Array:
+        """The column of `images`, with the channels moved to the front as each is written to its place."""
+        absent = self.shape or (0, 0, 0)
+        shapes = [absent if image is None else (image.shape[2], *image.shape[:2]) for image in images]
+        starts = [0, *itertools.accumulate(channels * height * width for channels, height, width in shapes)]
+        buffer = pa.allocate_buffer(starts[-1])
+        pixels = np.frombuffer(buffer, np.uint8)
+
+        def place(start: int, stop: int) -> None:
+            for shape, run in itertools.groupby(images[start:stop], lambda image: getattr(image, "shape", None)):
+                group: list[Any] = list(run)
+                target = pixels[starts[start] : starts[start + len(group)]]
+                start += len(group)
+                if shape is None:
+                    target[:] = 0
+                else:
+                    _move_channels(group, target.reshape(len(group), shape[2], -1))
+
+        if len(pixels) <= _SMALL_BYTES:
+            place(0, len(images))
+        else:
+            spread(place, len(images))
+        values = pa.Array.from_buffers(pa.uint8(), len(pixels), [None, buffer])
+        nulls = [image is None for image in images]
+        mask = pa.array(nulls) if any(nulls) else None
+        if self.shape:
+            storage = pa.FixedSizeListArray.from_arrays(values, type=self.type.storage_type, mask=mask)
+            return self.type.wrap_array(storage)
+        return nest(values, np.array(shapes, np.int64).reshape(-1, 3), mask)
+
+
+def _move_channels(images: list[np.ndarray], target: np.ndarray) -> None:
+    """Writes images of one shape to `target`, which is (images, channels, pixels)."""
+    # Small images are joined first, so that the GIL changes hands once for many of them.
+    step = max(1, _SMALL_BYTES // 2 // images[0].size)
+    for start in range(0, len(images), step):
+        part = images[start : start + step]
+        joined = part[0] if len(part) == 1 else np.frombuffer(b"".join(part), np.uint8)  # type: ignore[arg-type]
+        np.copyto(target[start : start + step], joined.reshape(len(part), -1, target.shape[1]).transpose(0, 2, 1))
