@@ -6,14 +6,14 @@ import copy
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, Union
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import torch
 
 # One field's values over many rows. An array runs along its first axis, and is never the caller's own.
-Values = Union[list, np.ndarray]
+Values = list | np.ndarray
 
 NONE = type(None)
 REFUSALS = (TypeError, ValueError, OverflowError, pa.ArrowNotImplementedError)
@@ -113,10 +113,10 @@ def snapshot(value: Any) -> Any:
     """A copy of a row that stays as it is when the generator that made it goes on to reuse its buffers."""
     if type(value) in _IMMUTABLE:
         return value
-    if isinstance(value, Mapping):
-        return {key: snapshot(item) for key, item in value.items()}
     if isinstance(value, (list, tuple)):
         return list(value) if _IMMUTABLE.issuperset(map(type, value)) else list(map(snapshot, value))
+    if isinstance(value, Mapping):
+        return {key: snapshot(item) for key, item in value.items()}
     if isinstance(value, torch.Tensor):
         return value.detach().to("cpu", copy=True)
     if isinstance(value, (bytearray, memoryview)):

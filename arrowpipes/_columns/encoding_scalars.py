@@ -154,9 +154,8 @@ class Times(Encoder):
     def _check(self, value: Any) -> None:
         if pa.types.is_date(self.type) and isinstance(value, datetime.datetime):
             raise TypeError(f"expected {self.type}, which would lose the time of day")
-        if getattr(value, "nanosecond", 0) or getattr(value, "nanoseconds", 0):
-            if self.type.unit != "ns":
-                raise ValueError(f"{self.type} would round it")
+        if getattr(value, "nanosecond", getattr(value, "nanoseconds", 0)) and self.type.unit != "ns":
+            raise ValueError(f"{self.type} would round it")
         zoned = getattr(value, "tzinfo", None) is not None
         if zoned != bool(getattr(self.type, "tz", None)) and (self.strict or pa.types.is_time(self.type)):
             raise ValueError(f"expected {self.type}, and it has {'a' if zoned else 'no'} time zone")

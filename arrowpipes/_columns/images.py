@@ -35,7 +35,7 @@ class ImageCodec:
 
     def decode(self, data: bytes) -> np.ndarray:
         """One image as (height, width, channels), the order in which codecs write."""
-        pixels = images_formats.read_plain_png(data, self.max_pixels)
+        pixels = images_formats.read_plain(data, self.max_pixels)
         if pixels is None:
             image = images_formats.read_any(data, self.max_pixels, self.mode)
         elif (not self.mode or MODES[self.mode] == pixels.shape[2]) and (

@@ -1,4 +1,4 @@
-"""Reading one image file: plain PNGs with the fastest codec for their size, and everything else with Pillow."""
+"""Reading one image file: plain PNGs and JPEGs with the fastest codec, and everything else with Pillow."""
 
 from __future__ import annotations
 
@@ -12,6 +12,9 @@ import numpy as np
 
 from .._extras import require
 
+_JPEG = b"\xff\xd8\xff"
+_JPEG_PLAIN_FRAMES = (0xC0, 0xC1, 0xC2)
+_JPEG_SCAN, _JPEG_EXIF = 0xDA, 0xE1
 _PNG = b"\x89PNG\r\n\x1a\n"
 _PNG_START = _PNG + b"\0\0\0\x0dIHDR"
 _PNG_HEADER = struct.Struct(">IIBB").unpack_from
@@ -48,6 +51,7 @@ def libraries() -> SimpleNamespace:
         pillow=pillow,
         small_png=load("kornia_rs").io.decode_image_png_u8,
         large_png=load("imagecodecs").spng_decode,
+        jpeg=load("imagecodecs").jpeg8_decode,
         # `Image.open` would add a pixel limit of its own, with a warning on stderr.
         openers={
             "JPEG": Jpeg,
@@ -59,7 +63,7 @@ def libraries() -> SimpleNamespace:
 
 
 def format_of(data: bytes) -> str | None:
-    if data.startswith(b"\xff\xd8\xff"):
+    if data.startswith(_JPEG):
         return "JPEG"
     if data.startswith(_PNG):
         return "PNG"
@@ -68,10 +72,10 @@ def format_of(data: bytes) -> str | None:
     return "TIFF" if data.startswith((b"II*\0", b"MM\0*")) else None
 
 
-def read_plain_png(data: bytes, max_pixels: int) -> np.ndarray | None:
-    """An 8-bit grey, RGB or RGBA PNG as (height, width, channels); None for any other file."""
+def read_plain(data: bytes, max_pixels: int) -> np.ndarray | None:
+    """An upright 8-bit grey, RGB or RGBA PNG or JPEG as (height, width, channels); None for any other file."""
     if not data.startswith(_PNG_START):
-        return None
+        return _read_plain_jpeg(data, max_pixels) if data.startswith(_JPEG) else None
     try:
         width, height, depth, colour = _PNG_HEADER(data, 16)
         if width * height > max_pixels:
@@ -89,6 +93,32 @@ def read_plain_png(data: bytes, max_pixels: int) -> np.ndarray | None:
     if width * height <= _SMALL_PIXELS:
         return libraries().small_png(data, (height, width), _PLAIN_COLOURS[colour])
     return libraries().large_png(data).reshape(height, width, -1)
+
+
+def _read_plain_jpeg(data: bytes, max_pixels: int) -> np.ndarray | None:
+    if not data.endswith(b"\xff\xd9"):
+        return None  # libjpeg would fill a truncated image with grey, where Pillow raises
+    position, marker, frames = 2, 0, []
+    try:
+        while marker != _JPEG_SCAN:
+            lead, marker, length = struct.unpack_from(">BBH", data, position)
+            if lead != 0xFF or not 0xC0 <= marker < 0xFF or 0xD0 <= marker <= 0xD9:
+                return None
+            if marker in _JPEG_PLAIN_FRAMES:
+                frames.append(struct.unpack_from(">BHHB", data, position + 4))
+            elif marker == _JPEG_EXIF and _orientation(data[position + 4 : position + 2 + length]) in _UPRIGHTING:
+                return None
+            position += 2 + length
+    except struct.error:
+        return None
+    if len(frames) != 1:
+        return None
+    depth, height, width, channels = frames[0]
+    if height * width > max_pixels:
+        raise _too_large(height, width, max_pixels)
+    if depth != 8 or channels not in (1, 3):
+        return None
+    return libraries().jpeg(data, outcolorspace="RGB" if channels == 3 else "GRAYSCALE").reshape(height, width, -1)
 
 
 def read_any(data: bytes, max_pixels: int, mode: str | None) -> Any:

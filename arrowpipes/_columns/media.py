@@ -79,7 +79,7 @@ class MediaDecoder:
                     continue
                 try:
                     decoded[index] = decode(_read(file) if isinstance(file, str) else file)
-                except Exception as error:  # noqa: BLE001 - codecs report damage with all sorts of exceptions
+                except Exception as error:  # codecs report damage with all sorts of exceptions
                     reason = str(error) or type(error).__name__
                     failures.append((index, f"{file!r}: {reason}" if isinstance(file, str) else reason))
 
