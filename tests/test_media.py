@@ -157,8 +157,15 @@ def test_damaged_images_print_nothing(capfd):
 
 @pytest.mark.parametrize(
     ("mode", "format", "options"),
-    [("RGB", "PNG", {}), ("P", "PNG", {}), ("RGB", "JPEG", {}), ("CMYK", "JPEG", {})]
-    + [("RGB", "WEBP", {}), ("RGB", "WEBP", {"lossless": True}), ("RGBA", "WEBP", {})],
+    [
+        ("RGB", "PNG", {}),
+        ("P", "PNG", {}),
+        ("RGB", "JPEG", {}),
+        ("CMYK", "JPEG", {}),
+        ("RGB", "WEBP", {}),
+        ("RGB", "WEBP", {"lossless": True}),
+        ("RGBA", "WEBP", {}),
+    ],
 )
 def test_the_pixel_limit_is_checked_from_the_header(mode, format, options):
     data = saved(picture(mode), format, **options)
@@ -253,5 +260,5 @@ def test_bad_arguments(options, error, message):
 
 
 def test_a_schema_without_media_says_what_to_do():
-    with pytest.raises(ValueError, match="nothing to decode.*columns="):
+    with pytest.raises(ValueError, match=r"nothing to decode.*columns="):
         MediaDecoder(MARKED.remove_metadata())

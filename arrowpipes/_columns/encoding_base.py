@@ -66,6 +66,11 @@ class Encoder(ABC):
             raise misfit.within(middle + misfit.index, "") from None
 
 
+def dtype_of(type: pa.DataType) -> np.dtype:
+    """A numeric type's NumPy dtype. `to_pandas_dtype` needs pandas in older versions of pyarrow."""
+    return pa.nulls(0, type).to_numpy(zero_copy_only=False).dtype
+
+
 def kinds_of(values: Values) -> set[type]:
     return set(map(type, values))
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from .encoding_base import NONE, Encoder, Misfit, TooLarge, Values, is_image, items_of, kinds_of, plain
+from .encoding_base import NONE, Encoder, Misfit, TooLarge, Values, dtype_of, is_image, items_of, kinds_of, plain
 from .encoding_scalars import Numbers
 
 # Python's numbers lie scattered in memory. This many stay in the CPU's cache from flattening to conversion.
@@ -175,7 +175,7 @@ class Wrapped(Encoder):
         if not pa.types.is_dictionary(self.type):
             return self.type.wrap_array(array)
         coded = array.dictionary_encode()
-        if len(coded.dictionary) > np.iinfo(self.type.index_type.to_pandas_dtype()).max + 1:
+        if len(coded.dictionary) > np.iinfo(dtype_of(self.type.index_type)).max + 1:
             raise TooLarge
         indices = coded.indices.cast(self.type.index_type)
         return pa.DictionaryArray.from_arrays(indices, coded.dictionary, ordered=self.type.ordered)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from .encoding_base import NONE, Encoder, Values, kinds_of, plain, python_values
+from .encoding_base import NONE, Encoder, Values, dtype_of, kinds_of, plain, python_values
 
 
 def _require_kinds(kinds: set[type], allowed: tuple[type, ...], expected: pa.DataType) -> None:
@@ -32,7 +32,7 @@ class Numbers(Encoder):
     def __init__(self, type: pa.DataType, strict: bool) -> None:
         super().__init__(type)
         self.strict = strict
-        self.dtype = np.dtype(type.to_pandas_dtype())
+        self.dtype = dtype_of(type)
 
     def convert(self, values: Values) -> pa.Array:
         if isinstance(values, np.ndarray):

@@ -33,6 +33,10 @@ class ImageCodec:
     def recognises(data: bytes) -> bool:
         return images_formats.format_of(data) is not None
 
+    def gains_from_threads(self, files: list) -> bool:
+        """False for small PNGs, judged by a few: their codec holds the GIL, so threads would only queue for it."""
+        return not all(map(images_formats.is_small_png, files[:: len(files) // 8 + 1]))
+
     def decode(self, data: bytes) -> np.ndarray:
         """One image as (height, width, channels), the order in which codecs write."""
         pixels = images_formats.read_plain(data, self.max_pixels)

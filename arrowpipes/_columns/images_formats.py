@@ -72,6 +72,13 @@ def format_of(data: bytes) -> str | None:
     return "TIFF" if data.startswith((b"II*\0", b"MM\0*")) else None
 
 
+def is_small_png(data: bytes | str | None) -> bool:
+    if not (isinstance(data, bytes) and data.startswith(_PNG_START) and len(data) >= 26):
+        return False
+    width, height, depth, colour = _PNG_HEADER(data, 16)
+    return width * height <= _SMALL_PIXELS and depth == 8 and colour in _PLAIN_COLOURS
+
+
 def read_plain(data: bytes, max_pixels: int) -> np.ndarray | None:
     """An upright 8-bit grey, RGB or RGBA PNG or JPEG as (height, width, channels); None for any other file."""
     if not data.startswith(_PNG_START):

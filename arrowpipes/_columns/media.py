@@ -83,7 +83,9 @@ class MediaDecoder:
                     reason = str(error) or type(error).__name__
                     failures.append((index, f"{file!r}: {reason}" if isinstance(file, str) else reason))
 
-        if files:
+        if not files or (isinstance(codec, ImageCodec) and not codec.gains_from_threads(files)):
+            decode_part(0, len(files))
+        else:
             spread(decode_part, len(files))
         return codec.assemble(decoded, spread), sorted(failures)
 
