@@ -1,0 +1,154 @@
+"""Tables in memory as sources, and `datasets.Dataset` objects, which wrap one."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from .._columns.unify import conform
+from .base import Cursor, Source
+from .digests import digest, sample_values
+
+_GATHERED_BLOCK_BYTES = 32 << 20
+
+
+class FunctionCursor(Cursor):
+    """A cursor that has nothing to release."""
+
+    def __init__(self, read: Callable[[int, int], list[pa.RecordBatch]]) -> None:
+        self._read = read
+
+    def read(self, start: int, stop: int) -> list[pa.RecordBatch]:
+        return self._read(start, stop) if start < stop else []
+
+
+class TableSource(Source):
+    """One block a record batch. `schema` picks columns and casts them as they are read."""
+
+    mapped = True
+    owned = False
+
+    def __init__(self, table: pa.Table | pa.RecordBatch, schema: pa.Schema | None = None) -> None:
+        self._adopt(pa.Table.from_batches([table]) if isinstance(table, pa.RecordBatch) else table, schema)
+        self.counts = np.array([batch.num_rows for batch in self._batches], np.int64)
+
+    def _adopt(self, table: pa.Table, schema: pa.Schema | None) -> None:
+        found = table.schema
+        self.schema = found if schema is None else schema
+        self._exact = schema is None or schema.equals(found, check_metadata=True)
+        if not self._exact:
+            present = set(found.names)
+            table = table.select([name for name in self.schema.names if name in present])
+            self.mapped = table.schema.equals(self.schema)
+        self._table = table
+        self._batches = table.to_batches() if table.num_columns else [no_columns(table.num_rows)]
+
+    @cached_property
+    def row_bytes(self) -> int:  # type: ignore[override]
+        try:
+            size = self._table.nbytes
+        except pa.ArrowException:  # Arrow cannot measure a slice of every type.
+            size = self._table.get_total_buffer_size()
+        return max(1, size // max(1, self._table.num_rows))
+
+    @cached_property
+    def fingerprint(self) -> str:  # type: ignore[override]
+        return digest(self.schema.names, self.counts, sample_values(self._table))
+
+    @cached_property
+    def revision(self) -> str:
+        whole = hashlib.sha256(self.fingerprint.encode() + self.schema.serialize().to_pybytes())
+        for batch in self._batches:
+            whole.update(_serialize(batch))
+        return whole.hexdigest()[:32]
+
+    def open(self, block: int) -> Cursor:
+        batch = self._batches[block]
+        return FunctionCursor(lambda start, stop: [self._conform(batch.slice(start, stop - start))])
+
+    def _conform(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        return batch if self._exact else conform(batch, self.schema)
+
+    def locate(self, block: int, row: int) -> str:
+        return f"the table, row {int(self.counts[:block].sum()) + row}"
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Lazy values are fixed here, as they could come out otherwise for the compacted copy.
+        state = {**self.__dict__, "row_bytes": self.row_bytes, "fingerprint": self.fingerprint}
+        return {**state, "_table": None, "_batches": self._pack()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        self._adopt(self._unpack(state["_batches"]), self.schema)
+
+    def _pack(self) -> Any:
+        # Pickle would write a slice's whole parent buffer; IPC writes only its rows.
+        return [_serialize(batch) for batch in self._batches], self._table.schema
+
+    def _unpack(self, packed: Any) -> pa.Table:
+        streams, schema = packed
+        return pa.Table.from_batches(
+            [conform(pa.ipc.open_stream(s).read_next_batch(), schema) for s in streams], schema
+        )
+
+
+class DatasetSource(TableSource):
+    """A `datasets.Dataset`. After `select` or `shuffle`, rows are gathered through its indices when read."""
+
+    def __init__(self, dataset: Any, schema: pa.Schema) -> None:
+        self._data = dataset.data
+        super().__init__(self._data.table, schema)
+        self._indices = None
+        if dataset._indices is not None:
+            self._indices = dataset._indices.column(0).to_numpy().astype(np.int64)
+            self._starts = np.concatenate([[0], np.cumsum(self.counts)])
+            self._step = max(1, _GATHERED_BLOCK_BYTES // self.row_bytes)
+            self.counts = np.diff([*range(0, len(self._indices), self._step), len(self._indices)]).astype(np.int64)
+            self.fingerprint = digest(self.schema.names, self._indices, sample_values(self._table))
+            self.mapped = False
+        self.revision = digest(self.fingerprint, str(self.schema), dataset._fingerprint)
+
+    def open(self, block: int) -> Cursor:
+        if self._indices is None:
+            return super().open(block)
+        rows = self._indices[block * self._step : (block + 1) * self._step]
+        return FunctionCursor(lambda start, stop: [self._conform(batch) for batch in self._gather(rows[start:stop])])
+
+    def _gather(self, rows: np.ndarray) -> list[pa.RecordBatch]:
+        # Table.take would concatenate the whole table first.
+        order = np.argsort(rows, kind="stable")
+        ascending = rows[order]
+        cuts = np.searchsorted(ascending, self._starts)
+        try:
+            parts = [
+                self._batches[i].take(ascending[cuts[i] : cuts[i + 1]] - self._starts[i])
+                for i in np.flatnonzero(np.diff(cuts))
+            ]
+            if not parts[0].num_columns:
+                return [no_columns(len(rows))]
+            return [pa.concat_batches(parts).take(np.argsort(order))]
+        except (pa.ArrowNotImplementedError, pa.ArrowInvalid):  # No take kernel for a type, or an offset overflow.
+            owners = np.searchsorted(self._starts, rows, "right") - 1
+            return [self._batches[i].slice(row - self._starts[i], 1) for i, row in zip(owners, rows)]
+
+    def _pack(self) -> None:
+        """Nothing: `_data` pickles by itself, as file names where it is memory-mapped."""
+
+    def _unpack(self, packed: Any) -> pa.Table:
+        return self._data.table
+
+
+def no_columns(rows: int) -> pa.RecordBatch:
+    return pa.record_batch([pa.nulls(rows)], [""]).select([])
+
+
+def _serialize(batch: pa.RecordBatch) -> pa.Buffer:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, batch.schema) as writer:
+        writer.write_batch(batch)
+    return sink.getvalue()
