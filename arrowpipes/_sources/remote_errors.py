@@ -1,0 +1,70 @@
+"""Which failures are worth another try, and how to report them without credentials."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+from urllib.parse import quote
+
+# A password may hold a bare "/", as AWS secrets do; digits after the colon are a port.
+USER_INFO = re.compile(r"(?<=://)(?:[^/?#\s]*|[^/?#:@\[\s]*:(?!\d*[/?#])[^@\s]*)@")
+_QUERY = re.compile(r"\?[^\s=?/]+=[^\s'\"]*")
+_PUBLIC_OPTION = re.compile(r"region|scheme|endpoint|^host$|^protocol$|^fo$", re.IGNORECASE)
+
+# Arrow reports these as a plain OSError, with the store's own code in the text.
+_DENIED = re.compile(
+    r"ACCESS_DENIED|INVALID_ACCESS_KEY_ID|SIGNATURE_DOES_NOT_MATCH|PERMISSION_DENIED|UNAUTHENTICATED|HTTP status 40[13]"
+)
+_MISSING = re.compile(r"NO_SUCH_BUCKET|NO_SUCH_KEY|RESOURCE_NOT_FOUND")
+
+
+class Refusal(Exception):
+    """A failure that another try would only repeat."""
+
+
+class StatusError(OSError):
+    """An HTTP answer that isn't the data."""
+
+    status = 0
+    retry_after = 0.0
+
+
+def changed(what: str) -> Refusal:
+    return Refusal(f"the file changed since it was indexed ({what}). Create the reader again")
+
+
+def lasting_kind(error: Exception) -> type[Exception] | None:
+    """The type to raise at once, or None if the failure may pass."""
+    status = getattr(error, "status", None) or getattr(getattr(error, "response", None), "status_code", None)
+    if isinstance(error, PermissionError) or status in (401, 403) or _DENIED.search(str(error)):
+        return PermissionError
+    if isinstance(error, FileNotFoundError) or status in (404, 410) or _MISSING.search(str(error)):
+        return FileNotFoundError
+    if isinstance(status, int) and 400 <= status < 500 and status not in (408, 425, 429):
+        return OSError
+    if isinstance(error, (Refusal, IsADirectoryError, NotADirectoryError, NotImplementedError)):
+        return OSError
+    if isinstance(error, OSError):
+        return None
+    return next((kind for kind in (ImportError, TypeError, ValueError) if isinstance(error, kind)), None)
+
+
+def secrets_in(options: Any) -> Iterator[str]:
+    """Every string among nested options that isn't known to be harmless."""
+    if isinstance(options, Mapping):
+        yield from secrets_in([value for key, value in options.items() if not _PUBLIC_OPTION.search(str(key))])
+    elif isinstance(options, (list, tuple)):
+        for value in options:
+            yield from secrets_in(value)
+    elif isinstance(options, str):
+        # Also as repr() and a URL would spell it, and the token of "Bearer token".
+        yield from (options, repr(options)[1:-1], quote(options, safe=""), *options.split()[-1:])
+
+
+def redact(text: str, secrets: Iterable[str] = ()) -> str:
+    text = _QUERY.sub("", USER_INFO.sub("", text))
+    for secret in sorted(secrets, key=len, reverse=True):
+        if len(secret) >= 4:  # shorter ones would match ordinary words
+            text = text.replace(secret, "***")
+    return text
