@@ -16,7 +16,7 @@ _PUBLIC_OPTION = re.compile(r"region|scheme|endpoint|^host$|^protocol$|^fo$", re
 _DENIED = re.compile(
     r"ACCESS_DENIED|INVALID_ACCESS_KEY_ID|SIGNATURE_DOES_NOT_MATCH|PERMISSION_DENIED|UNAUTHENTICATED|HTTP status 40[13]"
 )
-_MISSING = re.compile(r"NO_SUCH_BUCKET|NO_SUCH_KEY|RESOURCE_NOT_FOUND")
+_MISSING = re.compile(r"NO_SUCH_BUCKET|NO_SUCH_KEY|RESOURCE_NOT_FOUND|^No such file or directory")
 
 
 class Refusal(Exception):

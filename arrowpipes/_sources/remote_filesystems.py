@@ -12,7 +12,8 @@ from arrowpipes._sources.remote_base import RemoteStore
 from arrowpipes._sources.remote_errors import changed, secrets_in
 from arrowpipes._sources.store import File
 
-_OPEN_FILES = 4096
+# Opening an object asks the store for its size, so handles are kept. Only those of GCS hold a connection.
+_OPEN_FILES = {"s3": 4096, "abfs": 4096, "gcs": 16}
 _STAMP_KEYS = ("ETag", "etag", "generation", "blob_id", "xet_hash", "mtime", "LastModified", "last_modified", "created")
 
 
@@ -53,8 +54,7 @@ class ArrowStore(_FilesystemStore):
 
     def _connect(self) -> tuple[Any, Any]:
         filesystem = self._create() if self._given is None else self._given_here()
-        # Opening an object asks the store for its size. Such a handle holds no descriptor, so it can be kept.
-        keep = _OPEN_FILES if getattr(filesystem, "base_fs", filesystem).type_name in ("s3", "gcs", "abfs") else 0
+        keep = _OPEN_FILES.get(getattr(filesystem, "base_fs", filesystem).type_name, 0)
         return filesystem, functools.lru_cache(keep)(lambda path, size, stamp: filesystem.open_input_file(path))
 
     def _create(self) -> Any:
@@ -95,7 +95,15 @@ class ArrowStore(_FilesystemStore):
         handle = self._connection[1](file.path, file.size, file.stamp)
         if handle.size() != file.size:
             raise changed(f"from {file.size:,} to {handle.size():,} bytes")
-        return handle.read_at(stop - start, start)
+        # Given an answer that is complete but too short, Arrow's S3 client reports a full read and leaves the rest of
+        # the memory as it was. So the last byte is marked; the data itself can end in one mark, but not in both.
+        data = bytearray(stop - start)
+        for mark in (0xA5, 0x5A):
+            data[-1] = mark
+            count = handle.get_stream(start, len(data)).readinto(data)
+            if count < len(data) or data[-1] != mark:
+                return bytes(memoryview(data)[:count])
+        raise OSError(f"got fewer than the {len(data):,} bytes at offset {start:,}")
 
 
 class FsspecStore(_FilesystemStore):

@@ -5,15 +5,18 @@ from __future__ import annotations
 import atexit
 import os
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 T = TypeVar("T")
 
 MAX_REQUESTS = 64
+_GRACE_SECONDS = 0.5
 
 
 class _Requests:
@@ -27,6 +30,7 @@ class _Requests:
         self._lock = threading.Lock()
         self._waiting: deque[tuple[Future[Any], Callable[[], Any]]] = deque()
         self._unfinished: set[Future[Any]] = set()
+        self._readers: WeakSet[threading.Thread] = WeakSet()
         self._threads = 0
 
     def submit(self, job: Callable[[], T]) -> Future[T]:
@@ -36,6 +40,7 @@ class _Requests:
                 raise OSError("The program is exiting.")
             self._waiting.append((future, job))
             self._unfinished.add(future)
+            self._readers.add(threading.current_thread())
             if self._threads < MAX_REQUESTS:
                 threading.Thread(target=self._work, name="arrowpipes-request", daemon=True).start()
                 self._threads += 1
@@ -46,10 +51,14 @@ class _Requests:
         with self._lock:
             self.leaving.set()
             self._waiting.clear()
-            unfinished = list(self._unfinished)
+            unfinished, readers = list(self._unfinished), list(self._readers)
         for future in unfinished:
             with suppress(InvalidStateError):
                 future.set_exception(OSError("The program is exiting."))
+        deadline = time.monotonic() + _GRACE_SECONDS
+        for reader in readers if unfinished else ():
+            with suppress(RuntimeError, AssertionError):  # this thread, or one of Arrow's
+                reader.join(max(deadline - time.monotonic(), 0))
 
     def _work(self) -> None:
         while True:
