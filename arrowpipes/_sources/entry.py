@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -50,6 +53,11 @@ def changed(file: File, how: str = "has changed") -> BadFile:
 
 
 def check_unchanged(file: File) -> None:
+    if file.store.local:  # Every cursor checks, and this is several times quicker than the store's stat.
+        with contextlib.suppress(OSError):
+            status = os.stat(file.path)
+            if status.st_size == file.size and str(status.st_mtime_ns) == file.stamp:
+                return
     now = file.store.stat(file.path)
     if now is None:
         raise changed(file, "has been removed")
@@ -65,4 +73,6 @@ def is_decoding_error(error: BaseException) -> bool:
             frame = frame.tb_next
         in_arrow = frame is not None and frame.tb_frame.f_code.co_filename.endswith((".pxi", ".pyx"))
         return type(error) is OSError and error.errno is None and in_arrow
-    return isinstance(error, (pa.ArrowException, UnicodeDecodeError)) and not isinstance(error, MemoryError)
+    if isinstance(error, MemoryError):  # Only a damaged length asks for a terabyte.
+        return bool(re.search(r"alloc of size \d{13}", str(error)))
+    return isinstance(error, (pa.ArrowException, UnicodeDecodeError))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,8 +15,9 @@ import pyarrow as pa
 from .._columns.unify import conform
 from .base import Cursor, Source
 from .digests import digest
-from .entry import Entry, check_unchanged, damaged, is_decoding_error
+from .entry import Entry, changed, check_unchanged, damaged, is_decoding_error
 from .ipc import IpcCursor
+from .ipc_checks import check_offsets, has_unchecked_offsets
 from .parquet import ParquetCursor
 from .store import File, resolve
 from .table import FunctionCursor, no_columns
@@ -59,7 +61,7 @@ class FileSource(Source):
         self.formats = [part.format for part in parts]
         self.blocks_per_file = np.array([len(part.entry.counts) for part in parts], np.int64)
         self.counts = np.concatenate([np.zeros(0, np.int64), *(part.entry.counts for part in parts)])
-        self._firsts = np.concatenate([[0], self.blocks_per_file.cumsum()])
+        self._firsts = [0, *self.blocks_per_file.cumsum().tolist()]
         self.remote = any(not (part.copy or part.file).store.local for part in parts)
         wanted = set(schema.names)
         projections: dict[int, _Projection] = {}  # Indexing makes files with equal schemas share one object.
@@ -92,7 +94,7 @@ class FileSource(Source):
 
     def find(self, block: int) -> tuple[int, int]:
         """The file that holds a block, and the block's number in it."""
-        number = int(self._firsts.searchsorted(block, "right")) - 1
+        number = bisect_right(self._firsts, block) - 1
         return number, int(block - self._firsts[number])
 
     def open(self, block: int) -> Cursor:
@@ -115,10 +117,13 @@ class _Projection:
     def __init__(self, found: pa.Schema, schema: pa.Schema, wanted: set[str]) -> None:
         names = found.names
         self.positions = [position for position, name in enumerate(names) if name in wanted]
-        self.names = [names[position] for position in self.positions]
+        present = set(names)
+        self.names = [name for name in schema.names if name in present]
+        kinds = {name: found.field(name).type for name in self.names}
+        self.unchecked = [name for name, kind in kinds.items() if has_unchecked_offsets(kind)]
         self.subset = self.positions if len(self.positions) < len(names) else None
         self.added = len(wanted) - len(self.positions)
-        self.casts = any(found.field(name).type != schema.field(name).type for name in self.names)
+        self.casts = any(kind != schema.field(name).type for name, kind in kinds.items())
 
 
 class _FileCursor(Cursor):
@@ -128,6 +133,7 @@ class _FileCursor(Cursor):
         self._source, self._block, self._part = source, block, part
         entry = part.entry
         self._inner: Cursor
+        self._unchecked: list[str] = []
         try:
             if not projection.names or not entry.counts[within]:
                 self._inner = FunctionCursor(lambda start, stop: [no_columns(stop - start)])
@@ -136,8 +142,12 @@ class _FileCursor(Cursor):
                 self._inner = ParquetCursor(part.file, entry, within, projection.names, max(1, row_bytes))
             else:
                 if part.text and part.copy and not os.path.exists(part.copy.path):
-                    part.copy = parse_text(part.file, part.text)
+                    copy = parse_text(part.file, part.text)
+                    if copy.size != part.copy.size:
+                        raise changed(part.file, "parses differently")
+                    part.copy = copy
                 self._inner = IpcCursor(part.copy or part.file, entry, within, projection.subset)
+                self._unchecked = [] if part.text else projection.unchecked
         except Exception as error:
             self._explain(error, 0)
             raise
@@ -145,6 +155,9 @@ class _FileCursor(Cursor):
     def read(self, start: int, stop: int) -> list[pa.RecordBatch]:
         try:
             batches = self._inner.read(start, stop)
+            for name in self._unchecked:
+                for batch in batches:
+                    check_offsets(batch.column(name))
         except Exception as error:
             self.close()
             self._explain(error, start)

@@ -73,7 +73,8 @@ def _entry(
     file: File, format: str, schema: pa.Schema, raw: Flatbuffer, span: tuple[int, int], messages: Iterator[Message]
 ) -> Entry:
     batches: list[tuple[int, int, int]] = []
-    dictionaries, blocks, compressed, body_bytes, largest = [], [], False, 0, None
+    blocks: list[int] = []
+    dictionaries, compressed, body_bytes, largest = [], False, 0, None
     for message in messages:
         if message.kind == DICTIONARY:
             dictionaries.append(

@@ -62,17 +62,24 @@ def list_files(
         elif (wildcard := _WILDCARD.search(path)) and (files := store.glob(path)):
             root = posixpath.dirname(path[: wildcard.start()].replace(os.sep, "/"))
             found = _data_files(files, root, format, index, _shown(store, path))
-            listed += found if split is None else pick_files(found, split, _shown(store, path))
+            listed += found if split is None else pick_files(found, split, root, _shown(store, path))
         else:
             what = "No file matches" if wildcard else "There is no file or folder"
             raise FileNotFoundError(f"{what} {_shown(store, path)}. Check the spelling and the working directory.")
     if named and split is not None:
-        dropped = {id(item) for item in named} - {id(item) for item in pick_files(named, split, "the files given")}
+        above = "/".join(_common_folders(named)[:-1])  # The folder that they share may itself name the split.
+        dropped = {id(item) for item in named} - {id(i) for i in pick_files(named, split, above, "the files given")}
         listed = [item for item in listed if id(item) not in dropped]
-    depth = len(os.path.commonprefix([item.root.split("/") for item in listed]))  # noqa: RUF071 (lists of names)
+    depth = len(_common_folders(listed))
     for item in listed:
+        if _base(item.file).startswith("part-unfinished."):  # Left by our own writer; no option may skip it.
+            raise OSError(f"{item.file.name} marks a write that has not finished. Write again with overwrite=True.")
         item.partition = parse_folders(_path(item.file).split("/")[depth:-1])
     return listed
+
+
+def _common_folders(listed: list[Listed]) -> Sequence[str]:
+    return os.path.commonprefix([item.root.split("/") for item in listed])  # noqa: RUF071 (lists of names)
 
 
 def _list_folder(store: Store, folder: str, format: str | None, split: str | None, index: str | None) -> list[Listed]:
@@ -93,7 +100,7 @@ def _list_folder(store: Store, folder: str, format: str | None, split: str | Non
             f"{where} is a Delta Lake or Iceberg table, whose folder also holds deleted and replaced rows. "
             "Pass the list of its current files, or a glob to read every file."
         )
-    return pick_files(_data_files(files, root, format, index, where), split, where)
+    return pick_files(_data_files(files, root, format, index, where), split, root, where)
 
 
 def _json_key(file: File | None, key: str) -> Any:

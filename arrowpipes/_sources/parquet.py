@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import re
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -45,6 +46,22 @@ class Footer:
         self.leaves: dict[str, list[int]] = {}
         for leaf, path in enumerate(reader.column_paths):
             self.leaves.setdefault(path[0], []).append(leaf)
+
+    def chunks(self, group: int, leaves: Sequence[int]) -> list[Any]:
+        """The metadata of some column chunks.
+
+        Asked directly for one with inconsistent size statistics, pyarrow aborts the process. A read makes the same
+        check first and raises, so each is tried against an empty file, where it can get no further.
+        """
+        probe = _open(pa.BufferReader(b""), metadata=self.metadata)
+        for leaf in leaves:
+            try:
+                probe.read_row_group(group, [leaf], use_threads=False)
+            except (OSError, pa.ArrowException) as error:
+                if re.search("histogram|unencoded byte array", str(error), re.IGNORECASE):
+                    raise pa.ArrowInvalid(str(error)) from None
+        row_group = self.metadata.row_group(group)
+        return [row_group.column(leaf) for leaf in leaves]
 
 
 def _open(handle: pa.NativeFile, **options: Any) -> Any:
@@ -89,7 +106,7 @@ def index_parquet(file: File) -> Entry:
     sizes = np.zeros((len(footer.schema), 2), np.int64)
     if counts.any():
         sample = int(counts.argmax())
-        by_leaf = estimate_sizes(file, metadata, sample)
+        by_leaf = estimate_sizes(file, metadata, sample, footer.chunks(sample, range(metadata.num_columns)))
         for position, name in enumerate(footer.schema.names):
             decoded, held = by_leaf[footer.leaves.get(name, [])].sum(axis=0).tolist()
             sizes[position] = decoded * int(counts.sum()) // int(counts[sample]), held
@@ -99,7 +116,7 @@ def index_parquet(file: File) -> Entry:
 class ParquetCursor(Cursor):
     def __init__(self, file: File, entry: Entry, group: int, names: list[str], row_bytes: int) -> None:
         footer = footer_of(file, entry)
-        self._file, self._metadata, self._group = file, footer.metadata, group
+        self._file, self._footer, self._group = file, footer, group
         self._leaves = [leaf for name in names for leaf in footer.leaves[name]]
         self._rows = int(entry.counts[group])
         self._step = max(1, _STEP_BYTES // row_bytes)
@@ -110,14 +127,13 @@ class ParquetCursor(Cursor):
     def _start(self) -> None:
         file = self._file
         if not file.store.local:
-            group = self._metadata.row_group(self._group)
-            self._handle = file.open(sorted(chunk_range(group.column(leaf)) for leaf in self._leaves))
+            self._handle = file.open(sorted(map(chunk_range, self._footer.chunks(self._group, self._leaves))))
         elif len(_holding_descriptors) < _MAX_DESCRIPTORS:
             _holding_descriptors.add(self)
             self._handle = file.open()
         else:
             self._handle = pa.BufferReader(map_private(file.path))
-        self._reader = _open(self._handle, metadata=self._metadata, buffer_size=_BUFFER_BYTES)
+        self._reader = _open(self._handle, metadata=self._footer.metadata, buffer_size=_BUFFER_BYTES)
         self._batches: Iterator[pa.RecordBatch] = iter(())
         self._position = 0
 

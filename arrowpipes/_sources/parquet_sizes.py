@@ -22,13 +22,13 @@ def chunk_range(chunk: Any) -> tuple[int, int]:
     return start, start + chunk.total_compressed_size
 
 
-def estimate_sizes(file: File, metadata: Any, group: int) -> np.ndarray:
+def estimate_sizes(file: File, metadata: Any, group: int, chunks: list[Any]) -> np.ndarray:
     """For each leaf column: its decoded bytes, and the bytes that its decoder holds."""
     row_group, schema = metadata.row_group(group), metadata.schema
     sizes = np.zeros((metadata.num_columns, 2), np.int64)
     repeated_strings = {}
     for leaf in range(metadata.num_columns):
-        chunk, column = row_group.column(leaf), schema.column(leaf)
+        chunk, column = chunks[leaf], schema.column(leaf)
         stored, values = chunk.total_uncompressed_size, chunk.num_values
         has_dictionary = any("DICTIONARY" in encoding for encoding in chunk.encodings)
         if chunk.physical_type == "BYTE_ARRAY":
@@ -47,7 +47,7 @@ def estimate_sizes(file: File, metadata: Any, group: int) -> np.ndarray:
         with file.open(sorted((start, start + _HEADER_BYTES) for start, _ in repeated_strings.values())) as handle:
             for leaf, (start, values) in repeated_strings.items():
                 size, entries = _dictionary_header(handle.read_at(_HEADER_BYTES, start))
-                stored = row_group.column(leaf).total_uncompressed_size
+                stored = chunks[leaf].total_uncompressed_size
                 # A writer gives up on a dictionary that grows too large; plain pages then dwarf 4-byte indices.
                 if entries > 0 and stored - size < 4 * values + 1024:
                     sizes[leaf, 0] = max(sizes[leaf, 0], values * size // entries)

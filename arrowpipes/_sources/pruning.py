@@ -80,8 +80,11 @@ def candidate_blocks(part: Part, expression: Any, schema: pa.Schema) -> np.ndarr
         if not _keeps_order(stored, wanted):
             continue
         for group, columns in enumerate(facts):
-            statistics = footer.metadata.row_group(group).column(footer.leaves[field.name][0]).statistics
-            if cases := _cases(field.name, statistics, stored, wanted):
+            try:
+                [chunk] = footer.chunks(group, footer.leaves[field.name])
+            except pa.ArrowInvalid:  # Reading the row group will report it.
+                continue
+            if cases := _cases(field.name, chunk.statistics, stored, wanted):
                 columns.append(cases)
     return may_match(expression, schema, facts)
 

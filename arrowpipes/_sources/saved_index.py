@@ -79,7 +79,10 @@ class SavedIndex:
             }
             for path, (version, entry) in sorted(self._entries.items())
         ]
-        return pa.Table.from_pylist(rows, _SCHEMA)
+        # pyarrow 21 cannot build this dictionary type from Python values.
+        position = _SCHEMA.get_field_index("arrow_schema")
+        table = pa.Table.from_pylist(rows, _SCHEMA.set(position, pa.field("arrow_schema", pa.large_binary())))
+        return table.set_column(position, "arrow_schema", table.column(position).dictionary_encode())
 
 
 def _load(path: str) -> dict[str, tuple[str, Entry]]:

@@ -30,9 +30,9 @@ def pick_split(available: Sequence[str], split: str | None, where: str) -> str:
     return split
 
 
-def pick_files(listed: list[Listed], split: str | None, where: str) -> list[Listed]:
+def pick_files(listed: list[Listed], split: str | None, root: str, where: str) -> list[Listed]:
     """The files of one split. Without `split`, all of them, unless that would mix splits."""
-    splits = [_split_of(item, split) for item in listed]
+    splits = [_split_of(item, root, split) for item in listed]
     available = sorted({name for name in splits if name})
     if split is not None or len(available) > 1:
         chosen = pick_split(available, split, where)
@@ -41,8 +41,8 @@ def pick_files(listed: list[Listed], split: str | None, where: str) -> list[List
     return listed
 
 
-def _split_of(item: Listed, asked: str | None) -> str | None:
-    *folders, name = item.file.path.replace(os.sep, "/")[len(item.root) :].lstrip("/").split("/")
+def _split_of(item: Listed, root: str, asked: str | None) -> str | None:
+    *folders, name = item.file.path.replace(os.sep, "/")[len(root) :].lstrip("/").split("/")
     if asked is not None and (asked in folders or f"split={asked}" in folders or name.partition(".")[0] == asked):
         return asked
     for folder in folders:

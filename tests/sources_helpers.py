@@ -1,0 +1,36 @@
+"""Writing small files and reading sources whole."""
+
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from arrowpipes._sources.opening import open_source
+
+
+def write(path, table, kind="parquet", group=None, **options):
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    table = pa.table(table)
+    if kind == "parquet":
+        pq.write_table(table, path, row_group_size=group, **options)
+    else:
+        new = pa.ipc.new_file if kind == "file" else pa.ipc.new_stream
+        with new(str(path), table.schema, options=pa.ipc.IpcWriteOptions(**options)) as writer:
+            writer.write_table(table, max_chunksize=group)
+    return path
+
+
+def drain(source):
+    """Every row, with the blocks opened last to first and each read in two calls."""
+    batches = []
+    for block, count in reversed(list(enumerate(source.counts))):
+        cursor = source.open(block)
+        batches[:0] = cursor.read(0, count // 2) + cursor.read(count // 2, count)
+        cursor.close()
+    assert all(batch.schema.equals(source.schema, check_metadata=True) for batch in batches)
+    return pa.Table.from_batches(batches, source.schema)
+
+
+def read(source, **options):
+    return drain(open_source(source, **options)[0])
