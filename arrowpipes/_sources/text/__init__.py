@@ -35,5 +35,7 @@ def as_arrow(file: File, format: str, options: Mapping[str, Any] | None, schema:
         raise ValueError(f"{format!r} is not a text format. Use one of: {', '.join(FORMATS)}.")
     checked = Options.checked(options or {})
     declared = {field.name: field.type for field in schema or ()} | dict(checked.column_types)
+    # An Arrow file holds one dictionary a column, so the copy keeps the values for its reader to encode.
+    declared = {name: t.value_type if pa.types.is_dictionary(t) else t for name, t in declared.items()}
     key = cache.key_of(file, format, checked, declared)
     return cache.fetch(key, lambda path: convert(file, format, checked, declared, path))

@@ -35,11 +35,12 @@ class Dialect:
         pair = f"|{e}." if escape else ""
         plain = rf"[^{d}\r\n{e}]*" + (rf"(?:{e}.[^{d}\r\n{e}]*)*" if escape else "")
         inside = f"[^{q}{e}]*(?:(?:{q}{q}{pair})[^{q}{e}]*)*"
-        quoted = f"{q}{inside}{q}" if quote else "(?!)"
+        # A lookahead never backtracks, which in a long, unclosed value would be slow.
+        quoted = f"{q}(?=(?P<inside>{inside}))(?P=inside){q}" if quote else "(?!)"
         cell = f"{quoted}|(?!{q}){plain}" if quote else plain
-        self._cell = _compile(rf"{' *(?! )' if skip_spaces else ''}({cell})({d}|\r\n|\n|\r)")
+        self._cell = _compile(rf"{' *(?! )' if skip_spaces else ''}({cell})(?P<end>{d}|\r\n|\n|\r)")
         self._padding = _compile(rf"((?:{cell})(?:{d}|\r\n|\n|\r)) *")
-        self._unclosed = _compile(rf" *{q}{inside}{e}{'?' if escape else ''}\Z" if quote else "(?!)")
+        self._unclosed = _compile(rf" *{q}(?=({inside}))\1{e}{'?' if escape else ''}\Z" if quote else "(?!)")
         # Leaps from quote to quote: one opens a cell only at the cell's start.
         run, before = rf"[^{q}{e}\r\n]*", rf"[^{d}\r\n{' ' if skip_spaces else ''}]"
         special = rf"(?<!{before}){quoted}(?=[{d}\r\n])|(?<={before}){q}" if quote else "(?!)"
@@ -47,9 +48,10 @@ class Dialect:
 
     def whole_rows(self, data: bytes) -> int:
         """The size of the complete, well-quoted rows that `data` starts with."""
+        end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
         if not any(character and character.encode() in data for character in (self.quote, self.escape)):
-            return max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
-        match = self._rows.match(data)
+            return end
+        match = self._rows.match(data, 0, end)
         return match.end() if match else 0
 
     def rows(self, data: bytes) -> Iterator[Row]:
@@ -61,7 +63,7 @@ class Dialect:
             if self.quote and cell.startswith(self.quote):
                 cell = cell[1:-1].replace(self.quote * 2, self.quote)
             cells.append(cell)
-            if match[2] != self.delimiter.encode():
+            if match["end"] != self.delimiter.encode():
                 yield Row(start, position, cells)
                 start, cells = position, []
 
@@ -100,7 +102,7 @@ def read_layout(text: Text, default: str) -> tuple[Dialect, list[str]]:
         sample = text.data[:size] + (b"\n" if complete else b"")
         trials = [_trial(text, sample, delimiter) for delimiter in delimiters]
         dialect, rows = max(trials, key=lambda trial: _regularity(trial[1]))
-        if complete or len(rows) > 8 or (rows and size > 1 << 20) or _misquoted(dialect, sample):
+        if complete or len(rows) > 8 or (rows and size >= 1 << 20) or _misquoted(dialect, sample):
             break
         if not sample.strip():
             text.consume(len(sample))
@@ -130,8 +132,11 @@ def _trial(text: Text, sample: bytes, delimiter: str) -> tuple[Dialect, list[Row
     options, spaces = text.options, text.options.skip_spaces
     if spaces is None:
         lines = [line for line in sample.splitlines()[:_SAMPLE_ROWS] if delimiter.encode() in line]
-        bare = re.compile(re.escape(delimiter.encode()) + b"[^ ]")
-        spaces = delimiter != " " and bool(lines) and not any(bare.search(re.sub(b'"[^"]*"', b"x", x)) for x in lines)
+        unquoted = re.sub(b'"[^"]*"', b'"', b"\n".join(lines))
+        mark = re.escape(delimiter.encode())
+        spaces = bool(
+            delimiter != " " and re.search(mark + b" ", unquoted) and not re.search(mark + b'[^ "\n]', unquoted)
+        )
     quote = '"' if options.quote is None else options.quote
     dialect = Dialect(delimiter, quote if isinstance(quote, str) else None, options.escape, spaces)
     if options.quote is None and delimiter == "\t" and b"\t" in sample and _misquoted(dialect, sample):
@@ -152,13 +157,15 @@ def _regularity(rows: list[Row]) -> tuple[float, int]:
 
 def _title_rows(rows: list[Row]) -> int:
     width = _regularity([row._replace(cells=row.cells[: row.used]) for row in rows])[1]
-    for index, (row, following) in enumerate(pairwise(rows)):
+    for index, (row, following) in enumerate(pairwise([*rows, rows[-1]])):
+        if row.used >= width:
+            return index
         apart = following.start > row.stop or row.cells[0].startswith("#")
-        if not (row.used < width and (2 * row.used <= width or apart)):
+        # Headings over groups of columns leave gaps, and the names under them are all words.
+        spans = 2 * sum(map(bool, row.cells)) <= width and all(c and not _NUMBER.fullmatch(c) for c in following.cells)
+        if not (2 * row.used <= width or apart or spans):
             break
-    else:
-        index = len(rows) - 1
-    return index if rows[index].used >= width else 0
+    return 0
 
 
 def _is_header(text: Text, rows: list[Row]) -> bool:

@@ -48,10 +48,28 @@ class CsvRows:
             if name not in self._declared
         }
         self._update_schema()
+        last = None
         for size in self._pieces():
-            yield self._typed(self._split(text.data[:size]))
+            strings = self._split(text.data[:size])
+            last = strings[0][-1].as_py() if len(strings[0]) else last
+            yield self._typed(strings)
+        if last and last.strip(" :").lower() in ("total", "totals", "grand total"):
+            text.note(f"its last row starts with {last!r}, and is read as data like the others.")
+        self._settle()
+
+    def _settle(self) -> None:
+        """Decide what needs the whole file."""
+        text = self._text
         points = {column.reading.point for column in self._columns.values() if column.proven}
+        if points == {","} and self._point is None and self._declared:
+            self._point = ","
+            self.revision += 1
         for name, column in self._columns.items():
+            if column.obstacle:
+                text.note(
+                    f"column {name!r} looks numeric but stays text, because of {column.obstacle!r}. Declare its type "
+                    "in schema=, or set format_options['null_values'], ['decimal_point'] or ['thousands']."
+                )
             numeric = column.reading is not EMPTY
             if column.settle(points):
                 self.revision += 1
@@ -92,8 +110,10 @@ class CsvRows:
                 text.data += b"\n"
             if not text.data:
                 return
-            # No row within this window can be over the limit.
-            if size := dialect.whole_rows(text.data[: self._options.max_row_bytes + 1]):
+            window = text.data[: self._options.max_row_bytes + 1]  # No row within it can be over the limit.
+            if len(window) < len(text.data) or not text.ended:
+                window = window.removesuffix(b"\r")  # Its line feed may follow.
+            if size := dialect.whole_rows(window):
                 if self._names:
                     yield size
                 text.consume(size)
@@ -136,7 +156,7 @@ class CsvRows:
             for row in dialect.rows(data):
                 if row.used and len(row.cells) != len(self._names):
                     raise self._text.error(
-                        f"{len(row.cells)} values in a table of {len(self._names)} columns, split at "
+                        f"{len(row.cells)} value(s) in a table of {len(self._names)} columns, split at "
                         f"{dialect.delimiter!r}: {data[row.start : row.stop].decode().strip()[:80]!r}. Mend the row, "
                         "or check format_options['delimiter'], ['quote'] and ['skip_rows'].",
                         row.start,

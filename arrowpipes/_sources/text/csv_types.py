@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from .options import Options
 
 _EITHER_WAY = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"  # 1.234 is about one, or about a thousand.
+_LOOKS_NUMERIC = r"^[^\pL\pN]{0,3}\pN+([.,'\pZ]\pN{3})*([.,]\pN+)?[^\pL\pN]{0,3}$"
 
 
 class Reading(NamedTuple):
@@ -59,6 +60,9 @@ class Column:
         self.reading = next(self._remaining)
         #: Whether some value shows that the reading's decimal point is one.
         self.proven = False
+        #: The value that made text of what looks like numbers.
+        self.obstacle: str | None = None
+        self._marked = False  # No values so far, but words such as NA.
 
     def read(self, strings: pa.Array) -> pa.Array:
         if self.reading is TEXT:
@@ -78,10 +82,16 @@ class Column:
                     self._marked |= self.reading is EMPTY and values.any_match(strings, r"\S")
                     return result
             self.reading, self.proven = next(self._remaining), False
+        self.obstacle = self._odd_number(clean)
         return strings
 
-    #: Whether a column without values holds words such as NA.
-    _marked = False
+    def _odd_number(self, clean: pa.Array) -> str | None:
+        """If the column is mostly numbers to the eye, a value that keeps it from being read so."""
+        sample = clean.drop_null()
+        if 2 * pc.match_substring_regex(sample[:1000], _LOOKS_NUMERIC).true_count < len(sample[:1000]):
+            return None
+        odd = sample.filter(pc.invert(pc.match_substring_regex(sample, r"^[+-]?\d*\.?\d*$")))
+        return odd[0].as_py()[:40] if len(odd) else None
 
     def settle(self, points: set[str | None]) -> bool:
         """At the end of the file, given its proven decimal points, fall back to text if in doubt. Whether it did."""

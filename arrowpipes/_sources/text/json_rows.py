@@ -49,7 +49,9 @@ class JsonRows:
             raise ValueError(f"{name} lacks {unknown} of format_options['column_types']: {names}.")
         if count and not names:
             raise ValueError(f"{name} holds only empty objects, so it has no columns.")
-        if count == 1 and any(pa.types.is_struct(getattr(t, "value_type", t)) for t in self.schema.types):
+        types = self.schema.types
+        wraps_rows = any(pa.types.is_list(type_) and pa.types.is_struct(type_.value_type) for type_ in types)
+        if count == 1 and (wraps_rows or all(map(pa.types.is_struct, types))):
             self._text.note("holds a single object, read as one row. Rows nested inside it are not unpacked.")
 
     def _batch(self, data: bytes, starts: np.ndarray, stops: np.ndarray) -> pa.RecordBatch:

@@ -26,9 +26,9 @@ def any_match(strings: pa.Array, pattern: str) -> bool:
     return bool(pc.any(pc.match_substring_regex(strings, pattern)).as_py())
 
 
-def expect(strings: pa.Array, pattern: str) -> pa.Array:
+def expect(strings: pa.Array, pattern: str, otherwise: str) -> pa.Array:
     if not pc.all(pc.match_substring_regex(strings, f"^(?:{pattern})$"), min_count=0).as_py():
-        raise ValueError("it is written another way")
+        raise ValueError(otherwise)
     return strings
 
 
@@ -52,7 +52,7 @@ def number(strings: pa.Array, type_: pa.DataType, point: str, thousands: str | N
         pattern = f"(?:{whole})" if guess else f"(?:{whole})(?:{mark}0*)?"
     else:
         pattern = rf"(?:(?:{whole})(?:{mark}\d*)?|{mark}\d+)(?:[eE][+-]?\d+)?|(?i:nan|inf|infinity)"
-    expect(strings, f"[+-]?(?:{pattern})")
+    expect(strings, f"[+-]?(?:{pattern})", "see format_options['decimal_point'], ['thousands'] and ['null_values']")
     if thousands:
         strings = pc.replace_substring(strings, thousands, "")
     if point != ".":
@@ -99,7 +99,7 @@ def moment(strings: pa.Array, type_: pa.DataType, options: Options) -> pa.Array:
         spelled = [_iso(value, options) for value in encoded.dictionary.to_pylist()]
         strings = pa.array(spelled, pa.string()).take(encoded.indices)
     try:
-        return expect(strings, _DATE + ".*").cast(type_)
+        return expect(strings, _DATE + ".*", "not ISO 8601").cast(type_)
     except ValueError as error:
         raise ValueError("give its format in format_options['date_formats'], and check its time zone") from error
 
