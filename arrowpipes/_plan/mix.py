@@ -1,0 +1,66 @@
+"""How many rows a mix takes from each source, and in what order."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
+
+import numpy as np
+
+from .ranges import ceil_div
+from .seeds import Key, permutation
+
+FIRST, ALL, ONCE = STRATEGIES = ("first_exhausted", "all_exhausted", "all_exhausted_without_replacement")
+
+
+def integer_weights(probabilities: Sequence[float]) -> list[int]:
+    """Whole numbers in the same proportions. Ratios such as 0.8 : 0.2 come out exact."""
+    largest = max(probabilities)
+    ratios = [Fraction(max(each / largest, 1e-9) if each else 0).limit_denominator(10**9) for each in probabilities]
+    scale = math.lcm(*(ratio.denominator for ratio in ratios))
+    return [int(ratio * scale) for ratio in ratios]
+
+
+def totals(lengths: Sequence[int | None], weights: Sequence[int], strategy: str) -> list[int]:
+    """The rows that a finite mix takes from each source. An endless source's length is None."""
+    if strategy == ONCE:
+        return [length or 0 for length in lengths]
+    lasts = [Fraction(length, weight) for length, weight in zip(lengths, weights) if length is not None]
+    if strategy == FIRST:
+        return [math.floor(min(lasts) * weight) for weight in weights]
+    return [math.ceil(max(lasts) * weight) if length else 0 for length, weight in zip(lengths, weights)]
+
+
+def apportion(count: int, weights: Sequence[int]) -> list[int]:
+    """Split `count` by weight. No share shrinks as `count` grows, and ties go to the earlier source."""
+    shares, weight_left = [], sum(weights)
+    for weight in weights:
+        shares.append(ceil_div(count * weight, weight_left) if weight else 0)
+        count, weight_left = count - shares[-1], weight_left - weight
+    return shares
+
+
+def phases(counts: Sequence[int], weights: Sequence[int]) -> Iterator[list[int]]:
+    """The rows drawn from each source between one source running out and the next."""
+    while any(counts):
+        lasts = min(Fraction(count, weight) for count, weight in zip(counts, weights) if count)
+        drawn = [min(count, math.floor(lasts * weight)) for count, weight in zip(counts, weights)]
+        yield drawn
+        counts = [count - taken for count, taken in zip(counts, drawn)]
+
+
+def draws(start: int, stop: int, weights: Sequence[int], key: Key | None) -> np.ndarray:
+    """The source of each of draws `start` to `stop`: exact shares in random order, or in turn without a key."""
+    if key is None:
+        active = np.flatnonzero([weight > 0 for weight in weights])
+        return active[(np.arange(stop - start) + start % len(active)) % len(active)]
+    counts = [after - before for before, after in zip(apportion(start, weights), apportion(stop, weights))]
+    return np.repeat(np.arange(len(weights)), counts)[permutation(stop - start, key)]
+
+
+def interleaving(sources: np.ndarray) -> np.ndarray:
+    """For rows laid out source after source, the order that makes row `i` come from `sources[i]`."""
+    order = np.empty(len(sources), np.int64)
+    order[np.argsort(sources.astype(np.int32), kind="stable")] = np.arange(len(sources))
+    return order

@@ -1,0 +1,149 @@
+"""The order in which a lane reads blocks.
+
+Blocks are put in an order in which any run of them is spread evenly over the files. A lane takes a range of that
+order, and reads it a group of blocks at a time, in rounds that each take a slice from every block of the group.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from .ranges import ceil_div, even_size, expand, offsets_of
+from .seeds import Key, entropy
+
+MAPPED_FAN = 512
+DECODED_FAN = 32
+#: What half-read or resident blocks may hold, where half a window is less.
+SPARE_BYTES = 64 << 20
+
+
+class Slices(NamedTuple):
+    """Row ranges within blocks."""
+
+    block: np.ndarray
+    start: np.ndarray
+    stop: np.ndarray
+
+    @classmethod
+    def whole(cls, counts: np.ndarray) -> Slices:
+        blocks = np.flatnonzero(counts)
+        return cls(blocks, np.zeros_like(blocks), counts[blocks])
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return self.stop - self.start
+
+    def pick(self, index: np.ndarray | slice) -> Slices:
+        return Slices(self.block[index], self.start[index], self.stop[index])
+
+    def between(self, first: int, last: int) -> Slices:
+        """Rows `first` to `last` of the slices laid end to end."""
+        offsets = offsets_of(self.sizes)[:-1]
+        start = self.start + np.maximum(first - offsets, 0)
+        stop = np.minimum(self.stop, self.start + last - offsets)
+        return Slices(self.block, start, stop).pick(start < stop)
+
+    def cut(self, most: int) -> Slices:
+        """The same rows in slices of at most `most`."""
+        sizes = self.sizes
+        parts = -(-sizes // most)
+        number = expand(np.zeros_like(parts), parts)
+        block, start, sizes, parts = (np.repeat(each, parts) for each in (self.block, self.start, sizes, parts))
+        return Slices(block, start + sizes * number // parts, start + sizes * (number + 1) // parts)
+
+
+@dataclass(frozen=True)
+class Scatter:
+    """How a source is read for a shuffler whose windows take `window` rows from it."""
+
+    window: int
+    #: How many blocks a group holds.
+    fan: int
+    #: Whether a group's blocks are held whole, so that any row of them can be had at no cost.
+    resident: bool
+
+    @classmethod
+    def choose(cls, window: int, counts: np.ndarray, row_bytes: int, open_bytes: int, mapped: bool) -> Scatter:
+        small = np.count_nonzero(counts) <= DECODED_FAN and int(counts.sum()) * row_bytes <= SPARE_BYTES // 2
+        if mapped or small:
+            return cls(window, MAPPED_FAN, resident=True)
+        # A decoder is slow on slices of a few small rows, and each open block holds pages.
+        least_slice = min(16, ceil_div(64 << 10, row_bytes))
+        affordable = max(SPARE_BYTES, window * row_bytes // 2) // max(open_bytes, 1)
+        return cls(window, max(1, min(DECODED_FAN, window // least_slice, affordable)), resident=False)
+
+
+def spread_order(count: int, key: Key) -> np.ndarray:
+    """A random order of `count` items in which every run is spread evenly over the original order.
+
+    Items are sorted by their multiples of a ratio, modulo 1. The ratio's continued fraction holds only ones and twos,
+    like the golden ratio's, which keeps the gaps between the members of a run within a small factor of each other.
+    """
+    bits = entropy(key)
+    numerator, denominator = 0, 1
+    for place in range(64):
+        numerator, denominator = denominator, (1 + (bits >> place & 1)) * denominator + numerator
+    ratio = np.uint64((numerator << 64) // denominator | 1)
+    return np.argsort(np.arange(count, dtype=np.uint64) * ratio + np.uint64(bits >> 64))
+
+
+def lane_slices(counts: np.ndarray, span: tuple[int, int], lanes: int, scatter: Scatter, key: Key) -> Slices:
+    """The slices that make up `span` of the epoch's order."""
+    total = int(counts.sum())
+    slices = Slices.whole(counts)
+    if scatter.resident:
+        slices = slices.cut(ceil_div(total, MAPPED_FAN * lanes))
+    slices = slices.pick(spread_order(len(slices.block), key))
+    # The cuts between lanes move each epoch, even in a single block. A span that wraps is still read forwards.
+    first = (span[0] + entropy((*key, "turn"))) % total
+    last = first + span[1] - span[0]
+    if last - first == total:
+        return slices
+    wrapped, rest = slices.between(0, last - total), slices.between(first, last)
+    return Slices(*map(np.concatenate, zip(wrapped, rest)))
+
+
+class Group:
+    """Slices that are read together, in rounds of about a window."""
+
+    def __init__(self, slices: Slices, scatter: Scatter, window: int) -> None:
+        self.slices = slices
+        # Where a wrapped span holds both ends of one block, they form one run, so that its decoder never goes back.
+        begins = np.ones(len(slices.block), bool)
+        if not scatter.resident:
+            begins[1:] = slices.block[1:] != slices.block[:-1]
+        offsets, run = offsets_of(slices.sizes), np.cumsum(begins) - 1
+        edges = offsets[np.append(np.flatnonzero(begins), len(begins))]
+        self._run_size, self._offset_in_run = np.diff(edges)[run], offsets[:-1] - edges[run]
+        self._rounds = ceil_div(int(offsets[-1]), window)
+
+    def _read_before(self, round_number: int) -> np.ndarray:
+        return np.clip(self._run_size * round_number // self._rounds - self._offset_in_run, 0, self.slices.sizes)
+
+    def rounds(self, skip: int) -> Iterator[Slices]:
+        first = bisect_right(range(self._rounds), skip, key=lambda number: self._read_before(number).sum()) - 1
+        block, start, _ = self.slices
+        done = self._read_before(first)
+        skip -= int(done.sum())
+        for number in range(first, self._rounds):
+            due = self._read_before(number + 1)
+            yield Slices(block, start + done, start + due).between(skip, int(due.sum()))
+            done, skip = due, 0
+
+
+def groups(slices: Slices, scatter: Scatter, skip: int) -> Iterator[tuple[Group, int]]:
+    """A lane's groups from row `skip` on, each with the rows to skip in it."""
+    offsets = offsets_of(slices.sizes)
+    count, window = len(slices.block), even_size(int(offsets[-1]), scatter.window)
+    # Blocks that were cut up recur all along the lane: one group holds each of them once.
+    recurring = scatter.resident and len(np.unique(slices.block)) <= scatter.fan
+    size = max(count, 1) if recurring else even_size(count, scatter.fan)
+    for first in range(0, count, size):
+        last = min(first + size, count)
+        if offsets[last] > skip:
+            yield Group(slices.pick(slice(first, last)), scatter, window), max(0, skip - int(offsets[first]))

@@ -1,0 +1,31 @@
+"""Small pieces of arithmetic on counts and ranges."""
+
+from __future__ import annotations
+
+import numpy as np
+
+
+def ceil_div(amount: int, divisor: int) -> int:
+    return -(-amount // divisor)
+
+
+def dealt_below(count: int, lane: int, lanes: int) -> int:
+    """How many of `count` items, dealt to `lanes` in turn, go to the lanes before `lane`."""
+    return count // lanes * lane + min(count % lanes, lane)
+
+
+def even_size(count: int, most: int) -> int:
+    """The size of the fewest, most nearly equal parts of `count` that hold at most `most` each."""
+    return ceil_div(count, ceil_div(count, most)) if count else most
+
+
+def offsets_of(lengths: np.ndarray | list[int]) -> np.ndarray:
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def expand(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """Every number of every range, in order."""
+    offsets = offsets_of(lengths)
+    return np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
