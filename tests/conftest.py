@@ -1,0 +1,52 @@
+"""Settings and fixtures for every test."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+from filelock import FileLock
+from hypothesis import HealthCheck, settings
+
+# No client may look for credentials on a metadata service.
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _temporary_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ARROWPIPES_CACHE", str(tmp_path_factory.mktemp("arrowpipes-cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def torchdata_09():
+    """A folder to put on a child's PYTHONPATH. It holds torchdata 0.9.0, the last release with DataLoader2."""
+    if sys.version_info >= (3, 13):
+        pytest.skip("torchdata 0.9.0 has no wheel for this Python")
+    folder = Path(sys.prefix, "torchdata-0.9.0")
+    with FileLock(f"{folder}.lock"):
+        if not folder.exists():
+            # An interrupted install must not pass for a whole one.
+            with tempfile.TemporaryDirectory(dir=sys.prefix) as scratch:
+                target = Path(scratch, "target")
+                pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", target]
+                subprocess.run([*pip, "torchdata==0.9.0"], check=True)
+                target.rename(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder beside the checkout that holds the Apache test files."""
+    folder = Path(__file__).resolve().parents[2] / "shared"
+    if not folder.is_dir():
+        pytest.skip(f"{folder}, which holds the Apache test files, is absent")
+    return folder
