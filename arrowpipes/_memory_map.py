@@ -33,16 +33,23 @@ def map_descriptor(descriptor: int, offset: int, size: int, flags: int) -> ctype
         code = ctypes.get_errno()
         raise OSError(code, f"Cannot map {size:,} bytes: {os.strerror(code)}")
     memory = (ctypes.c_char * size).from_address(address)
-    weakref.finalize(memory, libc().munmap, address, size).atexit = False  # type: ignore[misc]
+    weakref.finalize(memory, libc().munmap, address, size).atexit = False
     return memory
 
 
-def map_private(path: str) -> pa.Buffer:
-    """A copy-on-write map of a file: writes to it reach neither the file nor another map."""
-    with open(path, "rb") as file:
-        size = os.fstat(file.fileno()).st_size
-        if not size:
+def map_private(path: str, start: int = 0, stop: int | None = None) -> pa.Buffer:
+    """A copy-on-write map of a file, or of a range of it: writes to it reach neither the file nor another map."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        stop = os.fstat(descriptor).st_size if stop is None else stop
+        if stop <= start:
             return pa.py_buffer(b"")
-        if os.name != "posix":
-            return pa.py_buffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
-        return pa.py_buffer(map_descriptor(file.fileno(), 0, size, mmap.MAP_PRIVATE | _NO_RESERVE))
+        origin = start - start % mmap.ALLOCATIONGRANULARITY
+        memory: Any
+        if os.name == "posix":
+            memory = map_descriptor(descriptor, origin, stop - origin, mmap.MAP_PRIVATE | _NO_RESERVE)
+        else:
+            memory = mmap.mmap(descriptor, stop - origin, access=mmap.ACCESS_COPY, offset=origin)
+        return pa.py_buffer(memory).slice(start - origin)
+    finally:
+        os.close(descriptor)

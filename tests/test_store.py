@@ -281,7 +281,7 @@ def test_http_edges(http):
     assert stat(f"{http.url}/none") is None
     assert stat(f"{http.url}/d/b c.txt").read(0, 1) == b"b"
     one, again, two = (stat(f"{http.url}/d/a.bin?{query}") for query in ("id=1&sig=x", "id=1&sig=y", "id=2&sig=x"))
-    assert one.stamp == again.stamp != two.stamp
+    assert one.identity == again.identity != two.identity
     with pytest.raises(OSError, match="list of the files' URLs"):
         one.store.glob(f"{http.url}/d/*.bin")
 

@@ -22,8 +22,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from arrowpipes._sources.formats import format_by_name
 from arrowpipes._sources.store import File, resolve
-from arrowpipes._sources.text import as_arrow, cache, convert, format_of, stream
+from arrowpipes._sources.text import as_arrow, cache, convert, stream
 
 GOLDEN = Path(__file__).parent / "golden"
 CLEAN = 'id,name,zip,price\n1,José Müller,01234,1234.5\n2,"Zoë, ""Z""\nof Köln",99501,0.25\n'
@@ -51,7 +52,7 @@ def copy(tmp_path, monkeypatch):
         if content is not None:
             path.write_bytes(content.encode() if isinstance(content, str) else content)
             os.utime(path, ns=(0, time.time_ns()))
-        return as_arrow(file_at(path), format_of(name), options, schema and pa.schema(schema))
+        return as_arrow(file_at(path), format_by_name(name), options, schema and pa.schema(schema))
 
     return copy
 
@@ -67,8 +68,8 @@ def read(copy):
 
 
 def test_format_comes_from_the_suffix():
-    names = ["a.CSV", "a.tsv.gz", "a.ndjson.ZST", "a.json.xz", "a.gz", "a.csv.parquet", "csv"]
-    assert [format_of(name) for name in names] == ["csv", "tsv", "jsonl", "json", None, None, None]
+    names = ["a.CSV", "a.tsv.gz", "a.ndjson.ZST", "a.json.xz", "a.gz", "a.parquet.gz", "csv"]
+    assert [format_by_name(name) for name in names] == ["csv", "tsv", "jsonl", "json", None, None, None]
 
 
 SEMICOLONS = 'id;name;zip;price\n1;José Müller;01234;1.234,5\n2;"Zoë, ""Z""\nof Köln";99501;0,25\n'
@@ -223,7 +224,6 @@ def test_schema_is_applied_to_the_text(read):
         ("a,b\n\n,\nx,1\ny,300\n", {"schema": {"b": pa.int8()}}, "line 5: '300' in 'b'"),
         ("a\n1e99\n", {"schema": {"a": pa.float32()}}, "line 2: '1e99' .* too large"),
         ("a\n31/02/2025\n", {"schema": {"a": pa.date32()}, "date_formats": ["%d/%m/%Y"]}, "line 2: '31/02"),
-        ("version https://git-lfs.github.com/spec/v1\n", {}, "Git LFS pointer"),
         ("a,b\nx,1\n" + "y" * 200 + ",2\n", {"max_row_bytes": 100}, "line 3: .*max_row_bytes"),
         (gzip.compress(b"a\n" * 5000), {"max_decompressed_bytes": 999}, "max_decompressed_bytes"),
         (CLEAN, {"sep": ";"}, "no key 'sep'.*delimiter"),
@@ -358,7 +358,6 @@ def test_file_without_a_stamp_is_known_by_its_content(copy, tmp_path):
     paths = set()
     for content in ("a\n1\n", "a\n2\n"):
         (tmp_path / "u.csv").write_text(content)
-        cache._digests.clear()  # As in a new process.
         file = file_at(tmp_path / "u.csv")
         paths.add(as_arrow(File(file.store, file.path, file.size, ""), "csv", None, None))
     assert len(paths) == 2

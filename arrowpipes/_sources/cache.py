@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from arrowpipes._sources.base import Cursor, Source
-from arrowpipes._sources.cache_blocks import BlockCache
+from .base import Cursor, Source
+from .cache_blocks import BlockCache
 
 __all__ = ["BlockCache", "CachedSource"]
 

@@ -19,9 +19,9 @@ from contextlib import ExitStack, suppress
 
 import pyarrow as pa
 
-from arrowpipes._memory_map import map_private
-from arrowpipes._sources.cache_space import NoRoom, Space
-from arrowpipes._sources.store import resolve, scheme_of
+from .._memory_map import map_private
+from .cache_space import NoRoom, Space
+from .store import resolve, scheme_of
 
 VERSION = 1
 _MAGIC = b"APBLOCK" + bytes([VERSION])

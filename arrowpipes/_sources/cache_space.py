@@ -8,7 +8,7 @@ import struct
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
-from arrowpipes._sources.store_locks import locked
+from .store_locks import locked
 
 _ENTRY = re.compile(r"([0-9a-f]{32})-\d+\.block")
 _DRAFT = re.compile(r"[0-9a-f]{32}\.draft")

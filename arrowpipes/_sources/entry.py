@@ -12,6 +12,9 @@ import pyarrow as pa
 
 from .store import File
 
+#: Compressed data that grows by more than this factor is refused, once it is large.
+MAX_EXPANSION = 1000
+
 
 @dataclass(frozen=True)
 class Entry:

@@ -89,7 +89,7 @@ class FileSource(Source):
 
     @property
     def revision(self) -> str:
-        stamps = [(part.file.stamp, part.text and part.text[1]) for part in self.parts]
+        stamps = [(part.file.identity, part.file.stamp, part.text and part.text[1]) for part in self.parts]
         return digest(self.fingerprint, [str(kind) for kind in self.schema.types], stamps)
 
     def find(self, block: int) -> tuple[int, int]:
@@ -100,7 +100,8 @@ class FileSource(Source):
     def open(self, block: int) -> Cursor:
         number, within = self.find(block)
         part, projection = self.parts[number], self._projections[number]
-        if part.file.store.local or number not in self._checked:  # Remotely, each check is a request.
+        store = part.file.store
+        if store.local or not (store.checks_reads or number in self._checked):  # Remotely, each check is a request.
             check_unchanged(part.file)
             self._checked.add(number)
         return _FileCursor(self, block, part, within, projection)

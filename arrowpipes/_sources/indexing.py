@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
-import sys
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
 import pyarrow as pa
 
@@ -17,36 +15,10 @@ from .files import Part, parse_text
 from .formats import is_text, sniff, unrecognised
 from .ipc_index import index_feather_v1, index_ipc, sample_bytes
 from .listing import Listed
+from .parallel import in_parallel
 from .parquet import index_parquet
 from .saved_index import SavedIndex
 from .store import File
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-_PROGRESS_DELAY_SECONDS = 2
-
-
-def in_parallel(work: Callable[[Item], Result], items: Sequence[Item], label: str, remote: bool) -> Iterator[Result]:
-    """Results in order, with a progress bar if it takes long. No thread outlives the call, so a fork may follow."""
-    if len(items) < 2:
-        yield from map(work, items)
-        return
-    pool = ThreadPoolExecutor(32 if remote else min(8, max(2, pa.cpu_count())), "arrowpipes-index")
-    try:
-        yield from _with_progress(pool.map(work, items), len(items), label)
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def _with_progress(results: Iterator[Result], total: int, label: str) -> Iterator[Result]:
-    if sys.stderr is None or not sys.stderr.isatty():
-        return results
-    try:
-        from tqdm import tqdm  # type: ignore[import-untyped, unused-ignore]
-    except ImportError:
-        return results
-    quiet = type("Bar", (tqdm,), {"monitor_interval": 0})  # The monitor is a thread that would stay.
-    return quiet(results, desc=label, total=total, delay=_PROGRESS_DELAY_SECONDS, leave=False)
 
 
 class Indexer:
@@ -63,7 +35,7 @@ class Indexer:
         results = list(in_parallel(self._index_or_skip, listed, "Indexing files", remote))
         self.skipped = {item.file.name: why for item, why in zip(listed, results) if isinstance(why, str)}
         parts = [part for part in results if isinstance(part, Part)]
-        reasons = list(self.skipped.values())
+        reasons = [why for why in results if isinstance(why, str)]
         if not parts:
             raise BadFile(f"None of the {len(listed)} files can be read. The first: {reasons[0]}")
         if reasons:
@@ -105,8 +77,6 @@ class Indexer:
     def _index_text(self, item: Listed) -> Part:
         file = item.file
         samples = sample_bytes(file) if file.size else [b""]
-        if sniff(samples[0]) == "lfs":
-            raise unrecognised(file, samples[0])
         schema = self._schema
         if schema is not None and item.partition:
             schema = pa.schema([field for field in schema if field.name not in item.partition], schema.metadata)
@@ -119,15 +89,21 @@ class Indexer:
 def _index_binary(file: File) -> Entry:
     head = file.read(0, min(64, file.size)) if file.size else b""
     format = sniff(head)
+    if format is None:
+        raise unrecognised(file, head)
     try:
         if format == "parquet":
-            return index_parquet(file)
-        if format == "feather-v1":
-            return index_feather_v1(file)
-        if format in ("arrow", "arrow-stream"):
-            return index_ipc(file, format)
+            entry = index_parquet(file)
+        else:
+            entry = index_feather_v1(file) if format == "feather-v1" else index_ipc(file, format)
+        _decode_names(entry.schema)
     except Exception as error:
         if is_decoding_error(error):
             raise damaged(file.name, error) from None
         raise
-    raise unrecognised(file, head)
+    return entry
+
+
+def _decode_names(schema: pa.Schema) -> None:
+    """Arrow does not check that names and time zones are UTF-8, and pyarrow decodes them only when asked."""
+    str(pa.struct(schema))

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import mmap
-import os
 from bisect import bisect_right
 from collections import deque
 from itertools import accumulate
@@ -12,9 +10,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from .._memory_map import _NO_RESERVE, map_descriptor, map_private
+from .._memory_map import map_private
 from .base import Cursor
 from .entry import Entry
+from .ipc_checks import check_message
 from .ipc_index import read_feather_v1
 from .ipc_messages import Message, schema_message
 from .store import File
@@ -26,7 +25,7 @@ class IpcCursor(Cursor):
     """Each cursor maps or fetches the block afresh, so no consumer sees another's writes."""
 
     def __init__(self, file: File, entry: Entry, block: int, positions: list[int] | None) -> None:
-        self._entry, self._positions = entry, positions
+        self._file, self._entry, self._positions = file, entry, positions
         self._decoded: dict[int, pa.RecordBatch] = {}
         self._data: Any = None
         if entry.format == "feather-v1":
@@ -48,6 +47,8 @@ class IpcCursor(Cursor):
         if not plain:
             if entry.format == "arrow":
                 preamble[0] = schema_message(preamble[0].to_pybytes())
+            for dictionary in preamble[1:]:
+                check_message(file, dictionary)
             self._feed = _Feed(preamble)
             options = pa.ipc.IpcReadOptions(use_threads=False, included_fields=positions)
             self._stream = pa.ipc.open_stream(pa.PythonFile(self._feed, "r"), options=options)
@@ -91,6 +92,8 @@ class IpcCursor(Cursor):
             if self._positions is not None:
                 batch = batch.select(self._positions)
         else:
+            if not self._entry.mapped:
+                check_message(self._file, data)
             self._feed.add(data)
             batch = self._stream.read_next_batch()
         batch.validate()
@@ -139,16 +142,8 @@ def _dictionaries(entry: Entry, before: int) -> list[Span]:
 
 
 def _map(path: str, spans: list[Span], block: Span) -> list[pa.Buffer]:
-    """Private views of a file, all through one map. A block alone maps only its own pages."""
+    """Private views of a file, all through one map."""
     spans = [*spans, block]
-    origin = 0
-    if len(spans) > 1 or os.name != "posix":
-        data = map_private(path)
-    else:
-        origin = block[0] - block[0] % mmap.ALLOCATIONGRANULARITY
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            data = pa.py_buffer(map_descriptor(descriptor, origin, block[1] - origin, mmap.MAP_PRIVATE | _NO_RESERVE))
-        finally:
-            os.close(descriptor)
+    origin = min(start for start, _ in spans)
+    data = map_private(path, origin, max(stop for _, stop in spans))
     return [data.slice(start - origin, stop - start) for start, stop in spans]

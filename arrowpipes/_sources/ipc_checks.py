@@ -1,10 +1,44 @@
-"""Checks on IPC data, whose offsets and indices nothing has decoded, and which Arrow's kernels would trust."""
+"""Checks on IPC data, whose sizes, offsets and indices Arrow would trust."""
 
 from __future__ import annotations
+
+import struct
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import types
+
+from .entry import MAX_EXPANSION, BadFile
+from .ipc_messages import DICTIONARY, RECORD_BATCH, Message
+from .store import File
+
+#: Up to this size, a record batch may expand by any factor.
+FREE_BYTES = 1 << 30
+
+
+def check_expansion(file: File, stored: int, decoded: int) -> None:
+    """A compressed batch is decoded whole, so a small file could take all memory."""
+    if decoded > max(FREE_BYTES, MAX_EXPANSION * stored):
+        raise BadFile(
+            f"{file.name} has a record batch of {stored:,} bytes that decompresses to {decoded:,}. Above "
+            f"{FREE_BYTES:,} bytes, the limit is {MAX_EXPANSION:,} times the stored size. Unless the file is damaged, "
+            "write it again in smaller batches."
+        )
+
+
+def check_message(file: File, data: pa.Buffer) -> None:
+    """The same for a message in memory, from the decoded length that each compressed buffer starts with."""
+    try:
+        message = Message(pa.BufferReader(data), 0, data.size)
+        batch = message.header.table(1) if message.kind == DICTIONARY else message.header
+        if message.kind not in (DICTIONARY, RECORD_BATCH) or not batch.has(3):
+            return
+        buffers = batch.vector(2, 2)
+        starts = buffers[buffers[:, 1] >= 8, :1] + message.body
+        lengths = np.frombuffer(data, np.uint8)[starts + np.arange(8)].view("<i8")
+    except (EOFError, struct.error, ValueError, IndexError, AttributeError):
+        raise pa.ArrowInvalid("a message's header does not fit its data") from None
+    check_expansion(file, data.size, sum(lengths.clip(0).ravel().tolist()))
 
 
 def has_unchecked_offsets(kind: pa.DataType) -> bool:

@@ -18,6 +18,7 @@ import pyarrow as pa
 from .._memory_map import map_private
 from .digests import digest, sample_ranges
 from .entry import Entry, damaged, truncated
+from .ipc_checks import check_expansion
 from .ipc_messages import DICTIONARY, RECORD_BATCH, SCHEMA, Flatbuffer, Message, schema_message
 from .store import File
 
@@ -105,8 +106,9 @@ def _entry(
     counts = np.diff(np.concatenate([[0], layout["batches"][:, 2].cumsum()])[layout["blocks"]])
     sizes = np.zeros(len(schema), np.int64)
     if largest is not None and body_bytes:
-        scaled = [size * body_bytes // (largest.stop - largest.body) for size in _decoded(file, largest, schema)]
-        sizes = np.array(scaled, np.int64)
+        stored, decoded = largest.stop - largest.body, _decoded(file, largest, schema)
+        check_expansion(file, stored, sum(decoded))
+        sizes = np.array([size * body_bytes // stored for size in decoded], np.int64)
     content = digest(file.size, layout["batches"], *sample_bytes(file))
     return Entry(format, schema, counts, sizes, sizes // max(1, len(counts)), content, in_place, layout)
 

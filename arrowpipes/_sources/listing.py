@@ -11,10 +11,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from .formats import BINARY, format_by_name, is_text, sniff, suffix
+from .formats import BINARY, LFS_POINTER, format_by_name, is_text, sniff, suffix
+from .parallel import in_parallel
 from .partitions import parse_folders
 from .splits import pick_files, pick_split
 from .store import File, Store, resolve
+from .write_folder import MARKER, markers_in
 
 _WILDCARD = re.compile(r"[*?\[]")
 # What lies beside data without being data.
@@ -50,9 +52,11 @@ def list_files(
 ) -> list[Listed]:
     listed: list[Listed] = []
     named = []
-    for location in locations:
-        store, path = resolve(location, filesystem, options)
-        if file := store.stat(path):
+    places = [resolve(location, filesystem, options) for location in locations]
+    remote = any(not store.local for store, _ in places)
+    files_named = list(in_parallel(lambda place: place[0].stat(place[1]), places, "Finding files", remote))
+    for (store, path), file in zip(places, files_named):
+        if file:
             named.append(
                 Listed(file, format or format_by_name(_base(file)) or "parquet", posixpath.dirname(_path(file)))
             )
@@ -70,12 +74,19 @@ def list_files(
         above = "/".join(_common_folders(named)[:-1])  # The folder that they share may itself name the split.
         dropped = {id(item) for item in named} - {id(i) for i in pick_files(named, split, above, "the files given")}
         listed = [item for item in listed if id(item) not in dropped]
+    _refuse_unfinished(listed)
     depth = len(_common_folders(listed))
     for item in listed:
-        if _base(item.file).startswith("part-unfinished."):  # Left by our own writer; no option may skip it.
-            raise OSError(f"{item.file.name} marks a write that has not finished. Write again with overwrite=True.")
         item.partition = parse_folders(_path(item.file).split("/")[depth:-1])
     return listed
+
+
+def _refuse_unfinished(listed: list[Listed]) -> None:
+    """No option may skip the writer's marker, and a pattern or a list may have left it out."""
+    folders = {os.path.dirname(item.file.path) for item in listed if item.file.store.local}
+    markers = [item.file.name for item in listed if _base(item.file).startswith(MARKER)]
+    if markers := markers or [marker for folder in sorted(folders) for marker in markers_in(folder)]:
+        raise OSError(f"{markers[0]} marks a write that has not finished. Write again with overwrite=True.")
 
 
 def _common_folders(listed: list[Listed]) -> Sequence[str]:
@@ -146,8 +157,10 @@ def _data_files(files: list[File], root: str, format: str | None, index: str | N
 def _sniffed(file: File) -> str | None:
     if not file.size or suffix(file.path) in _LEFTOVER_SUFFIXES:
         return None
-    found = sniff(file.read(0, min(64, file.size)))
-    return found and BINARY.get(found, "arrow")
+    head = file.read(0, 64)
+    if found := sniff(head):
+        return BINARY.get(found, "arrow")
+    return "parquet" if head.startswith(LFS_POINTER) else None  # Indexing will say what it is.
 
 
 def _is_side_file(file: File, root: str) -> bool:

@@ -12,7 +12,7 @@ from .._columns.expressions import evaluate
 from .base import Source
 from .digests import digest
 from .files import FileSource
-from .indexing import in_parallel
+from .parallel import in_parallel
 from .pruning import candidate_blocks
 
 _STEP_BYTES = 16 << 20

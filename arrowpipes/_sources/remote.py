@@ -9,11 +9,11 @@ from typing import Any
 from urllib.parse import unquote
 from weakref import WeakValueDictionary
 
-from arrowpipes._extras import require
-from arrowpipes._sources.remote_errors import USER_INFO, redact
-from arrowpipes._sources.remote_filesystems import ArrowStore, FsspecStore
-from arrowpipes._sources.remote_http import HttpStore
-from arrowpipes._sources.store import Store, scheme_of
+from .._extras import require
+from .remote_errors import USER_INFO, redact
+from .remote_filesystems import ArrowStore, FsspecStore
+from .remote_http import HttpStore
+from .store import Store, scheme_of
 
 _ALIASES = {"s3a": "s3", "gcs": "gs"}
 # What s3fs, pandas and Polars call the options of pyarrow's filesystems.

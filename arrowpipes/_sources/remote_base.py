@@ -12,10 +12,10 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
-from arrowpipes._sources.remote_errors import Refusal, StatusError, lasting_kind, redact, secrets_in
-from arrowpipes._sources.remote_file import RangedFile, fetch_whole
-from arrowpipes._sources.remote_threads import requests
-from arrowpipes._sources.store import File, Range, Store
+from .remote_errors import Refusal, StatusError, lasting_kind, redact, secrets_in
+from .remote_file import RangedFile, fetch_whole
+from .remote_threads import requests
+from .store import File, Range, Store
 
 T = TypeVar("T")
 

@@ -9,7 +9,7 @@ from concurrent.futures import Future
 
 import pyarrow as pa
 
-from arrowpipes._sources.store import Range
+from .store import Range
 
 Request = Callable[[int, int], "Future[bytes]"]
 

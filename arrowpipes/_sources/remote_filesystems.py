@@ -8,9 +8,9 @@ import multiprocessing
 import os
 from typing import Any
 
-from arrowpipes._sources.remote_base import RemoteStore
-from arrowpipes._sources.remote_errors import changed, secrets_in
-from arrowpipes._sources.store import File
+from .remote_base import RemoteStore
+from .remote_errors import changed, secrets_in
+from .store import File
 
 # Opening an object asks the store for its size, so handles are kept. Only those of GCS hold a connection.
 _OPEN_FILES = {"s3": 4096, "abfs": 4096, "gcs": 16}

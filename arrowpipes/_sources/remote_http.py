@@ -13,11 +13,11 @@ from typing import Any
 from urllib.parse import parse_qsl, unquote, urljoin, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
-from arrowpipes._extras import require
-from arrowpipes._sources.remote_base import RemoteStore
-from arrowpipes._sources.remote_errors import Refusal, StatusError, changed, secrets_in
-from arrowpipes._sources.remote_threads import MAX_REQUESTS
-from arrowpipes._sources.store import File
+from .._extras import require
+from .remote_base import RemoteStore
+from .remote_errors import Refusal, StatusError, changed, secrets_in
+from .remote_threads import MAX_REQUESTS
+from .store import File
 
 #: Where a server ignores Range, each read downloads the file from its start. That is bearable up to this size.
 UNRANGED_BYTES = 32 << 20
@@ -27,6 +27,8 @@ _SIGNING = re.compile(r"x-amz-.*|x-goog-.*|awsaccesskeyid|signature|expires|poli
 
 class HttpStore(RemoteStore):
     """Its paths are URLs less their credentials and query, which the store keeps to itself."""
+
+    checks_reads = True
 
     def __init__(self, user_info: str, query: str, options: dict[str, Any]) -> None:
         super().__init__("", options)
@@ -41,9 +43,12 @@ class HttpStore(RemoteStore):
             self._secrets.update(secrets_in([password or user, self._headers]))
         pairs = parse_qsl(query, keep_blank_values=True)
         self._secrets.update(secrets_in([query, *(value for _, value in pairs)]))
-        # "?id=1" and "?id=2" share a path, so the stamp tells them apart. A new signature doesn't change it.
+        # "?id=1" and "?id=2" share a path, so this tells them apart. A new signature doesn't change it.
         selectors = [pair for pair in pairs if not _SIGNING.fullmatch(pair[0].lower())]
         self._variant = "?" + hashlib.sha256(repr(selectors).encode()).hexdigest()[:16] if selectors else ""
+
+    def identity(self, path: str) -> str:
+        return self.name(path) + self._variant
 
     def is_folder(self, path: str) -> bool:
         return False
@@ -62,7 +67,7 @@ class HttpStore(RemoteStore):
             else:
                 size = int(response.headers.get("Content-Length") or len(response.read(UNRANGED_BYTES + 1)))
                 _check_unranged(size)
-            return File(self, path, size, self._stamp(response))
+            return File(self, path, size, _stamp(response))
 
     def _fetch(self, file: File, start: int, stop: int) -> bytes:
         with self._get(file.path, start, stop) as response:
@@ -75,15 +80,11 @@ class HttpStore(RemoteStore):
                 _check_unranged(size)
             if size != file.size:
                 raise changed(f"from {file.size:,} to {size:,} bytes")
-            if self._stamp(response) != file.stamp:
+            if _stamp(response) != file.stamp:
                 raise changed("its ETag or date differs")
             if offset > start:
                 raise OSError(f"asked for the bytes from {start:,}, got those from {offset:,}")
             return response.read(stop - offset)[start - offset :]
-
-    def _stamp(self, response: Any) -> str:
-        stamp = response.headers.get("ETag") or response.headers.get("Last-Modified", "")
-        return stamp.removeprefix("W/") + self._variant
 
     @contextmanager
     def _get(self, path: str, start: int, stop: int) -> Iterator[Any]:
@@ -136,6 +137,10 @@ def _check_status(response: Any) -> None:
         wait = response.headers.get("Retry-After", "")
         error.retry_after = float(wait) if wait.isdecimal() else 0.0
         raise error
+
+
+def _stamp(response: Any) -> str:
+    return (response.headers.get("ETag") or response.headers.get("Last-Modified", "")).removeprefix("W/")
 
 
 def _content_range(response: Any) -> tuple[int, int]:

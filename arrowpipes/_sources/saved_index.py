@@ -42,11 +42,11 @@ class SavedIndex:
         self._stale = False
 
     def get(self, file: File) -> Entry | None:
-        version, entry = self._entries.get(digest(file.path), (None, None))
+        version, entry = self._entries.get(digest(file.identity), (None, None))
         return entry if version == digest(file.size, file.stamp) else None
 
     def add(self, file: File, entry: Entry) -> None:
-        self._entries[digest(file.path)] = digest(file.size, file.stamp), entry
+        self._entries[digest(file.identity)] = digest(file.size, file.stamp), entry
         self._stale = True
 
     def save(self) -> None:

@@ -30,6 +30,11 @@ class File:
         """For messages: it never holds credentials."""
         return self.store.name(self.path)
 
+    @property
+    def identity(self) -> str:
+        """For keys: unlike the name, it tells apart URLs that differ only in their query."""
+        return self.store.identity(self.path)
+
     def open(self, ranges: Sequence[Range] = ()) -> pa.NativeFile:
         """Open for random access. `ranges` of (start, stop) say what will be read, so a store can fetch ahead."""
         return self.store.open(self, ranges)
@@ -47,6 +52,8 @@ class Store:
     """The local disk, and the base of the other stores. All are picklable, and connect again after a fork."""
 
     local = True
+    #: Whether every read fails if the file has changed, so that nobody need ask first.
+    checks_reads = False
 
     def stat(self, path: str) -> File | None:
         """The file at `path`, or None if there is no file."""
@@ -71,6 +78,9 @@ class Store:
     def name(self, path: str) -> str:
         """`path` as a message should show it."""
         return path
+
+    def identity(self, path: str) -> str:
+        return self.name(path)
 
     def open(self, file: File, ranges: Sequence[Range]) -> pa.NativeFile:
         return pa.OSFile(file.path)
@@ -122,7 +132,7 @@ def resolve(
     location = os.fsdecode(location)
     scheme = scheme_of(location)
     if filesystem is not None or scheme not in ("", "file"):
-        from arrowpipes._sources.remote import resolve_remote
+        from .remote import resolve_remote
 
         return resolve_remote(location, filesystem, dict(storage_options or {}))
     if scheme:

@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
+import errno
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 
 @contextmanager
 def locked(path: str, flags: int = os.O_RDONLY, *, wait: bool = True) -> Iterator[int]:
-    """Open `path` and hold its lock, against other threads too. Without `wait`, a held lock is a BlockingIOError."""
-    import fcntl
+    """Open `path` and hold its lock, against other threads too.
+
+    Without `wait`, a held lock is a BlockingIOError. A system or a disk without locks gives an OSError.
+    """
+    try:
+        import fcntl
+    except ImportError:
+        raise OSError(errno.ENOLCK, "This system has no flock") from None
 
     descriptor = os.open(path, flags, 0o666)
     try:
@@ -21,3 +28,12 @@ def locked(path: str, flags: int = os.O_RDONLY, *, wait: bool = True) -> Iterato
             fcntl.flock(descriptor, fcntl.LOCK_UN)  # closing isn't enough if a fork copied the descriptor
     finally:
         os.close(descriptor)
+
+
+@contextmanager
+def locked_if_possible(path: str, flags: int = os.O_RDONLY) -> Iterator[None]:
+    """For work that is safe without the lock. Windows and some network disks have none."""
+    with ExitStack() as stack:
+        with suppress(OSError):
+            stack.enter_context(locked(path, flags))
+        yield

@@ -9,10 +9,10 @@ from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 
-from arrowpipes._memory_map import map_private
-from arrowpipes._sources.store import resolve, scheme_of
-from arrowpipes._sources.write_folder import staged
-from arrowpipes._sources.write_groups import GROUP_BYTES, decoded_bytes, row_groups
+from .._memory_map import map_private
+from .store import resolve, scheme_of
+from .write_folder import staged
+from .write_groups import GROUP_BYTES, decoded_bytes, row_groups
 
 SHARD_BYTES = 256 << 20
 #: The first of each is the default.

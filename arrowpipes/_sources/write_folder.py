@@ -8,8 +8,9 @@ import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
-from arrowpipes._sources.store_locks import locked
+from .store_locks import locked, locked_if_possible
 
+MARKER = "part-unfinished."
 _DATA_SUFFIXES = (".parquet", ".parq", ".pq", ".arrow", ".arrows", ".feather", ".ipc")
 _STAGE = re.compile(r"\.arrowpipes-writing-[0-9a-f]{16}")
 _UNFINISHED = b"A write to this folder was interrupted, so its data is incomplete. Write again with overwrite=True.\n"
@@ -26,17 +27,22 @@ def staged(folder: str, overwrite: bool) -> Iterator[str]:
     os.makedirs(home, exist_ok=True)
     stage = os.path.join(home, f".arrowpipes-writing-{os.urandom(8).hex()}")
     with ExitStack() as stack:
-        with _lock_if_possible(home):
+        with locked_if_possible(home):
             _remove_abandoned(home)
             os.mkdir(stage)
-            stack.enter_context(_lock_if_possible(stage))
+            stack.enter_context(locked_if_possible(stage))
         stack.callback(shutil.rmtree, stage, ignore_errors=True)
         yield stage
         for name in os.listdir(stage):
             _sync(os.path.join(stage, name))
         if home == folder or not _renamed(stage, folder):
-            with _lock_if_possible(folder):
+            with locked_if_possible(folder):
                 _swap(stage, folder, _old_shards(folder, overwrite))
+
+
+def markers_in(folder: str) -> list[str]:
+    """The signs that a write to a local folder is under way, or was killed."""
+    return [path for suffix in _DATA_SUFFIXES if os.path.exists(path := os.path.join(folder, MARKER + suffix[1:]))]
 
 
 def _old_shards(folder: str, overwrite: bool) -> list[str]:
@@ -72,7 +78,7 @@ def _swap(stage: str, folder: str, old: list[str]) -> None:
     """Files can't be swapped in one step. Meanwhile a file that is named as a shard, but isn't one, stops readers."""
     new = sorted(os.listdir(stage))
     suffixes = {os.path.splitext(name)[1].lower() for name in old + new}
-    markers = [os.path.join(folder, f"part-unfinished{suffix}") for suffix in sorted(suffixes)]
+    markers = [os.path.join(folder, MARKER + suffix[1:]) for suffix in sorted(suffixes)]
     for marker in markers:
         with open(os.path.join(stage, ".marker"), "wb") as file:
             file.write(_UNFINISHED)
@@ -94,20 +100,14 @@ def _remove_abandoned(home: str) -> None:
             shutil.rmtree(os.path.join(home, name))
 
 
-@contextmanager
-def _lock_if_possible(folder: str) -> Iterator[None]:
-    with ExitStack() as stack:
-        with suppress(OSError):  # some network disks can't lock a folder
-            stack.enter_context(locked(folder))
-        yield
-
-
 def _sync(path: str) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
+    folder = os.path.isdir(path)
     try:
-        os.fsync(descriptor)
+        descriptor = os.open(path, os.O_RDONLY if folder else os.O_RDWR)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
     except OSError:
-        if not os.path.isdir(path):  # not every disk syncs folders
+        if not folder:  # not every system syncs folders
             raise
-    finally:
-        os.close(descriptor)

@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
-from filelock import FileLock
+
+from ..store_locks import locked, locked_if_possible
 
 if TYPE_CHECKING:
     from ..store import File
@@ -26,25 +27,23 @@ DEFAULT_BYTES = 50 << 30
 #: A copy handed out this recently may be about to be opened, so it is not evicted.
 GRACE_SECONDS = 60
 
-_digests: dict[tuple[str, int], str] = {}
+_LOCK_FLAGS = os.O_RDWR | os.O_CREAT
 _written_since_sweep: dict[Path, int] = {}
 
 
 def key_of(file: File, format: str, options: Options, declared: dict[str, pa.DataType]) -> str:
-    identity = (VERSION, file.name, file.size, file.stamp or _digest(file), format, options)
+    identity = (VERSION, file.identity, file.size, file.stamp or _digest(file), format, options)
     types = pa.schema(sorted(declared.items())).serialize().to_pybytes()
     return hashlib.sha256(ascii(identity).encode() + types).hexdigest()[:32]
 
 
 def _digest(file: File) -> str:
-    """Stands in for the stamp where a store gives none, at the cost of one read in each process."""
-    if (file.name, file.size) not in _digests:
-        digest = hashlib.sha256()
-        with file.open([(0, file.size)]) as stream:
-            while block := stream.read(1 << 20):
-                digest.update(block)
-        _digests[file.name, file.size] = digest.hexdigest()
-    return _digests[file.name, file.size]
+    """Stands in for the stamp where a store gives none, at the cost of reading the file."""
+    digest = hashlib.sha256()
+    with file.open([(0, file.size)]) as stream:
+        while block := stream.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
 
 
 def fetch(key: str, write: Callable[[str], None]) -> str:
@@ -54,7 +53,7 @@ def fetch(key: str, write: Callable[[str], None]) -> str:
     if _touch(path):
         return str(path)
     capacity = _capacity()
-    with _lock(path):
+    with locked_if_possible(_lock_file(path), _LOCK_FLAGS):
         if _touch(path):
             return str(path)
         part = folder / f"{key}.{uuid.uuid4().hex}.part"
@@ -81,9 +80,9 @@ def fetch(key: str, write: Callable[[str], None]) -> str:
     return str(path)
 
 
-def _lock(path: Path, timeout: float = -1) -> FileLock:
+def _lock_file(path: Path) -> str:
     # Keys share 256 lock files, because deleting a lock file is never safe.
-    return FileLock(path.with_name(f"{path.name[:2]}.lock"), timeout=timeout)
+    return str(path.with_name(f"{path.name[:2]}.lock"))
 
 
 def _touch(path: Path) -> bool:
@@ -100,7 +99,7 @@ def _touch(path: Path) -> bool:
 def _sweep(folder: Path, capacity: int) -> None:
     """Delete what killed writers left, then the least recently used copies beyond `capacity`."""
     for part in folder.glob("*.part"):
-        with contextlib.suppress(OSError), _lock(part, timeout=0):  # A live writer holds the lock.
+        with contextlib.suppress(OSError), locked(_lock_file(part), _LOCK_FLAGS, wait=False):  # A writer holds it.
             part.unlink()
     copies = []
     for path in folder.glob("*.arrow"):
@@ -128,7 +127,7 @@ def _folder() -> Path:
         roots = [Path(os.path.expanduser(chosen))]
     else:
         roots = [Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "arrowpipes")]
-    if not (chosen or _usable(roots[0])):
+    if not (chosen or _usable(roots[0])) and hasattr(os, "getuid"):
         private = Path(tempfile.gettempdir(), f"arrowpipes-{os.getuid()}")
         with contextlib.suppress(OSError):
             private.mkdir(mode=0o700, exist_ok=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import warnings
+import json
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from .options import Options
 
 BATCH_BYTES = 1 << 20
+_NOTES = b"notes"
 
 
 def convert(file: File, format: str, options: Options, declared: dict[str, pa.DataType], path: str) -> None:
@@ -26,13 +27,20 @@ def convert(file: File, format: str, options: Options, declared: dict[str, pa.Da
     rows = CsvRows(text, format, declared) if format in ("csv", "tsv") else JsonRows(text, declared)
     while True:
         with contextlib.suppress(Restart), text.opened():
-            if _write(rows, path):
-                break
-    for note in text.notes:
-        warnings.warn(note, stacklevel=2)
+            if _write(rows, text, path):
+                return
 
 
-def _write(rows: CsvRows | JsonRows, path: str) -> bool:
+def notes_in(path: str) -> list[str]:
+    """The guesses behind a copy. They are kept in it, since every reader should hear of them, not only the first."""
+    with pa.memory_map(path) as handle:
+        reader = pa.ipc.open_file(handle)
+        last = reader.num_record_batches - 1
+        metadata = reader.get_batch_with_custom_metadata(last).custom_metadata if last >= 0 else None
+        return json.loads(metadata[_NOTES]) if metadata else []
+
+
+def _write(rows: CsvRows | JsonRows, text: Text, path: str) -> bool:
     """One pass. Whether the types of its first rows held to the end."""
     batches = iter(rows)
     first = next(batches, None)
@@ -43,9 +51,13 @@ def _write(rows: CsvRows | JsonRows, path: str) -> bool:
             yield first
             yield from (batch for batch in batches if rows.revision == revision)
 
-    with pa.OSFile(path, "wb") as sink, pa.ipc.new_file(sink, rows.schema) as writer:
+    schema = rows.schema
+    with pa.OSFile(path, "wb") as sink, pa.ipc.new_file(sink, schema) as writer:
         for batch in _evened(valid()):
             writer.write_batch(batch)
+        if text.notes:
+            empty = pa.record_batch([pa.nulls(0, type_) for type_ in schema.types], schema=schema)
+            writer.write_batch(empty, custom_metadata={_NOTES: json.dumps(list(text.notes))})
     return rows.revision == revision
 
 

@@ -103,5 +103,5 @@ _RULES: dict[str, _Rule] = {
     "false_values": _STRINGS,
     "max_row_bytes": ("a number of bytes up to 2**30", lambda value: type(value) is int and 0 < value <= 1 << 30),
     "max_fields": _COUNT,
-    "max_decompressed_bytes": _COUNT,
+    "max_decompressed_bytes": ("a number of bytes", lambda value: type(value) is int and value > 0),
 }

@@ -12,25 +12,22 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 
 from ..._extras import require
+from ..entry import MAX_EXPANSION, BadFile
+from ..formats import impostor
 
 if TYPE_CHECKING:
     from ..store import File
     from .options import Options
 
 BLOCK = 1 << 20
+#: Up to this size, an archive may expand by any factor.
+FREE_BYTES = 256 << 20
 _ARCHIVES = {
     "gzip": rb"\x1f\x8b",
     "bz2": rb"BZh\d(1AY&SY|\x17rE8P)",
     "zstd": rb"\x28\xb5\x2f\xfd|\x50\x2a\x4d\x18",
     "lz4": rb"\x04\x22\x4d\x18",
     "xz": rb"\xfd7zXZ\0",
-}
-_IMPOSTORS = {
-    "a Git LFS pointer, not the data. Run `git lfs pull`": rb"version https://git-lfs",
-    "a zip archive or an Excel workbook. Unpack it, or save it as CSV": rb"PK\x03\x04",
-    "a tar archive. Unpack it": rb"(?s).{257}ustar(\0|  \0)",
-    "a Parquet or Arrow file. Rename it, or pass format=": rb"PAR1\x15|ARROW1\0",
-    "a web page, not the data. Download it again": rb"(?i)\s*<(!doctype html|html[ >])",
 }
 
 
@@ -97,28 +94,28 @@ class Text:
         if codec is None:
             yield from iter(lambda: stream.read(BLOCK), b"")
             return
-        limit = self.options.max_decompressed_bytes or max(256 << 20, 1000 * self.file.size)
         total = 0
         try:
             with lzma.LZMAFile(stream) if codec == "xz" else pa.CompressedInputStream(stream, codec) as archive:
                 while block := archive.read(BLOCK):
                     total += len(block)
+                    # Against the bytes read so far, so that the refusal need not wait for the end.
+                    limit = self.options.max_decompressed_bytes or max(FREE_BYTES, MAX_EXPANSION * stream.tell())
                     if total > limit:
                         raise ValueError(
-                            f"{self.file.name} has {self.file.size:,} bytes but decompresses to more than {limit:,}. "
-                            "If that is right, raise format_options['max_decompressed_bytes']."
+                            f"{self.file.name} decompresses to more than {limit:,} bytes from its first "
+                            f"{stream.tell():,}. If that is right, set format_options['max_decompressed_bytes']."
                         )
                     yield block
-        except (OSError, EOFError, lzma.LZMAError) as error:
+        except (OSError, EOFError, lzma.LZMAError, pa.ArrowInvalid) as error:
             if self.file.name in str(error):  # The store's own failure says nothing of the archive.
                 raise
-            raise OSError(f"{self.file.name} is a truncated or damaged {codec} archive: {error}") from error
+            raise BadFile(f"{self.file.name} is a truncated or damaged {codec} archive: {error}.") from error
 
     def _decoded(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
         block = next(blocks, b"")
-        for what, pattern in _IMPOSTORS.items():
-            if re.match(pattern, block):
-                raise ValueError(f"{self.file.name} is {what}.")
+        if wrong := impostor(self.file, block):
+            raise wrong
         undecided = self.options.encoding is None and self.encoding == "utf-8"
         if undecided and b"\0" in block[:4]:
             self._detect(block, 1)
