@@ -1,0 +1,106 @@
+"""Recycled memory: a block is handed out again once the last view of it has died."""
+
+from __future__ import annotations
+
+import ctypes
+import mmap
+import threading
+import weakref
+from collections import defaultdict, deque
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+ALIGNMENT = 64
+IDLE_BYTES = 128 << 20
+# Kept whatever their size, so that batches larger than IDLE_BYTES are recycled too.
+IDLE_BLOCKS = 2
+
+
+@dataclass(eq=False, slots=True)
+class Block:
+    # Never an ndarray: NumPy would base views on that, and not on the array whose death is watched.
+    memory: Any = field(repr=False)
+    offset: int
+    size: int
+
+
+def block_size(nbytes: int) -> int:
+    """Whole pages, in four sizes to each doubling, so that requests of about one size share their blocks."""
+    step = max(mmap.PAGESIZE, 1 << nbytes.bit_length() >> 3)
+    return -(-nbytes // step) * step or step
+
+
+class Arena:
+    """Recycles this process's own memory. Thread-safe."""
+
+    def __init__(self) -> None:
+        self.idle_bytes = 0
+        self._lock = threading.Lock()
+        self._in_use: dict[int, tuple[Block, weakref.ref[np.ndarray]]] = {}
+        self._dead: deque[weakref.ref[np.ndarray]] = deque()
+        self._idle_by_age: dict[Block, None] = {}
+        self._idle_by_size: defaultdict[int, deque[Block]] = defaultdict(deque)
+
+    def allocate(self, nbytes: int) -> np.ndarray:
+        """A writable, aligned uint8 array with arbitrary contents."""
+        if nbytes < 0:
+            raise ValueError(f"Cannot allocate {nbytes} bytes")
+        size = block_size(int(nbytes))
+        with self._lock:
+            self._collect()
+            block = self._take(size)
+            array = np.ndarray(nbytes, np.uint8, block.memory, block.offset)
+            watch = weakref.ref(array, self._on_death)
+            self._in_use[id(watch)] = block, watch
+        return array
+
+    def abandon(self) -> None:
+        """Stop recycling in a forked child, whose copy of the books may be half written."""
+        self._lock.acquire(blocking=False)
+        self._idle_by_age.clear()
+        self._idle_by_size.clear()
+
+    def _on_death(self, watch: weakref.ref[np.ndarray]) -> None:
+        self._dead.append(watch)
+        # The garbage collector may call this on a thread that holds the lock.
+        if self._lock.acquire(blocking=False):
+            try:
+                self._collect()
+            finally:
+                self._lock.release()
+
+    def _collect(self) -> None:
+        while self._dead:
+            self._retire(self._in_use.pop(id(self._dead.popleft()))[0])
+
+    def _take(self, size: int) -> Block:
+        idle = self._idle_by_size[size]
+        if not idle:
+            return self._create(size)
+        block = idle.pop()  # The newest is the likeliest to be in the CPU's cache.
+        del self._idle_by_age[block]
+        self.idle_bytes -= size
+        return block
+
+    def _make_idle(self, block: Block) -> None:
+        self._idle_by_age[block] = None
+        self._idle_by_size[block.size].append(block)
+        self.idle_bytes += block.size
+        while self.idle_bytes > IDLE_BYTES and len(self._idle_by_age) > IDLE_BLOCKS:
+            oldest = self._idle_by_size[next(iter(self._idle_by_age)).size].popleft()
+            del self._idle_by_age[oldest]
+            self.idle_bytes -= oldest.size
+            self._discard(oldest)
+
+    def _create(self, size: int) -> Block:
+        memory = (ctypes.c_char * (size + ALIGNMENT)).from_buffer(np.empty(size + ALIGNMENT, np.uint8).data)
+        return Block(memory, -ctypes.addressof(memory) % ALIGNMENT, size)
+
+    def _retire(self, block: Block) -> None:
+        """Take back a block of which this process has no view left."""
+        self._make_idle(block)
+
+    def _discard(self, block: Block) -> None:
+        """Give a block's memory back to the system. For private memory, forgetting the block does that."""

@@ -1,0 +1,183 @@
+"""Putting batches on a device, from this process or from a worker."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable, Iterator
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+import torch
+
+from . import transport
+
+T = TypeVar("T")
+
+_HOLD_TENSORS = (torch.Tensor, dict, list, tuple)
+_destinations: dict[int, torch.device] = {}  # By process, since a fork inherits this.
+
+
+def allocator(device: torch.device | None, in_worker: bool) -> Callable[[int], np.ndarray]:
+    """Like `transport.allocator`, but of pinned memory where this process will copy it to a GPU."""
+    if device is None or device.type != "cuda" or in_worker:
+        return transport.allocator(in_worker)
+    return functools.partial(_allocate_pinned, _with_index(device))
+
+
+def deliver(items: Iterator[T], device: torch.device | None, in_worker: bool) -> Iterator[T]:
+    """The items, one for one, with their tensors on `device`.
+
+    Outside a worker, this reads one item ahead. In a worker the items stay as they are, and every tensor that the
+    worker sends is moved as the main process unpickles it.
+    """
+    if device is None or device.type == "cpu":
+        return items
+    if in_worker:
+        _send_to(device)
+        return items
+    return _one_ahead(items, _with_index(device))
+
+
+def _with_index(device: torch.device) -> torch.device:
+    """Fix which GPU is meant, since each thread has a current one of its own."""
+    if device.type != "cuda":
+        return device
+    if not torch.cuda.is_available():
+        raise RuntimeError(
+            f"device={str(device)!r} needs a GPU, but torch {torch.__version__} finds none. "
+            "Install a CUDA build of torch and a driver, or leave `device` out."
+        )
+    return torch.device("cuda", torch.cuda.current_device()) if device.index is None else device
+
+
+def _allocate_pinned(device: torch.device, nbytes: int) -> np.ndarray:
+    # torch recycles pinned memory itself.
+    with torch.cuda.device(device):
+        return torch.empty(nbytes, dtype=torch.uint8, device="cpu", pin_memory=True).numpy()
+
+
+@functools.cache
+def _side_stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)
+
+
+def _start_copy(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    if device.type != "cuda" or not tensor.is_cpu or tensor.layout is not torch.strided or tensor.requires_grad:
+        return tensor.to(device)
+    if not tensor.is_pinned():
+        # torch does not reuse a pinned tensor of its own until the copies from it are done.
+        tensor = torch.empty_like(tensor, pin_memory=True).copy_(tensor)
+    return tensor.to(device, non_blocking=True)
+
+
+def _claim(tensor: torch.Tensor, stream: torch.cuda.Stream) -> None:
+    """Keep the side stream from reusing a freed tensor's memory while `stream` still has work queued on it."""
+    if tensor.layout is torch.strided:
+        tensor.record_stream(stream)
+
+
+class _Transfer(Generic[T]):
+    """One item on its way to the device. It holds the source, so that its memory is not recycled meanwhile."""
+
+    def __init__(self, source: T, device: torch.device) -> None:
+        self._source = source
+        self._device = device
+        self._copies: dict[int, torch.Tensor] = {}
+        self._done: torch.cuda.Event | None = None
+        if device.type != "cuda":
+            self._result: T = self._move(source)
+            return
+        stream = _side_stream(device)
+        try:
+            with torch.cuda.stream(stream):
+                self._result = self._move(source)
+        except BaseException:
+            stream.synchronize()
+            raise
+        self._done = stream.record_event()
+
+    def finish(self) -> T:
+        if self._done is not None:
+            # Waits for the copy alone, which began a step ago, and not for the step's kernels.
+            self._done.synchronize()
+            consumer = torch.cuda.current_stream(self._device)
+            for copy in self._copies.values():
+                _claim(copy, consumer)
+        return self._result
+
+    def _move(self, value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            if value.layout is torch.jagged:
+                return self._move_jagged(value)
+            # Once each, so that jagged tensors that share their offsets can still be combined.
+            if id(value) not in self._copies:
+                self._copies[id(value)] = _start_copy(value, self._device)
+            return self._copies[id(value)]
+        if isinstance(value, dict):
+            return {key: self._move(part) for key, part in value.items()}
+        if type(value) in (list, tuple) and any(issubclass(kind, _HOLD_TENSORS) for kind in set(map(type, value))):
+            return type(value)(map(self._move, value))
+        return value
+
+    def _move_jagged(self, tensor: Any) -> torch.Tensor:
+        names, context = tensor.__tensor_flatten__()
+        parts = {name: self._move(getattr(tensor, name)) for name in names}
+        return tensor.__tensor_unflatten__(parts, context, tensor.shape, tensor.stride())
+
+
+def _one_ahead(items: Iterator[T], device: torch.device) -> Iterator[T]:
+    under_way: list[_Transfer[T]] = []
+    try:
+        while True:
+            try:
+                under_way.append(_Transfer(next(items), device))
+            except StopIteration:
+                break
+            except Exception:
+                # The error belongs after the item that was read before it.
+                if under_way:
+                    yield _finish_first(under_way)
+                raise
+            if len(under_way) > 1:
+                yield _finish_first(under_way)
+        if under_way:
+            yield _finish_first(under_way)
+    finally:
+        while under_way:
+            _finish_first(under_way)
+        if close := getattr(items, "close", None):
+            close()
+
+
+def _finish_first(under_way: list[_Transfer[T]]) -> T:
+    item = under_way[0].finish()
+    del under_way[0]
+    return item
+
+
+def _send_to(device: torch.device) -> None:
+    chosen = _destinations.setdefault(os.getpid(), device)
+    if chosen != device:
+        raise ValueError(
+            f"A worker sends all its tensors to one device, but its pipes ask for both {chosen} and {device}. "
+            "Give them the same `device`, or move the tensors in the training loop."
+        )
+    transport.send_with(functools.partial(_reduce_for, device))
+
+
+def _reduce_for(device: torch.device, tensor: torch.Tensor) -> transport.Reduction:
+    return _land, (device, *transport.reduce(tensor))
+
+
+def _land(device: torch.device, rebuild: Callable[..., torch.Tensor], arguments: tuple[Any, ...]) -> torch.Tensor:
+    tensor = rebuild(*arguments)
+    if device.type != "cuda":
+        return _start_copy(tensor, device)
+    device = _with_index(device)
+    stream, consumer = _side_stream(device), torch.cuda.current_stream(device)
+    with torch.cuda.stream(stream):
+        copy = _start_copy(tensor, device)
+    consumer.wait_stream(stream)
+    _claim(copy, consumer)
+    return copy
