@@ -1,5 +1,8 @@
 """Writing small files and reading sources whole."""
 
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pyarrow as pa
@@ -30,6 +33,12 @@ def drain(source):
         cursor.close()
     assert all(batch.schema.equals(source.schema, check_metadata=True) for batch in batches)
     return pa.Table.from_batches(batches, source.schema)
+
+
+def run_python(program, *arguments, **environment):
+    environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[1]), **environment}
+    command = [sys.executable, "-c", program, *map(str, arguments)]
+    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
 
 
 def read(source, **options):

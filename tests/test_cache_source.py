@@ -5,6 +5,7 @@ import os
 import pickle
 import shutil
 import signal
+import sys
 import warnings
 from pathlib import Path
 
@@ -189,6 +190,14 @@ def test_a_full_disk_warns_once_and_loses_no_row(tmp_path, monkeypatch, room):
     assert ["No space left" in str(warning.message) for warning in caught] == [True]
     assert not list(tmp_path.rglob("*.draft"))
     assert (len(misses(tmp_path)) >= 8, misses(tmp_path)) == (True, [])
+
+
+def test_without_locks_blocks_are_read_uncached(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "fcntl", None)
+    blocks = BlockCache(tmp_path, None, "a")
+    with pytest.warns(RuntimeWarning, match="no flock.*uncached"):
+        assert blocks.fetch(0, lambda: [rows(0, 0, 5)]) == [rows(0, 0, 5)]
+    assert blocks.get(0) is None
 
 
 def test_a_scan_larger_than_the_cache_still_gets_hits(tmp_path):

@@ -1,20 +1,18 @@
 import os
 import pickle
 import warnings
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from pyarrow.fs import LocalFileSystem
-from sources_helpers import drain, read, write
+from sources_helpers import drain, read, run_python, write
 
-from arrowpipes._sources import parquet
+from arrowpipes._sources import ipc_checks, parquet
 from arrowpipes._sources.opening import open_source
 from arrowpipes._sources.table import TableSource
 
-SHARED = sorted((Path(__file__).parents[2] / "shared" / "formats").glob("*/*"))
 ROWS = 30_000
 TABLE = pa.table(
     {
@@ -34,10 +32,11 @@ KINDS = [
 ]
 
 
-@pytest.mark.skipif(not SHARED, reason="the Apache test files are not beside the checkout")
 @pytest.mark.parametrize("filesystem", [None, LocalFileSystem()], ids=["local", "ranged"])
-def test_files_of_other_writers_read_as_in_pyarrow(filesystem):
-    for path in SHARED:
+def test_files_of_other_writers_read_as_in_pyarrow(shared, filesystem):
+    paths = sorted(shared.glob("formats/*/*"))
+    assert paths
+    for path in paths:
         if "duplicate" in path.name:
             with pytest.raises(ValueError, match="duplicate column names"):
                 open_source(path)
@@ -89,6 +88,61 @@ def test_large_reads_are_decoded_in_steps_sized_through_the_dictionary(tmp_path,
     batches = source.open(0).read(0, 400)
     assert len(batches) == 4
     assert pa.Table.from_batches(batches)["x"] == table["x"]
+
+
+@pytest.mark.parametrize(
+    "overflow",
+    [
+        pa.ArrowCapacityError("array cannot contain more than 2147483646 bytes"),
+        pa.ArrowNotImplementedError("Nested data conversions not implemented for chunked array outputs"),
+    ],
+)
+def test_a_read_that_overflows_offsets_is_tried_again_in_smaller_steps(tmp_path, monkeypatch, overflow):
+    decode, room = parquet.ParquetCursor._next, 50
+
+    def limited(cursor, rows):
+        batch = decode(cursor, rows)  # As in Arrow, the failed step has used up its rows.
+        if rows > room:
+            raise overflow
+        return batch
+
+    monkeypatch.setattr(parquet.ParquetCursor, "_next", limited)
+    source, _ = open_source(write(tmp_path / "a.parquet", TABLE.slice(0, 2000)))
+    cursor = source.open(0)
+    batches = cursor.read(0, 40) + cursor.read(60, 2000)
+    assert pa.Table.from_batches(batches)["a.b"].to_pylist() == [*range(40), *range(60, 2000)]
+    room = 0
+    with pytest.raises(OSError, match=r"a\.parquet, row 0"):
+        source.open(0).read(0, 10)
+
+
+@pytest.mark.parametrize("kind", ["file", "stream"])
+@pytest.mark.parametrize("place", ["largest batch", "another batch", "dictionary"])
+def test_compressed_batches_may_not_expand_without_limit(tmp_path, monkeypatch, kind, place):
+    bomb, noise = pa.array([bytes(4 << 20)]), pa.array([np.random.default_rng(0).bytes(50_000)])
+    column = {
+        "largest batch": bomb,
+        "another batch": pa.chunked_array([noise, bomb]),
+        "dictionary": bomb.dictionary_encode(),
+    }[place]
+    path = write(tmp_path / "a.arrow", {"x": column}, kind, compression="zstd")
+    assert read(path) == pa.table({"x": column})
+    monkeypatch.setattr(ipc_checks, "FREE_BYTES", 1 << 20)
+    with pytest.raises(OSError, match=r"a\.arrow has a record batch .* decompresses to 4,194,3.*smaller batches"):
+        (open_source if place == "largest batch" else read)(path)
+
+
+@pytest.mark.parametrize("kind", ["parquet", "file", "stream"])
+@pytest.mark.parametrize("word", [b"outer", b"inner", b"value"])
+def test_bytes_that_are_not_utf8_are_damage(tmp_path, kind, word):
+    options = {"compression": None, "store_schema": False} if kind == "parquet" else {}
+    path = write(tmp_path / "a.data", {"outer": [{"inner": "value"}]}, kind, **options)
+    path.write_bytes(path.read_bytes().replace(word, b"\xe9" + word[1:]))
+    with pytest.raises(OSError, match=r"a\.data.* is damaged.*(?i:utf-?8)"):
+        read(path)
+    if (kind, word) == ("parquet", b"value"):
+        schema = pa.schema({"outer": pa.struct({"inner": pa.binary()})})
+        assert read(path, schema=schema)["outer"].to_pylist() == [{"inner": b"\xe9alue"}]
 
 
 @pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="counts descriptors through /proc")
@@ -193,7 +247,7 @@ def test_inconsistent_size_statistics_are_an_error(tmp_path):
         open_source(path)
 
 
-@pytest.mark.parametrize("values", [["abc"] * 4, [["a", "b", "c"]] * 4])
+@pytest.mark.parametrize("values", [["abc"] * 4, [["a", "b", "c"]] * 4, [[7.5] * 3] * 4])
 @pytest.mark.parametrize("position", [1, 4])
 def test_damaged_offsets_are_an_error(tmp_path, values, position):
     path = write(tmp_path / "a.arrow", {"x": values}, "file")
@@ -268,6 +322,28 @@ def test_datasets_objects_and_folders(tmp_path):
         assert b"Array2D" in read(whole, split="test", columns=["m"]).schema.metadata[b"huggingface"]
         with pytest.raises(ValueError, match=r"splits \['train', 'test'\].*split="):
             open_source(whole)
+
+
+def test_data_of_datasets_is_read_without_it_and_nothing_heavy_is_imported_early(tmp_path):
+    datasets = pytest.importorskip("datasets")
+    features = datasets.Features({"y": datasets.ClassLabel(names=["a", "b"]), "m": datasets.Array2D((1, 2), "int32")})
+    dataset = datasets.Dataset.from_dict({"y": [1], "m": [[[3, 4]]]}, features=features)
+    dataset.save_to_disk(tmp_path / "saved")
+    dataset.to_parquet(tmp_path / "hub.parquet")
+    program = """
+import sys
+import pyarrow, torch
+before = set(sys.modules)
+from arrowpipes._sources import cache, opening, write
+heavy = {"pyarrow.dataset", "pyarrow.fs", "pyarrow.parquet", "pyarrow.csv", "pandas", "urllib3", "fsspec", "tqdm"}
+print(sorted(heavy & set(sys.modules) - before))
+for path in sys.argv[1:]:
+    source = opening.open_source(path)[0]
+    print(source.open(0).read(0, 1)[0].to_pylist(), b"ClassLabel" in source.schema.metadata[b"huggingface"])
+print("datasets" in sys.modules)
+"""
+    result = run_python(program, tmp_path / "saved", tmp_path / "hub.parquet")
+    assert result.stdout.splitlines() == ["[]", *["[{'y': 1, 'm': [[3, 4]]}] True"] * 2, "False"], result.stderr
 
 
 def test_nesting_limit_and_duplicate_fields():

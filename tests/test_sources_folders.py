@@ -1,14 +1,18 @@
 import datetime
+import importlib.util
+import io
 import os
 import shutil
+import sys
+import threading
 from pathlib import Path
 
 import pyarrow as pa
 import pytest
 from pyarrow.fs import LocalFileSystem
-from sources_helpers import drain, read, write
+from sources_helpers import drain, read, run_python, write
 
-from arrowpipes._sources import indexing
+from arrowpipes._sources import indexing, parallel
 from arrowpipes._sources.opening import open_source
 from arrowpipes._sources.saved_index import SavedIndex
 from arrowpipes._sources.store import File, Store
@@ -47,13 +51,43 @@ def test_strangers_are_reported_and_text_beside_parquet_needs_a_choice(tmp_path,
     assert (xs(tmp_path, format="parquet"), xs(tmp_path, format="csv")) == ([0], [7])
 
 
-@pytest.mark.parametrize(
-    ("name", "message"), [("_delta_log/0.json", "Delta Lake"), ("part-unfinished.parquet", "not finished")]
-)
-def test_folders_whose_files_are_not_the_data(tmp_path, name, message):
-    numbered(tmp_path, "a.parquet", name)
-    with pytest.raises((ValueError, OSError), match=message):
+def test_a_delta_table_is_refused(tmp_path):
+    numbered(tmp_path, "a.parquet", "_delta_log/0.json")
+    with pytest.raises(ValueError, match="Delta Lake"):
         open_source(tmp_path, on_bad_file="skip")
+
+
+def test_no_way_of_naming_the_files_hides_an_unfinished_write(tmp_path):
+    shard, _ = numbered(tmp_path, "part-00000.parquet", "part-unfinished.arrow")
+    for source in (tmp_path, f"{tmp_path}/*.parquet", [shard]):
+        with pytest.raises(OSError, match=r"part-unfinished\.arrow marks a write that has not finished"):
+            open_source(source, format="parquet", on_bad_file="skip")
+    with pytest.raises(OSError, match="has not finished"):
+        open_source(tmp_path, filesystem=LocalFileSystem(), on_bad_file="skip")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_file_names_need_not_be_utf8(tmp_path):
+    [path] = numbered(tmp_path, "a.parquet")
+    path.rename(tmp_path / os.fsdecode(b"caf\xe9.parquet"))
+    assert xs(tmp_path) == [0]
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars", "duckdb"])
+def test_partitioned_output_of_other_tools(tmp_path, library):
+    if not importlib.util.find_spec(library):
+        pytest.skip(f"{library} is not installed")
+    table = pa.table({"x": [0, 1, 2], "city": ["a/b c", "Köln", "50%"], "year": [2023, 2024, 2024]})
+    if library == "pandas":
+        table.to_pandas().to_parquet(tmp_path, partition_cols=["city", "year"])
+    elif library == "polars":  # In a process of its own: its threads would stay for the tests that fork.
+        program = "import sys, polars; polars.read_parquet(sys.argv[1]).write_parquet(sys.argv[2], partition_by=%r)"
+        run_python(program % ["city", "year"], write(tmp_path / ".flat", table), tmp_path).check_returncode()
+    else:
+        with importlib.import_module(library).connect() as connection:
+            connection.register("rows", table)
+            connection.execute(f"COPY rows TO '{tmp_path}' (FORMAT parquet, PARTITION_BY (city, year))")
+    assert read(tmp_path).sort_by("x").to_pydict() == table.to_pydict()
 
 
 @pytest.mark.parametrize(
@@ -140,14 +174,27 @@ def test_more_files_than_descriptors(tmp_path):
     resource = pytest.importorskip("resource")
     for kind in ("parquet", "file"):
         first = write(tmp_path / f"{kind}-0", {"x": [1]}, kind)
-        for number in range(1, 300):
+        for number in range(1, 2500):
             shutil.copy(first, tmp_path / f"{kind}-{number}")
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (256, limits[1]))
     try:
-        assert xs(tmp_path) == [1] * 600
+        assert xs(tmp_path) == [1] * 5000
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+
+
+@pytest.mark.parametrize(("terminal", "delay", "shown"), [(True, 0, True), (True, 600, False), (False, 0, False)])
+def test_long_indexing_shows_a_bar_on_a_terminal(tmp_path, monkeypatch, terminal, delay, shown):
+    pytest.importorskip("tqdm")
+    numbered(tmp_path, "a.parquet", "b.parquet", "c.parquet")
+    screen = type("Screen", (io.StringIO,), {"isatty": lambda _: terminal})()
+    monkeypatch.setattr(sys, "stderr", screen)
+    monkeypatch.setattr(parallel, "_PROGRESS_DELAY_SECONDS", delay)
+    before = set(threading.enumerate())
+    assert xs(tmp_path) == [0, 1, 2]
+    assert ("Indexing files" in screen.getvalue() and "/3" in screen.getvalue()) if shown else not screen.getvalue()
+    assert set(threading.enumerate()) <= before
 
 
 def test_saved_index_spares_the_footers_of_unchanged_files(tmp_path, monkeypatch):

@@ -2,12 +2,9 @@ import multiprocessing
 import os
 import pickle
 import random
-import subprocess
-import sys
 import threading
 import traceback
 import zipfile
-from pathlib import Path
 
 import fsspec
 import pyarrow as pa
@@ -15,6 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 from pyarrow import fs
 from servers import GcsServer, HttpServer, HubServer, S3Server
+from sources_helpers import run_python
 
 from arrowpipes._sources import remote_base, remote_file, remote_http
 from arrowpipes._sources.store import resolve
@@ -139,12 +137,6 @@ def test_local_links_are_followed_and_broken_ones_are_not_lost(folder):
         files[f"{path}/broken"].open()
 
 
-def run(program, *arguments, **environment):
-    environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[1]), **environment}
-    command = [sys.executable, "-c", program, *map(str, arguments)]
-    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=25)
-
-
 def test_the_hub(folder):
     program = """
 from arrowpipes._sources.store import resolve
@@ -153,7 +145,7 @@ file = store.stat(path + "/a.bin")
 print(store.is_folder(path), len(store.walk(path)), file.name, bool(file.stamp), file.read(7, 11).hex())
 """
     with HubServer(folder) as hub:  # in a process of its own, because the library reads these settings once
-        result = run(program, HF_ENDPOINT=hub.url, HF_HOME=str(folder / "home"), HF_HUB_DISABLE_TELEMETRY="1")
+        result = run_python(program, HF_ENDPOINT=hub.url, HF_HOME=str(folder / "home"), HF_HUB_DISABLE_TELEMETRY="1")
     assert result.stdout == f"True 5 hf://datasets/user/data/d/a.bin True {DATA[7:11].hex()}\n", result.stderr
     assert [request.range for request in hub.requests if "resolve" in request.path] == [(7, 11)]
 
@@ -360,8 +352,8 @@ time.sleep(0.3)
     server = request.getfixturevalue(scheme)
     server.always = lambda request: "hang" if request.range not in (None, (0, 1)) else None
     if scheme == "http":
-        result = run(program, f"{server.url}/d/a.bin", {"timeout": 1000})
+        result = run_python(program, f"{server.url}/d/a.bin", {"timeout": 1000})
     else:
-        result = run(program, "s3://bucket/d/a.bin", server.options)
+        result = run_python(program, "s3://bucket/d/a.bin", server.options)
     assert (result.returncode, result.stderr) == (0, "")
     assert any(request.range == (0, 1000) for request in server.requests)

@@ -21,6 +21,7 @@ import pyarrow as pa
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from sources_helpers import read as read_source
 
 from arrowpipes._sources.formats import format_by_name
 from arrowpipes._sources.store import File, resolve
@@ -112,8 +113,9 @@ def test_csv_as_people_save_it(read, way):
     ],
 )
 def test_guesses_are_announced(read, content, guess):
-    with pytest.warns(UserWarning, match=guess):
-        assert read(content).to_pylist() == ROWS
+    for again in (content, None):  # The second time, from the cache.
+        with pytest.warns(UserWarning, match=guess):
+            assert read(again).to_pylist() == ROWS
 
 
 def test_windows_1252_late_in_the_file(read):
@@ -160,6 +162,63 @@ def test_types_widen_late(read):
     table = read("a,b,c,d\n" + "1,1,,1.50\n" * MANY + "0.5,007,3,007\n")
     assert table.take([0, MANY]).to_pydict() == {"a": [1, 0.5], "b": ["1", "007"], "c": [None, 3], "d": ["1.50", "007"]}
     assert len(table) == MANY + 1
+
+
+@pytest.mark.parametrize(("rows", "odd", "count"), [(3, "-", 1), (3, ".", 1), (MANY, "unknown", 2 * MANY)])
+def test_numbers_that_become_text_are_announced(read, rows, odd, count):
+    with pytest.warns(UserWarning, match=f"'b' looks numeric but stays text, because of '{odd}'"):
+        table = read("a,b\n" + "abcde,1\n" * rows + f"x,{odd}\n" * count)
+    assert table["b"].take([0, rows]).to_pylist() == ["1", odd]
+
+
+def test_an_archive_is_refused_as_soon_as_it_expands_too_far(read, monkeypatch):
+    monkeypatch.setattr(stream, "FREE_BYTES", 1 << 20)
+    bomb = bz2.compress(b"a,b\n" + b"some text,1\n" * 250_000)
+    with pytest.raises(ValueError, match=r"t\.csv\.bz2 decompresses to more than 1,048,576 bytes"):
+        read(bomb, "t.csv.bz2")
+    assert len(read(bomb, "t.csv.bz2", max_decompressed_bytes=1 << 22)) == 250_000
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("b.csv", b"version https://git-lfs.github.com/spec/v1\n", "is a Git LFS pointer"),
+        ("b.csv", b"PK\x03\x04\x14\0", "is a zip archive or an Excel workbook"),
+        ("b.csv", b"<!DOCTYPE html>\n<html>", "is a web page"),
+        ("b.csv.gz", gzip.compress(CLEAN.encode())[:-9], "is a truncated or damaged gzip archive"),
+        ("b.csv", b"x,y\n1,2\n3\n", "line 3: 1 value"),
+    ],
+)
+def test_bad_text_files_are_named_and_can_be_skipped(tmp_path, name, content, cause):
+    (tmp_path / "a.csv").write_bytes(CLEAN.encode())
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises((OSError, ValueError), match=f"{name},? {cause}"):
+        read_source(tmp_path)
+    with pytest.warns(UserWarning, match=f"(?s)Skipped 1 of 2.*{cause}"):
+        assert read_source(tmp_path, on_bad_file="skip").to_pylist() == ROWS
+
+
+def test_an_empty_file_is_an_error_only_on_its_own(tmp_path):
+    (tmp_path / "a.csv").touch()
+    with pytest.raises(OSError, match=r"a\.csv is empty"):
+        read_source(tmp_path)
+    (tmp_path / "b.csv").write_text("Title\n\n" + CLEAN, encoding="utf-8")
+    with pytest.warns(UserWarning, match="as a title"):
+        assert read_source(tmp_path).to_pylist() == ROWS
+
+
+def test_files_typed_differently_are_settled_from_their_text(tmp_path):
+    (tmp_path / "a.csv").write_text("zip,n\n1.50,1\n")
+    (tmp_path / "b.csv").write_text("zip,n\n01234,0.5\n")
+    with pytest.raises(ValueError, match=r"'zip' is double in .*a\.csv but string in .*b\.csv"):
+        read_source(tmp_path)
+    table = read_source(tmp_path, format_options={"column_types": {"zip": "string"}})
+    assert table.to_pydict() == {"zip": ["1.50", "01234"], "n": [1, 0.5]}
+
+
+def test_copies_need_no_locks(read, monkeypatch):
+    monkeypatch.setitem(sys.modules, "fcntl", None)
+    assert read(CLEAN).to_pylist() == ROWS
 
 
 def test_ambiguous_numbers(read):

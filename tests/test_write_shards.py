@@ -2,6 +2,7 @@ import itertools
 import multiprocessing
 import os
 import signal
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 import pytest
+from sources_helpers import read
 
 from arrowpipes._sources.write import write_shards
 
@@ -90,6 +92,7 @@ def test_dictionaries_may_differ(tmp_path, format, index, nested):
     tables = [table(part) for part in range(5)]
     paths = write_shards(tables, tables[0].schema, tmp_path, format=format, rows_per_group=200)
     assert pa.concat_tables(groups(paths)).to_pylist() == pa.concat_tables(tables).to_pylist()
+    assert read(tmp_path).to_pylist() == pa.concat_tables(tables).to_pylist()
     if format == "arrow" and index == pa.int32():
         assert pa.ipc.open_file(paths[0]).num_record_batches == 3
 
@@ -121,6 +124,13 @@ def test_a_folder_can_be_rewritten_from_itself(tmp_path):
     paths = write(TABLE, tmp_path, shard_bytes=1000)
     write_shards(groups(paths), TABLE.schema, tmp_path, shard_bytes=500, overwrite=True)
     assert ids(tmp_path) == list(range(1000))
+
+
+def test_writing_needs_no_locks(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "fcntl", None)
+    write(OLD, tmp_path / "out")
+    write(TABLE, tmp_path / "out", overwrite=True)
+    assert (read(tmp_path / "out"), os.listdir(tmp_path / "out")) == (TABLE, ["part-00000.parquet"])
 
 
 def test_a_failure_keeps_the_old_data(tmp_path):
@@ -158,6 +168,11 @@ def test_a_kill_at_any_step_leaves_old_data_new_data_or_none(tmp_path, existing)
             break
         assert child.exitcode == -signal.SIGKILL
         assert ids(folder) in (None, OLD["id"].to_pylist())
+        try:
+            ours = read(f"{folder}/part-0*", on_bad_file="skip")["id"].to_pylist()
+        except OSError:
+            ours = None
+        assert ours == ids(folder)
         if step < 2:  # still reading its input
             assert ids(folder) == (OLD["id"].to_pylist() if existing else None)
         write(TABLE, folder, overwrite=existing)

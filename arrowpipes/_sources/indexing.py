@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -60,11 +60,19 @@ class Indexer:
     def index(self, item: Listed) -> Part:
         if id(item) not in self._done:
             part = self._index_text(item) if is_text(item.format) else Part(item.file, self._lookup(item.file))
-            schema = part.entry.schema
-            shared = self._schemas.setdefault(schema.serialize().to_pybytes(), schema)
-            part.entry = dataclasses.replace(part.entry, schema=shared)
+            part.entry = dataclasses.replace(part.entry, schema=self._shared(part.entry.schema, item.file))
             self._done[id(item)] = part
         return self._done[id(item)]
+
+    def _shared(self, schema: pa.Schema, file: File) -> pa.Schema:
+        """One checked object for all equal schemas."""
+        key = schema.serialize().to_pybytes()
+        if key not in self._schemas:
+            try:
+                list(_labels(schema))  # Arrow takes any bytes, and pyarrow decodes them only when asked.
+            except UnicodeDecodeError as error:
+                raise damaged(file.name, f"the name {error.object!r} in its schema is not UTF-8") from None
+        return self._schemas.setdefault(key, schema)
 
     def _lookup(self, file: File) -> Entry:
         entry = self._saved.get(file) if self._saved is not None else None
@@ -89,21 +97,22 @@ class Indexer:
 def _index_binary(file: File) -> Entry:
     head = file.read(0, min(64, file.size)) if file.size else b""
     format = sniff(head)
-    if format is None:
-        raise unrecognised(file, head)
     try:
         if format == "parquet":
-            entry = index_parquet(file)
-        else:
-            entry = index_feather_v1(file) if format == "feather-v1" else index_ipc(file, format)
-        _decode_names(entry.schema)
+            return index_parquet(file)
+        if format == "feather-v1":
+            return index_feather_v1(file)
+        if format is not None:
+            return index_ipc(file, format)
     except Exception as error:
         if is_decoding_error(error):
             raise damaged(file.name, error) from None
         raise
-    return entry
+    raise unrecognised(file, head)
 
 
-def _decode_names(schema: pa.Schema) -> None:
-    """Arrow does not check that names and time zones are UTF-8, and pyarrow decodes them only when asked."""
-    str(pa.struct(schema))
+def _labels(fields: Iterable[pa.Field]) -> Iterator[str | None]:
+    for field in fields:
+        kind = getattr(field.type, "storage_type", field.type)
+        yield from (field.name, getattr(kind, "tz", None))
+        yield from _labels(kind.field(index) for index in range(kind.num_fields))

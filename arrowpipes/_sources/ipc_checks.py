@@ -42,11 +42,18 @@ def check_message(file: File, data: pa.Buffer) -> None:
 
 
 def has_unchecked_offsets(kind: pa.DataType) -> bool:
-    """False for fixed-width values and for lists of them, whose offsets are checked as they are gathered."""
+    """False for fixed-width values, and for structs and fixed-size lists of them."""
     kind = getattr(kind, "storage_type", kind)
-    if types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind) or types.is_struct(kind):
+    if types.is_fixed_size_list(kind) or types.is_struct(kind):
         return any(has_unchecked_offsets(kind.field(i).type) for i in range(kind.num_fields))
     return not (types.is_primitive(kind) or types.is_fixed_size_binary(kind) or types.is_decimal(kind))
+
+
+def has_text(kind: pa.DataType) -> bool:
+    """Parquet's decoder builds sound offsets, but passes on strings that are not UTF-8."""
+    kind = getattr(kind, "storage_type", kind)
+    is_text = types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind)
+    return is_text or any(has_text(kind.field(i).type) for i in range(kind.num_fields))
 
 
 def check_offsets(array: pa.Array) -> None:
@@ -65,6 +72,7 @@ def check_offsets(array: pa.Array) -> None:
         offsets = np.frombuffer(array.buffers()[1], width, array.offset + len(array) + 1)[array.offset :]
         if offsets[0] < 0 or offsets[-1] > len(array.values) or (offsets[1:] < offsets[:-1]).any():
             raise pa.ArrowInvalid("a list's offsets are out of order or out of bounds")
-        check_offsets(array.values.slice(offsets[0], offsets[-1] - offsets[0]))
+        if has_unchecked_offsets(kind.field(0).type):
+            check_offsets(array.values.slice(offsets[0], offsets[-1] - offsets[0]))
     elif has_unchecked_offsets(kind):
         array.validate(full=True)

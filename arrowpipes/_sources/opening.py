@@ -70,6 +70,8 @@ def open_source(
     if filter is not None and mentioned_columns(filter, list(values)):
         listed = _prune_partitions(listed, values, indexer, filter, schema)
     parts = indexer.index_all(listed)
+    if all(part.text and not len(part.entry.schema) for part in parts):  # Among others, an empty shard is usual.
+        raise BadFile(f"{parts[0].file.name} is empty: it has neither rows nor column names. Write it again.")
     partitions = {id(item.file): item.partition for item in listed}
     named: dict[Any, tuple[str, pa.Schema]] = {}
     for part in parts:

@@ -83,7 +83,7 @@ class Store:
         return self.name(path)
 
     def open(self, file: File, ranges: Sequence[Range]) -> pa.NativeFile:
-        return pa.OSFile(file.path)
+        return pa.OSFile(os.fsencode(file.path))  # A name need not be UTF-8.
 
     def read(self, file: File, start: int, stop: int) -> bytes:
         with open(file.path, "rb") as handle:

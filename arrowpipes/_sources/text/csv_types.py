@@ -67,7 +67,7 @@ class Column:
     def read(self, strings: pa.Array) -> pa.Array:
         if self.reading is TEXT:
             return strings
-        clean = values.cleaned(strings, self._options)
+        clean, before = values.cleaned(strings, self._options), self.reading.type
         while self.reading.read is not None:
             if self.reading is not EMPTY or clean.null_count == len(clean):
                 try:
@@ -82,15 +82,16 @@ class Column:
                     self._marked |= self.reading is EMPTY and values.any_match(strings, r"\S")
                     return result
             self.reading, self.proven = next(self._remaining), False
-        self.obstacle = self._odd_number(clean)
+        self.obstacle = self._odd_number(clean, pa.types.is_integer(before) or pa.types.is_floating(before))
         return strings
 
-    def _odd_number(self, clean: pa.Array) -> str | None:
+    def _odd_number(self, clean: pa.Array, numeric_so_far: bool) -> str | None:
         """If the column is mostly numbers to the eye, a value that keeps it from being read so."""
         sample = clean.drop_null()
-        if 2 * pc.match_substring_regex(sample[:1000], _LOOKS_NUMERIC).true_count < len(sample[:1000]):
+        head = sample[:1000]
+        if not numeric_so_far and 2 * pc.match_substring_regex(head, _LOOKS_NUMERIC).true_count < len(head):
             return None
-        odd = sample.filter(pc.invert(pc.match_substring_regex(sample, r"^[+-]?\d*\.?\d*$")))
+        odd = sample.filter(pc.invert(pc.match_substring_regex(sample, r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$")))
         return odd[0].as_py()[:40] if len(odd) else None
 
     def settle(self, points: set[str | None]) -> bool:
