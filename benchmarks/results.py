@@ -36,4 +36,5 @@ def _machine() -> str:
     models = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
     processor = models[0] if models else platform.machine()
     gib = psutil.virtual_memory().total / 2**30
-    return f"{psutil.cpu_count()} cores of {processor}, {gib:.0f} GiB, {platform.system()}, Python {platform.python_version()}"
+    software = f"{platform.system()}, Python {platform.python_version()}"
+    return f"{psutil.cpu_count()} cores of {processor}, {gib:.0f} GiB, {software}"

@@ -1,5 +1,5 @@
-"""The race's tokens are read from Parquet through `arrow_cache`, once an epoch has filled it. The baseline reads the same
-rows from Arrow IPC files. A figure is the best of three shuffled epochs without workers.
+"""The race's tokens are read from Parquet through `arrow_cache`, once an epoch has filled it. The baseline reads the
+same rows from Arrow IPC files. A figure is the best of three shuffled epochs without workers.
 """
 
 from __future__ import annotations

@@ -9,7 +9,7 @@ is not timed, but counts towards the case's time limit and memory.
 | arrowpipes_rows | One dict per row, batched by the `DataLoader` |
 | by_hand | A tuned loop on pyarrow alone: fill a window, permute it, cut batches |
 | floor | Reads and copies each value once on one thread, with no shuffle and no batches |
-| datasets_stream, datasets_stream_batched | Streaming `datasets`, through a `DataLoader` or through `iter(batch_size)` |
+| datasets_stream, datasets_stream_batched | Streaming `datasets`, through a `DataLoader` or its own `iter` |
 | datasets_map, lance_take, litdata_stream | Convert the files first, then read their own format |
 | ray_data, zephon_stream | Stream the files; run on the Parquet workloads only |
 """

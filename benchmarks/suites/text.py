@@ -1,7 +1,7 @@
 """A text file of 200,000 rows, and one of ten times as many, is read for the first time: detecting its dialect,
-converting it to the cached Arrow copy and reading that. It is one try in a fresh process. Time counts as growing in step
-with the data if the larger file keeps 80% of the speed. `pyarrow` reads the larger file whole into memory; it can't read
-a JSON array.
+converting it to the cached Arrow copy and reading that. It is one try in a fresh process. Time counts as growing in
+step with the data if the larger file keeps 80% of the speed. `pyarrow` reads the larger file whole into memory; it
+can't read a JSON array.
 """
 
 from __future__ import annotations
