@@ -30,6 +30,7 @@ _CARRIERS: list[tuple[np.dtype, torch.dtype | None]] = [
     *((np.dtype(f"i{dtype.itemsize}"), dtype) for dtype in _AS_INTEGERS),
 ]
 _CODES = {dtype or getattr(torch, carrier.name): code for code, (carrier, dtype) in enumerate(_CARRIERS)}
+_HAS_NAMES = getattr(torch.Tensor, "has_names", None)  # Gone from recent versions of torch.
 
 _private = Arena()
 _shared: SharedArena | None = None
@@ -88,15 +89,17 @@ def reduce(tensor: torch.Tensor) -> Reduction:
         or tensor.is_nested
         or tensor.is_conj()
         or tensor.is_neg()
+        or (_HAS_NAMES and _HAS_NAMES(tensor))
     ):
         return reduce_tensor(tensor)
     shape = tuple(tensor.shape)
     if 0 in shape:
         return _from_bytes, (b"", code, shape, None)
     strides = None if tensor.is_contiguous() else tuple(step * tensor.itemsize for step in tensor.stride())
-    if _shared and (loan := _shared.lend(tensor.data_ptr())):
+    address = tensor.data_ptr()
+    if _shared and (loan := _shared.lend(address)):
         return _from_loan, (*loan, code, shape, strides)
-    if tensor.untyped_storage().is_shared():
+    if not address or tensor.untyped_storage().is_shared():
         return reduce_tensor(tensor)
     return _reduce_to_copy(tensor, code, shape, strides)
 
@@ -115,7 +118,8 @@ def _reduce_to_copy(
         return _from_bytes, (ctypes.string_at(tensor.data_ptr(), nbytes), code, shape, strides)
     if _shared is None:
         # Given the view itself, torch would move its whole storage.
-        return reduce_tensor(tensor.clone())
+        own = tensor.as_strided((nbytes // tensor.itemsize,), (1,)).clone()
+        return reduce_tensor(own.as_strided(shape, tensor.stride()))
     copy = _shared.allocate(nbytes)
     address = ctypes.addressof(ctypes.c_char.from_buffer(copy.data))
     ctypes.memmove(address, tensor.data_ptr(), nbytes)

@@ -22,8 +22,9 @@ class _BorrowedSegment(Segment):
     def free_returned(self) -> None:
         """Stand in for a worker that is gone, so that a kept tensor holds on to its own block only."""
         if self.worker_gone:
-            for slot in self.returned().nonzero()[0].tolist():
-                self.free_pages(slot)
+            edges = np.diff(self.returned(), prepend=False, append=False).nonzero()[0].tolist()
+            for first, stop in zip(edges[::2], edges[1::2]):
+                self.free_pages(first, stop - first)
 
 
 class _Lease(np.ndarray):
@@ -92,8 +93,8 @@ def _open(name: str) -> tuple[_BorrowedSegment, int]:
         ) from error
     except PermissionError as error:
         raise PermissionError(
-            f"This system does not let a process open the shared memory of its worker, {path}. "
-            "Set ARROWPIPES_TRANSPORT=torch to send batches in torch's slower way."
+            f"Cannot open {path}, the shared memory of worker {pid}. Unless that worker was killed, this system "
+            "forbids it: set ARROWPIPES_TRANSPORT=torch to send batches in torch's slower way."
         ) from error
 
 
@@ -135,9 +136,7 @@ def _after_fork_in_parent() -> None:
         for segment, slots in held:
             with _lock:
                 segment.forks[slots] -= 1
-            if segment.worker_gone:
-                for slot in filter(segment.is_returned, slots.tolist()):
-                    segment.free_pages(slot)
+            segment.free_returned()
 
     _when_closed(reading, let_go)
 

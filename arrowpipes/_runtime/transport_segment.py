@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import mmap
 import sys
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +25,7 @@ class Segment:
     def __init__(self, descriptor: int, size: int) -> None:
         assert sys.platform != "win32"
         self.size = size
-        self.memory = map_descriptor(descriptor, 0, size, mmap.MAP_SHARED)
+        self.memory: Any = map_descriptor(descriptor, 0, size, mmap.MAP_SHARED)
         self.address = ctypes.addressof(self.memory)
         table = np.ndarray((_COLUMNS, size // mmap.PAGESIZE), np.int64, self.memory)
         self.table_bytes = table.nbytes
@@ -60,7 +61,7 @@ class Segment:
     def is_returned(self, slot: int) -> bool:
         return self.sent[slot] == self.released[slot] and not self.forks[slot]
 
-    def free_pages(self, slot: int) -> None:
-        """Give a block's memory back to the system, in every process that maps it."""
-        start, stop = self._bounds[slot + 1 : slot + 3].tolist()
+    def free_pages(self, slot: int, blocks: int = 1) -> None:
+        """Give the memory of adjacent blocks back to the system, in every process that maps it."""
+        start, stop = int(self._bounds[slot + 1]), int(self._bounds[slot + 1 + blocks])
         libc().madvise(self.address + start, stop - start, _MADV_REMOVE)
