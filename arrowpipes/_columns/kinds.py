@@ -1,0 +1,85 @@
+"""Questions about Arrow types and arrays that several modules ask."""
+
+from __future__ import annotations
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import types
+
+from .memory import address_of, unpack_bits, view
+
+_NUMBERS = {
+    pa.from_numpy_dtype(dtype).id: dtype for dtype in map(np.dtype, "i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8".split())
+}
+_TEMPORAL = {
+    kind.id: np.dtype(f"i{kind.byte_width}")
+    for kind in (pa.date32(), pa.date64(), pa.time32("s"), pa.time64("us"), pa.timestamp("s"), pa.duration("s"))
+}
+_STORED_AS = _NUMBERS | _TEMPORAL
+
+
+def stored_as(kind: pa.DataType) -> np.dtype | None:
+    """The dtype that a number or a time is stored in; None for other types, bool among them."""
+    return _STORED_AS.get(kind.id)
+
+
+def is_time(kind: pa.DataType) -> bool:
+    return kind.id in _TEMPORAL
+
+
+def has_offsets(kind: pa.DataType) -> bool:
+    return types.is_list(kind) or types.is_large_list(kind)
+
+
+def is_list_view(kind: pa.DataType) -> bool:
+    return types.is_list_view(kind) or types.is_large_list_view(kind)
+
+
+def is_any_list(kind: pa.DataType) -> bool:
+    return has_offsets(kind) or types.is_fixed_size_list(kind) or is_list_view(kind)
+
+
+def is_encoded(kind: pa.DataType) -> bool:
+    return types.is_dictionary(kind) or types.is_run_end_encoded(kind)
+
+
+def storage_type(kind: pa.DataType) -> pa.DataType:
+    while isinstance(kind, pa.BaseExtensionType):
+        kind = kind.storage_type
+    return kind
+
+
+def storage(array: pa.Array) -> pa.Array:
+    while isinstance(array, pa.ExtensionArray):
+        array = array.storage
+    return array
+
+
+def offset_dtype(kind: pa.DataType) -> np.dtype:
+    large = types.is_large_list(kind) or types.is_large_string(kind) or types.is_large_binary(kind)
+    return np.dtype(np.int64 if large else np.int32)
+
+
+def offsets(array: pa.Array) -> np.ndarray:
+    """The offsets of a list or binary array's own rows."""
+    dtype = offset_dtype(array.type)
+    if not len(array):
+        return np.zeros(1, dtype)
+    return np.frombuffer(array.buffers()[1], dtype, len(array) + 1, array.offset * dtype.itemsize)
+
+
+def numbers(array: pa.Array, dtype: np.dtype) -> np.ndarray:
+    """A writable view of a primitive array. What lies under its nulls is arbitrary."""
+    return view(address_of(array.buffers()[1]) + array.offset * dtype.itemsize, (len(array),), dtype, array)
+
+
+def validity(array: pa.Array) -> np.ndarray | None:
+    """Which values are valid, for a type with a validity bitmap; None if all are."""
+    return unpack_bits(array.buffers()[0], array.offset, len(array)) if array.null_count else None
+
+
+def byte_size(data: pa.RecordBatch | pa.Table) -> int:
+    try:
+        return data.nbytes
+    except pa.ArrowException:  # Arrow cannot measure a slice of every type.
+        return data.get_total_buffer_size()

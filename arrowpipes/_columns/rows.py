@@ -1,0 +1,244 @@
+"""A selection of rows from record batches. Slicing, reordering and joining selections moves no values."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property
+from itertools import accumulate
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from . import kinds
+from .dense import Dense, Layout, layout_of
+from .gather import Gatherer, TooLarge, gatherer
+from .memory import Allocate
+from .unify import conform, unify
+
+T = TypeVar("T")
+#: Says where a row came from, for an error message.
+Origin = Callable[[int], str]
+
+_LOOKUP_ROWS = 1 << 22
+
+
+class Chunk:
+    """A record batch. `owned` says, for each column, whether a consumer may write to its memory."""
+
+    def __init__(self, batch: pa.RecordBatch, owned: Sequence[bool], origin: Origin, first: int = 0) -> None:
+        self.batch, self.owned, self.origin, self.first = batch, owned, origin, first
+        self.rows: int = batch.num_rows
+        self._layouts: dict[int, Layout | None] = {}
+
+    def layout(self, column: int) -> Layout | None:
+        if column not in self._layouts:
+            self._layouts[column] = layout_of(self.batch.column(column))
+        return self._layouts[column]
+
+    @cached_property
+    def bytes(self) -> int:
+        return kinds.byte_size(self.batch)
+
+
+class Frame:
+    """Chunks laid end to end. It remembers what was worked out about them, for all selections from it."""
+
+    def __init__(self, schema: pa.Schema, chunks: Sequence[Chunk]) -> None:
+        self.schema, self.chunks = schema, [chunk for chunk in chunks if chunk.rows]
+        self.starts = [0, *accumulate(chunk.rows for chunk in self.chunks)]
+        self._known: dict[Hashable, Any] = {}
+
+    def remember(self, key: Hashable, work_out: Callable[[], T]) -> T:
+        if key not in self._known:
+            self._known[key] = work_out()
+        return self._known[key]
+
+    def arrays(self, column: int) -> list[pa.Array]:
+        return [chunk.batch.column(column) for chunk in self.chunks]
+
+    def gatherer(self, column: int) -> Gatherer:
+        return self.remember(("gatherer", column), lambda: gatherer(self.arrays(column)))
+
+    def dense(self, column: int) -> Dense | None:
+        def work_out() -> Dense | None:
+            layouts: list[Layout] = []
+            for chunk in self.chunks:
+                layout = chunk.layout(column)
+                if layout is None or (layouts and layout.shape != layouts[0].shape):
+                    return None
+                layouts.append(layout)
+            return Dense(layouts, [chunk.rows for chunk in self.chunks])
+
+        return self.remember(("dense", column), work_out)
+
+    def find(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The chunk of each row, and its number there."""
+        starts = self.remember("starts", lambda: np.array(self.starts))
+        if len(ids) * 64 >= starts[-1] <= _LOOKUP_ROWS:
+            numbers = np.arange(len(self.chunks), dtype=np.min_scalar_type(len(self.chunks)))
+            chunk = self.remember("lookup", lambda: np.repeat(numbers, np.diff(starts))).take(ids).astype(np.int64)
+        else:
+            chunk = np.searchsorted(starts, ids, "right") - 1
+        return chunk, ids - starts.take(chunk)
+
+
+class Rows:
+    def __init__(self, frame: Frame, ids: range | np.ndarray | None = None) -> None:
+        self.frame, self.schema = frame, frame.schema
+        self.ids = range(frame.starts[-1]) if ids is None else ids
+
+    @classmethod
+    def of(cls, table: pa.Table, owned: bool | Sequence[bool], origin: Origin) -> Rows:
+        owned = [owned] * table.num_columns if isinstance(owned, bool) else owned
+        batches = table.to_batches()
+        firsts = accumulate((batch.num_rows for batch in batches), initial=0)
+        return cls(Frame(table.schema, [Chunk(batch, owned, origin, first) for batch, first in zip(batches, firsts)]))
+
+    @classmethod
+    def concat(cls, parts: Sequence[Rows]) -> Rows:
+        parts = [part for part in parts if len(part)] or parts[:1]
+        if len(parts) == 1:
+            return parts[0]
+        schema = parts[0].schema
+        if any(part.schema is not schema and part.schema != schema for part in parts):
+            named = [(f"the rows from {part.origin()(0)}", part.schema) for part in parts]
+            schema = unify(named, "Pass schema= to arrow_map, or cast the column.")
+            parts = [part.conform(schema) for part in parts]
+        frames = list({id(part.frame): part.frame for part in parts}.values())
+        shifts = dict(zip(map(id, frames), accumulate((frame.starts[-1] for frame in frames), initial=0)))
+        frame = frames[0] if len(frames) == 1 else Frame(schema, [chunk for each in frames for chunk in each.chunks])
+        ids = [_shifted(part.ids, shifts[id(part.frame)]) for part in parts]
+        runs = [each for each in ids if isinstance(each, range)]
+        if len(runs) == len(ids) and all(a.stop == b.start for a, b in zip(runs, runs[1:])):
+            return cls(frame, range(runs[0].start, runs[-1].stop))
+        return cls(frame, np.concatenate([_array(each) for each in ids]))
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def slice(self, start: int, stop: int | None = None) -> Rows:
+        return Rows(self.frame, self.ids[start:stop])
+
+    def take(self, index: np.ndarray) -> Rows:
+        ids = self.ids
+        return Rows(self.frame, _shifted(index, ids.start) if isinstance(ids, range) else ids.take(index))
+
+    def select(self, positions: Sequence[int], schema: pa.Schema) -> Rows:
+        """The columns at `positions`, under the names of `schema`."""
+        chunks = self.frame.remember(
+            ("select", *positions),
+            lambda: [
+                Chunk(chunk.batch.select(positions), [chunk.owned[at] for at in positions], chunk.origin, chunk.first)
+                for chunk in self.frame.chunks
+            ],
+        )
+        frame = self.frame.remember(("select", *positions, *schema.names), lambda: Frame(schema, chunks))
+        return Rows(frame, self.ids)
+
+    def conform(self, schema: pa.Schema) -> Rows:
+        """The rows in a schema that is at least as wide."""
+        if self.schema is schema or self.schema.equals(schema, check_metadata=True):
+            return self
+        positions = [self.schema.get_field_index(name) for name in schema.names]
+        if all(at >= 0 and self.schema.field(at).type == field.type for at, field in zip(positions, schema)):
+            return self.select(positions, schema)
+        table = pa.Table.from_batches([conform(batch, schema) for batch in self.table().to_batches()], schema)
+        # Arrow's all-null arrays share one buffer among their children.
+        return Rows.of(table, [at >= 0 and self.owns(at) for at in positions], self.origin())
+
+    def with_columns(self, schema: pa.Schema, new: dict[str, pa.Array | pa.ChunkedArray]) -> Rows:
+        """The rows under `schema`, whose columns are either in `new`, freshly made, or as they were."""
+        positions = [self.schema.get_field_index(name) for name in schema.names]
+        columns = [new[name] if name in new else self.column(at) for name, at in zip(schema.names, positions)]
+        owned = [name in new or self.owns(at) for name, at in zip(schema.names, positions)]
+        return Rows.of(pa.Table.from_arrays(columns, schema=schema), owned, self.origin())
+
+    def compact(self) -> Rows:
+        """The rows gathered, so that they no longer keep the rest of their frame alive."""
+        return Rows.of(self.table(), [self.owns(at) for at in range(len(self.schema))], self.origin())
+
+    @cached_property
+    def located(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.frame.find(_array(self.ids))
+
+    @cached_property
+    def runs(self) -> list[tuple[Chunk, int, int]] | None:
+        """(chunk, start, count) for rows that are consecutive; None for any others."""
+        ids, starts = self.ids, self.frame.starts
+        if not len(ids):
+            return []
+        if not isinstance(ids, range):
+            return None
+        runs = []
+        for number in range(bisect_right(starts, ids.start) - 1, bisect_right(starts, ids.stop - 1)):
+            start, stop = max(ids.start, starts[number]), min(ids.stop, starts[number + 1])
+            runs.append((self.frame.chunks[number], start - starts[number], stop - start))
+        return runs
+
+    def owns(self, column: int) -> bool:
+        """Whether a consumer may write to what `column` returns."""
+        return self.runs is None or all(chunk.owned[column] for chunk, _, _ in self.runs)
+
+    def column(self, column: int) -> pa.ChunkedArray:
+        """Consecutive rows as they lie, and others gathered: into one array, unless that would overflow."""
+        if self.runs is not None:
+            parts = [chunk.batch.column(column).slice(start, count) for chunk, start, count in self.runs]
+        else:
+            parts = _gather(self.frame.gatherer(column), *self.located)
+        return pa.chunked_array(parts, self.schema.field(column).type)
+
+    def numpy(self, column: int, allocate: Allocate) -> tuple[np.ndarray, bool] | None:
+        """A dense column as one array, and whether that is a fresh copy; None for any other column."""
+        if self.runs is None:
+            dense = self.frame.dense(column)
+            return dense and (dense.gather(*self.located, allocate), True)
+        if len(self.runs) != 1:
+            return None
+        chunk, start, count = self.runs[0]
+        layout = chunk.layout(column)
+        return layout and (layout.view(start, count), False)
+
+    def table(self) -> pa.Table:
+        if not len(self.schema):
+            return pa.table([pa.nulls(len(self))], [""]).select([])
+        return pa.Table.from_arrays([self.column(at) for at in range(len(self.schema))], schema=self.schema)
+
+    def origin(self) -> Origin:
+        """It keeps no values alive."""
+        frame, ids = self.frame, self.ids
+        starts, origins = frame.starts, frame.remember("origins", lambda: [(c.origin, c.first) for c in frame.chunks])
+
+        def locate(row: int) -> str:
+            number = bisect_right(starts, ids[row]) - 1
+            origin, first = origins[number]
+            return origin(first + int(ids[row]) - starts[number])
+
+        return locate
+
+    @property
+    def row_bytes(self) -> int:
+        """An estimate, from a few chunks."""
+        sample = self.frame.chunks[:: len(self.frame.chunks) // 4 + 1]
+        return max(1, sum(chunk.bytes for chunk in sample) // max(1, sum(chunk.rows for chunk in sample)))
+
+
+def _array(ids: range | np.ndarray) -> np.ndarray:
+    return np.arange(ids.start, ids.stop) if isinstance(ids, range) else ids
+
+
+def _shifted(ids: range | np.ndarray, shift: int) -> range | np.ndarray:
+    if not shift:
+        return ids
+    return range(ids.start + shift, ids.stop + shift) if isinstance(ids, range) else ids + shift
+
+
+def _gather(source: Gatherer, chunk: np.ndarray, row: np.ndarray) -> list[pa.Array]:
+    try:
+        return [source.take(chunk, row)]
+    except TooLarge:
+        if len(row) == 1:
+            return [pa.concat_arrays([source.arrays[chunk[0]].slice(row[0], 1)])]
+    half = len(row) // 2
+    return _gather(source, chunk[:half], row[:half]) + _gather(source, chunk[half:], row[half:])
