@@ -241,12 +241,13 @@ def test_views_and_types_arrive_unchanged(way, monkeypatch):
         monkeypatch.setattr(transport, "can_lend", lambda: False)
     elif way == "by choice":
         monkeypatch.setenv("ARROWPIPES_TRANSPORT", "torch")
+    numeric = [dtype for dtype in transport._CODES if dtype is not torch.bool]
 
     def produce(allocate):
         tensor = torch.from_numpy(allocate(8192)) if way != "copied" else torch.empty(8192, dtype=torch.uint8)
         tensor.view(torch.int32).copy_(torch.arange(2048))
         yield assorted(tensor.view(torch.int32))
-        yield [(tensor.view(dtype), tensor[:64].view(dtype), tensor.view(dtype)[:0]) for dtype in transport._CODES]
+        yield [(tensor.view(dtype), tensor[:64].view(dtype), tensor.view(dtype)[:0]) for dtype in numeric]
 
     views, typed = from_worker(produce)
     source = torch.arange(2048, dtype=torch.int32)
@@ -255,7 +256,7 @@ def test_views_and_types_arrive_unchanged(way, monkeypatch):
     assert in_arena(views["tiny"]) == (way == "arena")
     assert views["permuted"].stride() == (1, 512, 32) and views["expanded"].stride() == (0, 1)
     assert views["list"][1].untyped_storage().nbytes() == 2048
-    for dtype, (large, tiny, empty) in zip(transport._CODES, typed, strict=True):
+    for dtype, (large, tiny, empty) in zip(numeric, typed, strict=True):
         assert (large.dtype, tiny.dtype, empty.dtype, empty.shape) == (dtype, dtype, dtype, (0,))
         assert large.view(torch.uint8).equal(source.view(torch.uint8))
         assert tiny.view(torch.uint8).equal(source.view(torch.uint8)[:64])

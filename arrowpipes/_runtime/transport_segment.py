@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import mmap
 import sys
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -25,7 +25,7 @@ class Segment:
     def __init__(self, descriptor: int, size: int) -> None:
         assert sys.platform != "win32"
         self.size = size
-        self.memory: Any = map_descriptor(descriptor, 0, size, mmap.MAP_SHARED)
+        self.memory = cast(Any, map_descriptor(descriptor, 0, size, mmap.MAP_SHARED))
         self.address = ctypes.addressof(self.memory)
         table = np.ndarray((_COLUMNS, size // mmap.PAGESIZE), np.int64, self.memory)
         self.table_bytes = table.nbytes
