@@ -21,10 +21,9 @@ forks = pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
 
 
 def numbered(allocate, count, width=512):
+    # No local holds a buffer, so only the consumer keeps it from being reused for the next item.
     for number in range(count):
-        values = allocate(8 * width).view(np.int64)
-        values[:] = number
-        yield {"x": torch.from_numpy(values), "number": number}
+        yield {"x": torch.from_numpy(allocate(8 * width).view(np.int64)).fill_(number), "number": number}
 
 
 class Delivering(IterDataPipe):
