@@ -16,6 +16,7 @@ from .casts import STORAGE, fill_value
 from .convert import ColumnConverter, holds_numbers, leaf_type, natural_dtype
 from .expressions import unknown_column
 from .memory import Allocate
+from .per_schema import PerSchema
 from .rows import Rows
 from .values import Fields, Numbers, Values
 
@@ -96,16 +97,11 @@ def _refuse_duplicates(fields: list[pa.Field], what: str) -> None:
 class Converter:
     def __init__(self, options: TensorOptions) -> None:
         self._options = options
-        self._plans: list[tuple[pa.Schema, list[tuple[str, ColumnConverter]]]] = []
+        self._plan = PerSchema(self._make_plan)
 
-    def _plan(self, schema: pa.Schema) -> list[tuple[str, ColumnConverter]]:
-        for known, plan in self._plans:
-            if known is schema or known.equals(schema, check_metadata=True):
-                return plan
+    def _make_plan(self, schema: pa.Schema) -> list[tuple[str, ColumnConverter]]:
         self._options.check(schema)
-        plan = [(field.name, ColumnConverter(field, self._options)) for field in schema]
-        self._plans = [(schema, plan), *self._plans[:7]]
-        return plan
+        return [(field.name, ColumnConverter(field, self._options)) for field in schema]
 
     def convert(self, rows: Rows, allocate: Allocate) -> Fields:
         """All copying happens here; cutting the result into batches or rows only makes views."""

@@ -1,1 +1,1 @@
-"""Streams of rows that can start at any position: what a chain of stages compiles to."""
+"""The graph that a chain describes. Each node gives one lane's rows from any position on."""

@@ -1,0 +1,151 @@
+"""Keeping a chain's output on disk, block by block of its source."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from .._columns.rows import Rows
+from .._plan.ranges import offsets_of
+from .._plan.seeds import Key
+from .._sources.base import Cursor, Source
+from .._sources.cache import BlockCache, CachedSource
+from .._sources.digests import digest
+from .._sources.rows import RowSource
+from .._sources.subset import Subset
+from .._sources.table import FunctionCursor
+from .feed import Feed
+from .lane import Lane, Run
+from .node import Node
+from .scan import Scan
+from .step import Step
+from .windowed import Windowed
+
+
+def cached(node: Node, folder: str | os.PathLike[str], max_bytes: int | None, key: str | None) -> Node:
+    *stages, scan = node.walk()
+    steps = [stage.step for stage in stages if type(stage) is Windowed]
+    if not isinstance(scan, Scan) or len(steps) < len(stages):
+        raise ValueError(
+            "arrow_cache keeps the blocks of one reader, so it must come before any shuffle, repeat or mix, and can't "
+            "follow a pipe of unknown length. To store such rows, use write(folder)."
+        )
+    base = scan.source
+    while isinstance(base, Subset):
+        base = base.whole
+    if key is None and (isinstance(base, RowSource) or any(step.opaque for step in steps)):
+        raise ValueError(
+            "arrow_cache needs key= after a function or Python rows, whose changes it can't see. Pass a name such as "
+            "key='tokenizer-v1', and change it whenever they change."
+        )
+    identity = repr(([step.label for step in steps], key))
+    if not steps:
+        return Scan(CachedSource(scan.source, folder, max_bytes, identity))
+    blocks = _Processed(node, scan.source)
+    if not node.uncounted:
+        return Scan(CachedSource(blocks, folder, max_bytes, identity))
+    cache = BlockCache(folder, max_bytes, digest(scan.source.revision, scan.source.counts, identity))
+    return _Fetched(Scan(_BlockNumbers(scan.source)), _Fetch(blocks, cache, node))
+
+
+class _Processed(Source):
+    """A source's blocks after some steps. Each block is a lane of its own, in no epoch."""
+
+    owned = False
+
+    def __init__(self, node: Node, source: Source) -> None:
+        self._node, self._source, self._starts = node, source, offsets_of(source.counts)
+        self.schema, self.counts, self.row_bytes = node.schema, source.counts, node.measured_row_bytes
+        self.fingerprint, self.open_bytes = source.fingerprint, source.open_bytes
+
+    @property
+    def revision(self) -> str:
+        return self._source.revision
+
+    def feed(self, block: int, run: Run) -> Feed:
+        span = int(self._starts[block]), int(self._starts[block + 1])
+        return self._node.feed(Lane(run, block, len(self.counts), span))
+
+    def open(self, block: int) -> Cursor:
+        feed, done = self.feed(block, Run()), 0
+
+        def read(start: int, stop: int) -> list[pa.RecordBatch]:
+            nonlocal done
+            feed.take(start - done)
+            piece, done = feed.take(stop - start), stop
+            return piece.rows.conform(self.schema).table().to_batches() if piece else []
+
+        return FunctionCursor(read)
+
+    def locate(self, block: int, row: int) -> str:
+        return self._source.locate(block, row)
+
+
+class _BlockNumbers(Source):
+    """One row a block, which holds its number."""
+
+    schema = pa.schema([("block", pa.int64())])
+    row_bytes = 8
+    mapped = True
+
+    def __init__(self, source: Source) -> None:
+        self._source, self._blocks = source, np.flatnonzero(source.counts)
+        self.counts, self.fingerprint = np.array([len(self._blocks)]), source.fingerprint
+
+    def open(self, block: int) -> Cursor:
+        return FunctionCursor(lambda start, stop: [pa.record_batch([self._blocks[start:stop]], schema=self.schema)])
+
+    def locate(self, block: int, row: int) -> str:
+        return self._source.locate(int(self._blocks[row]), 0)
+
+
+class _Fetch(Step):
+    """Turns a block's number into its rows, of which there may be any number."""
+
+    label = "arrow_cache()"
+    keeps_rows = False
+
+    def __init__(self, blocks: _Processed, cache: BlockCache, node: Node) -> None:
+        self.blocks, self._cache, self.node = blocks, cache, node
+
+    def schema(self, schema: pa.Schema | None) -> pa.Schema:
+        return self.blocks.schema
+
+    def window(self, row_bytes: int) -> int:
+        return 1
+
+    def apply(self, rows: Rows, key: Key, run: Run) -> Rows:
+        block, schema = rows.column(0)[0].as_py(), self.blocks.schema
+        batches = self._cache.fetch(block, partial(self._produce, block, run))
+        table = pa.Table.from_batches([each if each.schema == schema else each.cast(schema) for each in batches], schema)
+        return Rows.of(table, False, lambda row: f"cached row {row} of the block at {self.blocks.locate(block, 0)}")
+
+    def _produce(self, block: int, run: Run) -> Iterator[pa.RecordBatch]:
+        feed = self.blocks.feed(block, Run(pool=run.pool, on_failure=run.on_failure))
+        while piece := feed.take(feed.available()):
+            yield from piece.rows.conform(self.blocks.schema).table().to_batches()
+
+
+class _Fetched(Windowed):
+    step: _Fetch
+
+    def __init__(self, child: Node, step: _Fetch, size: int | None = None) -> None:
+        super().__init__(child, step, size)
+        self.uncounted = step.node.uncounted
+
+    @property
+    def row_bytes(self) -> int:
+        return self.step.blocks.row_bytes
+
+    measured_row_bytes = row_bytes
+
+    @property
+    def extent(self) -> int | None:
+        return self.step.node.extent
+
+    def side(self, split: object) -> Node:
+        raise ValueError("A cache of rows that can't be counted can't be split. Call arrow_split before arrow_cache.")

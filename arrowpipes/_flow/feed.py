@@ -1,0 +1,100 @@
+"""Rows with the positions that follow them, and taking any number of them at a time."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+from .._columns.rows import Rows
+
+#: (anchor, offset): start again at the anchor, and pass over so many rows. It is JSON, and its anchor's meaning is the
+#: node's own. A counted node needs none, and None stands for the beginning.
+Position = Any
+START: Position = (None, 0)
+
+
+class Piece(NamedTuple):
+    rows: Rows
+    #: The position once the first k rows have gone, for k from 1 on. It keeps no values alive.
+    after: Callable[[int], Position]
+
+    @property
+    def end(self) -> Position:
+        return self.after(len(self.rows))
+
+
+def anchored(rows: Rows, anchor: Any, skip: int, following: Any) -> Piece:
+    """A window's rows from `skip` on. Once all have gone, the position is the next window's."""
+    left = len(rows) - skip
+    return Piece(rows.slice(skip), lambda taken: (following, 0) if taken == left else (anchor, skip + taken))
+
+
+def numbered(stream: Iterator[Rows], offset: int) -> Iterator[Piece]:
+    """Pieces whose position is a count of rows."""
+    for rows in stream:
+        piece = [Piece(rows, partial(_counted, offset))]
+        offset += len(rows)
+        del rows
+        yield piece.pop()  # a suspended generator must not keep a window alive
+
+
+def _counted(offset: int, taken: int) -> Position:
+    return None, offset + taken
+
+
+def join(pieces: list[Piece]) -> Piece:
+    if len(pieces) == 1:
+        return pieces[0]
+    afters, starts = [piece.after for piece in pieces], [0, *accumulate(len(piece.rows) for piece in pieces)]
+
+    def after(taken: int) -> Position:
+        number = bisect_left(starts, taken) - 1
+        return afters[number](taken - starts[number])
+
+    return Piece(Rows.concat([piece.rows for piece in pieces]), after)
+
+
+class Feed:
+    def __init__(self, pieces: Iterator[Piece], position: Position = START) -> None:
+        self._pieces, self._used = pieces, 0
+        self._piece: Piece | None = None
+        #: Where the next `take` starts.
+        self.position = position
+
+    def available(self) -> int:
+        """How many rows can be had without crossing into another piece; 0 at the end."""
+        while self._piece is None or not len(self._piece.rows):
+            self._piece, self._used = next(self._pieces, None), 0
+            if self._piece is None:
+                return 0
+        return len(self._piece.rows) - self._used
+
+    def take(self, count: int) -> Piece | None:
+        """The next `count` rows, or all that are left; None if there are none."""
+        parts = []
+        while count and (size := min(count, self.available())):
+            parts.append(self._cut(size))
+            count -= size
+        if not parts:
+            return None
+        self.position = parts[-1].end
+        return join(parts)
+
+    def _cut(self, size: int) -> Piece:
+        assert self._piece
+        (rows, after), start = self._piece, self._used
+        self._used += size
+        if self._used == len(rows):
+            self._piece = None
+        return Piece(rows.slice(start, start + size), lambda taken: after(start + taken))
+
+
+def limited(stream: Iterator[Rows], count: int) -> Iterator[Rows]:
+    """The first `count` rows, asking for nothing after them."""
+    while count > 0 and (held := [next(stream, None)])[0] is not None:
+        held = [held[0].slice(0, count)]
+        count -= len(held[0])
+        yield held.pop()

@@ -1,0 +1,68 @@
+"""What a node is told when it is asked for rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, TypeVar
+
+from .._plan.ranges import dealt_below
+from .._plan.seeds import Key
+from .threads import Pool
+
+T = TypeVar("T")
+#: Threads that only wait on a network don't count against the CPUs.
+NETWORK_THREADS = 32
+
+
+@dataclass
+class Run:
+    """One pass in one process."""
+
+    epoch: int = 0
+    shuffle: bool = True
+    pool: Pool = field(default_factory=lambda: Pool(0))
+    #: Only the first rows are wanted, and a one-shot iterator must not lose them.
+    peeking: bool = False
+    #: Told how many values failed to decode, and where the first was.
+    on_failure: Callable[[int, str], None] = lambda count, first: None
+    #: Runs the work of a stage, named by its label. A profile puts its stopwatch here.
+    timed: Callable[[str, Callable[[], Any]], Any] = lambda label, work: work()
+
+    @cached_property
+    def network(self) -> Pool:
+        return Pool(0 if self.peeking else NETWORK_THREADS)
+
+    def close(self) -> None:
+        self.pool.close()
+        self.network.close()
+
+
+@dataclass(frozen=True)
+class Lane:
+    """Lane `index` of `count`."""
+
+    run: Run
+    index: int = 0
+    count: int = 1
+    #: The lane's range of a counted node's rows; None for an even share.
+    span: tuple[int, int] | None = None
+    #: The branches and passes that led here, which make seeds differ.
+    path: Key = ()
+    #: For a shuffler downstream: the rows that each of its windows takes, and its seed.
+    scatter: tuple[int, int] | None = None
+
+    def span_of(self, rows: int) -> tuple[int, int]:
+        return self.span or (dealt_below(rows, self.index, self.count), dealt_below(rows, self.index + 1, self.count))
+
+    def size_of(self, rows: int) -> int:
+        start, stop = self.span_of(rows)
+        return stop - start
+
+    def key(self, *parts: int | str) -> Key:
+        """A key that all lanes share."""
+        return (self.run.epoch, *self.path, *parts)
+
+    def into(self, *parts: int | str, **changes: Any) -> Lane:
+        return replace(self, path=(*self.path, *parts), **changes)

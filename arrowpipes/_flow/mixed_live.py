@@ -1,0 +1,89 @@
+"""Interleaving nodes of unknown length. Each lane finds out for itself when a source has run out."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from itertools import count
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from .._columns.rows import Rows
+from .._plan import mix
+from .._plan.ranges import ceil_div
+from .feed import START, Feed, Piece, Position, anchored
+from .lane import Lane
+from .repeat import passes
+
+if TYPE_CHECKING:
+    from .mixed import Mixed
+
+
+class LiveMix:
+    """The anchor is (window, each source's position, whether each has run out), or _ENDED."""
+
+    _ENDED = "ended"
+
+    def __init__(self, node: Mixed, lane: Lane, position: Position) -> None:
+        self._node, self._lane, (self._anchor, self._skip) = node, lane, position
+
+    def pieces(self) -> Iterator[Piece]:
+        if self._anchor == self._ENDED:
+            return
+        node, sources = self._node, len(self._node.children)
+        first, positions, spent = self._anchor or (0, [START] * sources, [0] * sources)
+        times = None if node.strategy == mix.ALL else 1
+        feeds = [
+            Feed(passes(child, node.branch(self._lane, number), position, times), position)
+            for number, (child, position) in enumerate(zip(node.children, positions))
+        ]
+        self._spent, skip = list(spent), self._skip
+        for number in count(first):
+            anchor = number, [feed.position for feed in feeds], list(self._spent)
+            rows, ended = self._window(feeds, number)
+            if rows is not None:
+                following = self._ENDED if ended else (number + 1, [feed.position for feed in feeds], list(self._spent))
+                yield anchored(rows, anchor, skip, following)
+            if ended:
+                return
+            skip = 0
+
+    def _window(self, feeds: list[Feed], number: int) -> tuple[Rows | None, bool]:
+        """The window's rows, and whether the mix ends with them."""
+        node, spent = self._node, self._spent
+        weights = [0 if out and node.strategy == mix.ONCE else weight for weight, out in zip(node.weights, spent)]
+        if node.in_turn:
+            sources = np.arange(node.window) % len(feeds)
+        else:
+            sources = node.draws(self._lane, number * node.window, (number + 1) * node.window, weights)
+        served, parts, short, finished = np.ones(len(sources), bool), [], [], [0]
+        for source, feed in enumerate(feeds):
+            turns = np.flatnonzero(sources == source)
+            piece = feed.take(len(turns))
+            size = len(piece.rows) if piece else 0
+            served[turns[size:]] = False
+            short += turns[size:][:1].tolist()
+            parts.append(piece.rows if piece else None)
+            if not spent[source] and (needed := _rest_of_first_pass(piece, len(turns))) is not None:
+                spent[source] = 1
+                finished.append(int(turns[needed - 1]) + 1 if needed else 0)
+        turn = len(feeds) if node.in_turn else 1
+        if node.strategy == mix.FIRST:
+            ended, cut = bool(short), min(short, default=len(sources)) // turn * turn
+        else:
+            ended = not node.endless and all(out or child.endless for out, child in zip(spent, node.children))
+            ended = ended or not served.any() and all(spent)
+            cut = ceil_div(max(finished), turn) * turn if ended and node.strategy == mix.ALL else len(sources)
+        sources = sources[:cut][served[:cut]]
+        sizes = np.bincount(sources, minlength=len(feeds))
+        kept = [part.slice(0, size) for part, size in zip(parts, sizes) if part is not None and size]
+        return (node.interleave(kept, sources) if kept else None), ended
+
+
+def _rest_of_first_pass(piece: Piece | None, wanted: int) -> int | None:
+    """How many of the rows belong to a source's first pass; None if that may not be over."""
+    size = len(piece.rows) if piece else 0
+    if piece and piece.end[0][0]:
+        return bisect_left(range(1, size + 1), 1, key=lambda taken: piece.after(taken)[0][0])
+    return size if size < wanted else None

@@ -1,0 +1,156 @@
+"""The node that reads a source: in file order, or scattered for a shuffler."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from .._columns.rows import Chunk, Frame, Rows
+from .._plan.order import Group, Scatter, Slices, groups, lane_slices
+from .._plan.ranges import expand
+from .._plan.split import Split
+from .._sources.base import Cursor, Source
+from .._sources.subset import Prefix, Side, Subset
+from .lane import NETWORK_THREADS, Lane, Run
+from .node import SAMPLE_ROWS, Node
+from .threads import Task
+
+#: How much of a block one read decodes, in file order.
+STEP_BYTES = 4 << 20
+#: How far reading runs ahead in file order, and at least for a shuffler.
+AHEAD_BYTES = 16 << 20
+NETWORK_AHEAD_BYTES = 128 << 20
+_MOST_AHEAD = 256
+LABEL = "read"
+
+Read = tuple[int, int, int]
+
+
+class Scan(Node):
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.length = int(source.counts.sum())
+
+    @property
+    def schema(self) -> pa.Schema:
+        return self.source.schema
+
+    @property
+    def row_bytes(self) -> int:
+        return self.source.row_bytes
+
+    known_schema = schema
+    measured_row_bytes = row_bytes
+
+    @property
+    def extent(self) -> int | None:
+        return self.length
+
+    @property
+    def fingerprints(self) -> list[str]:
+        return [self.source.fingerprint]
+
+    def head(self, rows: int) -> Node:
+        return Scan(Subset(self.source, Prefix(self.source.counts, rows)))
+
+    def side(self, split: Split) -> Node:
+        return Scan(Subset(self.source, Side(self.source.counts, split)))
+
+    def scatter_for(self, window: int) -> Scatter:
+        source = self.source
+        return Scatter.choose(window, source.counts, source.row_bytes, source.open_bytes, source.mapped)
+
+    def rows(self, lane: Lane, skip: int) -> Iterator[Rows]:
+        source, run = self.source, lane.run
+        start, stop = lane.span_of(self.length or 0)
+        if start + skip >= stop:
+            return
+        if lane.scatter is None:
+            slices = Slices.whole(source.counts).between(start + skip, stop)
+            step = stop if source.mapped else max(1, STEP_BYTES // source.row_bytes)
+            step = min(step, 32 * SAMPLE_ROWS) if run.peeking else step
+            yield from self._decoded(_in_steps(slices, step), slices, 0, run)
+            return
+        window, seed = lane.scatter
+        scatter = self.scatter_for(window)
+        slices = lane_slices(source.counts, (start, stop), lane.count, scatter, lane.key("order", seed))
+        if scatter.resident:
+            for group, passed in groups(slices, scatter, skip):
+                yield from self._resident(group, passed, run)
+        else:
+            rounds = (each for group, passed in groups(slices, scatter, skip) for each in group.rounds(passed))
+            step = max(1, 4 * STEP_BYTES // source.row_bytes)
+            yield from self._decoded((read for each in rounds for read in _in_steps(each, step)), slices, window, run)
+
+    def _resident(self, group: Group, skip: int, run: Run) -> Iterator[Rows]:
+        """Holds the group's blocks whole, so that a round is only a list of row numbers."""
+        counts, blocks = self.source.counts, np.unique(group.slices.block)
+        whole = Slices(blocks, np.zeros_like(blocks), counts[blocks])
+        parts = self._decoded(_in_steps(whole, int(counts.max())), whole, int(whole.sizes.sum()), run)
+        frame = Frame(self.schema, [chunk for part in parts for chunk in part.frame.chunks])
+        firsts = np.cumsum(whole.sizes) - whole.sizes
+        for block, start, stop in group.rounds(skip):
+            if len(block):
+                yield Rows(frame, expand(firsts[np.searchsorted(blocks, block)] + start, stop - start))
+
+    def _decoded(self, reads: Iterator[Read], slices: Slices, window: int, run: Run) -> Iterator[Rows]:
+        """Carries out the reads in order, about a window ahead of the consumer."""
+        source = self.source
+        pool = run.network if source.remote else run.pool
+        ahead = max(window, (NETWORK_AHEAD_BYTES if source.remote else AHEAD_BYTES) // source.row_bytes)
+        most = 1 if source.mapped or not pool.size else 4 * NETWORK_THREADS if source.remote else _MOST_AHEAD
+        last_row = np.zeros_like(source.counts)
+        np.maximum.at(last_row, slices.block, slices.stop)
+        open_blocks: dict[int, _Block] = {}
+        pending: deque[tuple[Task[Rows], int]] = deque()
+        queued = 0
+        for number, start, stop in reads:
+            if number not in open_blocks:
+                open_blocks[number] = _Block(source, number, run)
+            last = stop == last_row[number]
+            block = open_blocks.pop(number) if last else open_blocks[number]
+            work = partial(block.read, block.latest, start, stop, last)
+            block.latest = Task(work) if most == 1 else pool.submit(work)
+            pending.append((block.latest, stop - start))
+            queued += stop - start
+            while pending and (len(pending) >= most or queued - pending[0][1] >= ahead):
+                queued -= pending[0][1]
+                yield pending.popleft()[0].result()
+        while pending:
+            yield pending.popleft()[0].result()
+
+
+class _Block:
+    def __init__(self, source: Source, number: int, run: Run) -> None:
+        self._source, self._number, self._run = source, number, run
+        self._cursor: Cursor | None = None
+        self.latest: Task[Rows] | None = None
+
+    def read(self, before: Task[Rows] | None, start: int, stop: int, last: bool) -> Rows:
+        if before is not None:
+            before.wait()  # a cursor only moves forward
+        return self._run.timed(LABEL, partial(self._read, start, stop, last))
+
+    def _read(self, start: int, stop: int, last: bool) -> Rows:
+        source = self._source
+        if self._cursor is None:
+            self._cursor = source.open(self._number)
+        batches = self._cursor.read(start, stop)
+        if last:
+            self._cursor.close()
+            self._cursor = None
+        owned, origin, chunks = [source.owned] * len(source.schema), partial(source.locate, self._number), []
+        for batch in batches:
+            chunks.append(Chunk(batch, owned, origin, start))
+            start += batch.num_rows
+        return Rows(Frame(source.schema, chunks))
+
+
+def _in_steps(slices: Slices, step: int) -> Iterator[Read]:
+    for block, start, stop in zip(*(each.tolist() for each in slices)):
+        for first in range(start, stop, step):
+            yield block, first, min(first + step, stop)

@@ -1,0 +1,1 @@
+"""The steps behind the stages that change values or columns."""

@@ -1,0 +1,49 @@
+"""Choosing and naming columns."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import pyarrow as pa
+
+from ..._columns.features import METADATA_KEY, declared_features
+from ..._columns.per_schema import PerSchema
+from ..._columns.rows import Rows
+from ..._columns.sequences import find_column
+from ..._plan.seeds import Key
+from ..lane import Run
+from ..step import Step
+
+
+class Project(Step):
+    """`stage` is "arrow_select", "arrow_drop" or "arrow_rename"; the last takes a dict from old name to new."""
+
+    def __init__(self, stage: str, names: Sequence[str] | Mapping[str, str]) -> None:
+        self._stage, self._names, self._plan = stage, names, PerSchema(self._make_plan)
+        self.label = f"{stage}({names!r})"
+
+    def _make_plan(self, schema: pa.Schema) -> tuple[list[int], pa.Schema]:
+        named = [find_column(schema, name, self._stage) for name in self._names]
+        renames = self._names if isinstance(self._names, Mapping) else {}
+        positions = named
+        if self._stage != "arrow_select":
+            positions = [at for at in range(len(schema)) if renames or at not in named]
+        fields = [schema.field(at).with_name(renames.get(schema.names[at], schema.names[at])) for at in positions]
+        if not fields:
+            raise ValueError(f"{self.label} leaves no columns.")
+        counts = Counter(field.name for field in fields)
+        if twice := [name for name in (renames.values() if renames else self._names) if counts[name] > 1]:
+            raise ValueError(f"{self.label} gives two columns named {twice[0]!r}.")
+        metadata = schema.metadata
+        if renames and (features := declared_features(schema)):
+            renamed = {renames.get(name, name): feature for name, feature in features.items()}
+            metadata = {**metadata, METADATA_KEY: json.dumps({"info": {"features": renamed}}).encode()}
+        return positions, pa.schema(fields, metadata)
+
+    def schema(self, schema: pa.Schema | None) -> pa.Schema | None:
+        return None if schema is None else self._plan(schema)[1]
+
+    def apply(self, rows: Rows, key: Key, run: Run) -> Rows:
+        return rows.select(*self._plan(rows.schema))

@@ -1,0 +1,47 @@
+"""Decoding images and audio, and what becomes of the values that fail."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+
+from ..._columns.media import MediaDecoder
+from ..._columns.per_schema import PerSchema
+from ..._columns.rows import Rows
+from ..lane import Run
+from ..step import rows_in
+from .filtering import Selective
+
+ON_ERROR = ("raise", "skip", "null")
+
+
+class Decode(Selective):
+    resizes = slow = True
+
+    def __init__(self, make: Callable[[pa.Schema], MediaDecoder], on_error: str, label: str) -> None:
+        self._decoder, self.on_error, self.label = PerSchema(make), on_error, label
+        self.keeps_rows = on_error != "skip"
+
+    def schema(self, schema: pa.Schema | None) -> pa.Schema | None:
+        return None if schema is None else self._decoder(schema).schema
+
+    def window(self, row_bytes: int) -> int:
+        return rows_in(4 << 20, row_bytes, 16, 256)
+
+    def judge(self, rows: Rows, run: Run) -> tuple[Rows, np.ndarray | None]:
+        decoder, columns = self._decoder(rows.schema), {}
+        keep = np.ones(len(rows), bool)
+        for name in decoder.columns:
+            files = rows.column(rows.schema.get_field_index(name))
+            columns[name], failures = decoder.decode(name, files, run.pool.spread)
+            if not failures:
+                continue
+            row, reason = failures[0]
+            problem = f"Cannot decode column {name!r} at {rows.origin()(row)}: {reason.rstrip('.')}."
+            if self.on_error == "raise":
+                raise ValueError(f'{problem} To go on without it, pass on_error="skip" or "null".')
+            run.on_failure(len(failures), problem)
+            keep[[row for row, _ in failures]] = False
+        return rows.with_columns(decoder.schema, columns), None if self.keeps_rows else keep

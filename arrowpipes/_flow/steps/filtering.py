@@ -1,0 +1,97 @@
+"""Keeping the rows that an expression or a function accepts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ..._columns.expressions import check_expression, evaluate, referenced_columns
+from ..._columns.per_schema import PerSchema
+from ..._columns.rows import Rows
+from ..._plan.seeds import Key
+from ..._sources.digests import digest
+from ..lane import Run
+from ..step import Step, rows_in
+from .mapping import function_window, name_of
+
+
+class Selective(Step):
+    """A step that drops rows, and decides about each by itself, so that many batches can go through at once."""
+
+    def judge(self, rows: Rows, run: Run) -> tuple[Rows, np.ndarray | None]:
+        """The rows, changed or not, and which to keep; None for all."""
+        raise NotImplementedError
+
+    def apply(self, rows: Rows, key: Key, run: Run) -> Rows:
+        return _kept(*self.judge(rows, run))
+
+    def apply_to_batches(
+        self, rows: Rows, bounds: Sequence[int], key_of: Callable[[int], Key], run: Run
+    ) -> tuple[Rows, Sequence[int]]:
+        if self.opaque:
+            return super().apply_to_batches(rows, bounds, key_of, run)
+        rows, keep = self.judge(rows, run)
+        return _kept(rows, keep), bounds if keep is None else np.searchsorted(np.flatnonzero(keep), bounds).tolist()
+
+
+def _kept(rows: Rows, keep: np.ndarray | None) -> Rows:
+    if keep is None or keep.all():
+        return rows
+    kept = rows.take(np.flatnonzero(keep))
+    # A few rows must not keep many alive in a window downstream.
+    return kept.compact() if 2 * len(kept) < len(rows) else kept
+
+
+class FilterByExpression(Selective):
+    keeps_rows = False
+
+    def __init__(self, expression: Any) -> None:
+        check_expression(expression)
+        self._expression, self._needed = expression, PerSchema(partial(referenced_columns, expression))
+        text = " ".join(str(expression).split())
+        if "..." in text:  # Arrow abridges long sets of values
+            text = f"{text[:60]} #{digest(expression.__reduce__()[1][0].to_pybytes())[:12]}"
+        self.label = f"arrow_filter({text})"
+
+    def schema(self, schema: pa.Schema | None) -> pa.Schema | None:
+        if schema is not None:
+            self._needed(schema)
+        return schema
+
+    def window(self, row_bytes: int) -> int:
+        return rows_in(8 << 20, row_bytes, 1, 65536)
+
+    def judge(self, rows: Rows, run: Run) -> tuple[Rows, np.ndarray]:
+        positions = [rows.schema.get_field_index(name) for name in self._needed(rows.schema)]
+        needed = rows.select(positions, pa.schema([rows.schema.field(at) for at in positions]))
+        return rows, evaluate(self._expression, needed.table())
+
+
+class FilterByFunction(Selective):
+    keeps_rows = False
+    opaque = slow = True
+
+    def __init__(self, function: Callable[[pa.Table], Any]) -> None:
+        self._function, self.label = function, f"arrow_filter({name_of(function)})"
+
+    def window(self, row_bytes: int) -> int:
+        return function_window(row_bytes)
+
+    def judge(self, rows: Rows, run: Run) -> tuple[Rows, np.ndarray]:
+        rows = rows.compact()
+        mask = self._function(rows.table())
+        if isinstance(mask, list) and None in mask:
+            mask = pa.array(mask)
+        if isinstance(mask, (pa.Array, pa.ChunkedArray)) and mask.type in (pa.bool_(), pa.null()):
+            mask = mask.cast(pa.bool_()).fill_null(False)
+        keep = np.asarray(mask)
+        if keep.shape != (len(rows),) or (keep.size and keep.dtype != bool):
+            raise ValueError(
+                f"{self.label} must return one boolean for each of the table's {len(rows)} rows, but it returned a "
+                f"{type(mask).__name__} of dtype {keep.dtype} and shape {keep.shape}."
+            )
+        return rows, keep

@@ -1,0 +1,60 @@
+"""Padding and packing."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from ..._columns.pack import Packer, Packing
+from ..._columns.pad import Padder, Padding
+from ..._columns.per_schema import PerSchema
+from ..._columns.rows import Rows
+from ..._plan.seeds import Key
+from ..lane import Run
+from ..step import Step, rows_in
+
+#: A window's last row is padded, so a window should fill hundreds. This allows for four bytes a token.
+_PACK_BYTES_PER_TOKEN = 4 * 512
+
+
+class Pad(Step):
+    resizes = True
+
+    def __init__(self, options: Padding, label: str) -> None:
+        self._padder, self._length = PerSchema(partial(Padder, options=options)), options.length
+        self.label, self.needs_batches = label, options.length is None
+
+    def schema(self, schema: pa.Schema | None) -> pa.Schema | None:
+        return None if schema is None else self._padder(schema).schema
+
+    def window(self, row_bytes: int) -> int:
+        return rows_in(4 << 20, row_bytes + 4 * (self._length or 0), 1, 65536)
+
+    def apply(self, rows: Rows, key: Key, run: Run) -> Rows:
+        return self._padder(rows.schema).pad(rows, (0, len(rows)))
+
+    def apply_to_batches(
+        self, rows: Rows, bounds: Sequence[int], key_of: Callable[[int], Key], run: Run
+    ) -> tuple[Rows, Sequence[int]]:
+        return self._padder(rows.schema).pad(rows, np.unique(bounds).tolist()), bounds
+
+
+class Pack(Step):
+    keeps_rows = False
+    resizes = True
+
+    def __init__(self, options: Packing, rows: int | None, label: str) -> None:
+        self._packer, self._length, self._rows = PerSchema(partial(Packer, options=options)), options.length, rows
+        self.label = label
+
+    def schema(self, schema: pa.Schema | None) -> pa.Schema | None:
+        return None if schema is None else self._packer(schema).schema
+
+    def window(self, row_bytes: int) -> int:
+        return self._rows or rows_in(max(4 << 20, self._length * _PACK_BYTES_PER_TOKEN), row_bytes, 64, 1 << 17)
+
+    def apply(self, rows: Rows, key: Key, run: Run) -> Rows:
+        return self._packer(rows.schema).pack(rows, ("pack", *key))

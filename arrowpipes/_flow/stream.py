@@ -1,0 +1,143 @@
+"""The node for dicts or tables from elsewhere. Every lane goes through all of them, and keeps its own rows."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator, Mapping
+from functools import cached_property, partial
+from itertools import chain, count, islice
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from .._columns.encoding import RowEncoder, snapshot
+from .._columns.kinds import byte_size
+from .._columns.rows import Rows
+from .._plan.split import Split
+from .._sources.rows import INFERRED_ROWS, SAMPLE_ROWS
+from .feed import Piece, Position, numbered
+from .foreign import Foreign, unsharded
+from .lane import Lane, Run
+from .node import Node
+from .step import rows_in
+
+_CHUNK_BYTES = 8 << 20
+_NUMBERS = 4096
+_TABLES = (pa.Table, pa.RecordBatch)
+
+
+class Stream(Node):
+    uncounted = "its rows come from an iterable of unknown length"
+
+    def __init__(self, items: Any, schema: Any) -> None:
+        self._items, self._given = Foreign(items), None if schema is None else RowEncoder(schema)
+        self._splits: tuple[Split, ...] = ()
+
+    @cached_property
+    def _first(self) -> tuple[RowEncoder | None, pa.Schema, int]:
+        """The encoder, the schema and the row size, from the first items."""
+        with unsharded(0):
+            items = self._items.iterate(Lane(Run(peeking=True)))
+            head = list(map(_checked, islice(items, 1)))
+            if not head and self._given is None:
+                raise ValueError("There are no rows to infer a schema from. Pass schema= to arrow_encode.")
+            if head and isinstance(head[0], _TABLES):
+                table = head[0]
+                return None, self.known_schema or table.schema, max(1, byte_size(table) // max(1, table.num_rows))
+            head += map(_checked, islice(items, SAMPLE_ROWS - 1))
+            encoder = self._given or RowEncoder.infer(head)
+            row_bytes = max(1, byte_size(encoder.encode(head, range(len(head)))) // max(1, len(head)))
+            if self._given is None:
+                head += map(_checked, islice(items, rows_in(4 * _CHUNK_BYTES, row_bytes, 0, INFERRED_ROWS - len(head))))
+                encoder = RowEncoder.infer(head)
+        return encoder, encoder.schema, row_bytes
+
+    @property
+    def known_schema(self) -> pa.Schema | None:
+        return self._given and self._given.schema
+
+    @property
+    def schema(self) -> pa.Schema:
+        return self._given.schema if self._given else self._first[1]
+
+    @property
+    def row_bytes(self) -> int:
+        return self._first[2]
+
+    measured_row_bytes = row_bytes
+
+    @property
+    def extent(self) -> None:
+        return None
+
+    @property
+    def fingerprints(self) -> list[str]:
+        return ["stream"]
+
+    def side(self, split: Split) -> Node:
+        side = copy.copy(self)
+        side._splits = (*self._splits, split)
+        return side
+
+    def pieces(self, lane: Lane, position: Position) -> Iterator[Piece]:
+        return numbered(self._replay(lane, position[1]), position[1])
+
+    def _own(self, lane: Lane, first: int, size: int) -> np.ndarray:
+        """Which of `size` rows from number `first` on are the lane's."""
+        index, numbers = np.arange(size), np.arange(first, first + size)
+        for split in self._splits:
+            held = split.holds(numbers)
+            index, numbers = index[held], split.count_before(numbers[held])
+        return index[numbers % lane.count == lane.index]
+
+    def _replay(self, lane: Lane, skip: int) -> Iterator[Rows]:
+        encoder, hidden = self._first[0], partial(unsharded, lane.run.epoch)
+        with hidden():
+            items = self._items.iterate(lane)
+        if encoder is None:
+            yield from self._tables(lane, items, skip)
+            return
+        owned = chain.from_iterable(
+            np.isin(np.arange(_NUMBERS), self._own(lane, first, _NUMBERS)).tolist() for first in count(0, _NUMBERS)
+        )
+        own = islice(((number, row) for number, (row, mine) in enumerate(zip(items, owned)) if mine), skip, None)
+        size = rows_in(_CHUNK_BYTES, self.row_bytes, 1, SAMPLE_ROWS if lane.run.peeking else 1024)
+        while True:
+            with hidden():
+                chunk = lane.run.timed("upstream", lambda: [(n, _checked(row)) for n, row in islice(own, size)])
+            if not chunk:
+                return
+            numbers, rows = zip(*chunk)
+            table = lane.run.timed("arrow_encode()", partial(encoder.encode, rows, numbers))
+            yield Rows.of(table, True, partial(_place, numbers))
+
+    def _tables(self, lane: Lane, items: Iterator[Any], skip: int) -> Iterator[Rows]:
+        first = 0
+        while True:
+            with unsharded(lane.run.epoch):
+                item = lane.run.timed("upstream", partial(next, items, self))
+            if item is self:
+                return
+            if not isinstance(item, _TABLES):
+                raise TypeError(f"The upstream pipe yielded tables, and then a {type(item).__name__}.")
+            table = item if isinstance(item, pa.Table) else pa.Table.from_batches([item])
+            rows = Rows.of(table, False, partial(_place, range(first, first + table.num_rows)))
+            own = self._own(lane, first, len(rows))
+            first, own, skip = first + len(rows), own[skip:], max(0, skip - len(own))
+            if len(own):
+                rows = rows if len(own) == len(rows) else rows.take(own)
+                yield rows.conform(self._given.schema) if self._given else rows
+
+
+def _checked(item: Any) -> Any:
+    if isinstance(item, Mapping):
+        return snapshot(item)  # a generator may reuse its dict or its arrays
+    if not isinstance(item, _TABLES):
+        remedy = " For paths, use read_arrow()." if isinstance(item, str) else ""
+        raise TypeError(f"The upstream pipe must yield dicts or Arrow tables, not {type(item).__name__}.{remedy}")
+    return item
+
+
+def _place(numbers: Any, row: int) -> str:
+    return f"the upstream pipe, row {numbers[row]}"

@@ -1,0 +1,117 @@
+"""A small thread pool whose tasks run on whoever needs them first, so it works with no threads and never deadlocks."""
+
+from __future__ import annotations
+
+import atexit
+import ctypes
+import os
+import threading
+import time
+import weakref
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from queue import SimpleQueue
+from typing import Any, Generic, TypeVar
+
+import torch
+
+T = TypeVar("T")
+_EXIT_SECONDS = 5.0
+
+
+class Task(Generic[T]):
+    def __init__(self, work: Callable[[], T]) -> None:
+        self._work: Any = work
+        self._value: Any = None
+        self._error: BaseException | None = None
+        self._claimed, self._running = threading.Lock(), threading.Lock()
+        self._running.acquire()
+
+    def run(self) -> None:
+        """Does the work, unless another thread has begun it."""
+        if not self._claimed.acquire(blocking=False):
+            return
+        try:
+            self._value = self._work()
+        except BaseException as error:
+            self._error = error
+        finally:
+            self._work = None
+            self._running.release()
+
+    def wait(self) -> None:
+        self.run()
+        with self._running:
+            if self._error is not None:
+                raise self._error
+
+    def result(self) -> T:
+        """Hands the value over; the task keeps no reference to it."""
+        self.wait()
+        value, self._value = self._value, None
+        return value
+
+
+class Pool:
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._tasks: deque[Task[Any]] = deque()
+        self._wake: SimpleQueue[bool] = SimpleQueue()  # safe to use from a finalizer, unlike a Condition
+        self._threads: list[threading.Thread] = []
+        self._process = os.getpid()
+        _pools.add(self)
+
+    def submit(self, work: Callable[[], T], urgent: bool = False) -> Task[T]:
+        task = Task(work)
+        if self.size:
+            (self._tasks.appendleft if urgent else self._tasks.append)(task)
+            self._wake.put(True)
+            if len(self._threads) < self.size:
+                self._threads.append(threading.Thread(target=self._serve, name="arrowpipes", daemon=True))
+                self._threads[-1].start()
+        return task
+
+    def spread(self, work: Callable[[int, int], None], count: int) -> None:
+        """Calls `work(start, stop)` over parts of `range(count)`."""
+        parts = max(1, min(count, 2 * self.size))
+        edges = [count * part // parts for part in range(parts + 1)]
+        tasks = [self.submit(partial(work, *pair), urgent=True) for pair in zip(edges, edges[1:])]
+        for task in tasks:
+            task.run()
+        for task in tasks:
+            task.wait()
+
+    def close(self) -> None:
+        if self._process == os.getpid():
+            self.size = 0
+            self._tasks.clear()
+            for _ in self._threads:
+                self._wake.put(False)
+
+    def _serve(self) -> None:
+        _keep_torch_on_this_thread()
+        while self._wake.get():
+            with suppress(IndexError):
+                self._tasks.popleft().run()
+
+
+def _keep_torch_on_this_thread() -> None:
+    """OpenMP would start a team for each of our threads. `torch.set_num_threads` would affect the user's too."""
+    torch.get_num_threads()  # sets the thread's count, once
+    with suppress(OSError, AttributeError, TypeError):
+        ctypes.CDLL(None).omp_set_num_threads(1)
+
+
+_pools: weakref.WeakSet[Pool] = weakref.WeakSet()
+
+
+@atexit.register
+def _stop_all() -> None:
+    """A thread that is still inside Arrow when the interpreter ends aborts the process."""
+    pools, deadline = list(_pools), time.monotonic() + _EXIT_SECONDS
+    for pool in pools:
+        pool.close()
+    for thread in (thread for pool in pools for thread in pool._threads):
+        thread.join(max(0.0, deadline - time.monotonic()))
