@@ -1,5 +1,6 @@
 import os
 import pickle
+import re
 import warnings
 
 import numpy as np
@@ -95,6 +96,8 @@ def test_large_reads_are_decoded_in_steps_sized_through_the_dictionary(tmp_path,
     [
         pa.ArrowCapacityError("array cannot contain more than 2147483646 bytes"),
         pa.ArrowNotImplementedError("Nested data conversions not implemented for chunked array outputs"),
+        pa.ArrowInvalid("offset overflow while concatenating arrays"),
+        OSError("List index overflow."),
     ],
 )
 def test_a_read_that_overflows_offsets_is_tried_again_in_smaller_steps(tmp_path, monkeypatch, overflow):
@@ -112,7 +115,7 @@ def test_a_read_that_overflows_offsets_is_tried_again_in_smaller_steps(tmp_path,
     batches = cursor.read(0, 40) + cursor.read(60, 2000)
     assert pa.Table.from_batches(batches)["a.b"].to_pylist() == [*range(40), *range(60, 2000)]
     room = 0
-    with pytest.raises(OSError, match=r"a\.parquet, row 0"):
+    with pytest.raises(OSError, match=re.escape(str(overflow).rstrip("."))):
         source.open(0).read(0, 10)
 
 
@@ -236,6 +239,15 @@ def test_failed_page_checksum(tmp_path):
     data[4000] ^= 1
     path.write_bytes(data)
     with pytest.raises(OSError, match=r"a\.parquet, row 0 or later failed a page checksum"):
+        read(path)
+
+
+def test_a_dictionary_index_out_of_range_is_an_error(tmp_path):
+    path = write(tmp_path / "a.parquet", {"x": pa.array(["a"] * 20).dictionary_encode()}, compression=None)
+    before, run, after = path.read_bytes().partition(b"\x01\x28\x00")  # One bit wide: twenty times the index 0.
+    assert run
+    path.write_bytes(before + b"\x01\x28\x01" + after)
+    with pytest.raises(OSError, match=r"a\.parquet, row 0 or later is damaged"):
         read(path)
 
 

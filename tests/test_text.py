@@ -25,7 +25,7 @@ from sources_helpers import read as read_source
 
 from arrowpipes._sources.formats import format_by_name
 from arrowpipes._sources.store import File, resolve
-from arrowpipes._sources.text import as_arrow, cache, convert, stream
+from arrowpipes._sources.text import as_arrow, cache, convert, json_rows, stream
 
 GOLDEN = Path(__file__).parent / "golden"
 CLEAN = 'id,name,zip,price\n1,José Müller,01234,1234.5\n2,"Zoë, ""Z""\nof Köln",99501,0.25\n'
@@ -305,6 +305,23 @@ def test_csv_round_trip_wherever_it_is_cut(read, monkeypatch, rows, newline):
     csv.writer(out, lineterminator=newline, quoting=csv.QUOTE_ALL).writerows([("a", "b"), *rows])
     table = read(out.getvalue(), schema={"a": pa.string(), "b": pa.string()}, max_row_bytes=50)
     assert list(zip(*table.to_pydict().values())) == rows
+
+
+@pytest.mark.parametrize("delimiter", [",", "\t"])
+@pytest.mark.parametrize("shift", range(8))
+def test_a_cut_beside_a_quote_is_not_bad_quoting(read, delimiter, shift):
+    short = f"{'a' * (shift + 1)}{delimiter}b\n" + f'"x"{delimiter}"y"\n' * 9000  # Cut by the layout's sample.
+    assert read(short)["b"].to_pylist() == ["y"] * 9000
+    value = "a" * shift + 'ab "c"' * 150_000  # Cut by the end of a block.
+    assert read(f'a{delimiter}b\nx{delimiter}"' + value.replace('"', '""') + '"\n')["b"].to_pylist() == [value]
+
+
+def test_wide_json_is_parsed_in_few_pieces(read, monkeypatch):
+    calls, parse = [], json_rows._parse
+    monkeypatch.setattr(json_rows, "_parse", lambda *args: calls.append(1) or parse(*args))
+    row = json.dumps({f"column {index}": index for index in range(1000)})
+    assert read(row * 400, "t.jsonl").shape == (400, 1000)
+    assert len(calls) == 2
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from .base import Cursor, Source
 from .digests import digest
 from .entry import Entry, changed, check_unchanged, damaged, is_decoding_error
 from .ipc import IpcCursor
-from .ipc_checks import check_offsets, has_text, has_unchecked_offsets
+from .ipc_checks import check_offsets, has_unchecked_offsets, has_unchecked_values
 from .parquet import ParquetCursor
 from .store import File, resolve
 from .table import FunctionCursor, no_columns
@@ -121,8 +121,10 @@ class _Projection:
         present = set(names)
         self.names = [name for name in schema.names if name in present]
         kinds = {name: found.field(name).type for name in self.names}
-        self.unchecked = [name for name, kind in kinds.items() if has_unchecked_offsets(kind)]
-        self.texts = [name for name, kind in kinds.items() if has_text(kind) and has_text(schema.field(name).type)]
+        self.unchecked_in_ipc = [name for name, kind in kinds.items() if has_unchecked_offsets(kind)]
+        self.unchecked_in_parquet = [
+            name for name, kind in kinds.items() if all(map(has_unchecked_values, (kind, schema.field(name).type)))
+        ]
         self.subset = self.positions if len(self.positions) < len(names) else None
         self.added = len(wanted) - len(self.positions)
         self.casts = any(kind != schema.field(name).type for name, kind in kinds.items())
@@ -142,7 +144,7 @@ class _FileCursor(Cursor):
             elif entry.format == "parquet":
                 row_bytes = int(entry.column_bytes[projection.positions].sum() // entry.counts.sum())
                 self._inner = ParquetCursor(part.file, entry, within, projection.names, max(1, row_bytes))
-                self._unchecked = projection.texts
+                self._unchecked = projection.unchecked_in_parquet
             else:
                 if part.text and part.copy and not os.path.exists(part.copy.path):
                     copy = parse_text(part.file, part.text)
@@ -150,7 +152,7 @@ class _FileCursor(Cursor):
                         raise changed(part.file, "parses differently")
                     part.copy = copy
                 self._inner = IpcCursor(part.copy or part.file, entry, within, projection.subset)
-                self._unchecked = [] if part.text else projection.unchecked
+                self._unchecked = [] if part.text else projection.unchecked_in_ipc
         except Exception as error:
             self._explain(error, 0)
             raise

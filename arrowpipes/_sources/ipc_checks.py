@@ -49,11 +49,12 @@ def has_unchecked_offsets(kind: pa.DataType) -> bool:
     return not (types.is_primitive(kind) or types.is_fixed_size_binary(kind) or types.is_decimal(kind))
 
 
-def has_text(kind: pa.DataType) -> bool:
-    """Parquet's decoder builds sound offsets, but passes on strings that are not UTF-8."""
+def has_unchecked_values(kind: pa.DataType) -> bool:
+    """Parquet's decoder builds sound offsets, but passes on bad UTF-8 and dictionary indices out of range."""
     kind = getattr(kind, "storage_type", kind)
     is_text = types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind)
-    return is_text or any(has_text(kind.field(i).type) for i in range(kind.num_fields))
+    children = (kind.field(i).type for i in range(kind.num_fields))
+    return is_text or types.is_dictionary(kind) or any(map(has_unchecked_values, children))
 
 
 def check_offsets(array: pa.Array) -> None:

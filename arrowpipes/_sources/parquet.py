@@ -23,6 +23,7 @@ _BUFFER_BYTES = 64 << 10
 _SKIP_BYTES = 4 << 20
 _STEP_BYTES = 256 << 20
 _MAX_DESCRIPTORS = 96
+_OVERFLOW = re.compile("chunked array|offset overflow|List index overflow")
 _holding_descriptors: weakref.WeakSet[ParquetCursor] = weakref.WeakSet()
 
 
@@ -144,8 +145,8 @@ class ParquetCursor(Cursor):
             rows = min(self._step, min(self._skip, start - self._position) if skipping else stop - start)
             try:
                 batch = self._next(rows)
-            except pa.ArrowException as error:
-                if rows == 1 or not (isinstance(error, pa.ArrowCapacityError) or "chunked array" in str(error)):
+            except (pa.ArrowException, OSError) as error:
+                if rows == 1 or not (isinstance(error, pa.ArrowCapacityError) or _OVERFLOW.search(str(error))):
                     raise
                 # These rows are far larger than estimated and overflow 32-bit offsets.
                 self._step = max(1, rows // 8)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice, pairwise
@@ -12,6 +13,8 @@ if TYPE_CHECKING:
     from .stream import Text
 
 _SAMPLE_ROWS = 200
+# A possessive repeat matches the same here, but keeps no state for each turn. It is sound from this version on.
+_ALL = "*+" if sys.version_info >= (3, 11, 5) else "*"
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|\.\d+)([eE][+-]?\d+)?")
 
 
@@ -34,17 +37,18 @@ class Dialect:
         d, q, e = (re.escape(character or "") for character in (delimiter, quote, escape))
         pair = f"|{e}." if escape else ""
         plain = rf"[^{d}\r\n{e}]*" + (rf"(?:{e}.[^{d}\r\n{e}]*)*" if escape else "")
-        inside = f"[^{q}{e}]*(?:(?:{q}{q}{pair})[^{q}{e}]*)*"
+        inside = f"[^{q}{e}]*(?:(?:{q}{q}{pair})[^{q}{e}]*){_ALL}"
         # A lookahead never backtracks, which in a long, unclosed value would be slow.
         quoted = f"{q}(?=(?P<inside>{inside}))(?P=inside){q}" if quote else "(?!)"
         cell = f"{quoted}|(?!{q}){plain}" if quote else plain
         self._cell = _compile(rf"{' *(?! )' if skip_spaces else ''}({cell})(?P<end>{d}|\r\n|\n|\r)")
         self._padding = _compile(rf"((?:{cell})(?:{d}|\r\n|\n|\r)) *")
-        self._unclosed = _compile(rf" *{q}(?=({inside}))\1{e}{'?' if escape else ''}\Z" if quote else "(?!)")
+        # Text that ends in a quote or an escape may yet go on well.
+        self._unclosed = _compile(rf" *{q}(?=({inside}))\1[{q}{e}]?\Z" if quote else "(?!)")
         # Leaps from quote to quote: one opens a cell only at the cell's start.
         run, before = rf"[^{q}{e}\r\n]*", rf"[^{d}\r\n{' ' if skip_spaces else ''}]"
         special = rf"(?<!{before}){quoted}(?=[{d}\r\n])|(?<={before}){q}" if quote else "(?!)"
-        self._rows = _compile(rf"(?:{run}(?:(?:{special}{pair}){run})*[\r\n])*")
+        self._rows = _compile(rf"(?:{run}(?:(?:{special}{pair}){run}){_ALL}[\r\n]){_ALL}")
 
     def whole_rows(self, data: bytes) -> int:
         """The size of the complete, well-quoted rows that `data` starts with."""

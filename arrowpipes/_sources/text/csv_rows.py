@@ -15,7 +15,6 @@ from . import values
 from .csv_layout import read_layout
 from .csv_types import EMPTY, Column, readings
 from .json_types import fit, from_cells
-from .stream import BLOCK
 
 if TYPE_CHECKING:
     from .stream import Text
@@ -102,10 +101,8 @@ class CsvRows:
     def _pieces(self) -> Iterator[int]:
         """Sizes of the runs of whole rows at the start of the text, each consumed once it has been used."""
         text, dialect = self._text, self._dialect
-        # Work is per column and piece, so a wide table needs larger pieces.
-        target = min(max(BLOCK, 8192 * len(self._names)), 32 * BLOCK)
         while True:
-            text.fill(target)
+            text.fill_piece(len(self._names))
             if text.ended and text.data[-1:] not in b"\r\n":
                 text.data += b"\n"
             if not text.data:

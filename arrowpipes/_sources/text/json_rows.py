@@ -29,13 +29,14 @@ class JsonRows:
     def __init__(self, text: Text, declared: dict[str, pa.DataType]) -> None:
         self._text, self._declared = text, declared
         self._has_map = any(pa.types.is_map(part) for type_ in declared.values() for part in _parts(type_))
+        self._fields = 0
         self._undated: pa.Schema | None = None
         self.schema = pa.schema([])
         self.revision = 0
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
         count = 0
-        for data, starts, stops in split(self._text):
+        for data, starts, stops in split(self._text, lambda: self._fields):
             count += len(starts)
             for first in range(0, len(starts), _PIECE_ROWS):
                 piece = slice(first, first + _PIECE_ROWS)
@@ -106,7 +107,8 @@ class JsonRows:
         with contextlib.suppress(ValueError):
             found = merge(pa.struct(self.schema), found)
         limit = self._text.options.max_fields
-        if sum(part.num_fields for part in _parts(found) if pa.types.is_struct(part)) > limit:
+        self._fields = sum(part.num_fields for part in _parts(found) if pa.types.is_struct(part))
+        if self._fields > limit:
             raise self._text.error(
                 f"the rows from here on bring the distinct fields to more than {limit:,}. If an object's keys are "
                 "data, declare it as pa.map_(...) or pa.string() in schema=. Else raise format_options['max_fields'].",

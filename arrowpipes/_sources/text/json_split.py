@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -21,7 +21,7 @@ _SPACE = b" \t\r\n\xef\xbb\xbf"  # Files joined with `cat` have byte-order marks
 _NOT_AN_OBJECT = "each row must be a JSON object, {...}, on its own or in one array; found "
 
 
-def split(text: Text) -> Iterator[tuple[bytes, np.ndarray, np.ndarray]]:
+def split(text: Text, columns: Callable[[], int]) -> Iterator[tuple[bytes, np.ndarray, np.ndarray]]:
     """Yields the start of `text.data`, blank but for its objects, and where those start and stop."""
     _skip(text, _SPACE)
     in_array = text.data.startswith(b"[")
@@ -35,6 +35,7 @@ def split(text: Text) -> Iterator[tuple[bytes, np.ndarray, np.ndarray]]:
             return
         if not text.data.startswith(b"{"):
             raise text.error(f"{_NOT_AN_OBJECT}{text.data[:40].decode(errors='ignore')!r}.")
+        text.fill_piece(columns())
         starts, stops, too_deep = _objects(text.data)
         if not len(stops):
             _check_incomplete(text, too_deep)
@@ -59,7 +60,7 @@ def split(text: Text) -> Iterator[tuple[bytes, np.ndarray, np.ndarray]]:
 def _skip(text: Text, characters: bytes) -> bool:
     """Whether there is anything after them."""
     while True:
-        text.fill(BLOCK // 2)
+        text.fill(BLOCK)
         rest = re.search(b"[^%s]" % characters, text.data)
         text.consume(rest.start() if rest else len(text.data))
         if rest or text.ended:

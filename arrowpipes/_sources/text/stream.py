@@ -61,6 +61,10 @@ class Text:
             held += len(blocks[-1])
         self.data = b"".join(blocks)
 
+    def fill_piece(self, columns: int) -> None:
+        """Work is per column and piece, so a wide table needs larger pieces."""
+        self.fill(min(max(BLOCK, 8192 * columns), 32 * BLOCK))
+
     def grow(self) -> None:
         """Read on, as `data` holds no whole row. Doubling keeps the time for a long row linear."""
         self.check_row(len(self.data))
