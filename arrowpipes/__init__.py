@@ -1,1 +1,45 @@
-"""Arrow-aware PyTorch DataPipes."""
+"""Arrow-aware PyTorch DataPipes: fast, exactly-once, resumable loading from Parquet and Arrow files."""
+
+from ._loading.loader import ArrowLoader
+from ._pipes import (
+    ArrowBatcher,
+    ArrowCacher,
+    ArrowDataset,
+    ArrowDecoder,
+    ArrowFilter,
+    ArrowMapper,
+    ArrowMultiplexer,
+    ArrowPacker,
+    ArrowPadder,
+    ArrowPipe,
+    ArrowReader,
+    ArrowRepeater,
+    ArrowShuffler,
+    ArrowStage,
+    ArrowToTensor,
+    NestedEncoder,
+)
+from ._runtime.profile import Profile
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ArrowBatcher",
+    "ArrowCacher",
+    "ArrowDataset",
+    "ArrowDecoder",
+    "ArrowFilter",
+    "ArrowLoader",
+    "ArrowMapper",
+    "ArrowMultiplexer",
+    "ArrowPacker",
+    "ArrowPadder",
+    "ArrowPipe",
+    "ArrowReader",
+    "ArrowRepeater",
+    "ArrowShuffler",
+    "ArrowStage",
+    "ArrowToTensor",
+    "NestedEncoder",
+    "Profile",
+]

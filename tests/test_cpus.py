@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from arrowpipes._runtime import cpus
+from arrowpipes import _cpus as cpus
 
 
 def process(tmp_path, cgroup, mounts, files):

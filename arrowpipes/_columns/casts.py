@@ -12,8 +12,8 @@ from .memory import Allocate, empty
 
 #: NumPy has no bfloat16, so its bits travel as int16.
 STORAGE = {
-    **{getattr(torch, name): np.dtype(name) for name in "bool int8 int16 int32 int64 float16 float32 float64".split()},
-    **{getattr(torch, name): np.dtype(name) for name in "uint8 uint16 uint32 uint64".split()},
+    **{getattr(torch, name): np.dtype(name) for name in ["bool", "int8", "int16", "int32", "int64", "float16", "float32", "float64"]},
+    **{getattr(torch, name): np.dtype(name) for name in ["uint8", "uint16", "uint32", "uint64"]},
     torch.bfloat16: np.dtype(np.int16),
 }
 TORCH = {stored: dtype for dtype, stored in STORAGE.items() if dtype is not torch.bfloat16}

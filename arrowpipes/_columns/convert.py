@@ -127,7 +127,10 @@ class ColumnConverter:
     def _lists(self, array: pa.Array, valid: np.ndarray | None, fixed: tuple[bool, ...], place: _Place) -> Values:
         size = array.type.list_size if types.is_fixed_size_list(array.type) else None
         if size is not None:
-            offsets, items = np.arange(len(array) + 1) * size, array.values.slice(array.offset * size, len(array) * size)
+            offsets, items = (
+                np.arange(len(array) + 1) * size,
+                array.values.slice(array.offset * size, len(array) * size),
+            )
         elif valid is None and kinds.has_offsets(array.type):
             offsets = kinds.offsets(array).astype(np.int64)
             offsets, items = offsets - offsets[0], array.values.slice(offsets[0], offsets[-1] - offsets[0])
@@ -162,7 +165,9 @@ class ColumnConverter:
         dtype, copied = self._options.dtype_for(self._name, kind), True
         if dtype != TORCH[array.dtype]:
             try:
-                array = cast(array if valid is None else np.where(valid, array, array.dtype.type()), dtype, place.allocate)
+                array = cast(
+                    array if valid is None else np.where(valid, array, array.dtype.type()), dtype, place.allocate
+                )
             except Unfit as unfit:
                 where = place.origin(unfit.index * len(array) // array.size)
                 raise ValueError(

@@ -8,9 +8,7 @@ from pyarrow import types
 
 from .memory import address_of, unpack_bits, view
 
-_NUMBERS = {
-    pa.from_numpy_dtype(dtype).id: dtype for dtype in map(np.dtype, "i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8".split())
-}
+_NUMBERS = {pa.from_numpy_dtype(dtype).id: dtype for dtype in map(np.dtype, ["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"])}
 _TEMPORAL = {
     kind.id: np.dtype(f"i{kind.byte_width}")
     for kind in (pa.date32(), pa.date64(), pa.time32("s"), pa.time64("us"), pa.timestamp("s"), pa.duration("s"))

@@ -220,7 +220,7 @@ class Rows:
     @property
     def row_bytes(self) -> int:
         """An estimate, from a few chunks."""
-        sample = self.frame.chunks[:: len(self.frame.chunks) // 4 + 1]
+        sample = self.frame.chunks[:: len(self.frame.chunks) // 3 + 1]
         return max(1, sum(chunk.bytes for chunk in sample) // max(1, sum(chunk.rows for chunk in sample)))
 
 

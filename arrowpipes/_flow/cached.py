@@ -121,7 +121,9 @@ class _Fetch(Step):
     def apply(self, rows: Rows, key: Key, run: Run) -> Rows:
         block, schema = rows.column(0)[0].as_py(), self.blocks.schema
         batches = self._cache.fetch(block, partial(self._produce, block, run))
-        table = pa.Table.from_batches([each if each.schema == schema else each.cast(schema) for each in batches], schema)
+        table = pa.Table.from_batches(
+            [each if each.schema == schema else each.cast(schema) for each in batches], schema
+        )
         return Rows.of(table, False, lambda row: f"cached row {row} of the block at {self.blocks.locate(block, 0)}")
 
     def _produce(self, block: int, run: Run) -> Iterator[pa.RecordBatch]:

@@ -72,6 +72,10 @@ class Feed:
                 return 0
         return len(self._piece.rows) - self._used
 
+    def upcoming(self) -> Rows | None:
+        """The rows that `available` counts."""
+        return self._piece.rows.slice(self._used) if self.available() and self._piece else None
+
     def take(self, count: int) -> Piece | None:
         """The next `count` rows, or all that are left; None if there are none."""
         parts = []

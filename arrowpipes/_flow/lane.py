@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 from .._plan.ranges import dealt_below
 from .._plan.seeds import Key
 from .threads import Pool
 
-T = TypeVar("T")
 #: Threads that only wait on a network don't count against the CPUs.
 NETWORK_THREADS = 32
 
@@ -26,7 +26,7 @@ class Run:
     #: Only the first rows are wanted, and a one-shot iterator must not lose them.
     peeking: bool = False
     #: Told how many values failed to decode, and where the first was.
-    on_failure: Callable[[int, str], None] = lambda count, first: None
+    on_failure: Callable[[int, str], None] = lambda count, first: warnings.warn(first, stacklevel=2)
     #: Runs the work of a stage, named by its label. A profile puts its stopwatch here.
     timed: Callable[[str, Callable[[], Any]], Any] = lambda label, work: work()
 

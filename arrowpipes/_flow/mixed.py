@@ -102,7 +102,9 @@ class Mixed(Node):
 
     def _feed(self, lane: Lane, number: int, span: tuple[int, int], skip: int) -> Feed:
         child, branch = self.children[number], self.branch(lane, number)
-        return child.feed(branch, (None, skip)) if child.endless else Feed(numbered(_span(child, branch, span, skip), 0))
+        return (
+            child.feed(branch, (None, skip)) if child.endless else Feed(numbered(_span(child, branch, span, skip), 0))
+        )
 
 
 def _span(node: Node, lane: Lane, span: tuple[int, int], skip: int) -> Iterator[Rows]:

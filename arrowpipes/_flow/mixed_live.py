@@ -73,7 +73,7 @@ class LiveMix:
             ended, cut = bool(short), min(short, default=len(sources)) // turn * turn
         else:
             ended = not node.endless and all(out or child.endless for out, child in zip(spent, node.children))
-            ended = ended or not served.any() and all(spent)
+            ended = ended or (not served.any() and all(spent))
             cut = ceil_div(max(finished), turn) * turn if ended and node.strategy == mix.ALL else len(sources)
         sources = sources[:cut][served[:cut]]
         sizes = np.bincount(sources, minlength=len(feeds))

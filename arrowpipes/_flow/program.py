@@ -120,7 +120,11 @@ class Program:
             program = replace(self, node=self.folded(label), tail=())
         program = replace(program, batching=batching)._noted(label, in_state=False)
         program.bucketed(batching.size)  # checks the column
-        return replace(program, chain=(*self.chain, f"bucket_by({batching.bucket_by!r})")) if batching.bucket_by else program
+        return (
+            replace(program, chain=(*self.chain, f"bucket_by({batching.bucket_by!r})"))
+            if batching.bucket_by
+            else program
+        )
 
     def converted(self, options: TensorOptions, label: str) -> Program:
         self._refuse_tensors(label)

@@ -44,6 +44,7 @@ class Step(ABC):
         """The same for several batches, which lie between `bounds`. Batches keep their own rows, and may end empty."""
         if self.keeps_rows and not self.opaque:
             return self.apply(rows, (), run), bounds
+        rows = rows.compact()  # one gather for all batches
         parts = [
             self.apply(rows.slice(start, stop), key_of(number), run) if start < stop else rows.slice(0, 0)
             for number, (start, stop) in enumerate(pairwise(bounds))

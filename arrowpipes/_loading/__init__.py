@@ -1,1 +1,1 @@
-"""Adapters between a pipe and the loaders that host it."""
+"""ArrowLoader, and what it needs: its workers' side, torch's stages after ours, and agreement between ranks."""

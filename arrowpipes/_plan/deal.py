@@ -105,7 +105,9 @@ class Route:
             sizes = [ceil_div(self.lap, len(stopped) * lanes) * lanes] * len(stopped)
         else:
             stopped.append(0)
-            sizes = [stop - start - stopped[lane] for lane in range(len(stopped)) for start, stop in [earlier.span(lane)]]
+            sizes = [
+                stop - start - stopped[lane] for lane in range(len(stopped)) for start, stop in [earlier.span(lane)]
+            ]
         return stopped, [0, *accumulate(sizes)]
 
     def segments(self, lane: int, start: int, stop: int = _FOREVER << 32) -> Iterator[Segment]:

@@ -1,1 +1,1 @@
-"""Running one pass in one process: topology, epochs, batches, state, shared memory and devices."""
+"""Running a chain in one process: its place among ranks and workers, its epoch, its position and its memory."""

@@ -42,6 +42,7 @@ class Decode(Selective):
             problem = f"Cannot decode column {name!r} at {rows.origin()(row)}: {reason.rstrip('.')}."
             if self.on_error == "raise":
                 raise ValueError(f'{problem} To go on without it, pass on_error="skip" or "null".')
-            run.on_failure(len(failures), problem)
+            if not run.peeking:
+                run.on_failure(len(failures), problem)
             keep[[row for row, _ in failures]] = False
         return rows.with_columns(decoder.schema, columns), None if self.keeps_rows else keep

@@ -69,7 +69,9 @@ class Map(Step):
         elif isinstance(result, Mapping):
             table = pa.table({name: _as_column(values) for name, values in result.items()})
         else:
-            raise TypeError(f"{self.label} must return a pyarrow.Table or a dict of columns, not {type(result).__name__}.")
+            raise TypeError(
+                f"{self.label} must return a pyarrow.Table or a dict of columns, not {type(result).__name__}."
+            )
         schema = self._schema
         if schema is None or table.schema.equals(schema, check_metadata=True):
             return table

@@ -1,0 +1,71 @@
+"""What an ArrowLoader's workers run."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from torch.utils.data import IterableDataset, default_collate, default_convert, get_worker_info
+
+from .._flow.program import Program
+from .._runtime.clock import Clock
+from .._runtime.host import Topology
+from .._runtime.passes import items, run_for, schedule_for
+from .._runtime.schedule import Schedule
+from .._runtime.schedule_strands import StrandSchedule
+from .downstream import Downstream
+
+
+@dataclass
+class Job(IterableDataset):
+    """Counted items travel bare. Others travel as ([item] or [], marks as JSON), an empty list being a missed turn."""
+
+    program: Program
+    downstream: Downstream
+    collate: Callable[[Any], Any] | None
+    #: Whether the stages after ours, and `collate`, get the rows of each batch.
+    row_lists: bool
+    equal_steps: bool
+    topology: Topology = field(default_factory=Topology)
+    #: Where the first pass starts. Later ones, in workers that persist, start at the beginning.
+    position: Any = None
+    #: The loader pins it before each pass.
+    clock: Clock = field(default_factory=Clock)
+
+    @property
+    def uncounted(self) -> str | None:
+        stage = self.downstream.regrouping
+        return self.program.uncounted or (stage and f"{stage} changes the number of items")
+
+    def schedule(self, topology: Topology, position: Any) -> Schedule:
+        schedule = schedule_for(self.program, topology, None if self.uncounted else position, self.equal_steps)
+        return StrandSchedule(self.program, topology, position) if self.uncounted else schedule
+
+    def __iter__(self) -> Iterator[Any]:
+        topology, position, self.position = self.topology, self.position, None
+        if info := get_worker_info():
+            topology = replace(topology, worker=info.id, in_worker=True)
+        schedule = self.schedule(topology, position)
+        marks: list[Any] | None = [] if self.uncounted else None
+        run = run_for(schedule, self.clock.upcoming())
+        made = self._finished(items(schedule, run, self.downstream.pipe._failures, marks, self.row_lists))
+        return made if marks is None else self._with_marks(made, marks)
+
+    def _finished(self, made: Iterator[Any]) -> Iterator[Any]:
+        downstream = self.downstream
+        if self.row_lists:
+            return map(self.collate or default_collate, (list(downstream.over(rows)) for rows in made))
+        collate = self.collate or (default_convert if downstream else None)
+        return map(collate, downstream.over(made)) if collate else made
+
+    def _with_marks(self, made: Iterator[Any], marks: list[Any]) -> Iterator[tuple[list[Any], str]]:
+        for item in made:
+            # Missed turns are sent too, so that the workers stay in the order of their lanes.
+            missed = 0 if self.downstream.regrouping else len(marks) - 1
+            for mark in marks[:missed]:
+                yield [], json.dumps([mark], default=int)
+            text = json.dumps(marks[missed:], default=int)
+            marks.clear()
+            yield [item], text

@@ -1,0 +1,227 @@
+"""A DataLoader that knows its length and its position."""
+
+from __future__ import annotations
+
+import json
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal, TypeVar
+
+import torch
+from torch.utils.data import DataLoader, IterDataPipe
+
+from .._pipes import ArrowBatcher, ArrowPipe
+from .._pipes.arguments import one_of
+from .._pipes.hosted import require_length, warn_of_uneven_steps, with_shuffle
+from .._plan.seeds import entropy
+from .._runtime import state as states
+from .._runtime.host import Topology, process_group
+from .._runtime.schedule import Schedule
+from .._runtime.schedule_counted import CountedSchedule
+from .._runtime.schedule_strands import StrandSchedule, merged
+from .._runtime.state import State
+from . import ranks
+from .downstream import Downstream
+from .job import Job
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+class ArrowLoader(DataLoader[T_co]):
+    """A `DataLoader` for Arrow pipes, with a true `len()`, epochs and an exact `state_dict`.
+
+    Args:
+        pipe: An Arrow pipe, perhaps followed by torch's stages such as `.map`.
+        uneven: What happens when ranks have different numbers of batches, which only uncounted rows can cause. "stop"
+            ends all ranks with the first that runs dry. "ignore" yields every row.
+        options: Those of `DataLoader`. With `batch_size`, a pipe of rows is batched in Arrow.
+
+    >>> import pyarrow as pa
+    >>> from arrowpipes import ArrowReader
+    >>> pipe = ArrowReader(pa.table({"x": range(6)})).arrow_to_tensor()
+    >>> loader, resumed = ArrowLoader(pipe, batch_size=2), ArrowLoader(pipe, batch_size=2)
+    >>> next(iter(loader))
+    {'x': tensor([0, 1])}
+    >>> resumed.load_state_dict(loader.state_dict())
+    >>> list(resumed)
+    [{'x': tensor([2, 3])}, {'x': tensor([4, 5])}]
+    """
+
+    def __init__(self, pipe: IterDataPipe[T_co], *, uneven: Literal["stop", "ignore"] = "stop", **options: Any) -> None:
+        self._stops = one_of("uneven", uneven, ("stop", "ignore")) == "stop"
+        self._job = _job(Downstream(pipe), options, self._stops)
+        self._pipe, self._options = self._job.downstream.pipe, options
+        self._inner: DataLoader[Any] | None = None
+        self._loaded: State | None = None
+        self._running: tuple[int, Schedule] | None = None
+        # Hosts that build a loader of their own from `dataset` get the rows too, though not the state.
+        dataset = ArrowPipe(self._job.program, self._pipe).as_dataset()
+        super().__init__(dataset, batch_size=None, **options)
+
+    def _topology(self) -> Topology:
+        topology = self._pipe._host.topology(self._job.program.placement)
+        return Topology(topology.rank, topology.ranks, workers=max(1, self.num_workers))
+
+    def __len__(self) -> int:
+        """How many items this rank gets in a whole epoch."""
+        require_length(self._job.program)
+        schedule = self._job.schedule(self._topology(), None)
+        if not isinstance(schedule, CountedSchedule):
+            raise TypeError(f"The loader has no len(), because {self._job.uncounted}.")
+        return schedule.steps
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_inner": None}
+
+    def set_epoch(self, epoch: int) -> None:
+        """Makes every following pass this epoch. A loaded state of the same epoch still holds."""
+        self._pipe.set_epoch(epoch)
+        if self._running and self._running[0] != epoch:
+            self._running = None
+
+    def __iter__(self) -> Iterator[T_co]:  # type: ignore[override]
+        # The pass begins with its first item, so an iterator that is never read uses up no epoch and no state.
+        self._running = None
+        return self._items()
+
+    def _items(self) -> Iterator[T_co]:
+        job, topology, position = self._job, self._topology(), self._loaded_position()
+        schedule, self._loaded = job.schedule(topology, position), None
+        running = self._running = self._pipe._clock.begin(), schedule
+        received = self._start_workers(running[0], topology, position)
+        if job.uncounted:
+            yield from self._uncounted_items(received, schedule)
+        else:
+            warn_of_uneven_steps(job.program, topology)
+            for item in received:
+                schedule.advance([], per_worker=False)
+                yield item
+        if self._running is running:
+            self._running = None
+
+    def _loaded_position(self) -> Any:
+        loaded, epoch = self._loaded, self._pipe._clock.upcoming()
+        if loaded and loaded.position is not None and loaded.epoch != epoch:
+            warnings.warn(
+                f"The loaded state is in epoch {loaded.epoch}, but set_epoch chose {epoch}, which starts afresh. To "
+                "resume, start your loop at loader.epoch.",
+                stacklevel=3,
+            )
+            return None
+        return loaded and loaded.position
+
+    @property
+    def epoch(self) -> int:
+        """The epoch that is under way, or else the next."""
+        return self._running[0] if self._running else self._pipe._clock.upcoming()
+
+    def _start_workers(self, epoch: int, topology: Topology, position: Any) -> Iterator[Any]:
+        job = self._job
+        if position is not None or topology != job.topology or not self.persistent_workers:
+            self._inner = None  # workers that persist would not hear of it
+        job.clock.pin(epoch)
+        job.topology, job.position = topology, position
+        if self._inner is None:
+            # A generator of its own, so that resuming draws nothing from the one that dropout uses.
+            seed = entropy((torch.initial_seed(), epoch, topology.rank)) >> 65
+            options = {**self._options, "generator": self.generator or torch.Generator().manual_seed(seed)}
+            self._inner = DataLoader(job, batch_size=None, collate_fn=_unchanged, **options)
+        return iter(self._inner)
+
+    def _uncounted_items(self, received: Iterator[Any], schedule: Schedule) -> Iterator[T_co]:
+        together = self._stops and schedule.topology.ranks > 1 and not self._job.program.node.endless
+        together = together and process_group() is not None
+        marks: list[Any] = []
+        for found, text in received:
+            marks += json.loads(text)
+            if not found:
+                continue
+            if together and (dry := ranks.count_dry(False)):
+                warnings.warn(
+                    f"{dry} of the ranks ran out of rows, so rank {schedule.topology.rank} stops too, and leaves some "
+                    'of its own unread in this epoch. To get every row, pass uneven="ignore".',
+                    stacklevel=3,
+                )
+                return
+            schedule.advance(marks, per_worker=False)
+            marks = []
+            yield found[0]
+        if together:
+            ranks.count_dry(True)
+
+    def state_dict(self, all_ranks: bool = False) -> dict[str, Any]:
+        """The position after the items delivered so far, as a small dict of plain values.
+
+        Where rows can be counted, any rank's state serves all. Where they can't, pass `all_ranks=True` on every rank,
+        which gathers their positions. That is safe in both cases.
+        """
+        if stage := self._job.downstream.holding:
+            raise ValueError(
+                f"{stage} may hold items back, which a resume would lose. Use an arrow_ stage in its place."
+            )
+        clock = self._pipe._clock
+        state = State(self.epoch, clock.pinned() is not None)
+        if self._running:
+            state = state._replace(position=self._running[1].position())
+        elif self._loaded and self._loaded.epoch == state.epoch:
+            state = self._loaded
+        if all_ranks and self._job.uncounted and self._topology().ranks > 1:
+            state = self._of_all_ranks(state)
+        return states.write(state, self._job.program)
+
+    def _of_all_ranks(self, state: State) -> State:
+        if process_group() is None:
+            raise RuntimeError("state_dict(all_ranks=True) needs torch.distributed to be initialised.")
+        schedule = self._job.schedule(self._topology(), state.position)
+        assert isinstance(schedule, StrandSchedule)
+        gathered = ranks.gather((state.epoch, state.position is not None, schedule.full_position()))
+        begun = [epoch for epoch, moved, _ in gathered if moved]
+        if not begun:
+            return state
+        # A rank that has ended the epoch before the others has nothing left of it.
+        positions = [
+            position if epoch == begun[0] else {**position, "strands": dict.fromkeys(position["strands"], ())}
+            for epoch, _, position in gathered
+        ]
+        return state._replace(epoch=begun[0], position=merged(positions))
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Makes the next pass go on from `state`, also on another number of ranks or workers, or another batch size."""
+        loaded = states.read(state, self._job.program)
+        if loaded.worker and loaded.position is not None:
+            raise ValueError(f"The state is that of {loaded.worker}. Load it with the loader that saved it.")
+        if loaded.position is not None and isinstance(loaded.position, dict) != bool(self._job.uncounted):
+            raise ValueError("The state is for another chain: the torch stages after the Arrow pipe differ.")
+        self._job.schedule(self._topology(), loaded.position)  # raises if it doesn't suit this rank
+        self._pipe._clock.restore(loaded.epoch, loaded.pinned)
+        self._loaded, self._running = loaded, None
+
+
+def _unchanged(item: Any) -> Any:
+    return item
+
+
+def _job(downstream: Downstream, options: dict[str, Any], equal_steps: bool) -> Job:
+    """Takes the options that concern the pipe out of `options`."""
+    batch_size, drop_last = options.pop("batch_size", None), options.pop("drop_last", False)
+    shuffle, collate = options.pop("shuffle", None), options.pop("collate_fn", None)
+    program = downstream.pipe._program
+    if batch_size is not None:
+        if program.batching:
+            raise ValueError(f"The pipe has arrow_batch({program.batching.size}) already. Leave batch_size= out.")
+        if downstream.regrouping:
+            raise ValueError(f"batch_size= can't follow {downstream.regrouping}. Use torch's .batch stage after it.")
+        program = ArrowBatcher(downstream.pipe, batch_size, drop_last=drop_last)._program
+    elif drop_last:
+        raise ValueError("drop_last=True needs batch_size=. With arrow_batch, pass drop_last to that.")
+    if shuffle is not None:
+        program = with_shuffle(program, bool(shuffle))
+    if not options.get("in_order", True):
+        raise ValueError("in_order=False would make the order depend on timing, and a state wrong. Leave it out.")
+    if program.tensors and program.tensors.device:
+        options.pop("pin_memory", None)  # the pipe pins for itself, and torch can't pin what is on the device
+    row_lists = batch_size is not None and bool(program.tensors) and bool(collate or downstream)
+    return Job(program, downstream, collate, row_lists, equal_steps)

@@ -1,0 +1,250 @@
+"""The methods that every pipe has."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
+
+import pyarrow as pa
+import torch
+from torch.utils.data import IterDataPipe
+
+from .. import _pipes as pipes  # looked into only when a method is called, since the stages derive from this class
+from .._flow.lane import Run
+from .._flow.program import Placement
+from .._runtime.host import Topology
+from .._runtime.passes import items, run_for, schedule_for
+from .._runtime.profile import Profile, profile
+from .._sources.write import SHARD_BYTES, write_shards
+from .arguments import optional_whole
+from .hosted import Hosted
+
+if TYPE_CHECKING:
+    import pyarrow.compute as pc
+
+T_co = TypeVar("T_co", covariant=True)
+Columns = str | Sequence[str]
+
+
+class ArrowPipe(Hosted[T_co], IterDataPipe[T_co]):
+    """The base of all pipes. A pipe describes a chain; each pass over it is an epoch.
+
+    >>> import pyarrow as pa
+    >>> from arrowpipes import ArrowPipe, ArrowReader
+    >>> pipe = ArrowReader(pa.table({"x": [1, 2, 3]})).arrow_batch(2).arrow_to_tensor()
+    >>> isinstance(pipe, ArrowPipe), len(pipe), pipe.peek()
+    (True, 2, {'x': tensor([1, 2])})
+    """
+
+    @property
+    def schema(self) -> pa.Schema:
+        """The Arrow schema of the rows. After `arrow_map` without `schema=`, the function is tried on the first."""
+        return self._program.schema
+
+    @property
+    def failures(self) -> int:
+        """How many values `arrow_decode` has skipped or nulled in the ended passes over this pipe, on this rank."""
+        return self._failures.total
+
+    def __repr__(self) -> str:
+        return ".".join(self._program.shown)
+
+    __str__ = __repr__
+
+    def arrow_shuffle(
+        self, buffer_size: int | None = None, *, buffer_bytes: int | None = None, seed: int = 0
+    ) -> ArrowPipe[T_co]:
+        """See `ArrowShuffler`."""
+        return pipes.ArrowShuffler(self, buffer_size, buffer_bytes=buffer_bytes, seed=seed)
+
+    def arrow_mux(
+        self,
+        *others: Iterable[Any],
+        probabilities: Sequence[float] | None = None,
+        seed: int = 0,
+        stopping_strategy: str = "first_exhausted",
+    ) -> pipes.ArrowMultiplexer:
+        """See `ArrowMultiplexer`."""
+        return pipes.ArrowMultiplexer(
+            self, *others, probabilities=probabilities, seed=seed, stopping_strategy=stopping_strategy
+        )
+
+    def arrow_batch(self, batch_size: int, *, drop_last: bool = False, bucket_by: str | None = None) -> ArrowPipe[T_co]:
+        """See `ArrowBatcher`."""
+        return pipes.ArrowBatcher(self, batch_size, drop_last=drop_last, bucket_by=bucket_by)
+
+    def arrow_to_tensor(
+        self,
+        *,
+        dtype: torch.dtype | Mapping[str, torch.dtype] | None = None,
+        device: torch.device | str | int | None = None,
+        copy: bool | None = None,
+        fill_null: Any = None,
+        valid_mask: bool = False,
+        ragged: Literal["auto", "list", "jagged"] = "auto",
+    ) -> pipes.ArrowToTensor:
+        """See `ArrowToTensor`."""
+        return pipes.ArrowToTensor(
+            self, dtype=dtype, device=device, copy=copy, fill_null=fill_null, valid_mask=valid_mask, ragged=ragged
+        )
+
+    def arrow_map(
+        self, fn: Callable[..., Any], *, schema: pa.Schema | None = None, keeps_rows: bool = True, seed: int = 0
+    ) -> pipes.ArrowMapper:
+        """See `ArrowMapper`."""
+        return pipes.ArrowMapper(self, fn, schema=schema, keeps_rows=keeps_rows, seed=seed)
+
+    def arrow_filter(self, predicate: pc.Expression | Callable[[pa.Table], Any]) -> pipes.ArrowFilter:
+        """See `ArrowFilter`."""
+        return pipes.ArrowFilter(self, predicate)
+
+    def arrow_pad(
+        self,
+        columns: Columns,
+        *,
+        value: Any = 0,
+        length: int | None = None,
+        multiple_of: int | None = None,
+        side: Literal["left", "right"] = "right",
+        truncate: bool = False,
+        mask: str | None = None,
+    ) -> pipes.ArrowPadder:
+        """See `ArrowPadder`."""
+        return pipes.ArrowPadder(
+            self, columns, value=value, length=length, multiple_of=multiple_of, side=side, truncate=truncate, mask=mask
+        )
+
+    def arrow_pack(
+        self,
+        columns: Columns,
+        length: int,
+        *,
+        strategy: Literal["concat", "best_fit"] = "concat",
+        eos: Any = None,
+        pad_value: Any = 0,
+        position_ids: str | bool | None = None,
+        segment_ids: str | bool | None = None,
+        buffer_size: int | None = None,
+    ) -> pipes.ArrowPacker:
+        """See `ArrowPacker`."""
+        return pipes.ArrowPacker(
+            self,
+            columns,
+            length,
+            strategy=strategy,
+            eos=eos,
+            pad_value=pad_value,
+            position_ids=position_ids,
+            segment_ids=segment_ids,
+            buffer_size=buffer_size,
+        )
+
+    def arrow_decode(
+        self,
+        columns: Columns | Mapping[str, str] | None = None,
+        *,
+        size: tuple[int, int] | None = None,
+        mode: str | None = None,
+        sample_rate: int | None = None,
+        on_error: Literal["raise", "skip", "null"] = "raise",
+        max_pixels: int | None = None,
+    ) -> pipes.ArrowDecoder:
+        """See `ArrowDecoder`."""
+        return pipes.ArrowDecoder(
+            self, columns, size=size, mode=mode, sample_rate=sample_rate, on_error=on_error, max_pixels=max_pixels
+        )
+
+    def arrow_repeat(self, times: int | None = None) -> ArrowPipe[T_co]:
+        """See `ArrowRepeater`."""
+        return pipes.ArrowRepeater(self, times)
+
+    def arrow_cache(
+        self, folder: str | os.PathLike[str], *, max_bytes: int | None = None, key: str | None = None
+    ) -> pipes.ArrowCacher:
+        """See `ArrowCacher`."""
+        return pipes.ArrowCacher(self, folder, max_bytes=max_bytes, key=key)
+
+    def arrow_select(self, *columns: Columns) -> ArrowPipe[pa.Table]:
+        """Keeps these columns, in this order. The reader's `columns=` also spares reading the others."""
+        return pipes.ArrowSelector(self, *columns)
+
+    def arrow_drop(self, *columns: Columns) -> ArrowPipe[pa.Table]:
+        """Leaves these columns out."""
+        return pipes.ArrowDropper(self, *columns)
+
+    def arrow_rename(self, names: Mapping[str, str] | None = None, /, **more: str) -> ArrowPipe[pa.Table]:
+        """Renames columns, given as `{"old": "new"}` or as `old="new"`."""
+        return pipes.ArrowRenamer(self, names, **more)
+
+    def arrow_head(self, n: int) -> ArrowPipe[T_co]:
+        """The first `n` rows, counted over all ranks and workers together."""
+        return pipes.ArrowHead(self, n)
+
+    def arrow_split(self, fraction: float = 0.1, *, seed: int = 0) -> tuple[ArrowPipe[T_co], ArrowPipe[T_co]]:
+        """The pipes for training and for validation, which gets `fraction` of the sources' rows.
+
+        The parts are disjoint, and the same in every epoch and on every topology.
+        """
+        return pipes.split(self, fraction, seed=seed)
+
+    def sharding_filter(self, sharding_group_filter: Any = None) -> ArrowPipe[T_co]:
+        """The pipe itself, which shards with no such call."""
+        return self
+
+    def peek(self) -> T_co:
+        """The first item that the next pass would yield without workers. It advances nothing."""
+        program = self._program
+        topology = replace(self._host.topology(program.placement), worker=0, workers=1, in_worker=False)
+        schedule = schedule_for(program, topology, equal_steps=False)
+        for item in items(schedule, Run(self._clock.upcoming(), program.shuffle, peeking=True)):
+            return item
+        raise ValueError(f"There is nothing to peek at: {self!r} yields no rows here.")
+
+    def as_dataset(self) -> pipes.ArrowDataset[T_co]:
+        """The pipe as a plain `IterableDataset` that has `state_dict`."""
+        return pipes.ArrowDataset(self)
+
+    def profile(self, items: int | None = 1000) -> Profile:
+        """Makes so many items (None for a whole epoch), and reports the time that each stage took."""
+        if items is None and self._program.node.endless:
+            raise ValueError("The pipe is endless. Give profile() a number of items.")
+        return profile(self._program, self._clock.upcoming(), optional_whole("items", items))
+
+    def write(
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        format: Literal["parquet", "arrow"] = "parquet",
+        rows_per_group: int | None = None,
+        shard_bytes: int = SHARD_BYTES,
+        compression: str | None = None,
+        overwrite: bool = False,
+        on_progress: Callable[[int], Any] | None = None,
+    ) -> list[str]:
+        """Writes all rows of the next epoch as shards, whatever the rank, and returns their paths.
+
+        The folder changes only once all is written. `on_progress` is told each number of rows that has been read.
+        """
+        if self._program.node.endless:
+            raise ValueError("An endless pipe can't be written. Give arrow_repeat times=, or add arrow_head.")
+        program = replace(self._program, tensors=None, placement=Placement())
+        schedule = schedule_for(program, Topology())
+
+        def tables() -> Iterable[pa.Table]:
+            for table in items(schedule, run_for(schedule, self._clock.upcoming()), self._failures):
+                yield table
+                if on_progress:
+                    on_progress(table.num_rows)
+
+        return write_shards(
+            tables(),
+            self.schema,
+            folder,
+            format=format,
+            rows_per_group=rows_per_group,
+            shard_bytes=shard_bytes,
+            compression=compression,
+            overwrite=overwrite,
+        )

@@ -1,0 +1,107 @@
+"""A pipe as a plain data set, for hosts that save and load a state in each worker."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeVar
+
+from torch.utils.data import IterableDataset
+
+from .._runtime import state as states
+from .._runtime.host import Topology
+from .._runtime.passes import items, run_for, schedule_for
+from .._runtime.schedule import Schedule
+from .._runtime.state import State
+from .hosted import Hosted, warn_of_uneven_steps
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+class ArrowDataset(IterableDataset[T_co]):
+    """What `pipe.as_dataset()` returns: an `IterableDataset` that shards itself, and is no DataPipe.
+
+    >>> import pyarrow as pa
+    >>> from arrowpipes import ArrowReader
+    >>> pipe = ArrowReader(pa.table({"x": range(4)})).arrow_batch(2)
+    >>> dataset, resumed = pipe.as_dataset(), pipe.as_dataset()
+    >>> first = next(iter(dataset))
+    >>> resumed.load_state_dict(dataset.state_dict())
+    >>> [batch["x"].to_pylist() for batch in resumed]
+    [[2, 3]]
+    """
+
+    def __init__(self, pipe: Hosted[T_co]) -> None:
+        self._pipe = pipe
+        self._loaded: State | None = None
+        self._running: tuple[int, Schedule] | None = None
+
+    def __len__(self) -> int:
+        return len(self._pipe)
+
+    def __repr__(self) -> str:
+        return f"{self._pipe!r}.as_dataset()"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_running": None}
+
+    def set_epoch(self, epoch: int) -> None:
+        """Makes every following pass this epoch."""
+        self._pipe.set_epoch(epoch)
+
+    def _topology(self) -> Topology:
+        return self._pipe._host.topology(self._pipe._program.placement)
+
+    def __iter__(self) -> Iterator[T_co]:
+        self._running, topology = None, self._topology()
+        warn_of_uneven_steps(self._pipe._program, topology)
+        if topology.in_worker:
+            self._begin(topology)  # at once, since the other workers count this pass even if it is never read
+        return self._items(topology)
+
+    def _begin(self, topology: Topology) -> tuple[int, Schedule]:
+        pipe, loaded, self._loaded = self._pipe, self._loaded, None
+        if loaded and loaded.position is not None and loaded.worker != _name(topology):
+            raise ValueError(
+                f"The state is that of {loaded.worker or 'a whole rank'}, and this is {_name(topology) or 'one'}. "
+                "To resume on another topology, save and load the state with ArrowLoader."
+            )
+        if topology.in_worker:
+            epoch = pipe._clock.join(topology.worker, pipe._host.token(), loaded and (loaded.epoch, loaded.pinned))
+        else:
+            if loaded and pipe._clock.pinned() is None:
+                pipe._clock.restore(loaded.epoch, loaded.pinned)
+            epoch = pipe._clock.begin()
+        position = loaded and loaded.position
+        epoch = loaded.epoch if loaded and position is not None else epoch
+        self._running = epoch, schedule_for(pipe._program, topology, position)
+        return self._running
+
+    def _items(self, topology: Topology) -> Iterator[T_co]:
+        running = epoch, schedule = self._running if topology.in_worker and self._running else self._begin(topology)
+        marks: list[Any] = []
+        for item in items(schedule, run_for(schedule, epoch), self._pipe._failures, marks):
+            schedule.advance(marks, per_worker=True)
+            marks.clear()
+            yield item
+        if not topology.in_worker and self._running is running:  # a worker's epoch lasts until the others end theirs
+            self._running = None
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position after the items that this process has yielded."""
+        clock, topology = self._pipe._clock, self._topology()
+        pinned = clock.pinned(topology.in_worker) is not None
+        if self._running:
+            state = State(self._running[0], pinned, self._running[1].position(), _name(topology))
+        else:
+            state = self._loaded or State(clock.upcoming(), pinned)
+        return states.write(state, self._pipe._program)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Makes the next pass go on from `state`."""
+        self._loaded, self._running = states.read(state, self._pipe._program), None
+
+
+def _name(topology: Topology) -> str:
+    if topology.workers == 1:
+        return ""
+    return f"worker {topology.worker} of {topology.workers} on one of {topology.ranks} ranks"

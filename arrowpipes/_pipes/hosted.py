@@ -1,0 +1,107 @@
+"""The side of a pipe that loaders see: iteration, length, sharding and epochs."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, Generic, TypeVar
+
+from torch.utils.data.datapipes.iter.sharding import SHARDING_PRIORITIES
+
+from .._flow.foreign import enclosing_epoch
+from .._flow.program import Program
+from .._flow.shuffle import shuffled
+from .._plan.ranges import ceil_div
+from .._runtime.clock import Clock
+from .._runtime.host import Host, Topology
+from .._runtime.passes import Failures, items, run_for, schedule_for
+from .._runtime.schedule_counted import CountedSchedule
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+class Hosted(Generic[T_co]):
+    """Not a DataPipe itself: torch would wrap its `__iter__`, at a cost for each item, and allow only one iterator."""
+
+    def __init__(self, program: Program, *sources: Hosted[Any]) -> None:
+        self._program = self._as_built = program
+        self._clock = Clock([source._clock for source in sources])
+        self._host, self._failures = Host(), Failures(program)
+
+    def __iter__(self) -> Iterator[T_co]:
+        program = self._program
+        if (epoch := enclosing_epoch()) is not None:
+            pinned = self._clock.pinned(in_worker=True)
+            topology, epoch = Topology(), epoch if pinned is None else pinned
+        else:
+            topology = self._host.topology(program.placement)
+            epoch = self._clock.join(topology.worker, self._host.token()) if topology.in_worker else self._clock.begin()
+            warn_of_uneven_steps(program, topology)
+        schedule = schedule_for(program, topology)
+        return items(schedule, run_for(schedule, epoch), self._failures)
+
+    def __len__(self) -> int:
+        """This rank's batches after `arrow_batch`, and else its rows."""
+        program = self._program
+        require_length(program)
+        topology = replace(self._host.topology(program.placement), worker=0, workers=1)
+        if program.batching:
+            return CountedSchedule(program, topology).steps
+        return ceil_div((program.node.length or 0) - topology.rank, topology.ranks)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def set_epoch(self, epoch: int) -> None:
+        """Makes every following pass this epoch, also in the pipes built on this one and in running workers."""
+        self._clock.pin(epoch)
+
+    def apply_sharding(
+        self, num_of_instances: int, instance_id: int, sharding_group: Any = SHARDING_PRIORITIES.DEFAULT
+    ) -> None:
+        """Called by loaders."""
+        self._host.shard(num_of_instances, instance_id, SHARDING_PRIORITIES(sharding_group).name)
+
+    def set_seed(self, seed: int) -> Any:
+        """Called by loaders as a pass begins. The value is not used, since each stage has a seed of its own."""
+        self._host.seeded()
+        return self
+
+    def set_shuffle(self, shuffle: bool = True) -> Any:
+        """Called by a loader that was given `shuffle=`."""
+        self._program = with_shuffle(self._as_built, shuffle)
+        return self
+
+
+def with_shuffle(program: Program, shuffle: bool) -> Program:
+    if shuffle and not program.shuffles:
+        warnings.warn("shuffle=True, but the pipe has no arrow_shuffle, so a default one is added.", stacklevel=3)
+        program = program.reordered("arrow_shuffle(seed=0)", lambda node: shuffled(node, None, None, 0))
+    return replace(program, shuffle=shuffle)
+
+
+def require_length(program: Program) -> None:
+    if program.node.endless:
+        raise TypeError(
+            "The pipe has no len(), because arrow_repeat() makes it endless. Give it times=, or count steps."
+        )
+    if program.uncounted:
+        raise TypeError(f"The pipe has no len(), because {program.uncounted}.")
+
+
+def warn_of_uneven_steps(program: Program, topology: Topology) -> None:
+    if topology.ranks == 1 or topology.process or program.node.endless:
+        return
+    if program.uncounted:
+        warnings.warn(
+            f"Ranks may take different numbers of steps, because {program.uncounted}, and then DDP hangs. Use "
+            "ArrowLoader, which ends all ranks together.",
+            stacklevel=3,
+        )
+    elif program.tensors and not program.batching:
+        warnings.warn(
+            "The pipe yields single rows, so ranks may take different numbers of steps, and then DDP hangs. Batch with "
+            "arrow_batch, or with ArrowLoader(pipe, batch_size=n).",
+            stacklevel=3,
+        )

@@ -1,0 +1,82 @@
+"""Users' functions, and users' stages."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import pyarrow as pa
+
+from .._flow.steps.mapping import Map, name_of
+from .arguments import seed_of
+from .base import ArrowPipe
+from .encoder import as_pipe
+
+
+class ArrowMapper(ArrowPipe[pa.Table]):
+    """Runs a function on tables of up to 1,024 rows, or after `arrow_batch` on each batch.
+
+    Args:
+        source: The pipe whose rows the function gets.
+        fn: From a table to a table, or to a dict of columns. If it has a parameter `rng`, that gets a NumPy generator,
+            which is new for each table and epoch, and the same after a resume.
+        schema: What the function returns. Without it, a stage that needs to know tries the function on the first rows.
+        keeps_rows: Whether it returns a row for each row. False gives up `len()`.
+        seed: For `rng`.
+
+    >>> import pyarrow as pa, pyarrow.compute as pc
+    >>> from arrowpipes import ArrowReader
+    >>> pipe = ArrowReader(pa.table({"x": [1, 2]})).arrow_map(lambda table: {"y": pc.multiply(table["x"], 10)})
+    >>> pipe.peek().to_pydict()
+    {'y': [10, 20]}
+    """
+
+    def __init__(
+        self,
+        source: Iterable[Any],
+        fn: Callable[..., Any],
+        *,
+        schema: pa.Schema | None = None,
+        keeps_rows: bool = True,
+        seed: int = 0,
+    ) -> None:
+        if not callable(fn):
+            raise TypeError(f"arrow_map needs a function from table to table, not {type(fn).__name__}.")
+        schema = getattr(schema, "arrow_schema", schema)
+        if schema is not None and not isinstance(schema, pa.Schema):
+            raise TypeError(f"schema must be a pyarrow.Schema or a datasets.Features, not {type(schema).__name__}.")
+        options = ["keeps_rows=False"] * (not keeps_rows) + [f"seed={seed}"] * bool(seed_of(seed))
+        step, pipe = Map(fn, schema, bool(keeps_rows), seed, self._label(fn, options)), as_pipe(source)
+        super().__init__(pipe._program.then(step), pipe)
+
+    def _label(self, fn: Callable[..., Any], options: list[str]) -> str:
+        return f"arrow_map({', '.join([name_of(fn), *options])})"
+
+
+class ArrowStage(ArrowMapper):
+    """The base for a stage of your own. Define `transform`; sharding, threads and resuming need no code.
+
+    `__init__` takes the source, and `schema`, `keeps_rows` and `seed` as `ArrowMapper` does.
+
+    >>> import pyarrow as pa, pyarrow.compute as pc
+    >>> from arrowpipes import ArrowReader
+    >>> class Negate(ArrowStage):
+    ...     def transform(self, table):
+    ...         return {"x": pc.negate(table["x"])}
+    >>> Negate(ArrowReader(pa.table({"x": [1, 2]}))).peek().to_pydict()
+    {'x': [-1, -2]}
+    """
+
+    def __init__(
+        self, source: Iterable[Any], *, schema: pa.Schema | None = None, keeps_rows: bool = True, seed: int = 0
+    ) -> None:
+        if type(self).transform is ArrowStage.transform:
+            raise TypeError(f"{type(self).__name__} must define transform(self, table).")
+        super().__init__(source, self.transform, schema=schema, keeps_rows=keeps_rows, seed=seed)
+
+    def transform(self, table: pa.Table, *args: Any, **kwargs: Any) -> Any:
+        """A table or a dict of columns that depends only on `table`, and on `rng` if there is such a parameter."""
+        raise NotImplementedError
+
+    def _label(self, fn: Callable[..., Any], options: list[str]) -> str:
+        return f"{type(self).__name__}({', '.join(options)})"

@@ -1,0 +1,79 @@
+"""Interleaving pipes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from .._flow.mixed import Mixed
+from .._flow.program import Placement, Program
+from .._plan import mix
+from .arguments import call, one_of, seed_of
+from .base import ArrowPipe
+from .encoder import as_pipe
+
+
+class ArrowMultiplexer(ArrowPipe[pa.Table]):
+    """Interleaves the rows of several pipes. A column that one of them lacks is null in its rows.
+
+    Args:
+        pipes: The pipes, not yet batched. One may be given twice.
+        probabilities: Each pipe's share, in any unit. Without them, the pipes take turns.
+        seed: For the order of the draws.
+        stopping_strategy: "first_exhausted" ends when a pipe does. "all_exhausted" starts pipes again until each has
+            been read whole. "all_exhausted_without_replacement" gives every row once.
+
+    >>> import pyarrow as pa
+    >>> from arrowpipes import ArrowReader
+    >>> a, b = ArrowReader(pa.table({"x": [1, 2, 3]})), ArrowReader(pa.table({"x": [10, 20]}))
+    >>> a.arrow_mux(b).peek()["x"].to_pylist()
+    [1, 10, 2, 20]
+    """
+
+    def __init__(
+        self,
+        *pipes: Iterable[Any],
+        probabilities: Sequence[float] | None = None,
+        seed: int = 0,
+        stopping_strategy: str = mix.FIRST,
+    ) -> None:
+        if len(pipes) == 1 and isinstance(pipes[0], (list, tuple)) and any(isinstance(p, ArrowPipe) for p in pipes[0]):
+            pipes = tuple(pipes[0])
+        if not pipes:
+            raise ValueError("ArrowMultiplexer needs at least one pipe.")
+        sources = [as_pipe(pipe) for pipe in pipes]
+        programs = [source._program for source in sources]
+        if late := next((program for program in programs if program.batching or program.tensors), None):
+            raise ValueError(
+                f"A mix interleaves Arrow rows. Batch and convert after it, not in {'.'.join(late.shown)}."
+            )
+        strategy, seed = one_of("stopping_strategy", stopping_strategy, mix.STRATEGIES), seed_of(seed)
+        weights = None if probabilities is None else _weights(probabilities, len(pipes))
+        node = Mixed([program.folded("arrow_mux") for program in programs], weights, seed, strategy)
+        options = call("", probabilities=weights, seed=seed, stopping_strategy=strategy)[1:-1]
+        shown = f"ArrowMultiplexer({', '.join('.'.join(program.shown) for program in programs)}, {options})"
+        chain = [label for program in programs for label in program.chain] + [f"arrow_mux({len(pipes)}, {options})"]
+        super().__init__(Program(node, (shown,), tuple(chain), _placement(programs)), *sources)
+
+
+def _weights(probabilities: Sequence[float], count: int) -> list[int]:
+    shares = [float(each) for each in probabilities]
+    if len(shares) != count:
+        raise ValueError(f"There are {count} pipes but {len(shares)} probabilities. Give one for each.")
+    if not all(math.isfinite(each) and each >= 0 for each in shares) or not any(shares):
+        raise ValueError(f"probabilities must be finite, not negative and not all zero, not {shares}.")
+    return mix.integer_weights(shares)
+
+
+def _placement(programs: list[Program]) -> Placement:
+    """What any of the readers was told holds for the whole mix."""
+    agreed = {}
+    for name in ("rank", "world_size", "lanes"):
+        values = {getattr(program.placement, name) for program in programs} - {None}
+        if len(values) > 1:
+            raise ValueError(f"The readers of a mix must agree on {name}=, but they have {sorted(values)}.")
+        agreed[name] = values.pop() if values else None
+    return Placement(**agreed)

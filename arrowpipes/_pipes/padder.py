@@ -1,0 +1,64 @@
+"""Padding."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import pyarrow as pa
+
+from .._columns.pad import Padding
+from .._columns.sequences import by_column
+from .._flow.steps.sequences import Pad
+from .arguments import call, column_names, one_of, optional_name, optional_whole
+from .base import ArrowPipe, Columns
+from .encoder import as_pipe
+
+
+class ArrowPadder(ArrowPipe[pa.Table]):
+    """Pads list columns to the longest row of each batch, or to a fixed length. A null row counts as empty.
+
+    Args:
+        source: The pipe to pad.
+        columns: The columns to pad.
+        value: What to pad with: one value, or a dict by column.
+        length: A fixed length. A longer row raises, unless `truncate` is set.
+        multiple_of: Round the padded length up to a multiple of this.
+        side: Where the padding goes: "right" or "left".
+        truncate: Keep only the first `length` items of a longer row.
+        mask: The name of a new boolean column that is true for real items.
+
+    >>> import pyarrow as pa
+    >>> from arrowpipes import ArrowReader
+    >>> pipe = ArrowReader(pa.table({"ids": [[1], [2, 3]]})).arrow_batch(2).arrow_pad("ids", mask="mask")
+    >>> pipe.peek().to_pydict()
+    {'ids': [[1, 0], [2, 3]], 'mask': [[True, False], [True, True]]}
+    """
+
+    def __init__(
+        self,
+        source: Iterable[Any],
+        columns: Columns,
+        *,
+        value: Any = 0,
+        length: int | None = None,
+        multiple_of: int | None = None,
+        side: str = "right",
+        truncate: bool = False,
+        mask: str | None = None,
+    ) -> None:
+        names, left = column_names(columns), one_of("side", side, ("left", "right")) == "left"
+        length, multiple_of = optional_whole("length", length), optional_whole("multiple_of", multiple_of)
+        if truncate and length is None:
+            raise ValueError("truncate=True needs length=, to know where to cut.")
+        values = by_column(value, names, dict.fromkeys(names, 0), "value")
+        options = Padding(values, length, multiple_of or 1, left, bool(truncate), optional_name("mask", mask))
+        shown = {
+            "length": length,
+            "multiple_of": multiple_of,
+            "side": left and side,
+            "truncate": truncate,
+            "mask": mask,
+        }
+        pipe = as_pipe(source)
+        super().__init__(pipe._program.then(Pad(options, call("arrow_pad", names, value=value, **shown))), pipe)

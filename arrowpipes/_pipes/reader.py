@@ -1,0 +1,99 @@
+"""Reading files and tables."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from .._flow.program import Placement, Program
+from .._flow.scan import Scan
+from .._sources.files import FileSource
+from .._sources.opening import open_source
+from .._sources.subset import Subset
+from .arguments import optional_whole
+from .base import ArrowPipe
+
+if TYPE_CHECKING:
+    import pyarrow.compute as pc
+
+
+class ArrowReader(ArrowPipe[pa.Table]):
+    """Reads Parquet, Arrow, CSV and JSON files, tables and `datasets` objects, and shares them among all workers.
+
+    Args:
+        source: A path, URL, folder or glob; a list or pipe of these; a table, a record batch or a `datasets.Dataset`.
+        columns: The only columns to read.
+        filter: The rows to keep. They are counted at once, so `len()` stays known.
+        format: The files' format, where their suffix and first bytes don't tell it.
+        format_options: Overrides what is guessed about CSV and JSON files.
+        schema: The columns and types to deliver, which settles conflicts between files.
+        split: The split of a `DatasetDict`, or of a folder that has several.
+        filesystem: A pyarrow or fsspec filesystem that the paths lie in.
+        storage_options: Endpoint, credentials and the like, for URLs.
+        rank: With `world_size`, overrides what `torch.distributed` says.
+        world_size: The number of ranks that share the rows.
+        lanes: Fixes the sequence of batches for every topology whose ranks times workers divides it.
+        index: A local file that keeps the files' row counts, so that their footers are read only once.
+        on_bad_file: "skip" leaves out files that can't be indexed, with a warning, and lists them in `skipped`.
+
+    >>> import pyarrow as pa, pyarrow.parquet as pq
+    >>> pq.write_table(pa.table({"x": [1, 2, 3], "y": ["a", "b", "c"]}), "data.parquet")
+    >>> [table.to_pydict() for table in ArrowReader("data.parquet", columns=["x"])]
+    [{'x': [1, 2, 3]}]
+    """
+
+    def __init__(
+        self,
+        source: Any,
+        *,
+        columns: Iterable[str] | None = None,
+        filter: pc.Expression | None = None,
+        format: str | None = None,
+        format_options: Mapping[str, Any] | None = None,
+        schema: Any = None,
+        split: str | None = None,
+        filesystem: Any = None,
+        storage_options: Mapping[str, Any] | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        lanes: int | None = None,
+        index: str | os.PathLike[str] | None = None,
+        on_bad_file: str = "raise",
+    ) -> None:
+        placement = _placement(rank, world_size, lanes)
+        opened, matches = open_source(
+            source,
+            columns=columns,
+            filter=filter,
+            format=format,
+            format_options=format_options,
+            schema=schema,
+            split=split,
+            filesystem=filesystem,
+            storage_options=storage_options,
+            index=index,
+            on_bad_file=on_bad_file,
+        )
+        scan, what = Scan(opened if matches is None else Subset(opened, matches)), "a table"
+        #: Why each bad file was left out, by its name.
+        self.skipped: dict[str, str] = {}
+        if isinstance(opened, FileSource):
+            self.skipped, what = opened.skipped, f"{len(opened.files):,} file{'s' * (len(opened.files) != 1)}"
+        super().__init__(Program(scan, (f"ArrowReader(<{what}, {scan.length:,} rows>)",), ("read",), placement))
+
+
+def _placement(rank: int | None, world_size: int | None, lanes: int | None) -> Placement:
+    rank, world_size = optional_whole("rank", rank, 0), optional_whole("world_size", world_size)
+    if world_size == 1 and rank is None:
+        rank = 0
+    if (rank is None) != (world_size is None):
+        raise ValueError("Give rank and world_size together, or neither, to take both from torch.distributed.")
+    if rank is not None and world_size is not None and rank >= world_size:
+        raise ValueError(f"rank must be less than world_size={world_size}, not {rank}.")
+    lanes = optional_whole("lanes", lanes)
+    if lanes and world_size and lanes % world_size:
+        raise ValueError(f"lanes must be a multiple of world_size={world_size}, not {lanes}.")
+    return Placement(rank, world_size, lanes)

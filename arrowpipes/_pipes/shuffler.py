@@ -1,0 +1,41 @@
+"""Shuffling."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+from .._flow.shuffle import Permute, Shuffled
+from .arguments import optional_whole, seed_of
+from .base import ArrowPipe
+from .encoder import as_pipe
+
+
+class ArrowShuffler(ArrowPipe[Any]):
+    """Shuffles the order in which blocks are read, and then the rows within windows. Each epoch has a new order.
+
+    Args:
+        source: The pipe to shuffle.
+        buffer_size: The rows in a window. Each lane (a worker, unless the reader has `lanes`) has its own.
+        buffer_bytes: The same in decoded bytes. With neither, a window has 128 MiB, or a million rows if that is less.
+        seed: The same seed gives the same order, whatever `torch.manual_seed` says.
+
+    >>> import pyarrow as pa
+    >>> from arrowpipes import ArrowReader
+    >>> rows = ArrowReader(pa.table({"x": range(100)})).arrow_shuffle(seed=1).peek()["x"].to_pylist()
+    >>> rows == list(range(100)), sorted(rows) == list(range(100))
+    (False, True)
+    """
+
+    def __init__(
+        self, source: Iterable[Any], buffer_size: int | None = None, *, buffer_bytes: int | None = None, seed: int = 0
+    ) -> None:
+        if buffer_size is not None and buffer_bytes is not None:
+            raise ValueError("Give buffer_size (rows) or buffer_bytes, not both.")
+        rows, size = optional_whole("buffer_size", buffer_size), optional_whole("buffer_bytes", buffer_bytes)
+        step, pipe = Permute(rows, size, seed_of(seed)), as_pipe(source)
+        program = pipe._program.reordered(step.label, lambda node: Shuffled(node, step))
+        if isinstance(program.node, Shuffled) and (advice := program.node.advice()):
+            warnings.warn(advice, stacklevel=3)
+        super().__init__(program, pipe)

@@ -1,0 +1,97 @@
+"""What the loader around a pipe has told it, and the place among ranks and workers that follows."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import torch.distributed as dist
+from torch.utils.data import get_worker_info
+
+from .._cpus import usable_cpus
+from .._flow.program import Placement
+from .._plan.seeds import Key
+
+
+@dataclass(frozen=True)
+class Topology:
+    rank: int = 0
+    ranks: int = 1
+    worker: int = 0
+    #: 1 also when there are none.
+    workers: int = 1
+    in_worker: bool = False
+
+    @property
+    def processes(self) -> int:
+        return self.ranks * self.workers
+
+    @property
+    def process(self) -> int:
+        return self.worker * self.ranks + self.rank
+
+    def lanes(self, placement: Placement) -> int:
+        lanes = placement.lanes or self.processes
+        if lanes % self.processes:
+            raise ValueError(
+                f"lanes={lanes} can't be shared equally by {self.ranks} ranks of {self.workers} workers. Make ranks "
+                f"times workers a divisor of {lanes}, or raise lanes to a multiple of {self.processes}."
+            )
+        return lanes
+
+    @property
+    def threads(self) -> int:
+        """This process's share of the machine's CPUs."""
+        stated = os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("SLURM_NTASKS_PER_NODE") or ""
+        neighbours = int(stated) if stated.isdigit() else min(self.ranks, 8)
+        return usable_cpus() // (self.workers * max(1, neighbours))
+
+
+def process_group() -> tuple[int, int] | None:
+    """This process's rank, and the number of ranks."""
+    return (dist.get_rank(), dist.get_world_size()) if dist.is_available() and dist.is_initialized() else None
+
+
+class Host:
+    def __init__(self) -> None:
+        #: (count, index) by the name of the sharding group.
+        self._shards: dict[str, tuple[int, int]] = {}
+        #: A spawned worker has no process group, so the one that started it is noted.
+        self._inherited_group: tuple[int, int] | None = None
+        self._seedings = self._passes = 0
+
+    def shard(self, count: int, index: int, group: str) -> None:
+        if not 0 <= index < count:
+            raise ValueError(f"Shard {index} is not one of {count}.")
+        if group == "DEFAULT":  # it counts workers and ranks together
+            info = get_worker_info()
+            group, count = "DISTRIBUTED", max(1, count // (info.num_workers if info else 1))
+        self._shards[group] = count, index % count
+
+    def seeded(self) -> None:
+        self._seedings, self._passes = self._seedings + 1, 0
+
+    def token(self) -> Key:
+        """Tells a pass from the ones before it, and is the same in all its workers."""
+        info = get_worker_info()
+        self._passes += 1
+        return info.seed - info.id if info else 0, self._seedings, self._passes
+
+    def topology(self, placement: Placement) -> Topology:
+        if info := get_worker_info():
+            workers, worker, in_worker = info.num_workers, info.id, True
+        else:  # DataLoader2 tells only the pipe
+            (workers, worker), in_worker = (
+                self._shards.get("MULTIPROCESSING", (1, 0)),
+                "MULTIPROCESSING" in self._shards,
+            )
+        ranks, rank = self._shards.get("DISTRIBUTED", (1, 0))
+        if placement.rank is not None and placement.world_size is not None:
+            rank, ranks = placement.rank, placement.world_size
+        elif ranks == 1:
+            rank, ranks = process_group() or (in_worker and self._inherited_group) or (0, 1)
+        return Topology(rank, ranks, worker, workers, in_worker)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_inherited_group": process_group() or self._inherited_group}

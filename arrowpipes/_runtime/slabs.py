@@ -1,0 +1,122 @@
+"""Making a lane's items. Many batches are gathered and converted at once, as a slab, and then cut apart."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._columns.memory import Allocate
+from .._columns.rows import Rows
+from .._columns.tensors import Converter
+from .._flow.feed import Feed, Position
+from .._flow.lane import Run
+from .._flow.program import Program
+from .._flow.threads import Task
+from .._plan.seeds import Key
+
+_COLUMN_BYTES = 4 << 20
+_SLAB_BYTES = 16 << 20
+_SLAB_ITEMS = 2048
+_SLAB_ROWS = 1 << 17
+_SLOW_ROWS = 256
+#: Below this, handing a slab to a thread costs more than it saves.
+_THREAD_BYTES = 256 << 10
+_MOST_AHEAD = 4
+
+
+class Sizes(NamedTuple):
+    """`full` batches of `size` rows, then the `short` ones. With `full` None, the rows decide when it ends."""
+
+    size: int
+    full: int | None = None
+    short: Sequence[int] = ()
+    drop_last: bool = False
+
+
+class Slab(NamedTuple):
+    #: One for each batch that still has rows.
+    items: Iterable[Any]
+    #: Where the batches lay before and after the steps on them.
+    bounds: Sequence[int]
+    kept: Sequence[int]
+    after: Callable[[int], Position]
+
+
+class Maker:
+    def __init__(self, program: Program, run: Run, allocate: Allocate, in_worker: bool, row_lists: bool) -> None:
+        self._program, self._run, self._allocate = program, run, allocate
+        self._in_worker, self._row_lists = in_worker, row_lists
+        self._converter = program.tensors and Converter(program.tensors)
+        self._slow = any(step.slow for step in program.tail)
+        self._opaque = any(step.opaque for step in program.tail)
+
+    def slabs(self, feed: Feed, sizes: Sizes, key_at: Callable[[Position], Key]) -> Iterator[Slab]:
+        """`key_at` names the batch that ends at a position."""
+        pool = self._run.pool
+        pending: deque[Task[Slab]] = deque()
+        for bounds, weight in self._cuts(feed, sizes):
+            piece = feed.take(bounds[-1])
+            if piece is None:
+                break
+            if len(piece.rows) < bounds[-1]:
+                if sizes.full is not None:
+                    raise RuntimeError("The data has fewer rows than it had when it was counted. Build the pipe again.")
+                if sizes.drop_last:
+                    break
+                bounds = range(0, len(piece.rows) + 1, len(piece.rows))
+            work = partial(self._make, piece.rows, bounds, piece.after, key_at)
+            threaded = pool.size and not self._opaque and (self._slow or weight >= _THREAD_BYTES)
+            pending.append(pool.submit(work, urgent=True) if threaded else Task(work))
+            del piece, work
+            while len(pending) > (min(pool.size, _MOST_AHEAD) if threaded else 0):
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+    def _cuts(self, feed: Feed, sizes: Sizes) -> Iterator[tuple[range, int]]:
+        """The batch bounds and the bytes of each slab. A slab stays within a piece, so that it may need no copy."""
+        size, left = sizes.size, sizes.full
+        while left != 0 and (rows := feed.upcoming()) is not None:
+            row_bytes = rows.row_bytes
+            most = min(len(rows), min(_SLAB_BYTES, _COLUMN_BYTES * len(rows.schema)) // row_bytes, _SLAB_ROWS)
+            most = min(most, _SLOW_ROWS * (4 if self._opaque else 1)) if self._slow else most
+            batches = 1 if self._run.peeking else max(1, min(most // size, _SLAB_ITEMS, left or _SLAB_ITEMS))
+            left = None if left is None else left - batches
+            del rows
+            yield range(0, batches * size + 1, size), batches * size * row_bytes
+        for size in sizes.short:
+            yield range(0, size + 1, size), 0
+
+    def _make(self, rows: Rows, bounds: range, after: Callable[[int], Position], key_at: Callable[..., Key]) -> Slab:
+        run = self._run
+        kept: Sequence[int] = bounds
+        for number, step in enumerate(self._program.tail):
+            if len(rows):
+
+                def key_of(batch: int, number: int = number) -> Key:
+                    return run.epoch, "batch", number, *key_at(after(bounds[batch + 1]))
+
+                rows, kept = run.timed(step.label, partial(step.apply_to_batches, rows, kept, key_of, run))
+        cuts = kept if isinstance(kept, range) else list(dict.fromkeys(kept))
+        if not len(rows):
+            return Slab((), bounds, kept, after)
+        label, output = ("arrow_to_tensor()", self._tensors) if self._converter else ("gather", self._tables)
+        return Slab(run.timed(label, partial(output, rows, cuts)), bounds, kept, after)
+
+    def _tensors(self, rows: Rows, cuts: Sequence[int]) -> Iterable[Any]:
+        assert self._converter
+        fields = self._converter.convert(rows, self._allocate)
+        if self._row_lists:
+            return (list(fields.rows(start, stop)) for start, stop in pairwise(cuts))
+        return fields.batches(cuts) if self._program.batching else fields.rows(0, len(rows))
+
+    def _tables(self, rows: Rows, cuts: Sequence[int]) -> Iterable[Any]:
+        if self._in_worker:  # a slice would be pickled with all of its parent's memory
+            return [rows.take(np.arange(start, stop)).table() for start, stop in pairwise(cuts)]
+        table = rows.table()
+        return (table.slice(start, stop - start) for start, stop in pairwise(cuts))

@@ -1,0 +1,68 @@
+"""The saved state. Its keys are always the same and its values are plain, so that any checkpoint format can hold it."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from itertools import zip_longest
+from typing import Any, NamedTuple
+
+from .._flow.program import Program
+from .._sources.digests import digest
+
+#: The order of rows is part of the format: any change to it needs a new version, and the old order kept for this one.
+VERSION = 1
+_LABEL_CHARS = 80
+_SEPARATOR = " | "
+
+
+class State(NamedTuple):
+    epoch: int
+    pinned: bool
+    position: Any = None
+    #: "worker 1 of 4 on rank 0 of 2", if the position is that of one worker.
+    worker: str = ""
+
+
+def _chain(program: Program) -> list[str]:
+    labels = [*program.chain, *(["shuffle=False"] if program.shuffles and not program.shuffle else [])]
+    labels = [each if len(each) <= _LABEL_CHARS else f"{each[:_LABEL_CHARS]}#{digest(each)[:8]}" for each in labels]
+    return _SEPARATOR.join(labels).split(_SEPARATOR)
+
+
+def write(state: State, program: Program) -> dict[str, Any]:
+    return {
+        "version": VERSION,
+        "data": program.fingerprint,
+        "chain": _SEPARATOR.join(_chain(program)),
+        "epoch": state.epoch,
+        "pinned": state.pinned,
+        "position": json.dumps(state.position, separators=(",", ":"), default=int),
+        "worker": state.worker,
+    }
+
+
+def read(saved: Any, program: Program) -> State:
+    if not isinstance(saved, Mapping) or not isinstance(saved.get("version"), int):
+        found = f"a dict with the keys {list(saved)[:8]}" if isinstance(saved, Mapping) else type(saved).__name__
+        raise ValueError(f"This is not a state from arrowpipes' state_dict(): it is {found}.")
+    if saved["version"] != VERSION:
+        raise ValueError(
+            f"The state has format version {saved['version']}, and this release reads only version {VERSION}. "
+            "Upgrade arrowpipes."
+        )
+    try:
+        state = State(int(saved["epoch"]), bool(saved["pinned"]), json.loads(saved["position"]), str(saved["worker"]))
+        chain, data = saved["chain"].split(_SEPARATOR), saved["data"]
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise ValueError(f"The state is damaged ({error!r}). Load an earlier checkpoint.") from None
+    remedy = f"To start the epoch afresh instead, leave the state out and call set_epoch({state.epoch})."
+    for theirs, ours in zip_longest(chain, _chain(program), fillvalue="nothing"):
+        if theirs != ours:
+            raise ValueError(f"The state is for another chain: it has {theirs} where this pipe has {ours}. {remedy}")
+    if data != program.fingerprint:
+        raise ValueError(
+            "The state is for other data: the files, their order or content, the columns or the filter differ from "
+            f"those it was saved with. {remedy}"
+        )
+    return state
