@@ -12,6 +12,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from itertools import pairwise
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
@@ -77,7 +78,7 @@ class Pool:
         """Calls `work(start, stop)` over parts of `range(count)`."""
         parts = max(1, min(count, 2 * self.size))
         edges = [count * part // parts for part in range(parts + 1)]
-        tasks = [self.submit(partial(work, *pair), urgent=True) for pair in zip(edges, edges[1:])]
+        tasks = [self.submit(partial(work, *pair), urgent=True) for pair in pairwise(edges)]
         for task in tasks:
             task.run()
         for task in tasks:
