@@ -1,0 +1,5 @@
+"""The `arrowpipes` command."""
+
+from .run import main
+
+__all__ = ["main"]

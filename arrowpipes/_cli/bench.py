@@ -1,0 +1,86 @@
+"""Measure how many rows a second a loader delivers as tensors, by number of workers."""
+
+from __future__ import annotations
+
+import argparse
+import itertools
+import time
+from typing import Any
+
+from .. import ArrowLoader, ArrowPipe
+from .._cpus import usable_cpus
+from .options import add_buffer_size, open_reader, positive, whole
+from .progress import progress_bar
+from .terminal import counted, table
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--workers", type=_counts, metavar="N,N", help="the counts to try (default: 0,1,2,4,8, up to the usable CPUs)")
+    add("--batch-size", type=whole(1), default=256, metavar="ROWS", help="rows in a batch (default: %(default)s)")
+    add("--seconds", type=positive, default=5.0, help="how long to read with each count (default: %(default)s)")
+    add("--decode", action="store_true", help="decode the columns that are marked as Image or Audio")
+    add("--no-shuffle", action="store_true", help="read in file order")
+    add_buffer_size(parser)
+
+
+def _counts(text: str) -> list[int]:
+    return list(map(whole(0), text.split(",")))
+
+
+def run(args: argparse.Namespace) -> dict[str, Any]:
+    if args.no_shuffle and args.buffer_size:
+        raise ValueError("--buffer-size has no effect with --no-shuffle. Leave one of them out.")
+    pipe: ArrowPipe[Any] = open_reader(args)
+    rows, cpus = len(pipe), usable_cpus()
+    if not rows or not len(pipe.schema):
+        raise ValueError(f"There is nothing to time: {args.source[0]} has no {'columns' if rows else 'rows'}.")
+    if not args.no_shuffle:
+        pipe = pipe.arrow_shuffle(args.buffer_size)
+    if args.decode:
+        pipe = pipe.arrow_decode()
+    pipe = pipe.arrow_batch(args.batch_size).arrow_to_tensor()
+    counts = args.workers or [count for count in (0, 1, 2, 4, 8) if count <= cpus]
+    runs = [_measure(pipe, workers, args.seconds) for workers in counts]
+    return {"pipe": repr(pipe), "rows": rows, "cpus": cpus, "runs": runs}
+
+
+def _measure(pipe: ArrowPipe[Any], workers: int, seconds: float) -> dict[str, Any]:
+    """Reads epoch after epoch. The rate is that after the first batch, which waits for the workers to start."""
+    loader = ArrowLoader(pipe, num_workers=workers, persistent_workers=workers > 0)
+    batches = itertools.chain.from_iterable(itertools.repeat(loader))
+    with progress_bar(counted(workers, "worker"), seconds) as advance:
+        asked = time.perf_counter()
+        next(batches)
+        start, rows, elapsed = time.perf_counter(), 0, 0.0
+        while elapsed < seconds:
+            rows += _rows_in(next(batches))
+            before, elapsed = elapsed, time.perf_counter() - start
+            advance(elapsed - before)
+    return {
+        "workers": workers,
+        "rows": rows,
+        "seconds": elapsed,
+        "rows_per_second": rows / elapsed,
+        "first_batch_seconds": start - asked,
+    }
+
+
+def _rows_in(batch: Any) -> int:
+    if isinstance(batch, dict):
+        return next(filter(None, map(_rows_in, batch.values())), 0)
+    return len(batch)
+
+
+def lines(report: dict[str, Any]) -> list[str]:
+    cells = [
+        [
+            str(run["workers"]),
+            f"{run['rows_per_second']:,.0f}",
+            f"{run['first_batch_seconds']:.2f} s",
+            f"{run['rows'] / report['rows']:,.2f}",
+        ]
+        for run in report["runs"]
+    ]
+    heading = ["Workers", "Rows a second", "First batch", "Epochs read"]
+    return [report["pipe"], f"on {counted(report['cpus'], 'CPU')}", "", *table([heading, *cells], right=True)]
