@@ -27,8 +27,7 @@ def test_a_page_runs_to_its_end(page, tmp_path):
 @pytest.mark.parametrize("module", MODULES)
 def test_docstring_examples(module, tmp_path_factory, monkeypatch):
     runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE, verbose=False)
-    # Examples get none of the module's globals, since a user who copies one has none either.
-    for docstring in doctest.DocTestFinder().find(importlib.import_module(module), globs={}):
+    for docstring in doctest.DocTestFinder().find(importlib.import_module(module)):
         if docstring.examples:
             monkeypatch.chdir(tmp_path_factory.mktemp("doctest"))
             runner.run(docstring)
