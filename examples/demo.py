@@ -1,6 +1,6 @@
-"""Trains a small network from Parquet shards that are sorted by label, so it learns well only if the shuffle mixes them.
+"""Trains a small network from Parquet shards that are sorted by label, so that the shuffle has work to do.
 
-The data is the UCI set of handwritten digits by E. Alpaydin and C. Kaynak (CC BY 4.0), which ships with scikit-learn.
+The data is the UCI set of handwritten digits by E. Alpaydin and C. Kaynak, which ships with scikit-learn.
 """
 
 import argparse
