@@ -10,6 +10,7 @@ from typing import Any
 from torch.utils.data import IterableDataset, default_collate, default_convert, get_worker_info
 
 from .._flow.program import Program
+from .._pipes import ArrowDataset, ArrowPipe
 from .._runtime.clock import Clock
 from .._runtime.host import Topology
 from .._runtime.passes import items, run_for, schedule_for
@@ -50,10 +51,10 @@ class Job(IterableDataset):
         schedule = self.schedule(topology, position)
         marks: list[Any] | None = [] if self.uncounted else None
         run = run_for(schedule, self.clock.upcoming())
-        made = self._finished(items(schedule, run, self.downstream.pipe._failures, marks, self.row_lists))
+        made = self.finished(items(schedule, run, self.downstream.pipe._failures, marks, self.row_lists))
         return made if marks is None else self._with_marks(made, marks)
 
-    def _finished(self, made: Iterator[Any]) -> Iterator[Any]:
+    def finished(self, made: Iterator[Any]) -> Iterator[Any]:
         downstream = self.downstream
         if self.row_lists:
             return map(self.collate or default_collate, (list(downstream.over(rows)) for rows in made))
@@ -69,3 +70,14 @@ class Job(IterableDataset):
             text = json.dumps(marks[missed:], default=int)
             marks.clear()
             yield [item], text
+
+
+class JobDataset(ArrowDataset[Any]):
+    """An ArrowLoader's `dataset`. Hosts that build a loader of their own from it get the same items."""
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(ArrowPipe(job.program, job.downstream.pipe))
+        self._job, self._row_lists = job, job.row_lists
+
+    def __iter__(self) -> Iterator[Any]:
+        return self._job.finished(super().__iter__())

@@ -5,14 +5,15 @@ from __future__ import annotations
 import json
 import warnings
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
 import torch
 from torch.utils.data import DataLoader, IterDataPipe
 
-from .._pipes import ArrowBatcher, ArrowPipe
+from .._pipes import ArrowBatcher
 from .._pipes.arguments import one_of
-from .._pipes.hosted import require_length, warn_of_uneven_steps, with_shuffle
+from .._pipes.hosted import check_ranks, require_length, with_shuffle
 from .._plan.seeds import entropy
 from .._runtime import state as states
 from .._runtime.host import Topology, process_group
@@ -20,11 +21,29 @@ from .._runtime.schedule import Schedule
 from .._runtime.schedule_counted import CountedSchedule
 from .._runtime.schedule_strands import StrandSchedule, merged
 from .._runtime.state import State
-from . import ranks
+from . import lightning, ranks
 from .downstream import Downstream
-from .job import Job
+from .job import Job, JobDataset
 
 T_co = TypeVar("T_co", covariant=True)
+
+
+@dataclass
+class _Pass:
+    epoch: int
+    schedule: Schedule
+    #: Whether the consumer has yet to use the latest item, and the position before that item.
+    reads_ahead: bool = False
+    behind: Any = None
+    ended: bool = False
+
+    def advance(self, marks: list[Any]) -> None:
+        if self.reads_ahead:
+            self.behind = self.schedule.position()
+        self.schedule.advance(marks, per_worker=False)
+
+    def position(self) -> Any:
+        return self.behind if self.reads_ahead else self.schedule.position()
 
 
 class ArrowLoader(DataLoader[T_co]):
@@ -53,10 +72,8 @@ class ArrowLoader(DataLoader[T_co]):
         self._pipe, self._options = self._job.downstream.pipe, options
         self._inner: DataLoader[Any] | None = None
         self._loaded: State | None = None
-        self._running: tuple[int, Schedule] | None = None
-        # Hosts that build a loader of their own from `dataset` get the rows too, though not the state.
-        dataset = ArrowPipe(self._job.program, self._pipe).as_dataset()
-        super().__init__(dataset, batch_size=None, **options)
+        self._pass: _Pass | None = None
+        super().__init__(JobDataset(self._job), batch_size=None, **options)
 
     def _topology(self) -> Topology:
         topology = self._pipe._host.topology(self._job.program.placement)
@@ -79,44 +96,62 @@ class ArrowLoader(DataLoader[T_co]):
     def set_epoch(self, epoch: int) -> None:
         """Makes every following pass this epoch. A loaded state of the same epoch still holds."""
         self._pipe.set_epoch(epoch)
-        if self._running and self._running[0] != epoch:
-            self._running = None
+        if self._pass and (self._pass.ended or self._pass.epoch != epoch):
+            self._pass = None
+        self._loaded = self._loaded and self._loaded._replace(ended=False)
 
     def __iter__(self) -> Iterator[T_co]:  # type: ignore[override]
         # The pass begins with its first item, so an iterator that is never read uses up no epoch and no state.
-        self._running = None
+        self._pass = None
         return self._items()
 
     def _items(self) -> Iterator[T_co]:
         job, topology, position = self._job, self._topology(), self._loaded_position()
         schedule, self._loaded = job.schedule(topology, position), None
-        running = self._running = self._pipe._clock.begin(), schedule
-        received = self._start_workers(running[0], topology, position)
+        running = self._pass = _Pass(self._pipe._clock.begin(), schedule, lightning.reads_ahead(), position)
+        received = self._start_workers(running.epoch, topology, position)
         if job.uncounted:
-            yield from self._uncounted_items(received, schedule)
+            yield from self._uncounted_items(received, running)
         else:
-            warn_of_uneven_steps(job.program, topology)
+            check_ranks(job.program, topology)
             for item in received:
-                schedule.advance([], per_worker=False)
+                running.advance([])
                 yield item
-        if self._running is running:
-            self._running = None
+        running.ended = True
 
     def _loaded_position(self) -> Any:
-        loaded, epoch = self._loaded, self._pipe._clock.upcoming()
-        if loaded and loaded.position is not None and loaded.epoch != epoch:
+        loaded, clock = self._loaded, self._pipe._clock
+        if loaded is None or loaded.position is None:
+            return None
+        if lightning.begins_an_epoch():
+            if clock.pinned() is None:
+                clock.restore(loaded.epoch + 1, pinned=False)
+            return None
+        if loaded.epoch == clock.upcoming():
+            return loaded.position
+        schedule = self._job.schedule(self._topology(), loaded.position)
+        if not isinstance(schedule, CountedSchedule) or schedule.steps:
             warnings.warn(
-                f"The loaded state is in epoch {loaded.epoch}, but set_epoch chose {epoch}, which starts afresh. To "
-                "resume, start your loop at loader.epoch.",
+                f"The loaded state is in epoch {loaded.epoch}, but set_epoch chose {clock.upcoming()}, which starts "
+                "afresh. To resume, start your loop at loader.epoch.",
                 stacklevel=3,
             )
-            return None
-        return loaded and loaded.position
+        return None
+
+    def _state(self) -> State:
+        clock, latest = self._pipe._clock, self._pass
+        epoch, pinned = clock.upcoming(), clock.pinned() is not None
+        if latest and not latest.ended:
+            return State(latest.epoch, pinned, latest.position())
+        if self._loaded and self._loaded.epoch == epoch:
+            return self._loaded._replace(pinned=pinned)
+        return State(epoch, pinned, ended=bool(latest and latest.epoch == epoch))
 
     @property
     def epoch(self) -> int:
-        """The epoch that is under way, or else the next."""
-        return self._running[0] if self._running else self._pipe._clock.upcoming()
+        """The epoch that is under way, or else the next. A resumed loop starts here."""
+        state = self._state()
+        return state.epoch + state.ended
 
     def _start_workers(self, epoch: int, topology: Topology, position: Any) -> Iterator[Any]:
         job = self._job
@@ -127,12 +162,14 @@ class ArrowLoader(DataLoader[T_co]):
         if self._inner is None:
             # A generator of its own, so that resuming draws nothing from the one that dropout uses.
             seed = entropy((torch.initial_seed(), epoch, topology.rank)) >> 65
-            options = {**self._options, "generator": self.generator or torch.Generator().manual_seed(seed)}
+            options = {name: getattr(self, name) for name in {*self._options, "num_workers"}}  # they may be set later
+            options["generator"] = self.generator or torch.Generator().manual_seed(seed)
             self._inner = DataLoader(job, batch_size=None, collate_fn=_unchanged, **options)
         return iter(self._inner)
 
-    def _uncounted_items(self, received: Iterator[Any], schedule: Schedule) -> Iterator[T_co]:
-        together = self._stops and schedule.topology.ranks > 1 and not self._job.program.node.endless
+    def _uncounted_items(self, received: Iterator[Any], running: _Pass) -> Iterator[T_co]:
+        topology = running.schedule.topology
+        together = self._stops and topology.ranks > 1 and not self._job.program.node.endless
         together = together and process_group() is not None
         marks: list[Any] = []
         for found, text in received:
@@ -141,12 +178,12 @@ class ArrowLoader(DataLoader[T_co]):
                 continue
             if together and (dry := ranks.count_dry(False)):
                 warnings.warn(
-                    f"{dry} of the ranks ran out of rows, so rank {schedule.topology.rank} stops too, and leaves some "
+                    f"{dry} of the ranks ran out of rows, so rank {topology.rank} stops too, and leaves some "
                     'of its own unread in this epoch. To get every row, pass uneven="ignore".',
                     stacklevel=3,
                 )
                 return
-            schedule.advance(marks, per_worker=False)
+            running.advance(marks)
             marks = []
             yield found[0]
         if together:
@@ -162,13 +199,8 @@ class ArrowLoader(DataLoader[T_co]):
             raise ValueError(
                 f"{stage} may hold items back, which a resume would lose. Use an arrow_ stage in its place."
             )
-        clock = self._pipe._clock
-        state = State(self.epoch, clock.pinned() is not None)
-        if self._running:
-            state = state._replace(position=self._running[1].position())
-        elif self._loaded and self._loaded.epoch == state.epoch:
-            state = self._loaded
-        if all_ranks and self._job.uncounted and self._topology().ranks > 1:
+        state = self._state()
+        if self._job.uncounted and self._topology().ranks > 1 and (all_ranks or lightning.is_saving()):
             state = self._of_all_ranks(state)
         return states.write(state, self._job.program)
 
@@ -177,7 +209,7 @@ class ArrowLoader(DataLoader[T_co]):
             raise RuntimeError("state_dict(all_ranks=True) needs torch.distributed to be initialised.")
         schedule = self._job.schedule(self._topology(), state.position)
         assert isinstance(schedule, StrandSchedule)
-        gathered = ranks.gather((state.epoch, state.position is not None, schedule.full_position()))
+        gathered = ranks.gather((state.epoch + state.ended, state.position is not None, schedule.full_position()))
         begun = [epoch for epoch, moved, _ in gathered if moved]
         if not begun:
             return state
@@ -186,7 +218,7 @@ class ArrowLoader(DataLoader[T_co]):
             position if epoch == begun[0] else {**position, "strands": dict.fromkeys(position["strands"], ())}
             for epoch, _, position in gathered
         ]
-        return state._replace(epoch=begun[0], position=merged(positions))
+        return state._replace(epoch=begun[0], position=merged(positions), ended=False)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next pass go on from `state`, also on another number of ranks or workers, or another batch size."""
@@ -197,7 +229,7 @@ class ArrowLoader(DataLoader[T_co]):
             raise ValueError("The state is for another chain: the torch stages after the Arrow pipe differ.")
         self._job.schedule(self._topology(), loaded.position)  # raises if it doesn't suit this rank
         self._pipe._clock.restore(loaded.epoch, loaded.pinned)
-        self._loaded, self._running = loaded, None
+        self._loaded, self._pass = loaded, None
 
 
 def _unchanged(item: Any) -> Any:

@@ -12,7 +12,7 @@ from .._runtime.host import Topology
 from .._runtime.passes import items, run_for, schedule_for
 from .._runtime.schedule import Schedule
 from .._runtime.state import State
-from .hosted import Hosted, warn_of_uneven_steps
+from .hosted import Hosted, check_ranks
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -29,6 +29,8 @@ class ArrowDataset(IterableDataset[T_co]):
     >>> [batch["x"].to_pylist() for batch in resumed]
     [[2, 3]]
     """
+
+    _row_lists = False
 
     def __init__(self, pipe: Hosted[T_co]) -> None:
         self._pipe = pipe
@@ -53,7 +55,7 @@ class ArrowDataset(IterableDataset[T_co]):
 
     def __iter__(self) -> Iterator[T_co]:
         self._running, topology = None, self._topology()
-        warn_of_uneven_steps(self._pipe._program, topology)
+        check_ranks(self._pipe._program, topology)
         if topology.in_worker:
             self._begin(topology)  # at once, since the other workers count this pass even if it is never read
         return self._items(topology)
@@ -72,14 +74,15 @@ class ArrowDataset(IterableDataset[T_co]):
                 pipe._clock.restore(loaded.epoch, loaded.pinned)
             epoch = pipe._clock.begin()
         position = loaded and loaded.position
-        epoch = loaded.epoch if loaded and position is not None else epoch
+        if loaded and (position is not None or topology.workers > 1):  # another worker may have begun the epoch
+            epoch = loaded.epoch
         self._running = epoch, schedule_for(pipe._program, topology, position)
         return self._running
 
     def _items(self, topology: Topology) -> Iterator[T_co]:
         running = epoch, schedule = self._running if topology.in_worker and self._running else self._begin(topology)
         marks: list[Any] = []
-        for item in items(schedule, run_for(schedule, epoch), self._pipe._failures, marks):
+        for item in items(schedule, run_for(schedule, epoch), self._pipe._failures, marks, self._row_lists):
             schedule.advance(marks, per_worker=True)
             marks.clear()
             yield item

@@ -14,7 +14,7 @@ from .._flow.program import Program
 from .._flow.shuffle import shuffled
 from .._plan.ranges import ceil_div
 from .._runtime.clock import Clock
-from .._runtime.host import Host, Topology
+from .._runtime.host import Host, Topology, callers
 from .._runtime.passes import Failures, items, run_for, schedule_for
 from .._runtime.schedule_counted import CountedSchedule
 
@@ -37,7 +37,7 @@ class Hosted(Generic[T_co]):
         else:
             topology = self._host.topology(program.placement)
             epoch = self._clock.join(topology.worker, self._host.token()) if topology.in_worker else self._clock.begin()
-            warn_of_uneven_steps(program, topology)
+            check_ranks(program, topology)
         schedule = schedule_for(program, topology)
         return items(schedule, run_for(schedule, epoch), self._failures)
 
@@ -90,7 +90,14 @@ def require_length(program: Program) -> None:
         raise TypeError(f"The pipe has no len(), because {program.uncounted}.")
 
 
-def warn_of_uneven_steps(program: Program, topology: Topology) -> None:
+def check_ranks(program: Program, topology: Topology) -> None:
+    """Refuses a host that would lose rows, and warns where ranks may take different numbers of steps."""
+    hosts = {type(host).__name__ for host, _ in callers("accelerate.data_loader")}
+    if topology.ranks > 1 and hosts & {"DataLoaderDispatcher", "IterableDatasetShard"}:
+        raise RuntimeError(
+            "accelerate is sharing out this rank's rows among the ranks again, which would lose most of them. Leave "
+            "the loader out of accelerator.prepare(), or, with Trainer, return it from get_train_dataloader()."
+        )
     if topology.ranks == 1 or topology.process or program.node.endless:
         return
     if program.uncounted:

@@ -67,7 +67,9 @@ class Clock:
         words = self._shared.words(in_worker=True)
         seen, mark, slot = words.copy(), entropy(token) >> 97, worker % WORKER_SLOTS
         rings = seen[_HEADER:].reshape(WORKER_SLOTS, _RING)
-        joinable = set(rings[rings >> _COUNT_BITS == mark].tolist()) - set(rings[slot].tolist()) - {0}
+        # A token recurs under torch.manual_seed, and this worker may have forgotten an older pass.
+        recent = rings % (1 << _COUNT_BITS) > max(0, _passes(seen) - _RING)
+        joinable = set(rings[recent & (rings >> _COUNT_BITS == mark)].tolist()) - set(rings[slot].tolist())
         passes = max(joinable) % (1 << _COUNT_BITS) if joinable else _passes(seen) + 1
         words[_HEADER + slot * _RING + passes % _RING] = mark << _COUNT_BITS | passes
         if (pinned := self.pinned(in_worker=True)) is not None:

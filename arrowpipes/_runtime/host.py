@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -53,6 +55,14 @@ def process_group() -> tuple[int, int] | None:
     return (dist.get_rank(), dist.get_world_size()) if dist.is_available() and dist.is_initialized() else None
 
 
+def callers(module: str) -> Iterator[tuple[Any, str]]:
+    """The objects and methods that led to this call, from modules whose names end so. Some hosts give no other sign."""
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        if str(frame.f_globals.get("__name__")).endswith(module):
+            yield frame.f_locals.get("self"), frame.f_code.co_name
+
+
 class Host:
     def __init__(self) -> None:
         #: (count, index) by the name of the sharding group.
@@ -76,7 +86,7 @@ class Host:
         """Tells a pass from the ones before it, and is the same in all its workers."""
         info = get_worker_info()
         self._passes += 1
-        return info.seed - info.id if info else 0, self._seedings, self._passes
+        return *((info.seed - info.id, info.num_workers) if info else ()), self._seedings, self._passes
 
     def topology(self, placement: Placement) -> Topology:
         if info := get_worker_info():

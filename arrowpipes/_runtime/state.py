@@ -8,6 +8,7 @@ from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from .._flow.program import Program
+from .._plan.strands import Strand
 from .._sources.digests import digest
 
 #: The order of rows is part of the format: any change to it needs a new version, and the old order kept for this one.
@@ -22,6 +23,8 @@ class State(NamedTuple):
     position: Any = None
     #: "worker 1 of 4 on rank 0 of 2", if the position is that of one worker.
     worker: str = ""
+    #: Whether a pass over `epoch` has ended, which only a pin makes the next epoch too.
+    ended: bool = False
 
 
 def _chain(program: Program) -> list[str]:
@@ -39,7 +42,21 @@ def write(state: State, program: Program) -> dict[str, Any]:
         "pinned": state.pinned,
         "position": json.dumps(state.position, separators=(",", ":"), default=int),
         "worker": state.worker,
+        "ended": state.ended,
     }
+
+
+def _check(state: State) -> None:
+    position, numbers = state.position, [(state.epoch, 0)]
+    if isinstance(position, dict):
+        numbers += [(position[name], 1) for name in ("ranks", "lanes", "batch_size")]
+        numbers += [(turn, 0) for turn in position["turns"].values()]
+        numbers += [(Strand(*each).lanes, 1) for strands in position["strands"].values() for each in strands]
+    elif position is not None:
+        for lanes, group, batch_size, _, delivered in position:
+            numbers += [(lanes, 1), (group, 1), (batch_size, 1), (delivered, 0)]
+    if not all(isinstance(number, int) and number >= least for number, least in numbers):
+        raise ValueError("a count is out of range")
 
 
 def read(saved: Any, program: Program) -> State:
@@ -52,7 +69,9 @@ def read(saved: Any, program: Program) -> State:
             "Upgrade arrowpipes."
         )
     try:
-        state = State(int(saved["epoch"]), bool(saved["pinned"]), json.loads(saved["position"]), str(saved["worker"]))
+        position = json.loads(saved["position"])
+        state = State(int(saved["epoch"]), bool(saved["pinned"]), position, str(saved["worker"]), bool(saved["ended"]))
+        _check(state)
         chain, data = saved["chain"].split(_SEPARATOR), saved["data"]
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise ValueError(f"The state is damaged ({error!r}). Load an earlier checkpoint.") from None
