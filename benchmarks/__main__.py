@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import signal
 import sys
 import time
 from dataclasses import replace
@@ -79,4 +80,5 @@ def _write_docs(measured: dict[str, dict], output: Path) -> None:
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the running case is ended too
     sys.exit(main(sys.argv[1:]))

@@ -60,9 +60,12 @@ class MemoryGrowth:
         return self
 
     def _sample(self) -> None:
-        while not self._done.wait(0.01):
+        cost = 0.0
+        while not self._done.wait(max(0.01, 5 * cost)):  # a sample walks the page tables, and must not starve the case
+            start = time.thread_time()
             with suppress(psutil.Error, OSError):  # a worker may end while it is looked at
                 self.mib = max(self.mib, _held_mib() - self._before)
+            cost = time.thread_time() - start
 
     def __exit__(self, *_: object) -> None:
         self._done.set()

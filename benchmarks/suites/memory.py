@@ -1,5 +1,5 @@
-"""Peak growth of heap and shared memory over all processes, from before the pipeline is built, sampled about every 10
-ms. Pages of mapped files don't count, since the system can drop them. A window is the shuffle buffer's rows, decoded.
+"""Peak growth of heap and shared memory over all processes, from before the pipeline is built, sampled throughout.
+Pages of mapped files don't count, since the system can drop them. A window is the shuffle buffer's rows, decoded.
 "Windows a lane" is the growth per lane beyond a constant 128 MiB, in windows. Memory counts as flat if 20 epochs, or
 ten times the files, take at most 1.25 times what one epoch takes.
 """

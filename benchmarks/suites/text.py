@@ -1,4 +1,4 @@
-"""A text file of 200,000 rows, and one of ten times as many, is read for the first time: detecting its dialect,
+"""A text file of 100,000 rows, and one of ten times as many, is read for the first time: detecting its dialect,
 converting it to the cached Arrow copy and reading that. It is one try in a fresh process. Time counts as growing in
 step with the data if the larger file keeps 80% of the speed. `pyarrow` reads the larger file whole into memory; it
 can't read a JSON array.
@@ -20,7 +20,7 @@ from ..measuring import MemoryGrowth
 from ..model import SPEED, Case, Comparison, Suite, Target
 from ..workloads import CACHE
 
-ROWS = 200_000
+ROWS = 100_000
 PYARROW_READERS = {"csv": pyarrow.csv.read_csv, "csv.gz": pyarrow.csv.read_csv, "jsonl": pyarrow.json.read_json}
 
 
