@@ -12,7 +12,10 @@ from .memory import Allocate, empty
 
 #: NumPy has no bfloat16, so its bits travel as int16.
 STORAGE = {
-    **{getattr(torch, name): np.dtype(name) for name in ["bool", "int8", "int16", "int32", "int64", "float16", "float32", "float64"]},
+    **{
+        getattr(torch, name): np.dtype(name)
+        for name in ["bool", "int8", "int16", "int32", "int64", "float16", "float32", "float64"]
+    },
     **{getattr(torch, name): np.dtype(name) for name in ["uint8", "uint16", "uint32", "uint64"]},
     torch.bfloat16: np.dtype(np.int16),
 }

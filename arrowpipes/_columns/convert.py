@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,11 +13,11 @@ import pyarrow as pa
 import torch
 from pyarrow import types
 
-from .._plan.ranges import expand, offsets_of
+from .._plan.ranges import offsets_of
 from . import kinds
 from .casts import NAN, TORCH, Unfit, cast, fill_value
 from .features import declared_shape
-from .gather import TooLarge, concatenate, gatherer, run_numbers, take
+from .gather import TooLarge, checked_indices, decode, gatherer
 from .memory import Allocate, empty, unpack_bits
 from .rows import Origin, Rows
 from .unify import cast as cast_array
@@ -44,20 +46,26 @@ def holds_numbers(kind: pa.DataType) -> bool:
     return any(holds_numbers(each.type) for each in leaf) if types.is_struct(leaf) else natural_dtype(leaf) is not None
 
 
-def fixed_levels(field: pa.Field) -> tuple[bool, ...]:
-    """For the outer list levels, whether the schema promises equal lengths."""
-    if PADDED in (field.metadata or {}):
-        return (True,) * 8
-    return tuple(size is not None for size in declared_shape(field) or ())
+#: For the outer list levels, the length that the schema promises: None for none, and 0 if only that it is one length.
+Sizes = tuple[int | None, ...]
+
+
+def fixed_levels(field: pa.Field) -> Sizes:
+    return (0,) * 8 if PADDED in (field.metadata or {}) else declared_shape(field) or ()
 
 
 def is_rectangular(field: pa.Field) -> bool:
     kind, fixed = kinds.storage_type(field.type), fixed_levels(field)
     while kinds.is_any_list(kind):
-        if not (types.is_fixed_size_list(kind) or any(fixed[:1])):
+        if not (types.is_fixed_size_list(kind) or (fixed and fixed[0] is not None)):
             return False
-        kind, fixed = kinds.storage_type(kind.value_type), fixed[1:]
+        kind, fixed = kinds.storage_type(kind.value_type), fixed[1:] or fixed_levels(kind.value_field)
     return True
+
+
+def _decoded_type(kind: pa.DataType) -> pa.DataType:
+    kind = kinds.storage_type(kind)
+    return _decoded_type(kind.value_type) if kinds.is_encoded(kind) else kind
 
 
 @dataclass(frozen=True)
@@ -66,7 +74,10 @@ class _Place:
 
     allocate: Allocate
     origin: Origin
-    must_copy: bool
+    #: Whether it was made for this conversion, so that nothing else sees its memory.
+    fresh: bool
+    #: Whether a tensor may share its memory even if not.
+    shareable: bool
     depth: int = 0
 
     def under(self, offsets: np.ndarray) -> _Place:
@@ -81,88 +92,118 @@ class ColumnConverter:
         self._field, self._name, self._options = field, field.name, options
         self._leaf = leaf_type(field.type)
         self._fixed = fixed_levels(field)
-        self._numeric = holds_numbers(field.type) or types.is_struct(kinds.storage_type(field.type))
+        self._objects_only = not holds_numbers(field.type) and not types.is_struct(_decoded_type(field.type))
         self._dense = kinds.stored_as(self._leaf) is not None and (options.ragged == "auto" or is_rectangular(field))
         self._dense &= not _has_inner_tensor(field.type)
         self._fill = options.fill_for(field.name)
+        self._fills_numbers = self._fill is not None and not isinstance(self._fill, (str, bytes))
         self._warned = False
 
     def convert(self, rows: Rows, column: int, allocate: Allocate) -> tuple[Values, np.ndarray | None]:
         """The values, and which rows are valid (None for all)."""
+        try:
+            return self._convert(rows, column, allocate)
+        except kinds.Damaged as damage:
+            raise damage.at(self._name, rows.origin()(0)) from None
+
+    def _convert(self, rows: Rows, column: int, allocate: Allocate) -> tuple[Values, np.ndarray | None]:
         copy = self._options.copy
-        must_copy = bool(copy) or (copy is None and not rows.owns(column))
-        if self._dense and (found := rows.numpy(column, allocate)):
-            place = _Place(allocate, rows.origin(), must_copy and not found[1])
+        shareable = copy is False or (copy is None and rows.owns(column))
+        # An empty list tells nothing of the sizes declared inside it.
+        if self._dense and (found := rows.numpy(column, allocate)) and found[0].size:
+            place = _Place(allocate, rows.origin(), found[1], shareable)
             return _as_declared(self._numbers(found[0], self._leaf, None, place), self._field.type), None
-        parts = rows.column(column).chunks
-        if not self._numeric:
-            objects = [value for part in parts for value in _to_python(part)]
-            valid = np.array([value is not None for value in objects]) if self._options.valid_mask else None
-            return self._objects(objects), valid
-        fresh = len(parts) > 1 or rows.runs is None
-        array = self._decoded(parts[0] if len(parts) == 1 else _join(parts))
-        place = _Place(allocate, rows.origin(), must_copy and not fresh)
-        return self._values(array, self._fixed, place), kinds.validity(kinds.storage(array))
+        whole = rows.runs is not None and (len(rows.runs) == 1 or self._objects_only)
+        parts = rows.column(column).chunks if whole else rows.gather(column)
+        place = _Place(allocate, rows.origin(), not whole, shareable)
+        if len(parts) == 1 or not self._objects_only:
+            return self._values(parts[0] if len(parts) == 1 else _join(parts), self._fixed, place, None)
+        converted = [(*self._values(part, (), place, None), len(part)) for part in parts]
+        objects = list(chain.from_iterable(values.rows(0, count) for values, _, count in converted))
+        valid = [np.ones(count, bool) if valid is None else valid for _, valid, count in converted]
+        return Objects(objects), np.concatenate(valid)
 
-    def _values(self, array: pa.Array, fixed: tuple[bool, ...], place: _Place) -> Values:
-        array = self._decoded(array)
+    def _values(
+        self, array: pa.Array, fixed: Sizes, place: _Place, present: np.ndarray | None
+    ) -> tuple[Values, np.ndarray | None]:
+        """`present` is false under a null parent, where the array's values mean nothing."""
         kind = array.type
-        if not holds_numbers(kind) and not types.is_struct(kinds.storage_type(kind)):
-            return self._objects(_to_python(array))
         if isinstance(kind, pa.BaseExtensionType):
-            return _as_declared(self._values(array.storage, fixed, place), kind)
+            values, valid = self._values(array.storage, fixed, place, present)
+            return _as_declared(values, kind), valid
+        leaf = _decoded_type(kind)
+        if natural_dtype(leaf) is None and not (types.is_struct(leaf) or kinds.is_any_list(leaf)):
+            return self._objects(array, leaf, place, present)
+        if kinds.is_encoded(kind):
+            self._refuse_sharing("its values are encoded", kind)
+            return self._values(decode(array), fixed, replace(place, fresh=True), present)
         valid = kinds.validity(array)
+        if present is not None:
+            valid = present if valid is None else valid & present
         if types.is_struct(kind):
-            inner = replace(place, depth=place.depth + bool(place.depth))
-            parts = zip(kind, array.flatten())
-            return Fields({field.name: self._values(part, fixed_levels(field), inner) for field, part in parts}, valid)
+            fields = {
+                field.name: self._values(array.field(at), fixed_levels(field), place, valid)[0]
+                for at, field in enumerate(kind)
+            }
+            return Fields(fields, valid), valid
         if types.is_boolean(kind):
-            self._refuse_sharing("its booleans are bit-packed")
+            self._refuse_sharing("its booleans are bit-packed", kind)
             flags = unpack_bits(array.buffers()[1], array.offset, len(array))
-            return self._numbers(flags, kind, valid, replace(place, must_copy=False))
+            return self._numbers(flags, kind, valid, replace(place, fresh=True)), valid
         if (dtype := kinds.stored_as(kind)) is not None:
-            return self._numbers(kinds.numbers(array, dtype), kind, valid, place)
-        return self._lists(array, valid, fixed, place)
+            return self._numbers(kinds.numbers(array, dtype), kind, valid, place), valid
+        fixed = (fixed or (None,))[:1] + (fixed[1:] or fixed_levels(kind.value_field))
+        return (self._fixed_lists if types.is_fixed_size_list(kind) else self._lists)(array, valid, fixed, place), valid
 
-    def _lists(self, array: pa.Array, valid: np.ndarray | None, fixed: tuple[bool, ...], place: _Place) -> Values:
-        size = array.type.list_size if types.is_fixed_size_list(array.type) else None
-        if size is not None:
-            offsets, items = (
-                np.arange(len(array) + 1) * size,
-                array.values.slice(array.offset * size, len(array) * size),
-            )
-        elif valid is None and kinds.has_offsets(array.type):
-            offsets = kinds.offsets(array).astype(np.int64)
-            offsets, items = offsets - offsets[0], array.values.slice(offsets[0], offsets[-1] - offsets[0])
-        else:  # views, and null rows, which may hide values
-            start, length = array.offsets.to_numpy()[: len(array)].astype(np.int64), _lengths(array, valid)
-            offsets = offsets_of(length)
-            if np.array_equal((start - offsets[:-1])[length > 0], np.repeat(start[:1], np.count_nonzero(length))):
-                items = array.values.slice(start[0] if offsets[-1] else 0, offsets[-1])
-                # Rows of a view may share values, and gathering one copies none of them.
-                place = replace(place, must_copy=self._options.copy is not False)
-            else:
-                self._refuse_sharing("its lists don't lie end to end")
-                items = gatherer([array.values]).take(np.zeros(offsets[-1], np.int64), expand(start, length))
-                place = replace(place, must_copy=False)
-        child = self._values(items, fixed[1:], place.under(offsets))
-        if size is not None and isinstance(child, Numbers) and child.valid is None:
-            stacked = child.array.reshape(len(array), size, *child.array.shape[1:])
-            return self._filled(stacked, child.dtype, valid, place, writable=False)
+    def _fixed_lists(self, array: pa.Array, valid: np.ndarray | None, fixed: Sizes, place: _Place) -> Values:
+        count, size = len(array), array.type.list_size
+        offsets, items = np.arange(count + 1) * size, array.values.slice(array.offset * size, count * size)
+        if len(items) != count * size:
+            raise kinds.Damaged
+        present = None if valid is None else np.repeat(valid, size)
+        child, _ = self._values(items, fixed[1:], place.under(offsets), present)
+        if not isinstance(child, Numbers):
+            return Lists(offsets, child, valid, "auto", size)
+        if child.valid is None and self._fills(child.dtype):
+            valid = None
+        elif child.valid is not None and (present is None or not np.array_equal(child.valid, present)):
+            return Lists(offsets, child, valid, "auto", size)
+        return Numbers(
+            child.array.reshape(count, size, *child.array.shape[1:]), child.dtype, valid, self._warn_of_nulls
+        )
+
+    def _lists(self, array: pa.Array, valid: np.ndarray | None, fixed: Sizes, place: _Place) -> Values:
+        kind, items = array.type, array.values
+        start, length = _extents(array)
+        kinds.check_extents(start, length, len(items))
+        if valid is not None:  # a null row may hide values
+            length = length * valid
+        offsets = offsets_of(length)
+        shifts = (start - offsets[:-1])[length > 0]
+        if (shifts == shifts[:1]).all():
+            items = items.slice(shifts[0] if len(shifts) else 0, offsets[-1])
+            if kinds.is_list_view(kind) and self._options.copy is None:  # rows elsewhere may share these values
+                place = replace(place, shareable=False)
+        else:
+            self._refuse_sharing("its lists don't lie end to end", kind)
+            items = gatherer([items]).take_runs(np.zeros(len(start), np.int64), start, length)
+            place = replace(place, fresh=True)
+        child, _ = self._values(items, fixed[1:], place.under(offsets), None)
         ragged = self._options.ragged
-        if size is not None or any(fixed[:1]):
+        if fixed[0] is not None:
             ragged = "auto"
-        elif ragged == "jagged" and place.depth:
+        elif ragged == "jagged" and (place.depth or natural_dtype(leaf_type(kind)) is None):
             ragged = "list"
         if valid is not None and ragged == "jagged":
             if self._fill is None and not self._options.valid_mask:
                 self._warn_of_nulls()
             else:  # a null row is an empty one
                 valid = None
-        return Lists(offsets, child, valid, ragged)
+        return Lists(offsets, child, valid, ragged, fixed[0] or 0)
 
     def _numbers(self, array: np.ndarray, kind: pa.DataType, valid: np.ndarray | None, place: _Place) -> Numbers:
-        dtype, copied = self._options.dtype_for(self._name, kind), True
+        dtype = self._options.dtype_for(self._name, kind)
+        fills = valid is not None and self._fills(dtype)
         if dtype != TORCH[array.dtype]:
             try:
                 array = cast(
@@ -174,35 +215,30 @@ class ColumnConverter:
                     f"Column {self._name!r} holds {unfit.value!r} at {where}, which {dtype} can't hold. "
                     f"Give the column a dtype that can, as in dtype={{{self._name!r}: {TORCH[array.dtype]}}}."
                 ) from None
-        elif place.must_copy or not array.flags.aligned:
+        elif not place.fresh and (fills or not place.shareable or not array.flags.aligned):
+            self._refuse_sharing("its nulls must be filled" if fills else "its memory is not aligned", kind)
             array = _copy(array, place.allocate)
-        else:
-            copied = False
-        return self._filled(array, dtype, valid, place, writable=copied)
+        if valid is not None and fills:
+            array[~valid] = fill_value(self._fill, dtype, self._name) if self._fills_numbers else NAN[dtype]
+        return Numbers(array, dtype, None if fills else valid, self._warn_of_nulls)
 
-    def _filled(
-        self, array: np.ndarray, dtype: torch.dtype, valid: np.ndarray | None, place: _Place, writable: bool
-    ) -> Numbers:
-        given = self._fill is not None and not isinstance(self._fill, (str, bytes))
-        if valid is not None and (given or dtype in NAN):
-            if not writable:
-                self._refuse_sharing("its nulls must be filled")
-                array = _copy(array, place.allocate)
-            array[~valid], valid = fill_value(self._fill, dtype, self._name) if given else NAN[dtype], None
-        return Numbers(array, dtype, valid, self._warn_of_nulls)
+    def _fills(self, dtype: torch.dtype) -> bool:
+        return self._fills_numbers or dtype in NAN
 
-    def _objects(self, objects: list[Any]) -> Objects:
-        if self._fill is not None and self._options.fills_objects(self._name, self._leaf):
+    def _objects(
+        self, array: pa.Array, kind: pa.DataType, place: _Place, present: np.ndarray | None
+    ) -> tuple[Objects, np.ndarray | None]:
+        objects, valid = _to_python(array, place.fresh), None
+        if present is not None:
+            objects = [value if there else None for value, there in zip(objects, present.tolist())]
+        if self._options.valid_mask and not place.depth:
+            valid = np.array([value is not None for value in objects], bool)
+        if self._fill is not None and self._options.fills_objects(self._field, kind):
             objects = [self._fill if value is None else value for value in objects]
-        return Objects(objects)
+        return Objects(objects), valid
 
-    def _decoded(self, array: pa.Array) -> pa.Array:
-        if kinds.is_encoded(kinds.storage_type(array.type)) and holds_numbers(array.type):
-            self._refuse_sharing("its values are encoded")
-        return _decode(array)
-
-    def _refuse_sharing(self, reason: str) -> None:
-        if self._options.copy is False:
+    def _refuse_sharing(self, reason: str, kind: pa.DataType) -> None:
+        if self._options.copy is False and holds_numbers(kind):
             raise ValueError(
                 f"copy=False, but column {self._name!r} can't be shared: {reason}. Leave copy= out, or drop the column."
             )
@@ -223,9 +259,12 @@ def _copy(array: np.ndarray, allocate: Allocate) -> np.ndarray:
     return out
 
 
-def _lengths(array: pa.Array, valid: np.ndarray | None) -> np.ndarray:
-    lengths = array.sizes.to_numpy() if kinds.is_list_view(array.type) else np.diff(kinds.offsets(array))
-    return lengths.astype(np.int64) * (1 if valid is None else valid)
+def _extents(array: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    if kinds.is_list_view(array.type) and len(array):
+        dtype = kinds.offset_dtype(array.type)
+        return kinds.numbers(array.offsets, dtype).astype(np.int64), kinds.numbers(array.sizes, dtype).astype(np.int64)
+    offsets = kinds.offsets(array).astype(np.int64)
+    return offsets[:-1], np.diff(offsets)
 
 
 def _has_inner_tensor(kind: pa.DataType) -> bool:
@@ -237,40 +276,57 @@ def _has_inner_tensor(kind: pa.DataType) -> bool:
 
 def _as_declared(values: Values, kind: pa.DataType) -> Values:
     """Gives a fixed-shape tensor its shape and permutation."""
-    if isinstance(kind, pa.FixedShapeTensorType) and isinstance(values, Numbers):
-        order = kind.permutation or range(len(kind.shape))
-        values.array = values.array.reshape(len(values.array), *kind.shape).transpose(0, *(1 + axis for axis in order))
+    if not isinstance(kind, pa.FixedShapeTensorType):
+        return values
+    order = kind.permutation or range(len(kind.shape))
+
+    def arranged(flat: np.ndarray, count: int) -> np.ndarray:
+        return flat.reshape(count, *kind.shape).transpose(0, *(1 + axis for axis in order))
+
+    if isinstance(values, Numbers):
+        values.array = arranged(values.array, len(values.array))
+    elif isinstance(values, Lists) and isinstance(items := values.child, Numbers) and kind.shape:
+        # Some tensors hold nulls, so each axis is a level of lists.
+        assert items.valid is not None
+        count, sizes = len(items.array) // math.prod(kind.shape), [kind.shape[axis] for axis in order]
+        items.array, items.valid = arranged(items.array, count).reshape(-1), arranged(items.valid, count).reshape(-1)
+        nested: Values = items
+        for axis in reversed(range(len(sizes))):
+            offsets = np.arange(count * math.prod(sizes[:axis]) + 1) * sizes[axis]
+            nested = Lists(offsets, nested, None if axis else values.valid, "auto", sizes[axis])
+        return nested
     return values
 
 
-def _decode(array: pa.Array) -> pa.Array:
-    while kinds.is_encoded(kinds.storage_type(array.type)):
-        array = kinds.storage(array)
-        if types.is_run_end_encoded(array.type):
-            array = take(array.values, run_numbers(array, np.arange(len(array))))
-        else:
-            values, rows = array.dictionary, array.indices.cast(pa.int64())
-            if rows.null_count:
-                values, rows = concatenate([values, pa.nulls(1, values.type)]), rows.fill_null(len(values))
-            array = gatherer([values]).take(np.zeros(len(rows), np.int64), rows.to_numpy())
-    return array
-
-
-def _to_python(array: pa.Array) -> list[Any]:
+def _to_python(array: pa.Array, checked: bool) -> list[Any]:
     array = kinds.storage(array)
-    if types.is_dictionary(array.type) and len(array.dictionary) <= len(array) and not array.null_count:
-        values = _to_python(array.dictionary)
-        if not types.is_nested(kinds.storage_type(array.type.value_type)):  # else rows would share mutable objects
-            return list(map(values.__getitem__, array.indices.to_numpy().tolist()))
+    kind = array.type
+    # Rows may share a dictionary's objects unless those can be changed.
+    if types.is_dictionary(kind) and len(array.dictionary) <= len(array) and not types.is_nested(_decoded_type(kind)):
+        values = [*_to_python(array.dictionary, False), None]
+        valid, numbers = checked_indices(array.indices, len(values) - 1)
+        indices = np.full(len(array), -1)
+        indices[valid] = numbers
+        return list(map(values.__getitem__, indices.tolist()))
+    if kinds.is_encoded(kind):
+        try:
+            return _to_python(decode(array), True)
+        except TooLarge:
+            return _to_python(array[: len(array) // 2], False) + _to_python(array[len(array) // 2 :], False)
+    if not checked:  # Arrow would follow bad offsets
+        if kind in (pa.string_view(), pa.binary_view()) or types.is_nested(kind):
+            array = gatherer([array]).take(np.zeros(len(array), np.int64), np.arange(len(array)))
+        elif (kinds.is_text(kind) or kinds.is_bytes(kind)) and len(array):
+            data = array.buffers()[2]
+            kinds.check_extents(*_extents(array), 0 if data is None else data.size)
     return array.to_pylist()
 
 
 def _join(parts: list[pa.Array]) -> pa.Array:
-    try:
-        return concatenate(parts)
-    except TooLarge:
-        parts = [_decode(part) for part in parts]
-        return pa.concat_arrays([cast_array(part, _widened(part.type)) for part in parts])
+    """One array, of a wider type, from parts that don't fit one of their own."""
+    while kinds.is_encoded(kinds.storage_type(parts[0].type)):
+        parts = [decode(kinds.storage(part)) for part in parts]
+    return pa.concat_arrays([cast_array(part, _widened(part.type)) for part in parts])
 
 
 def _widened(kind: pa.DataType) -> pa.DataType:
@@ -284,7 +340,7 @@ def _widened(kind: pa.DataType) -> pa.DataType:
     if types.is_map(kind):
         return pa.map_(_widened(kind.key_type), _widened(kind.item_type))
     if kinds.has_offsets(kind):
-        return pa.large_list(_widened(kind.value_type))
+        return pa.large_list(kind.value_field.with_type(_widened(kind.value_type)))
     if types.is_fixed_size_list(kind):
         return pa.list_(_widened(kind.value_type), kind.list_size)
     return {pa.string(): pa.large_string(), pa.binary(): pa.large_binary()}.get(kind, kind)

@@ -47,9 +47,9 @@ def layout_of(array: pa.Array) -> Layout | None:
         else:
             return None
         count = size * len(array)
+        if start < 0 or size < 0 or start + count > len(array.values):
+            raise kinds.Damaged
         array, shape = array.values.slice(start, count), (*shape, size)
-        if len(array) != count or size < 0:
-            raise ValueError(f"A {kind} column is damaged: its offsets lie outside its values.")
     return None
 
 

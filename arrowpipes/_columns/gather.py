@@ -47,13 +47,21 @@ def gatherer(arrays: list[pa.Array]) -> Gatherer:
         return _Extensions(arrays)
     if types.is_boolean(kind):
         return _Booleans(arrays)
-    if kinds.stored_as(kind) is not None or types.is_decimal(kind) or types.is_fixed_size_binary(kind):
-        return _FixedWidth(arrays)
     if kind in (pa.string(), pa.binary(), pa.large_string(), pa.large_binary()):
         return _Bytes(arrays)
-    if kinds.has_offsets(kind) or types.is_map(kind) or types.is_fixed_size_list(kind):
+    if kinds.is_any_list(kind) or types.is_map(kind):
         return Lists(arrays)
-    return _Structs(arrays) if types.is_struct(kind) else _Others(arrays)
+    if types.is_dictionary(kind):
+        return _Dictionaries(arrays)
+    if types.is_run_end_encoded(kind):
+        return _Runs(arrays)
+    if types.is_string_view(kind) or types.is_binary_view(kind):
+        return _ByteViews(arrays)
+    if types.is_struct(kind):
+        return _Structs(arrays)
+    if types.is_union(kind):
+        return _Unions(arrays)
+    return _Nulls(arrays) if types.is_null(kind) else _FixedWidth(arrays)
 
 
 class _Bits:
@@ -62,7 +70,7 @@ class _Bits:
     _SET = np.full(1, 255, np.uint8)
 
     def __init__(self, arrays: list[pa.Array], number: int) -> None:
-        bases = [address_of(array.buffers()[number]) for array in arrays]
+        bases = [address_of(array.buffers()[number]) if number or array.null_count else 0 for array in arrays]
         self._present = np.array(bases) != 0
         self._offsets = np.array([array.offset for array in arrays])
         counts = [(array.offset + len(array) + 7) // 8 if base else 1 for array, base in zip(arrays, bases)]
@@ -74,24 +82,46 @@ class _Bits:
         return (found >> (bit & 7).astype(np.uint8) & 1).view(bool)
 
 
+def _items_of(arrays: list[pa.Array], number: int, stride: int, width: int) -> Strided:
+    bases = [address_of(array.buffers()[number]) + array.offset * stride for array in arrays]
+    return Strided(bases, [len(array) for array in arrays], stride, width)
+
+
 class _Offsets:
     def __init__(self, arrays: list[pa.Array]) -> None:
         self._dtype = kinds.offset_dtype(arrays[0].type)
-        size = self._dtype.itemsize
-        bases = [address_of(array.buffers()[1]) + array.offset * size for array in arrays]
-        self._pairs = Strided(bases, [len(array) for array in arrays], size, 2 * size)
+        self._pairs = _items_of(arrays, 1, self._dtype.itemsize, 2 * self._dtype.itemsize)
 
     def extents(self, chunk: np.ndarray, row: np.ndarray, limits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         start, stop = self._pairs.gather(chunk, row, np.empty((len(row), 2), self._dtype)).astype(np.int64).T
-        if ((start < 0) | (stop < start) | (stop > limits[chunk])).any():
-            raise ValueError("A column is damaged: its offsets lie outside its values.")
-        return start, stop - start
+        length = stop - start
+        kinds.check_extents(start, length, limits[chunk])
+        return start, length
 
-    def of(self, lengths: np.ndarray) -> pa.Buffer:
+    def _ends(self, lengths: np.ndarray) -> np.ndarray:
         offsets = offsets_of(lengths)
         if offsets[-1] > np.iinfo(self._dtype).max:
             raise TooLarge
-        return pa.py_buffer(offsets.astype(self._dtype, copy=False))
+        return offsets.astype(self._dtype, copy=False)
+
+    def of(self, lengths: np.ndarray) -> list[pa.Buffer]:
+        return [pa.py_buffer(self._ends(lengths))]
+
+
+class _OffsetsAndSizes(_Offsets):
+    def __init__(self, arrays: list[pa.Array]) -> None:
+        self._dtype = kinds.offset_dtype(arrays[0].type)
+        self._both = [_items_of(arrays, number, self._dtype.itemsize, self._dtype.itemsize) for number in (1, 2)]
+
+    def extents(self, chunk: np.ndarray, row: np.ndarray, limits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        start, length = (
+            each.gather(chunk, row, np.empty(len(row), self._dtype)).astype(np.int64) for each in self._both
+        )
+        kinds.check_extents(start, length, limits[chunk])
+        return start, length
+
+    def of(self, lengths: np.ndarray) -> list[pa.Buffer]:
+        return [pa.py_buffer(self._ends(lengths)[:-1]), pa.py_buffer(lengths.astype(self._dtype))]
 
 
 class _Booleans(Gatherer):
@@ -129,14 +159,17 @@ class _Bytes(Gatherer):
 
     def take(self, chunk: np.ndarray, row: np.ndarray) -> pa.Array:
         start, length = self._offsets.extents(chunk, row, self._limits)
-        return self._assemble(chunk, row, [self._offsets.of(length), gather_ranges(self._bases[chunk] + start, length)])
+        return self._assemble(
+            chunk, row, [*self._offsets.of(length), gather_ranges(self._bases[chunk] + start, length)]
+        )
 
 
 class Lists(Gatherer):
     def __init__(self, arrays: list[pa.Array]) -> None:
         super().__init__(arrays)
         self.values = [array.values for array in arrays]
-        self._offsets = None if types.is_fixed_size_list(self.type) else _Offsets(arrays)
+        offsets = _OffsetsAndSizes if kinds.is_list_view(self.type) else _Offsets
+        self._offsets = None if types.is_fixed_size_list(self.type) else offsets(arrays)
         self._firsts = np.array([array.offset for array in arrays])
         self._limits = np.array([len(values) for values in self.values])
 
@@ -148,11 +181,14 @@ class Lists(Gatherer):
         """Where each row starts in its chunk's values, and how many it has."""
         if self._offsets:
             return self._offsets.extents(chunk, row, self._limits)
-        return (self._firsts[chunk] + row) * self.type.list_size, np.full(len(row), self.type.list_size)
+        size = self.type.list_size
+        start = (self._firsts[chunk] + row) * size
+        kinds.check_extents(start, size, self._limits[chunk])
+        return start, np.full(len(row), size)
 
     def take(self, chunk: np.ndarray, row: np.ndarray) -> pa.Array:
         start, length = self.extents(chunk, row)
-        buffers = [self._offsets.of(length)] if self._offsets else []
+        buffers = self._offsets.of(length) if self._offsets else []
         return self._assemble(chunk, row, buffers, [self._items.take_runs(chunk, start, length)])
 
 
@@ -174,46 +210,166 @@ class _Extensions(Gatherer):
         return pa.ExtensionArray.from_storage(self.type, self._storage.take(chunk, row))
 
 
-class _Others(Gatherer):
-    """Dictionaries, views, unions and run-end encoding go through Arrow's own kernels, a chunk at a time."""
+class _Dictionaries(Gatherer):
+    """Chunks that agree keep their dictionary. Otherwise the result has its own, of the values that it uses."""
+
+    def __init__(self, arrays: list[pa.Array]) -> None:
+        super().__init__(arrays)
+        self._indices = _FixedWidth([array.indices for array in arrays])
+        self._dictionaries = [array.dictionary for array in arrays]
+        self._starts = offsets_of([len(dictionary) for dictionary in self._dictionaries])
+
+    @cached_property
+    def _shared(self) -> bool:
+        first, *others = self._dictionaries
+        # Arrow holds 0.0 and -0.0 equal, and finds two handles on one array equal at once.
+        return all(first.equals(other) for other in others) and not (others and types.is_floating(first.type))
+
+    @cached_property
+    def _values(self) -> Gatherer:
+        return gatherer(self._dictionaries)
 
     def take(self, chunk: np.ndarray, row: np.ndarray) -> pa.Array:
-        if not len(row):
-            return self.arrays[0].slice(0, 0)
-        order = np.argsort(chunk, kind="stable")
-        used, firsts = np.unique(chunk[order], return_index=True)
-        parts = [take(self.arrays[index], rows) for index, rows in zip(used, np.split(row[order], firsts[1:]))]
-        return parts[0] if len(parts) == 1 else take(concatenate(parts), np.argsort(order))
+        indices = self._indices.take(chunk, row)
+        valid, numbers = checked_indices(indices, np.diff(self._starts)[chunk])
+        dictionary = self._dictionaries[0]
+        if not self._shared:
+            # An ordered dictionary keeps its unused values too, since they tell the order.
+            entries = self._starts[chunk[valid]] + numbers
+            whole = self.type.ordered and self._starts[-1] <= np.iinfo(_dtype_of(indices)).max
+            used = np.arange(self._starts[-1]) if whole else np.unique(entries)
+            owner = np.searchsorted(self._starts, used, "right") - 1
+            dictionary, codes = _distinct(self._values.take(owner, used - self._starts[owner]))
+            if len(dictionary) > np.iinfo(_dtype_of(indices)).max + 1:
+                raise TooLarge
+            kinds.numbers(indices, _dtype_of(indices))[valid] = codes[np.searchsorted(used, entries)]
+        return pa.DictionaryArray.from_buffers(self.type, len(row), indices.buffers(), dictionary)
 
 
-def take(array: pa.Array, rows: np.ndarray) -> pa.Array:
-    """`array.take`, also for the types that have no kernel."""
-    try:
-        return array.take(arrow_integers(rows))
-    except pa.ArrowNotImplementedError:
-        pass
-    if array.type in (pa.string_view(), pa.binary_view()):
-        valid = kinds.validity(array)
-        _, views, *data = array.buffers()
-        taken = np.frombuffer(views, "V16", array.offset + len(array))[rows + array.offset].view(np.uint8)
-        buffers = [None if valid is None else pack_bits(valid[rows]), pa.py_buffer(taken), *data]
-        return pa.Array.from_buffers(array.type, len(rows), buffers)
-    if types.is_run_end_encoded(array.type):
-        dtype = np.dtype(array.type.run_end_type.to_pandas_dtype())
-        if len(rows) > np.iinfo(dtype).max:
+def _dtype_of(integers: pa.Array) -> np.dtype:
+    dtype = kinds.stored_as(integers.type)
+    assert dtype is not None
+    return dtype
+
+
+def _distinct(values: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    """The values without repeats, where Arrow can compare them, and the new place of each."""
+    kind = values.type
+    if not (types.is_primitive(kind) or kinds.is_text(kind) or kinds.is_bytes(kind)) or types.is_null(kind):
+        return values, np.arange(len(values))
+    encoded = values.dictionary_encode("encode")
+    return encoded.dictionary, kinds.numbers(encoded.indices, np.dtype(np.int32))
+
+
+def checked_indices(indices: pa.Array, limit: np.ndarray | int) -> tuple[np.ndarray | slice, np.ndarray]:
+    """Which of a dictionary's indices are valid, and those."""
+    valid = kinds.validity(indices)
+    chosen = slice(None) if valid is None else valid
+    numbers = kinds.numbers(indices, _dtype_of(indices))[chosen].astype(np.int64)
+    kinds.check_extents(numbers, 1, limit if isinstance(limit, int) else limit[chosen])
+    return chosen, numbers
+
+
+class _Runs(Gatherer):
+    """Each row of the result is a run of its own."""
+
+    def __init__(self, arrays: list[pa.Array]) -> None:
+        super().__init__(arrays)
+        ends = [kinds.numbers(array.run_ends, _dtype_of(array.run_ends)) for array in arrays]
+        self._dtype = ends[0].dtype
+        # Only the runs that each slice reaches, with their ends counted through all chunks.
+        starts, shifted, values = offsets_of([len(array) for array in arrays]), [], []
+        for array, own, start in zip(arrays, ends, starts):
+            first, last = np.searchsorted(own, [array.offset, array.offset + len(array) - 1], "right").tolist()
+            count = last + 1 - first if len(array) else 0
+            shifted.append(np.clip(own[first : first + count].astype(np.int64) - array.offset, 0, len(array)) + start)
+            values.append(array.values.slice(first, count))
+        self._starts, self._ends, self._firsts = starts, np.concatenate(shifted), offsets_of(list(map(len, shifted)))
+        self._values, self._limits = gatherer(values), np.array(list(map(len, values)))
+
+    def values(self, chunk: np.ndarray, row: np.ndarray) -> pa.Array:
+        run = np.searchsorted(self._ends, self._starts[chunk] + row, "right") - self._firsts[chunk]
+        kinds.check_extents(run, 1, self._limits[chunk])
+        return self._values.take(chunk, run)
+
+    def take(self, chunk: np.ndarray, row: np.ndarray) -> pa.Array:
+        if len(row) > np.iinfo(self._dtype).max:
             raise TooLarge
-        ends = arrow_integers(np.arange(1, len(rows) + 1, dtype=dtype))
-        return pa.RunEndEncodedArray.from_arrays(ends, take(array.values, run_numbers(array, rows)), array.type)
-    return concatenate([array.slice(0, 0), *(array.slice(row, 1) for row in rows.tolist())])
+        children = [arrow_integers(np.arange(1, len(row) + 1).astype(self._dtype)), self.values(chunk, row)]
+        return pa.RunEndEncodedArray.from_buffers(self.type, len(row), [None], 0, 0, children)
 
 
-def run_numbers(array: pa.RunEndEncodedArray, rows: np.ndarray) -> np.ndarray:
-    return np.searchsorted(array.run_ends.to_numpy(), rows + array.offset, "right")
+def decode(array: pa.Array) -> pa.Array:
+    """A dictionary's or a run-end encoded array's values, a fresh one for each row."""
+    chunk, row = np.zeros(len(array), np.int64), np.arange(len(array))
+    if types.is_run_end_encoded(array.type):
+        return _Runs([array]).values(chunk, row)
+    values = array.dictionary
+    valid, numbers = checked_indices(array.indices, len(values))
+    if isinstance(valid, slice):
+        return gatherer([values]).take(chunk, numbers)
+    chunk[~valid], row[~valid], row[valid] = 1, 0, numbers
+    return gatherer([values, pa.nulls(1, values.type)]).take(chunk, row)
 
 
-def concatenate(arrays: list[pa.Array]) -> pa.Array:
-    try:
-        return pa.concat_arrays(arrays)
-    except (pa.ArrowInvalid, pa.ArrowCapacityError, pa.ArrowNotImplementedError) as error:
-        # Besides overflows, Arrow can't unify dictionaries that hold nulls or nested values.
-        raise TooLarge from error
+class _ByteViews(Gatherer):
+    """The result has its own bytes. Arrow's would keep every chunk's buffers alive, and pickle them all."""
+
+    def __init__(self, arrays: list[pa.Array]) -> None:
+        super().__init__(arrays)
+        self._views = _items_of(arrays, 1, 16, 16)
+        data = [array.buffers()[2:] for array in arrays]
+        self._firsts = offsets_of(list(map(len, data)))
+        self._bases = np.array([address_of(buffer) for each in data for buffer in each], np.int64)
+        self._limits = np.array([0 if buffer is None else buffer.size for each in data for buffer in each], np.int64)
+
+    def take(self, chunk: np.ndarray, row: np.ndarray) -> pa.Array:
+        # A view is (length, prefix, buffer, offset), or (length, up to 12 bytes).
+        views = self._views.gather(chunk, row, np.empty((len(row), 4), np.int32))
+        if (valid := self.valid(chunk, row)) is not None:
+            views[~valid] = 0
+        long = np.flatnonzero(views[:, 0].view(np.uint32) > 12)
+        length, _, buffer, start = views[long].astype(np.int64).T
+        kinds.check_extents(buffer, 1, np.diff(self._firsts)[chunk[long]])
+        buffer = buffer + self._firsts[chunk[long]]
+        kinds.check_extents(start, length, self._limits[buffer])
+        offsets = offsets_of(length)
+        if offsets[-1] > np.iinfo(np.int32).max:
+            raise TooLarge
+        views[long, 2], views[long, 3] = 0, offsets[:-1]
+        data = gather_ranges(self._bases[buffer] + start, length)
+        return self._assemble(chunk, row, [pa.py_buffer(views.reshape(-1)), data])
+
+
+class _Unions(Gatherer):
+    def __init__(self, arrays: list[pa.Array]) -> None:
+        super().__init__(arrays)
+        self._codes = _items_of(arrays, 1, 1, 1)
+        self._offsets = _items_of(arrays, 2, 4, 4) if self.type.mode == "dense" else None
+        self._fields = [gatherer([array.field(at) for array in arrays]) for at in range(self.type.num_fields)]
+
+    def take(self, chunk: np.ndarray, row: np.ndarray) -> pa.Array:
+        codes = self._codes.gather(chunk, row, np.empty(len(row), np.int8))
+        if not np.isin(codes, self.type.type_codes).all():
+            raise kinds.Damaged
+        buffers = [None, pa.py_buffer(codes)]
+        if self._offsets is None:
+            children = [field.take(chunk, row) for field in self._fields]
+        else:
+            offsets, children = self._offsets.gather(chunk, row, np.empty(len(row), np.int32)), []
+            for code, field in zip(self.type.type_codes, self._fields):
+                own = np.flatnonzero(codes == code)
+                at = offsets[own].astype(np.int64)
+                kinds.check_extents(at, 1, np.array(list(map(len, field.arrays)))[chunk[own]])
+                children.append(field.take(chunk[own], at))
+                offsets[own] = np.arange(len(own))
+            buffers.append(pa.py_buffer(offsets))
+        return pa.Array.from_buffers(self.type, len(row), buffers, 0, children=children)
+
+
+class _Nulls(Gatherer):
+    def take(self, chunk: np.ndarray, row: np.ndarray) -> pa.Array:
+        return pa.Array.from_buffers(self.type, len(row), [None])
+
+    def take_runs(self, chunk: np.ndarray, start: np.ndarray, length: np.ndarray) -> pa.Array:
+        return pa.Array.from_buffers(self.type, int(length.sum()), [None])

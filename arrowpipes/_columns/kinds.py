@@ -8,12 +8,34 @@ from pyarrow import types
 
 from .memory import address_of, unpack_bits, view
 
-_NUMBERS = {pa.from_numpy_dtype(dtype).id: dtype for dtype in map(np.dtype, ["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"])}
+_NUMBERS = {
+    pa.from_numpy_dtype(dtype).id: dtype
+    for dtype in map(np.dtype, ["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"])
+}
 _TEMPORAL = {
     kind.id: np.dtype(f"i{kind.byte_width}")
     for kind in (pa.date32(), pa.date64(), pa.time32("s"), pa.time64("us"), pa.timestamp("s"), pa.duration("s"))
 }
 _STORED_AS = _NUMBERS | _TEMPORAL
+
+
+class Damaged(ValueError):
+    """An array points outside its own values."""
+
+    def __init__(self) -> None:
+        super().__init__("A column is damaged: its offsets or indices lie outside its values.")
+
+    def at(self, column: str, where: str) -> ValueError:
+        return ValueError(
+            f"Column {column!r} is damaged in the rows read with {where}: its offsets or indices lie outside its "
+            "values. Table.validate(full=True) tells where."
+        )
+
+
+def check_extents(start: np.ndarray, length: np.ndarray | int, limit: np.ndarray | int) -> None:
+    """Whatever is gathered by address passes here first."""
+    if ((start < 0) | (length < 0) | (length > limit - start)).any():
+        raise Damaged
 
 
 def stored_as(kind: pa.DataType) -> np.dtype | None:
@@ -37,6 +59,14 @@ def is_any_list(kind: pa.DataType) -> bool:
     return has_offsets(kind) or types.is_fixed_size_list(kind) or is_list_view(kind)
 
 
+def is_text(kind: pa.DataType) -> bool:
+    return types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind)
+
+
+def is_bytes(kind: pa.DataType) -> bool:
+    return types.is_binary(kind) or types.is_large_binary(kind) or types.is_binary_view(kind)
+
+
 def is_encoded(kind: pa.DataType) -> bool:
     return types.is_dictionary(kind) or types.is_run_end_encoded(kind)
 
@@ -55,7 +85,7 @@ def storage(array: pa.Array) -> pa.Array:
 
 def offset_dtype(kind: pa.DataType) -> np.dtype:
     large = types.is_large_list(kind) or types.is_large_string(kind) or types.is_large_binary(kind)
-    return np.dtype(np.int64 if large else np.int32)
+    return np.dtype(np.int64 if large or types.is_large_list_view(kind) else np.int32)
 
 
 def offsets(array: pa.Array) -> np.ndarray:

@@ -8,6 +8,7 @@ printing it would read the unmapped gaps.
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Callable
 from typing import Any
 
@@ -69,6 +70,12 @@ class Strided:
             return out
         index = self._bases.take(chunk, mode="clip")
         index += item if self._stride == 1 else item * self._stride
+        size = self._width * self._word
+        if (self._last + 1) * size >> 62:
+            # NumPy and torch can't count the items of such a span. It takes rows so large that a call each is nothing.
+            for number, address in enumerate((index * self._word + self._low).tolist()):
+                ctypes.memmove(out.ctypes.data + number * size, address, size)
+            return out
         word, row = _WORDS[self._word], (self._width,) * (self._width > 1)
         target = torch.from_numpy(out.reshape(-1).view(word).reshape(-1, *row))
         strides = (self._word,) * (1 + len(row))

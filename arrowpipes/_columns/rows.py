@@ -186,8 +186,15 @@ class Rows:
         if self.runs is not None:
             parts = [chunk.batch.column(column).slice(start, count) for chunk, start, count in self.runs]
         else:
-            parts = _gather(self.frame.gatherer(column), *self.located)
+            parts = self.gather(column)
         return pa.chunked_array(parts, self.schema.field(column).type)
+
+    def gather(self, column: int) -> list[pa.Array]:
+        """A fresh copy, in as many arrays as its type needs."""
+        try:
+            return _gather(self.frame.gatherer(column), *self.located)
+        except kinds.Damaged as damage:
+            raise damage.at(self.schema.field(column).name, self.origin()(0)) from None
 
     def numpy(self, column: int, allocate: Allocate) -> tuple[np.ndarray, bool] | None:
         """A dense column as one array, and whether that is a fresh copy; None for any other column."""

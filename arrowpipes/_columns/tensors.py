@@ -60,14 +60,12 @@ class TensorOptions:
     def fill_for(self, column: str) -> Any:
         return self.fill_null.get(column) if isinstance(self.fill_null, Mapping) else self.fill_null
 
-    def fills_objects(self, column: str, leaf: pa.DataType) -> bool:
-        """Whether the column's fill value is meant for values that come as Python objects."""
-        fill = self.fill_for(column)
-        if isinstance(self.fill_null, Mapping):
-            return not holds_numbers(leaf) or isinstance(fill, (str, bytes))
-        if isinstance(fill, str):
-            return leaf in (pa.string(), pa.large_string(), pa.string_view())
-        return isinstance(fill, bytes) and leaf in (pa.binary(), pa.large_binary(), pa.binary_view())
+    def fills_objects(self, column: pa.Field, kind: pa.DataType) -> bool:
+        """Whether the column's fill value is meant for its values of type `kind`, which come as Python objects."""
+        fill = self.fill_for(column.name)
+        if isinstance(self.fill_null, Mapping) and not pa.types.is_struct(leaf_type(column.type)):
+            return True
+        return kinds.is_text(kind) if isinstance(fill, str) else isinstance(fill, bytes) and kinds.is_bytes(kind)
 
     def check(self, schema: pa.Schema) -> None:
         names = schema.names

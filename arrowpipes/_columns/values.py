@@ -86,10 +86,12 @@ class Numbers(Values):
 
 
 class Lists(Values):
-    """`ragged` is "auto" to stack where that is safe, "list" never to, or "jagged"."""
+    """`ragged` is "auto" to stack where that is safe, "list" never to, or "jagged". `size` is the declared length."""
 
-    def __init__(self, offsets: np.ndarray, child: Values, valid: np.ndarray | None, ragged: str) -> None:
-        self._offsets, self._child, self._valid, self._ragged = offsets, child, valid, ragged
+    def __init__(
+        self, offsets: np.ndarray, child: Values, valid: np.ndarray | None, ragged: str, size: int = 0
+    ) -> None:
+        self._offsets, self.child, self.valid, self._ragged, self._size = offsets, child, valid, ragged, size
 
     @cached_property
     def _length_changes(self) -> np.ndarray:
@@ -97,19 +99,20 @@ class Lists(Values):
         return np.concatenate([[0], np.cumsum(lengths[1:] != lengths[:-1])])
 
     def tensor(self, stacked: np.ndarray) -> torch.Tensor:
-        return self._child.tensor(stacked)
+        return self.child.tensor(stacked)
 
     def _content(self, start: int, stop: int) -> np.ndarray | None:
-        if self._valid is not None and not self._valid[start:stop].all():
+        if self.valid is not None and not self.valid[start:stop].all():
             return None
-        return self._child.stack(self._offsets[start], self._offsets[stop])
+        return self.child.stack(self._offsets[start], self._offsets[stop])
 
     def stack(self, start: int, stop: int) -> np.ndarray | None:
         if self._ragged != "auto" or (start < stop and self._length_changes[start] != self._length_changes[stop - 1]):
             return None
         if (content := self._content(start, stop)) is None:
             return None
-        return content.reshape(stop - start, len(content) // max(1, stop - start), *content.shape[1:])
+        size = len(content) // (stop - start) if start < stop else self._size
+        return content.reshape(stop - start, size, *content.shape[1:])
 
     def batch(self, start: int, stop: int) -> Any:
         if (stacked := self.stack(start, stop)) is not None:
@@ -126,8 +129,8 @@ class Lists(Values):
         return list(self.rows(start, stop))
 
     def rows(self, start: int, stop: int) -> Iterable[Any]:
-        items = self._child.items
-        valid = repeat(True) if self._valid is None else self._valid[start:stop].tolist()
+        items = self.child.items
+        valid = repeat(True) if self.valid is None else self.valid[start:stop].tolist()
         extents = pairwise(self._offsets[start : stop + 1].tolist())
         return (items(first, last) if present else None for (first, last), present in zip(extents, valid))
 
