@@ -23,13 +23,13 @@ from arrowpipes import ArrowReader
 
 def with_datasets(files):
     sources = [datasets.IterableDataset.from_parquet(file) for file in files]
-    mixed = datasets.interleave_datasets(sources).shuffle(seed=0, buffer_size=1000)
+    mixed = datasets.interleave_datasets(sources, stopping_strategy="all_exhausted").shuffle(seed=0, buffer_size=1000)
     return DataLoader(mixed.with_format("torch"), batch_size=64)
 
 
 def with_arrowpipes(files):
     first, second = (ArrowReader(file) for file in files)
-    mixed = first.arrow_mux(second).arrow_shuffle(1000, seed=0)
+    mixed = first.arrow_mux(second, stopping_strategy="all_exhausted").arrow_shuffle(1000, seed=0)
     return DataLoader(mixed.arrow_batch(64).arrow_to_tensor(), batch_size=None)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from .. import ArrowLoader, ArrowPipe
 from .._cpus import usable_cpus
-from .options import add_buffer_size, open_reader, positive, whole
+from .options import add_buffer_size, names, open_reader, positive, whole
 from .progress import progress_bar
 from .terminal import counted, table
 
@@ -20,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--batch-size", type=whole(1), default=256, metavar="ROWS", help="rows in a batch (default: %(default)s)")
     add("--seconds", type=positive, default=5.0, help="how long to read with each count (default: %(default)s)")
     add("--decode", action="store_true", help="decode the columns that are marked as Image or Audio")
+    add("--decode-columns", type=names, metavar="A,B", help="decode these columns of image or audio files")
     add("--no-shuffle", action="store_true", help="read in file order")
     add_buffer_size(parser)
 
@@ -37,8 +38,8 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         raise ValueError(f"There is nothing to time: {args.source[0]} has no {'columns' if rows else 'rows'}.")
     if not args.no_shuffle:
         pipe = pipe.arrow_shuffle(args.buffer_size)
-    if args.decode:
-        pipe = pipe.arrow_decode()
+    if args.decode or args.decode_columns:
+        pipe = pipe.arrow_decode(args.decode_columns)
     pipe = pipe.arrow_batch(args.batch_size).arrow_to_tensor()
     counts = args.workers or [count for count in (0, 1, 2, 4, 8) if count <= cpus]
     runs = [_measure(pipe, workers, args.seconds) for workers in counts]

@@ -30,7 +30,7 @@ def describe_columns(sample: pa.Table) -> list[dict[str, Any]]:
     return described
 
 
-def _try_out(column: pa.Table, notes: list[str]) -> tuple[str, bool]:
+def _try_out(column: pa.Table, notes: list[str]) -> tuple[str, bool | None]:
     field, batches = column.schema.field(0), ArrowReader(column).arrow_batch(column.num_rows)
     with warnings.catch_warnings(record=True) as heard:
         warnings.simplefilter("always", UserWarning)
@@ -44,12 +44,10 @@ def _try_out(column: pa.Table, notes: list[str]) -> tuple[str, bool]:
         notes.append("A batch whose lists differ in length comes as a list of tensors.")
     buffers = [buffer for chunk in column[0].chunks for buffer in chunk.buffers() if buffer]
     shared = [
-        any(0 <= leaf.data_ptr() - buffer.address < buffer.size for buffer in buffers)
-        if isinstance(leaf, torch.Tensor)
-        else False
+        isinstance(leaf, torch.Tensor) and any(0 <= leaf.data_ptr() - each.address < each.size for each in buffers)
         for leaf in _leaves(value)
     ]
-    return _described([value], batched=True), bool(shared) and all(shared)
+    return _described([value], batched=True), all(shared) if shared else None
 
 
 def _leaves(value: Any) -> Iterator[Any]:
@@ -78,5 +76,6 @@ def _described_alike(values: list[Any], batched: bool) -> str:
         fields = (f"{key}: {_described([each[key] for each in values if key in each], batched)}" for key in first)
         return f"{{{', '.join(fields)}}}"
     if isinstance(first, list):
-        return f"list of {_described([item for each in values for item in each])}"
+        items = [item for each in values for item in each]
+        return f"list of ({_described(items)})" if len(set(map(type, items))) > 1 else f"list of {_described(items)}"
     return "None" if first is None else type(first).__name__

@@ -16,9 +16,9 @@ from .._sources.formats import BINARY, TEXT
 def add_reader_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", nargs="+", metavar="SOURCE", help="a file, folder, glob or URL")
     add = parser.add_argument_group("reading").add_argument
-    add("--columns", type=_names, metavar="A,B", help="read only these columns")
+    add("--columns", type=names, metavar="A,B", help="read only these columns")
     add("--split", metavar="NAME", help="the split to read, in a folder that has several")
-    add("--format", choices=[*BINARY, *TEXT], help="the source's format, where its names and first bytes don't tell it")
+    add("--format", choices=[*BINARY, *TEXT], help="the source's format, where its name and first bytes don't tell it")
     pairs: dict[str, Any] = {"type": _pair, "action": "append", "default": [], "metavar": "KEY=VALUE"}
     add("--format-option", **pairs, help="for CSV and JSON, such as delimiter=';' or header=false; may be repeated")
     add("--storage-option", **pairs, help="for URLs, such as anon=true; may be repeated")
@@ -61,7 +61,7 @@ def positive(text: str) -> float:
     raise argparse.ArgumentTypeError(f"expected a number over 0, not {text!r}")
 
 
-def _names(text: str) -> list[str]:
+def names(text: str) -> list[str]:
     try:
         return next(csv.reader([text], strict=True))
     except csv.Error:
