@@ -10,6 +10,7 @@ import torch
 import torch.distributed as dist
 import transformers
 from accelerate import Accelerator
+from accelerate.data_loader import prepare_data_loader
 from accelerate.utils import send_to_device
 from epoch_helpers import drain, ids, table
 from launching import gathered, run_checks
@@ -57,12 +58,13 @@ def check_accelerate():
 
 
 def check_accelerate_may_not_share_the_rows_out_again():
-    from accelerate.data_loader import prepare_data_loader
-
-    for dispatch in (True, False)[dist.get_rank() :]:  # only rank 0 reads what is dispatched
+    rows = torch.utils.data.DataLoader(reader().arrow_to_tensor().as_dataset(), batch_size=4)
+    for dispatch, loader in [(True, loader_of(reader())), (False, rows)][
+        dist.get_rank() :
+    ]:  # only rank 0 reads what is dispatched
         options = {"put_on_device": True, "dispatch_batches": dispatch}
         with pytest.raises(RuntimeError, match=r"accelerator\.prepare"):
-            next(iter(prepare_data_loader(loader_of(reader()), torch.device("cpu"), **options)))
+            next(iter(prepare_data_loader(loader, torch.device("cpu"), **options)))
 
 
 class Model(torch.nn.Module):
@@ -80,13 +82,18 @@ class ArrowTrainer(transformers.Trainer):
         return self.train_dataset
 
 
+class SetEpoch(transformers.TrainerCallback):
+    def on_epoch_begin(self, args, state, control, train_dataloader, **kwargs):
+        train_dataloader.set_epoch(int(state.epoch))
+
+
 def check_the_transformers_trainer():
     def seen_from(checkpoint):
         arguments = transformers.TrainingArguments(
             "trainer", use_cpu=True, ddp_backend="gloo", num_train_epochs=2, save_steps=1, report_to=[]
         )
         model = Model()
-        ArrowTrainer(model, arguments, train_dataset=loader_of(reader())).train(checkpoint)
+        ArrowTrainer(model, arguments, train_dataset=loader_of(reader()), callbacks=[SetEpoch]).train(checkpoint)
         return model.seen
 
     seen = seen_from(None)
@@ -108,6 +115,9 @@ class Module(pl.LightningModule):
 
     def predict_step(self, batch):
         return batch["x"][:, 0].tolist()
+
+    def predict_dataloader(self):
+        return ArrowLoader(reader().arrow_to_tensor().map(lambda row: {"x": row["id"][None] * 2.0}), batch_size=4)
 
     def configure_optimizers(self):
         return torch.optim.SGD(self.parameters(), lr=1e-4)
@@ -181,8 +191,9 @@ def check_lightning_with_endless_rows():
 
 
 def check_lightning_predicts():
-    found = lightning(enable_checkpointing=False).predict(Module(), loader_of(reader()))
-    assert every_row_once([[x / 2 for x in batch] for batch in found])
+    for loader in (None, Module().predict_dataloader(), loader_of(reader(), num_workers=1)):
+        found = lightning(enable_checkpointing=False).predict(Module(), loader)
+        assert len(found) == STEPS and every_row_once([[x / 2 for x in batch] for batch in found])
 
 
 if __name__ == "__main__":

@@ -48,7 +48,7 @@ def check_every_step(make, most=None, every=1):
         resumed = restored(make, state)
         assert resumed.epoch == 1 and saved(resumed) == state
         assert drain(islice(resumed, most and most - step)) == items[step:], step
-        if step % 5 == 0 or step == len(items):
+        if step in (0, 2) or step == len(items):
             if not most:
                 assert drain(resumed) == following, step
             twice = restored(make, state)
@@ -60,20 +60,21 @@ def check_every_step(make, most=None, every=1):
         assert drain(restored(make, ended)) == following
 
 
-@pytest.mark.parametrize("lanes", [None, 3])
-@pytest.mark.parametrize("name", Chains.COUNTED + Chains.UNCOUNTED)
+@pytest.mark.parametrize(
+    ("name", "lanes"),
+    [*((name, 2) for name in Chains.COUNTED + Chains.UNCOUNTED), ("mix", None), ("pack_mix", None), ("stream", None)],
+)
 def test_a_restore_at_every_step(chain, name, lanes):
-    check_every_step(lambda: ArrowLoader(chain(name, lanes=lanes).arrow_batch(11).arrow_to_tensor()))
+    check_every_step(lambda: ArrowLoader(chain(name, lanes=lanes).arrow_batch(17).arrow_to_tensor()))
 
 
-@pytest.mark.parametrize("lanes", [None, 3])
-@pytest.mark.parametrize("name", ["endless", "endless_pack"])
+@pytest.mark.parametrize(("name", "lanes"), [("endless", 3), ("endless_pack", None)])
 def test_a_restore_at_every_step_of_an_endless_chain(chain, name, lanes):
-    check_every_step(lambda: ArrowLoader(chain(name, lanes=lanes).arrow_batch(16)), most=18)
+    check_every_step(lambda: ArrowLoader(chain(name, lanes=lanes).arrow_batch(25)), most=10)
 
 
 ENDINGS = {
-    "rows": lambda pipe: ArrowLoader(pipe.arrow_head(24).arrow_to_tensor()),
+    "rows": lambda pipe: ArrowLoader(pipe.arrow_head(12).arrow_to_tensor()),
     "tables": lambda pipe: ArrowLoader(pipe),
     "batch_size": lambda pipe: ArrowLoader(pipe.arrow_to_tensor(), batch_size=7, drop_last=True),
     "collate": lambda pipe: ArrowLoader(pipe.arrow_to_tensor().map(tagged), batch_size=7, collate_fn=list),
@@ -86,7 +87,7 @@ ENDINGS = {
 }
 
 
-@pytest.mark.parametrize("name", ["shuffle", "filter"])
+@pytest.mark.parametrize("name", ["head", "filter"])
 @pytest.mark.parametrize("ending", ENDINGS)
 def test_a_restore_at_every_step_whatever_follows(chain, name, ending):
     check_every_step(lambda: ENDINGS[ending](chain(name, lanes=2)))

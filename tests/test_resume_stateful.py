@@ -75,15 +75,13 @@ def test_rows_that_the_loader_batches(chain):
 
 def test_a_workers_state_is_refused_on_another_world_size_and_by_an_arrow_loader(chain):
     def make(ranks):
-        dataset = chain("shuffle", rank=0, world_size=ranks).arrow_batch(4).as_dataset()
-        return StatefulDataLoader(dataset, batch_size=None, num_workers=2)
+        return chain("shuffle", rank=0, world_size=ranks).arrow_batch(20).as_dataset()
 
-    loader, other = make(2), make(3)
-    drain(islice(loader, 2))
-    state = loader.state_dict()
+    loader, other = StatefulDataLoader(make(2), batch_size=None, num_workers=2), make(3)
+    drain(loader)
+    state = loader.state_dict()["_snapshot"]["_worker_snapshots"]["worker_0"]["dataset_state"]
     other.load_state_dict(state)
     with pytest.raises(ValueError, match="save and load the state with ArrowLoader"):
         list(other)
-    workers = state["_snapshot"]["_worker_snapshots"]
     with pytest.raises(ValueError, match="worker 0 of 2"):
-        ArrowLoader(chain("shuffle").arrow_batch(4)).load_state_dict(workers["worker_0"]["dataset_state"])
+        ArrowLoader(chain("shuffle").arrow_batch(4)).load_state_dict(state)

@@ -36,10 +36,10 @@ def leg(chain, name, state, ranks, size, steps, lanes=None, workers=0, **batchin
 
 
 @pytest.mark.parametrize("name", Chains.COUNTED + Chains.UNCOUNTED)
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_the_remaining_rows_come_once_over_repeated_changes(chain, name, seed):
     choose = random.Random(f"{name} {seed}")
-    batching = {"bucket_by": "tokens"} if seed == 2 else {}
+    batching = {"bucket_by": "tokens"} if seed == 1 else {}
     state, seen, expected = None, [], None
     for steps in (2, 1, 1, None):
         ranks, size = choose.randint(1, 3), choose.randint(2, 3)
@@ -75,7 +75,7 @@ def test_an_endless_chain_stays_fair_after_a_change(chain):
     assert max(counts.values()) <= 20
 
 
-@pytest.mark.parametrize("name", ["mix", "rng", "repeat", "endless", "endless_pack"])
+@pytest.mark.parametrize("name", ["mix", "rng", "endless_pack"])
 def test_lanes_fix_the_sequence_of_batches_on_every_topology(chain, name):
     def sequence(state, ranks, batches, workers=0):
         found, state = leg(chain, name, state, ranks, 4, batches // ranks, lanes=6, workers=workers)

@@ -77,7 +77,7 @@ class JobDataset(ArrowDataset[Any]):
 
     def __init__(self, job: Job) -> None:
         super().__init__(ArrowPipe(job.program, job.downstream.pipe))
-        self._job, self._row_lists = job, job.row_lists
+        self.job, self._row_lists = job, job.row_lists
 
     def __iter__(self) -> Iterator[Any]:
-        return self._job.finished(super().__iter__())
+        return self.job.finished(super().__iter__())

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import warnings
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeVar
 
 import torch
@@ -16,6 +16,7 @@ from .._pipes.arguments import one_of
 from .._pipes.hosted import check_ranks, require_length, with_shuffle
 from .._plan.seeds import entropy
 from .._runtime import state as states
+from .._runtime.clock import Clock
 from .._runtime.host import Topology, process_group
 from .._runtime.schedule import Schedule
 from .._runtime.schedule_counted import CountedSchedule
@@ -42,6 +43,10 @@ class _Pass:
             self.behind = self.schedule.position()
         self.schedule.advance(marks, per_worker=False)
 
+    @property
+    def is_unused(self) -> bool:
+        return self.reads_ahead and self.behind is None and not self.ended
+
     def position(self) -> Any:
         return self.behind if self.reads_ahead else self.schedule.position()
 
@@ -67,8 +72,8 @@ class ArrowLoader(DataLoader[T_co]):
     """
 
     def __init__(self, pipe: IterDataPipe[T_co], *, uneven: Literal["stop", "ignore"] = "stop", **options: Any) -> None:
-        self._stops = one_of("uneven", uneven, ("stop", "ignore")) == "stop"
-        self._job = _job(Downstream(pipe), options, self._stops)
+        self.pipe, self.uneven = pipe, one_of("uneven", uneven, ("stop", "ignore"))
+        self._job = _job(Downstream(pipe), options, uneven == "stop")
         self._pipe, self._options = self._job.downstream.pipe, options
         self._inner: DataLoader[Any] | None = None
         self._loaded: State | None = None
@@ -102,10 +107,13 @@ class ArrowLoader(DataLoader[T_co]):
 
     def __iter__(self) -> Iterator[T_co]:  # type: ignore[override]
         # The pass begins with its first item, so an iterator that is never read uses up no epoch and no state.
-        self._pass = None
+        latest, self._pass = self._pass, None
+        if latest and latest.is_unused and self._pipe._clock.pinned() is None:
+            self._pipe._clock.restore(latest.epoch, pinned=False)
         return self._items()
 
     def _items(self) -> Iterator[T_co]:
+        self._follow_lightning()
         job, topology, position = self._job, self._topology(), self._loaded_position()
         schedule, self._loaded = job.schedule(topology, position), None
         running = self._pass = _Pass(self._pipe._clock.begin(), schedule, lightning.reads_ahead(), position)
@@ -119,13 +127,19 @@ class ArrowLoader(DataLoader[T_co]):
                 yield item
         running.ended = True
 
+    def _follow_lightning(self) -> None:
+        clock = self._pipe._clock
+        epoch = max(clock.upcoming(), lightning.epochs_done())
+        if self._loaded and self._loaded.position is not None:
+            if not lightning.begins_an_epoch():
+                return
+            epoch, self._loaded = self._loaded.epoch + 1, None
+        if clock.pinned() is None and epoch != clock.upcoming():
+            clock.restore(epoch, pinned=False)
+
     def _loaded_position(self) -> Any:
         loaded, clock = self._loaded, self._pipe._clock
         if loaded is None or loaded.position is None:
-            return None
-        if lightning.begins_an_epoch():
-            if clock.pinned() is None:
-                clock.restore(loaded.epoch + 1, pinned=False)
             return None
         if loaded.epoch == clock.upcoming():
             return loaded.position
@@ -169,7 +183,7 @@ class ArrowLoader(DataLoader[T_co]):
 
     def _uncounted_items(self, received: Iterator[Any], running: _Pass) -> Iterator[T_co]:
         topology = running.schedule.topology
-        together = self._stops and topology.ranks > 1 and not self._job.program.node.endless
+        together = self.uneven == "stop" and topology.ranks > 1 and not self._job.program.node.endless
         together = together and process_group() is not None
         marks: list[Any] = []
         for found, text in received:
@@ -240,6 +254,11 @@ def _job(downstream: Downstream, options: dict[str, Any], equal_steps: bool) -> 
     """Takes the options that concern the pipe out of `options`."""
     batch_size, drop_last = options.pop("batch_size", None), options.pop("drop_last", False)
     shuffle, collate = options.pop("shuffle", None), options.pop("collate_fn", None)
+    for name in ("sampler", "batch_sampler"):
+        if options.pop(name, None) is not None:
+            raise ValueError(f"The pipe orders and shards its own rows. Leave {name}= out.")
+    if isinstance(options.get("dataset"), JobDataset):  # a host is rebuilding a loader from its attributes
+        return replace(options.pop("dataset").job, clock=Clock())
     program = downstream.pipe._program
     if batch_size is not None:
         if program.batching:
