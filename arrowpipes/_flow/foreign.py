@@ -13,7 +13,8 @@ import torch
 from torch.utils.data import IterDataPipe
 from torch.utils.data._utils import worker
 from torch.utils.data.datapipes.iter import IterableWrapper
-from torch.utils.data.graph_settings import apply_random_seed
+from torch.utils.data.graph import traverse_dps
+from torch.utils.data.graph_settings import apply_random_seed, get_all_graph_pipes
 
 from .._columns.encoding import snapshot
 from .._plan.seeds import entropy
@@ -47,6 +48,12 @@ class Foreign:
         self._one_shot = isinstance(items, Iterator)
         self._items = map(_frozen, items) if self._one_shot else items
 
+    @property
+    def reseeded(self) -> bool:
+        """Whether a pipe in it takes a new seed each epoch."""
+        pipes = get_all_graph_pipes(traverse_dps(self._items)) if isinstance(self._items, IterDataPipe) else []
+        return any(hasattr(pipe, "set_seed") for pipe in pipes)
+
     def iterate(self, lane: Lane) -> Iterator[Any]:
         """Call it, and pull from it, under `unsharded`."""
         items = self._items
@@ -59,8 +66,7 @@ class Foreign:
             self._items, items = tee(items) if lane.run.peeking else (None, items)
             return items
         if isinstance(items, IterDataPipe):
-            # torch allows one iterator a pipe, and a mix may hold the same pipe twice.
-            items = _twin(items, {}) if "branch" in lane.path else items
+            items = _twin(items, {})  # torch allows one iterator a pipe, but a mix or a peek may need another
             apply_random_seed(items, torch.Generator().manual_seed(entropy(lane.key("upstream")) >> 65))
         return iter(items() if callable(items) and not hasattr(items, "__iter__") else items)
 

@@ -25,6 +25,8 @@ class Run:
     pool: Pool = field(default_factory=lambda: Pool(0))
     #: Only the first rows are wanted, and a one-shot iterator must not lose them.
     peeking: bool = False
+    #: Any few rows will do, so windows may be smaller than in a real pass.
+    sampling: bool = False
     #: Told how many values failed to decode, and where the first was.
     on_failure: Callable[[int, str], None] = lambda count, first: warnings.warn(first, stacklevel=2)
     #: Runs the work of a stage, named by its label. A profile puts its stopwatch here.

@@ -15,11 +15,12 @@ from .._plan import mix
 from .._plan.split import Split
 from .feed import Feed, Piece, Position, numbered
 from .lane import Lane
-from .mixed_live import LiveMix
+from .mixed_live import LEAST_TURNS, LiveMix
 from .node import Node
 from .step import rows_in
 
 _WINDOW_BYTES = 16 << 20
+_MOST_TURNS = 8192
 _FOREVER = 1 << 62
 
 
@@ -39,8 +40,6 @@ class Mixed(Node):
         self.uncounted = next(filter(None, (child.uncounted for child in self.children)), None)
         if not self.uncounted and not self.endless:
             self._totals = mix.totals([child.length for child in self.children], self.weights, strategy)
-            if strategy == mix.ALL and not any(child.length for child in self.children):
-                self._totals = [0] * len(self.children)
             self.length = sum(self._totals)
 
     @property
@@ -52,7 +51,8 @@ class Mixed(Node):
     @cached_property
     def window(self) -> int:
         """The draws that are made at a time: a whole number of turns."""
-        return rows_in(_WINDOW_BYTES, self.row_bytes * len(self.children), 8, 8192) * len(self.children)
+        most = _MOST_TURNS if self.uncounted else min(_MOST_TURNS, self.extent or 0)  # small sources go round slowly
+        return rows_in(_WINDOW_BYTES, self.row_bytes * len(self.children), LEAST_TURNS, most) * len(self.children)
 
     def side(self, split: Split) -> Node:
         return Mixed([pipe.side(split) for pipe in self._given], self._given_weights, self.seed, self.strategy)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Iterator
-from itertools import count
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -19,9 +18,11 @@ from .repeat import passes
 if TYPE_CHECKING:
     from .mixed import Mixed
 
+LEAST_TURNS = 8
+
 
 class LiveMix:
-    """The anchor is (window, each source's position, whether each has run out), or _ENDED."""
+    """The anchor is (draws so far, each source's position, whether each has run out), or _ENDED."""
 
     _ENDED = "ended"
 
@@ -32,31 +33,33 @@ class LiveMix:
         if self._anchor == self._ENDED:
             return
         node, sources = self._node, len(self._node.children)
-        first, positions, spent = self._anchor or (0, [START] * sources, [0] * sources)
+        start, positions, spent = self._anchor or (0, [START] * sources, [0] * sources)
         times = None if node.strategy == mix.ALL else 1
         feeds = [
             Feed(passes(child, node.branch(self._lane, number), position, times), position)
             for number, (child, position) in enumerate(zip(node.children, positions))
         ]
         self._spent, skip = list(spent), self._skip
-        for number in count(first):
-            anchor = number, [feed.position for feed in feeds], list(self._spent)
-            rows, ended = self._window(feeds, number)
+        while True:
+            # Windows grow, since what is drawn past the end is wasted, and may take many passes over a small source.
+            stop = start + min(node.window, max(start, LEAST_TURNS * sources))
+            anchor = start, [feed.position for feed in feeds], list(self._spent)
+            rows, ended = self._window(feeds, start, stop)
             if rows is not None:
-                following = self._ENDED if ended else (number + 1, [feed.position for feed in feeds], list(self._spent))
+                following = self._ENDED if ended else (stop, [feed.position for feed in feeds], list(self._spent))
                 yield anchored(rows, anchor, skip, following)
             if ended:
                 return
-            skip = 0
+            start, skip = stop, 0
 
-    def _window(self, feeds: list[Feed], number: int) -> tuple[Rows | None, bool]:
+    def _window(self, feeds: list[Feed], start: int, stop: int) -> tuple[Rows | None, bool]:
         """The window's rows, and whether the mix ends with them."""
         node, spent = self._node, self._spent
         weights = [0 if out and node.strategy == mix.ONCE else weight for weight, out in zip(node.weights, spent)]
         if node.in_turn:
-            sources = np.arange(node.window) % len(feeds)
+            sources = np.arange(stop - start) % len(feeds)
         else:
-            sources = node.draws(self._lane, number * node.window, (number + 1) * node.window, weights)
+            sources = node.draws(self._lane, start, stop, weights)
         served, parts, short, finished = np.ones(len(sources), bool), [], [], [0]
         for source, feed in enumerate(feeds):
             turns = np.flatnonzero(sources == source)
@@ -72,8 +75,8 @@ class LiveMix:
         if node.strategy == mix.FIRST:
             ended, cut = bool(short), min(short, default=len(sources)) // turn * turn
         else:
-            ended = not node.endless and all(out or child.endless for out, child in zip(spent, node.children))
-            ended = ended or (not served.any() and all(spent))
+            # An endless source is spent only if it has turned out to have no rows.
+            ended = all(out or (child.endless and not node.endless) for out, child in zip(spent, node.children))
             cut = ceil_div(max(finished), turn) * turn if ended and node.strategy == mix.ALL else len(sources)
         sources = sources[:cut][served[:cut]]
         sizes = np.bincount(sources, minlength=len(feeds))

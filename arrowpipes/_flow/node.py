@@ -83,7 +83,7 @@ class Node:
 
     def sample(self) -> pa.Table | None:
         """The first few rows, unshuffled; None if there are none."""
-        piece = self.feed(Lane(Run(shuffle=False, peeking=True))).take(SAMPLE_ROWS)
+        piece = self.feed(Lane(Run(shuffle=False, peeking=True, sampling=True))).take(SAMPLE_ROWS)
         return None if piece is None else piece.rows.table()
 
     @cached_property

@@ -79,6 +79,8 @@ class Program:
     def _noted(self, label: str, in_state: bool = True) -> Program:
         noted = replace(self, shown=(*self.shown, label), chain=(*self.chain, label) if in_state else self.chain)
         schema = noted.unbatched.known_schema  # building it checks every step
+        if self.batching:
+            self.bucketed(self.batching.size)  # checks the column
         if schema is not None and self.tensors:
             self.tensors.check(schema)
         return noted
@@ -118,13 +120,8 @@ class Program:
         program = self
         if self.batching or (batching.bucket_by and not any(step.needs_batches for step in self.tail)):
             program = replace(self, node=self.folded(label), tail=())
-        program = replace(program, batching=batching)._noted(label, in_state=False)
-        program.bucketed(batching.size)  # checks the column
-        return (
-            replace(program, chain=(*self.chain, f"bucket_by({batching.bucket_by!r})"))
-            if batching.bucket_by
-            else program
-        )
+        chain = (*self.chain, f"bucket_by({batching.bucket_by!r})") if batching.bucket_by else self.chain
+        return replace(program, batching=batching, chain=chain)._noted(label, in_state=False)
 
     def converted(self, options: TensorOptions, label: str) -> Program:
         self._refuse_tensors(label)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterator, Mapping
 from functools import cached_property, partial
-from itertools import chain, count, islice
+from itertools import chain, compress, count, islice
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ from .node import Node
 from .step import rows_in
 
 _CHUNK_BYTES = 8 << 20
-_NUMBERS = 4096
+_NUMBERS = 1024
 _TABLES = (pa.Table, pa.RecordBatch)
 
 
@@ -67,15 +67,27 @@ class Stream(Node):
 
     measured_row_bytes = row_bytes
 
-    @property
-    def extent(self) -> None:
-        return None
+    @cached_property
+    def extent(self) -> int | None:
+        """Known if the first few rows are all there are."""
+        rows, most = 0, rows_in(4 * _CHUNK_BYTES, self.row_bytes, 1, INFERRED_ROWS)
+        with unsharded(0):
+            for item in self._items.iterate(Lane(Run(peeking=True))):
+                rows += max(1, len(item)) if isinstance(item, _TABLES) else 1
+                if rows > most:
+                    return None
+        return rows
 
     @property
     def fingerprints(self) -> list[str]:
         return ["stream"]
 
     def side(self, split: Split) -> Node:
+        if self._items.reseeded:
+            raise ValueError(
+                "The upstream pipe may change its order each epoch, which would mix the parts of a split. Call "
+                "arrow_split before any shuffle, and on an Arrow pipe before torch's stages."
+            )
         side = copy.copy(self)
         side._splits = (*self._splits, split)
         return side
@@ -99,9 +111,9 @@ class Stream(Node):
             yield from self._tables(lane, items, skip)
             return
         owned = chain.from_iterable(
-            np.isin(np.arange(_NUMBERS), self._own(lane, first, _NUMBERS)).tolist() for first in count(0, _NUMBERS)
+            np.bincount(self._own(lane, first, _NUMBERS), minlength=_NUMBERS).tolist() for first in count(0, _NUMBERS)
         )
-        own = islice(((number, row) for number, (row, mine) in enumerate(zip(items, owned)) if mine), skip, None)
+        own = islice(compress(enumerate(items), owned), skip, None)
         size = rows_in(_CHUNK_BYTES, self.row_bytes, 1, SAMPLE_ROWS if lane.run.peeking else 1024)
         while True:
             with hidden():

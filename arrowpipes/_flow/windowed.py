@@ -17,6 +17,9 @@ from .lane import Lane, Run
 from .node import SAMPLE_ROWS, Node
 from .step import Step
 
+#: An endless pipe is given up after so many passes, and at least so many windows, that all came out empty.
+_EMPTY_PASSES, _EMPTY_WINDOWS = 8, 1000
+
 
 class Windowed(Node):
     #: Whether a counted lane is cut into equal windows, so that no small one is left at its end.
@@ -77,7 +80,7 @@ class Windowed(Node):
             return map(lambda piece: Piece(self._apply(piece.rows, lane, 0), piece.after), child.pieces(lane, position))
         if self.endless:
             window = min(window, max(child.extent or window, SAMPLE_ROWS))  # more would only hold the same rows again
-        if lane.run.peeking and not lane.run.shuffle:
+        if lane.run.sampling:
             window = min(window, 8 * SAMPLE_ROWS)
         source = self.upstream(lane, window)
         if child.length is not None and self.even:
@@ -93,13 +96,17 @@ class Windowed(Node):
     def _windows(
         self, lane: Lane, source: Lane, window: int, first: int, position: Position, skip: int
     ) -> Iterator[Piece]:
-        feed = self.children[0].feed(source, position)
+        feed, empty = self.children[0].feed(source, position), 0
         for number in count(first):
             anchor = number, feed.position
             if (piece := feed.take(window)) is None:
                 return
             held = [anchored(self._apply(piece.rows, lane, number), anchor, skip, (number + 1, feed.position))]
-            piece, skip = None, 0
+            piece, skip, empty = None, 0, 0 if len(held[0].rows) else empty + 1
+            if self.endless and empty > _EMPTY_WINDOWS and 0 < _EMPTY_PASSES * (self.extent or 0) < empty * window:
+                raise ValueError(
+                    f"{self.step.label} has kept none of the last {empty * window:,} rows of an endless pipe."
+                )
             yield held.pop()
 
     def _apply(self, rows: Rows, lane: Lane, number: int) -> Rows:

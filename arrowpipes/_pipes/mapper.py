@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import pyarrow as pa
+from torch.utils.data import IterDataPipe
 
 from .._flow.steps.mapping import Map, name_of
 from .arguments import seed_of
@@ -77,6 +78,10 @@ class ArrowStage(ArrowMapper):
     def transform(self, table: pa.Table, *args: Any, **kwargs: Any) -> Any:
         """A table or a dict of columns that depends only on `table`, and on `rng` if there is such a parameter."""
         raise NotImplementedError
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The hook is set while a loader looks for pipes to shard. It must not find a source that the subclass has kept.
+        return {} if IterDataPipe.getstate_hook else vars(self)
 
     def _label(self, fn: Callable[..., Any], options: list[str]) -> str:
         return f"{type(self).__name__}({', '.join(options)})"

@@ -29,7 +29,7 @@ def totals(lengths: Sequence[int | None], weights: Sequence[int], strategy: str)
     lasts = [Fraction(length, weight) for length, weight in zip(lengths, weights) if length is not None]
     if strategy == FIRST:
         return [math.floor(min(lasts) * weight) for weight in weights]
-    return [math.ceil(max(lasts) * weight) if length else 0 for length, weight in zip(lengths, weights)]
+    return [0 if length == 0 else math.ceil(max(lasts) * weight) for length, weight in zip(lengths, weights)]
 
 
 def apportion(count: int, weights: Sequence[int]) -> list[int]:
