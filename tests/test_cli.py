@@ -164,7 +164,11 @@ def test_convert_keeps_rows_and_order(to, data, report):
     files = sorted(Path("out").glob(f"*.{to}"))
     assert len(files) > 1 and [Path(each).name for each in found["files"]] == [each.name for each in files]
     assert (found["rows"], found["bytes"]) == (300, sum(each.stat().st_size for each in files))
-    assert report("inspect", "out")["rows_per_group"]["max"] == 40
+    if to == "parquet":
+        group = pq.read_metadata(files[0]).row_group(0)
+        assert (group.num_rows, group.column(0).compression) == (40, "ZSTD")
+    else:
+        assert pa.ipc.open_file(files[0]).get_batch(0).num_rows == 40
 
 
 def test_convert_shuffles_by_seed(data, cli):
