@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import torch
+from types_helpers import comparable, overwrite, rows_of, tensors_in
 
 from arrowpipes import ArrowReader
 from arrowpipes._runtime import transport
-from types_helpers import comparable, overwrite, rows_of, tensors_in
 
 VALUES = pa.array(np.arange(2, 242, dtype=np.float32))
 FIXED = pa.FixedSizeListArray.from_arrays(VALUES, 4)
@@ -67,19 +67,19 @@ def test_copy_false_leaves_text_and_casts_alone():
     assert comparable(list(ArrowReader(table).arrow_to_tensor(copy=False, dtype=torch.int64))) == table.to_pylist()
 
 
-def write(table, path):
+def write(table, path, rows=25):
     if path.suffix == ".parquet":
-        pq.write_table(table, path, row_group_size=25)
+        pq.write_table(table, path, row_group_size=rows)
     else:
         with pa.ipc.new_file(path, table.schema) as writer:
-            writer.write_table(table, 25)
+            writer.write_table(table, rows)
     return path
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize("copy", [None, True])
 def test_tensors_lie_in_the_map_of_an_arrow_file(tmp_path, copy):
-    path = write(pa.table({"x": FIXED}), tmp_path / "data.arrow")
+    path = write(pa.table({"x": FIXED}), tmp_path / "data.arrow", rows=60)
     batches = list(ArrowReader(path).arrow_batch(5).arrow_to_tensor(copy=copy))
     with open("/proc/self/maps") as maps:
         spans = [[int(end, 16) for end in line.split()[0].split("-")] for line in maps if str(path) in line]
@@ -93,7 +93,7 @@ CHAINS = {
     "repeated": lambda pipe: pipe.arrow_repeat(2),
     "mapped to a kept table": lambda pipe: pipe.arrow_map(
         lambda table, kept={}: kept.setdefault(table["id"][0].as_py(), table)
-    ),  # noqa: B006
+    ),
 }
 
 

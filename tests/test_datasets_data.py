@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import torch
+from types_helpers import comparable, rows_of
 
 from arrowpipes import ArrowReader
-from types_helpers import comparable, rows_of
 
 SHAPES = {"a2": (2, 3), "a3": (2, 1, 3), "a4": (1, 2, 2, 2), "a5": (2, 1, 2, 1, 3)}
 ROWS = 12

@@ -3,9 +3,9 @@
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from types_helpers import comparable, expected_rows, rows_of
 
 from arrowpipes import ArrowReader
-from types_helpers import comparable, expected_rows, rows_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:Column .* has nulls")
 

@@ -7,10 +7,9 @@ import pickle
 import numpy as np
 import pyarrow as pa
 import pytest
-
-from arrowpipes import ArrowReader
-from arrowpipes._columns import kinds
 from types_helpers import comparable, expected_rows, rows_of
+
+from arrowpipes import ArrowReader, NestedEncoder
 
 pytestmark = pytest.mark.filterwarnings("ignore:Column .* has nulls")
 
@@ -20,9 +19,9 @@ def numbered(*chunks):
     return pa.table({"id": np.arange(len(column)), "x": column})
 
 
-def check(table, size):
+def check(table, size, read=ArrowReader):
     """In order and shuffled, as tables and as tensors."""
-    for pipe in (ArrowReader(table).arrow_batch(size), ArrowReader(table).arrow_shuffle().arrow_batch(size)):
+    for pipe in (read(table).arrow_batch(size), read(table).arrow_shuffle().arrow_batch(size)):
         found = pa.concat_tables(pipe)
         found.validate(full=True)
         assert found.schema == table.schema
@@ -109,7 +108,7 @@ def test_empty_and_absent_buffers():
         children = [pa.array([], pa.int8())] if kind.num_fields else None
         nothing = pa.Array.from_buffers(kind, 0, [None] * kind.num_buffers, children=children)
         empty_rows = pa.Array.from_buffers(pa.list_(kind), 3, [None, buffer([0] * 4)], children=[nothing])
-        check(numbered(empty_rows, pa.array([[None], []], pa.list_(kind))), 2)
+        check(numbered(empty_rows, pa.array([[None], []], pa.list_(kind))), 2, lambda table: NestedEncoder([table]))
     check(
         numbered(pa.Array.from_buffers(pa.string(), 2, [None, buffer([0] * 3), pa.py_buffer(b"")]), pa.array(["a"])), 2
     )
@@ -211,7 +210,7 @@ def test_a_batch_that_overflows_its_offsets_comes_in_chunks():
     rows = pa.ListArray.from_arrays([0, 2**30], pa.Array.from_buffers(pa.null(), 2**30, [None]))
     batch = ArrowReader(numbered(*[rows] * 5)).arrow_shuffle(5).arrow_batch(5).peek()
     assert batch["x"].type == rows.type
-    assert [kinds.offsets(chunk).tolist() for chunk in batch["x"].chunks] == [[0, 2**30]] * 5
+    assert [chunk.offsets.to_pylist() for chunk in batch["x"].chunks] == [[0, 2**30]] * 5
 
 
 def test_tensors_outlive_their_pipe_and_table():

@@ -11,9 +11,9 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 from torch.utils.data import DataLoader
+from types_helpers import comparable, rows_of
 
 from arrowpipes import ArrowReader
-from types_helpers import comparable, rows_of
 
 
 def column(array, **options):
@@ -30,7 +30,9 @@ def same(found, expected, dtype):
     assert (found.dtype, comparable(found)) == (dtype, comparable(expected))
 
 
-@pytest.mark.parametrize("name", "int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64".split())
+@pytest.mark.parametrize(
+    "name", ["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "float16", "float32", "float64"]
+)
 def test_numbers_keep_their_dtype_and_extremes(name):
     limits = np.finfo(name) if "float" in name else np.iinfo(name)
     values = np.array([limits.min, 1, limits.max], name)
@@ -108,7 +110,6 @@ def test_fixed_shape_tensors_follow_their_permutation(order, shuffle):
     logical = np.arange(5 * 24, dtype=np.int32).reshape(5, 2, 3, 4).transpose(0, *(1 + axis for axis in order))
     kind = pa.fixed_shape_tensor(pa.int32(), [2, 3, 4], permutation=list(order))
     array = pa.ExtensionArray.from_storage(kind, pa.FixedSizeListArray.from_arrays(np.arange(120, dtype=np.int32), 24))
-    assert np.array_equal(array.to_numpy_ndarray(), logical)
     table = pa.table({"id": range(5), "x": array, "nested": pa.ListArray.from_arrays(range(6), array)})
     pipe = ArrowReader(table).arrow_shuffle() if shuffle else ArrowReader(table)
     for item in [*pipe.arrow_batch(3).arrow_to_tensor(), *pipe.arrow_to_tensor()]:

@@ -4,9 +4,9 @@ import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from types_helpers import comparable, expected_rows, overwrite, rows_of, tables, tensors_in
 
 from arrowpipes import ArrowReader
-from types_helpers import comparable, expected_rows, overwrite, rows_of, tables, tensors_in
 
 pytestmark = pytest.mark.filterwarnings("ignore:Column .* has nulls", "ignore:A shuffle window")
 

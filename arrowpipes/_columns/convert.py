@@ -20,7 +20,6 @@ from .features import declared_shape
 from .gather import TooLarge, checked_indices, decode, gatherer
 from .memory import Allocate, empty, unpack_bits
 from .rows import Origin, Rows
-from .unify import cast as cast_array
 from .values import Fields, Lists, Numbers, Objects, Values
 
 if TYPE_CHECKING:
@@ -105,6 +104,11 @@ class ColumnConverter:
             return self._convert(rows, column, allocate)
         except kinds.Damaged as damage:
             raise damage.at(self._name, rows.origin()(0)) from None
+        except TooLarge:
+            raise ValueError(
+                f"Column {self._name!r} has more values in the {len(rows):,} rows read with {rows.origin()(0)} than "
+                f"{self._field.type} can hold. Use smaller batches, or the large form of its type."
+            ) from None
 
     def _convert(self, rows: Rows, column: int, allocate: Allocate) -> tuple[Values, np.ndarray | None]:
         copy = self._options.copy
@@ -323,24 +327,31 @@ def _to_python(array: pa.Array, checked: bool) -> list[Any]:
 
 
 def _join(parts: list[pa.Array]) -> pa.Array:
-    """One array, of a wider type, from parts that don't fit one of their own."""
-    while kinds.is_encoded(kinds.storage_type(parts[0].type)):
-        parts = [decode(kinds.storage(part)) for part in parts]
-    return pa.concat_arrays([cast_array(part, _widened(part.type)) for part in parts])
+    """One array, of a wider type, from gathered parts that don't fit one of their own."""
+    counts = np.array(list(map(len, parts)))
+    return gatherer(list(map(_widened, parts))).take_runs(np.arange(len(parts)), np.zeros_like(counts), counts)
 
 
-def _widened(kind: pa.DataType) -> pa.DataType:
-    """A type for the same values that no offset or dictionary index can overflow."""
-    if types.is_dictionary(kind):
-        return _widened(kind.value_type)
-    if isinstance(kind, pa.BaseExtensionType) and not isinstance(kind, pa.FixedShapeTensorType):
-        return _widened(kind.storage_type)
-    if types.is_struct(kind):
-        return pa.struct([field.with_type(_widened(field.type)) for field in kind])
-    if types.is_map(kind):
-        return pa.map_(_widened(kind.key_type), _widened(kind.item_type))
-    if kinds.has_offsets(kind):
-        return pa.large_list(kind.value_field.with_type(_widened(kind.value_type)))
-    if types.is_fixed_size_list(kind):
-        return pa.list_(_widened(kind.value_type), kind.list_size)
-    return {pa.string(): pa.large_string(), pa.binary(): pa.large_binary()}.get(kind, kind)
+def _widened(array: pa.Array) -> pa.Array:
+    """A gathered array, which is no slice, with 64-bit offsets and no encodings."""
+    kind, own = array.type, array.buffers()[: array.type.num_buffers]
+    if isinstance(kind, pa.BaseExtensionType):
+        return array if isinstance(kind, pa.FixedShapeTensorType) else _widened(array.storage)
+    if kinds.is_encoded(kind):
+        return _widened(decode(array))
+    if kinds.is_text(kind) or kinds.is_bytes(kind):
+        return array.cast(pa.large_string() if kinds.is_text(kind) else pa.large_binary())
+    if not kind.num_fields:
+        return array
+    by_field = types.is_struct(kind) or types.is_union(kind)
+    children = [_widened(array.field(at) if by_field else array.values) for at in range(kind.num_fields)]
+    fields = [kind.field(at).with_type(child.type) for at, child in enumerate(children)]
+    if by_field:
+        kind = pa.struct(fields) if types.is_struct(kind) else pa.union(fields, kind.mode, kind.type_codes)
+    elif types.is_map(kind):
+        kind = pa.map_(*fields[0].type)
+    elif types.is_fixed_size_list(kind):
+        kind = pa.list_(fields[0], kind.list_size)
+    else:
+        kind, own = pa.large_list(fields[0]), [own[0], pa.py_buffer(offsets_of(_extents(array)[1]))]
+    return pa.Array.from_buffers(kind, len(array), own, children=children)

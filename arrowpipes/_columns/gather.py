@@ -188,8 +188,12 @@ class Lists(Gatherer):
 
     def take(self, chunk: np.ndarray, row: np.ndarray) -> pa.Array:
         start, length = self.extents(chunk, row)
-        buffers = self._offsets.of(length) if self._offsets else []
-        return self._assemble(chunk, row, buffers, [self._items.take_runs(chunk, start, length)])
+        valid, buffers = self.valid(chunk, row), []
+        if self._offsets:
+            length = length if valid is None else length * valid  # a null row may hide values
+            buffers = self._offsets.of(length)
+        items = self._items.take_runs(chunk, start, length)
+        return pa.Array.from_buffers(self.type, len(row), [pack_bits(valid), *buffers], children=[items])
 
 
 class _Structs(Gatherer):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,7 +14,7 @@ import pyarrow as pa
 from . import kinds
 from .dense import Dense, Layout, layout_of
 from .gather import Gatherer, TooLarge, gatherer
-from .memory import Allocate
+from .memory import Allocate, empty
 from .unify import conform, unify
 
 T = TypeVar("T")
@@ -111,7 +111,7 @@ class Rows:
         frame = frames[0] if len(frames) == 1 else Frame(schema, [chunk for each in frames for chunk in each.chunks])
         ids = [_shifted(part.ids, shifts[id(part.frame)]) for part in parts]
         runs = [each for each in ids if isinstance(each, range)]
-        if len(runs) == len(ids) and all(a.stop == b.start for a, b in zip(runs, runs[1:])):
+        if len(runs) == len(ids) and all(a.stop == b.start for a, b in pairwise(runs)):
             return cls(frame, range(runs[0].start, runs[-1].stop))
         return cls(frame, np.concatenate([_array(each) for each in ids]))
 
@@ -201,11 +201,16 @@ class Rows:
         if self.runs is None:
             dense = self.frame.dense(column)
             return dense and (dense.gather(*self.located, allocate), True)
-        if len(self.runs) != 1:
+        views = []
+        for chunk, start, count in self.runs:
+            if (layout := chunk.layout(column)) is None:
+                return None
+            views.append(layout.view(start, count))
+        if len(views) == 1:
+            return views[0], False
+        if len({view.shape[1:] for view in views}) != 1:
             return None
-        chunk, start, count = self.runs[0]
-        layout = chunk.layout(column)
-        return layout and (layout.view(start, count), False)
+        return np.concatenate(views, out=empty((len(self), *views[0].shape[1:]), views[0].dtype, allocate)), True
 
     def table(self) -> pa.Table:
         if not len(self.schema):
