@@ -19,7 +19,7 @@ from .model import Case, Comparison
 
 ROOT = Path(__file__).resolve().parents[1]
 PEERS_PYTHON = ROOT / ".venv-peers" / "bin" / "python"
-SECONDS = 90
+SECONDS = 150
 MEMORY_BYTES = 10**10
 OFFLINE = {
     "HF_HUB_OFFLINE": "1",

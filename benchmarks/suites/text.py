@@ -49,6 +49,10 @@ def _write(suffix: str) -> None:
 def measure(contender: str, suffix: str, times: int) -> dict:
     from arrowpipes import ArrowReader
 
+    # Lazy imports would slow only the smaller file, and so flatter the larger one.
+    for name, text in {"warm.csv": "id,note\n1,a\n", "warm.jsonl": '{"id": 1, "note": "a"}\n'}.items():
+        Path(name).write_text(text)
+        list(ArrowReader(name))
     path = _path(suffix, times)
     with MemoryGrowth() as growth:
         start = time.perf_counter()
