@@ -1,5 +1,7 @@
 """Run by test_hosts.py on two ranks, with torchdata 0.9.0."""
 
+import multiprocessing
+
 from epoch_helpers import drain, ids, table, tagged
 from launching import gathered, run_checks
 from torchdata import dataloader2 as two
@@ -62,6 +64,25 @@ def check_set_epoch_before_the_loader_is_made():
         assert drain(loader) == drain(loader) == drain(pipe)
     finally:
         loader.shutdown()
+
+
+def check_set_epoch_on_the_loaders_own_pipe():
+    pipe, loader = build(), two.DataLoader2(build(), reading_service=workers())
+    found, expected = [], []
+    try:
+        for epoch in (4, 2, 7):
+            loader.datapipe.set_epoch(epoch)
+            pipe.set_epoch(epoch)
+            found.append(drain(loader))
+            expected.append(drain(pipe))
+    finally:
+        loader.shutdown()
+    assert found == expected
+
+
+def check_workers_that_are_not_forked_and_prefetch():
+    multiprocessing.set_forkserver_preload(["arrowpipes", "torchdata.dataloader2"])
+    matches_the_pipe(lambda: two.MultiProcessingReadingService(num_workers=2, multiprocessing_context="forkserver"))
 
 
 if __name__ == "__main__":

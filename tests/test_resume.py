@@ -245,3 +245,28 @@ def test_a_resume_reads_and_computes_only_what_is_unfinished(tmp_path, monkeypat
     assert len(opened) == len(set(opened)) <= 64  # two groups of 32 blocks, out of 400
     if before is not None:
         assert 0 < bytes_read() - before < (tmp_path / "data.parquet").stat().st_size / 4
+
+
+def test_a_resume_decodes_no_image_of_a_finished_window():
+    def make():
+        images = pa.table({"image": [b"no image"] * 2000})  # each attempt counts as a failure
+        return ArrowReader(images).arrow_shuffle(100).arrow_decode({"image": "image"}, on_error="null").arrow_batch(50)
+
+    loader, pipe = ArrowLoader(make()), make()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        drain(islice(loader, 36))
+        assert len(drain(restored(lambda: ArrowLoader(pipe), saved(loader)))) == 4
+    assert 200 <= pipe.failures <= 200 + 256
+
+
+def test_the_state_of_many_uncounted_lanes_stays_small(tmp_path):
+    reader = ArrowReader(write(tmp_path, [6400]), lanes=64)
+
+    def make():
+        return ArrowLoader(reader.arrow_shuffle(40).arrow_pack("tokens", 8, buffer_size=25).arrow_batch(16))
+
+    loader = make()
+    items = iter(loader)
+    drain(islice(items, 100))
+    assert drain(restored(make, saved(loader))) == drain(items) != []

@@ -4,6 +4,7 @@ from itertools import islice
 
 import pytest
 from epoch_helpers import Chains, drain, plain
+from torch.utils.data import DataLoader
 
 from arrowpipes import ArrowLoader
 
@@ -85,3 +86,15 @@ def test_a_workers_state_is_refused_on_another_world_size_and_by_an_arrow_loader
         list(other)
     with pytest.raises(ValueError, match="worker 0 of 2"):
         ArrowLoader(chain("shuffle").arrow_batch(4)).load_state_dict(state)
+
+
+def test_a_state_loaded_in_the_main_process_holds_once_or_is_refused_by_workers(chain):
+    dataset, resumed = (chain("shuffle").arrow_batch(30).as_dataset() for _ in range(2))
+    drain(dataset)
+    resumed.load_state_dict(dataset.state_dict())
+    loader = DataLoader(resumed, batch_size=None, num_workers=1)
+    assert [drain(loader), drain(loader)] == [drain(dataset), drain(dataset)]
+    next(iter(dataset))
+    resumed.load_state_dict(dataset.state_dict())
+    with pytest.raises(ValueError, match="loaded in the main process"):
+        drain(loader)

@@ -13,6 +13,7 @@ from torch.utils.data.datapipes.iter import ShardingFilter
 from arrowpipes import ArrowLoader, ArrowReader
 from arrowpipes._runtime.host import Topology
 from arrowpipes._runtime.passes import items, run_for, schedule_for
+from arrowpipes._sources.files import FileSource
 
 #: Each number of ranks and each number of workers.
 TOPOLOGIES = [(1, 1), (1, 4), (2, 3), (3, 2), (4, 1), (5, 2), (6, 1), (7, 3), (8, 4)]
@@ -111,3 +112,42 @@ def test_a_sharding_filter_never_loses_rows():
     with pytest.raises(RuntimeError, match="Sharding twice"):
         list(DataLoader(pipe.map(dict).sharding_filter(), None))
     assert sorted(ids(drain(ArrowLoader(ShardingFilter(pipe), num_workers=2)))) == list(range(40))
+
+
+@pytest.mark.parametrize("sizes", [[1000], [250] * 4, [20] * 50])
+def test_a_lane_opens_each_block_at_most_once_an_epoch(tmp_path, monkeypatch, sizes):
+    opened, open_block = [], FileSource.open
+    monkeypatch.setattr(FileSource, "open", lambda self, block: opened.append(block) or open_block(self, block))
+    folder = write(tmp_path, sizes)
+    for rank, ranks in [(0, 1), (0, 3), (1, 3), (2, 3)]:
+        pipe = ArrowReader(folder, rank=rank, world_size=ranks).arrow_shuffle(50).arrow_batch(16)
+        for _ in range(3):
+            opened.clear()
+            list(pipe)
+            assert len(set(opened)) == len(opened) > 0
+
+
+def test_a_poor_mix_is_announced_once(tmp_path):
+    reader = ArrowReader(write(tmp_path, [4000], group=100))
+    with pytest.warns(UserWarning, match="poorly mixed. Raise the buffer") as caught:
+        pipe = reader.arrow_shuffle(20).arrow_batch(100)
+        list(pipe), list(pipe)
+    assert len(caught) == 1
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        list(reader.arrow_shuffle(500))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"batch_size": 2}, "already"),
+        ({"drop_last": True}, "needs batch_size"),
+        ({"in_order": False}, "depend on timing"),
+        ({"sampler": [0]}, "sampler= out"),
+        ({"uneven": "pad"}, "one of 'stop', 'ignore'"),
+    ],
+)
+def test_options_that_an_arrow_loader_cannot_honour_are_refused(options, message):
+    with pytest.raises(ValueError, match=message):
+        ArrowLoader(ArrowReader(table(4)).arrow_batch(2), **options)

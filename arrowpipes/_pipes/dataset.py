@@ -35,6 +35,7 @@ class ArrowDataset(IterableDataset[T_co]):
     def __init__(self, pipe: Hosted[T_co]) -> None:
         self._pipe = pipe
         self._loaded: State | None = None
+        self._loaded_in_worker = False
         self._running: tuple[int, Schedule] | None = None
 
     def __len__(self) -> int:
@@ -67,11 +68,14 @@ class ArrowDataset(IterableDataset[T_co]):
                 f"The state is that of {loaded.worker or 'a whole rank'}, and this is {_name(topology) or 'one'}. "
                 "To resume on another topology, save and load the state with ArrowLoader."
             )
+        if loaded and topology.in_worker and not self._loaded_in_worker:
+            raise ValueError(
+                "The state was loaded in the main process, whose workers would resume from it in every epoch. "
+                "With workers, save and load the state with ArrowLoader or StatefulDataLoader."
+            )
         if topology.in_worker:
             epoch = pipe._clock.join(topology.worker, pipe._host.token(), loaded and (loaded.epoch, loaded.pinned))
         else:
-            if loaded and pipe._clock.pinned() is None:
-                pipe._clock.restore(loaded.epoch, loaded.pinned)
             epoch = pipe._clock.begin()
         position = loaded and loaded.position
         if loaded and (position is not None or topology.workers > 1):  # another worker may have begun the epoch
@@ -101,7 +105,13 @@ class ArrowDataset(IterableDataset[T_co]):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next pass go on from `state`."""
-        self._loaded, self._running = states.read(state, self._pipe._program), None
+        loaded, clock = states.read(state, self._pipe._program), self._pipe._clock
+        self._loaded, self._running, self._loaded_in_worker = loaded, None, self._topology().in_worker
+        if not self._loaded_in_worker:
+            if clock.pinned() is None:
+                clock.restore(loaded.epoch, loaded.pinned)
+            if loaded.position is None:
+                self._loaded = None
 
 
 def _name(topology: Topology) -> str:

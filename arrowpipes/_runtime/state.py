@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import base64
 import json
+import zlib
 from collections.abc import Mapping
 from itertools import zip_longest
 from typing import Any, NamedTuple
@@ -15,6 +17,9 @@ from .._sources.digests import digest
 VERSION = 1
 _LABEL_CHARS = 80
 _SEPARATOR = " | "
+#: A longer position, which many lanes of uncounted rows make, is compressed.
+_PLAIN_CHARS = 1000
+_COMPRESSED = "zlib:"
 
 
 class State(NamedTuple):
@@ -33,6 +38,16 @@ def _chain(program: Program) -> list[str]:
     return _SEPARATOR.join(labels).split(_SEPARATOR)
 
 
+def _as_text(position: Any) -> str:
+    text = json.dumps(position, separators=(",", ":"), default=int)
+    return text if len(text) <= _PLAIN_CHARS else _COMPRESSED + base64.b85encode(zlib.compress(text.encode())).decode()
+
+
+def _from_text(text: str) -> Any:
+    compressed = text.startswith(_COMPRESSED)
+    return json.loads(zlib.decompress(base64.b85decode(text.removeprefix(_COMPRESSED))) if compressed else text)
+
+
 def write(state: State, program: Program) -> dict[str, Any]:
     return {
         "version": VERSION,
@@ -40,7 +55,7 @@ def write(state: State, program: Program) -> dict[str, Any]:
         "chain": _SEPARATOR.join(_chain(program)),
         "epoch": state.epoch,
         "pinned": state.pinned,
-        "position": json.dumps(state.position, separators=(",", ":"), default=int),
+        "position": _as_text(state.position),
         "worker": state.worker,
         "ended": state.ended,
     }
@@ -69,11 +84,11 @@ def read(saved: Any, program: Program) -> State:
             "Upgrade arrowpipes."
         )
     try:
-        position = json.loads(saved["position"])
+        position = _from_text(saved["position"])
         state = State(int(saved["epoch"]), bool(saved["pinned"]), position, str(saved["worker"]), bool(saved["ended"]))
         _check(state)
         chain, data = saved["chain"].split(_SEPARATOR), saved["data"]
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
+    except (KeyError, TypeError, ValueError, AttributeError, zlib.error) as error:
         raise ValueError(f"The state is damaged ({error!r}). Load an earlier checkpoint.") from None
     remedy = f"To start the epoch afresh instead, leave the state out and call set_epoch({state.epoch})."
     for theirs, ours in zip_longest(chain, _chain(program), fillvalue="nothing"):
