@@ -106,7 +106,8 @@ def test_unaligned_buffers(shift):
 def test_empty_and_absent_buffers():
     for kind in (pa.int32(), pa.bool_(), pa.binary(0), pa.list_(pa.int8()), pa.list_view(pa.int8()), pa.string_view()):
         children = [pa.array([], pa.int8())] if kind.num_fields else None
-        nothing = pa.Array.from_buffers(kind, 0, [None] * kind.num_buffers, children=children)
+        data = pa.py_buffer(b"") if "view" in str(kind) else None  # Arrow insists on theirs
+        nothing = pa.Array.from_buffers(kind, 0, [None, *[data] * (kind.num_buffers - 1)], children=children)
         empty_rows = pa.Array.from_buffers(pa.list_(kind), 3, [None, buffer([0] * 4)], children=[nothing])
         check(numbered(empty_rows, pa.array([[None], []], pa.list_(kind))), 2, lambda table: NestedEncoder([table]))
     check(

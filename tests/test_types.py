@@ -31,7 +31,8 @@ def same(found, expected, dtype):
 
 
 @pytest.mark.parametrize(
-    "name", ["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "float16", "float32", "float64"]
+    "name",
+    [f"{kind}{bits}" for kind in ("int", "uint", "float") for bits in (8, 16, 32, 64) if (kind, bits) != ("float", 8)],
 )
 def test_numbers_keep_their_dtype_and_extremes(name):
     limits = np.finfo(name) if "float" in name else np.iinfo(name)

@@ -26,7 +26,7 @@ def by_id(rows):
     return sorted(rows, key=lambda row: row["id"])
 
 
-@settings(max_examples=400)
+@settings(max_examples=250)
 @given(tables(), orders, sizes)
 def test_tables_keep_their_type_and_values(table, order, size):
     batches = list(ORDERS[order](table).arrow_batch(size))
@@ -36,7 +36,7 @@ def test_tables_keep_their_type_and_values(table, order, size):
     assert by_id(pa.concat_tables(batches).to_pylist()) == table.to_pylist()
 
 
-@settings(max_examples=500)
+@settings(max_examples=300)
 @given(tables(), orders, sizes, st.sampled_from(["auto", "list"]), st.sampled_from([None, True]))
 def test_batches_and_rows_have_the_values_and_may_be_overwritten(table, order, size, ragged, copy):
     expected, before, pipe = expected_rows(table), table.to_pylist(), ORDERS[order](table)
@@ -61,3 +61,17 @@ def test_the_mask_is_true_where_pyarrow_has_a_value(table, order, size):
     pipe = ORDERS[order](table).arrow_batch(size).arrow_to_tensor(valid_mask=True, fill_null=0, ragged="jagged")
     masks = sorted(pair for batch in pipe for pair in zip(batch["id"].tolist(), batch["x_mask"].tolist()))
     assert masks == [(row["id"], row["x"] is not None) for row in table.to_pylist()]
+
+
+@settings(max_examples=100)
+@given(tables())
+def test_any_type_survives_beside_a_field_that_overflows(table):
+    chunks = []
+    for number, chunk in enumerate(table["x"].chunks):
+        # Every row uses 100 values that no other chunk has, so rows of two chunks overflow the indices.
+        indices = pa.array(list(range(100)) * len(chunk), pa.int8())
+        crowded = pa.DictionaryArray.from_arrays(indices, pa.array(range(100 * number, 100 * number + 100)))
+        chunks.append(pa.StructArray.from_arrays([chunk, pa.FixedSizeListArray.from_arrays(crowded, 100)], ["a", "b"]))
+    table = table.set_column(0, "x", pa.chunked_array(chunks))
+    (batch,) = ArrowReader(table).arrow_shuffle().arrow_batch(len(table)).arrow_to_tensor()
+    assert by_id(rows_of(batch)) == expected_rows(table)

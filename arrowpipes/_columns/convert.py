@@ -318,7 +318,12 @@ def _to_python(array: pa.Array, checked: bool) -> list[Any]:
         except TooLarge:
             return _to_python(array[: len(array) // 2], False) + _to_python(array[len(array) // 2 :], False)
     if not checked:  # Arrow would follow bad offsets
-        if kind in (pa.string_view(), pa.binary_view()) or types.is_nested(kind):
+        if types.is_string_view(kind) or types.is_binary_view(kind):
+            try:
+                array.view(pa.binary_view()).validate(full=True)
+            except (pa.ArrowInvalid, pa.ArrowIndexError):
+                raise kinds.Damaged from None
+        elif types.is_nested(kind):
             array = gatherer([array]).take(np.zeros(len(array), np.int64), np.arange(len(array)))
         elif (kinds.is_text(kind) or kinds.is_bytes(kind)) and len(array):
             data = array.buffers()[2]

@@ -200,7 +200,7 @@ class Rows:
         """A dense column as one array, and whether that is a fresh copy; None for any other column."""
         if self.runs is None:
             dense = self.frame.dense(column)
-            return dense and (dense.gather(*self.located, allocate), True)
+            return None if dense is None else (dense.gather(*self.located, allocate), True)
         views = []
         for chunk, start, count in self.runs:
             if (layout := chunk.layout(column)) is None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from itertools import pairwise, repeat
+from itertools import islice, pairwise, repeat
 from typing import Any
 
 import numpy as np
@@ -24,9 +24,9 @@ class Values(ABC):
     def batches(self, bounds: Sequence[int]) -> Iterable[Any]:
         return (self.batch(start, stop) for start, stop in pairwise(bounds))
 
-    def items(self, start: int, stop: int) -> Any:
-        """The range as the content of one list."""
-        return self.batch(start, stop)
+    def lists(self, offsets: list[int]) -> Iterable[Any]:
+        """Each range between the offsets as the content of one list."""
+        return map(self.batch, offsets, offsets[1:])
 
     def stack(self, start: int, stop: int) -> np.ndarray | None:
         """The range as one array, if that is safe."""
@@ -44,6 +44,9 @@ class Objects(Values):
         return self._objects[start:stop]
 
     rows = batch
+
+    def lists(self, offsets: list[int]) -> Iterable[Any]:
+        return _cut(self._objects, offsets)
 
 
 class Numbers(Values):
@@ -74,6 +77,9 @@ class Numbers(Values):
             return super().batches(bounds)
         return map(self._tensor, self.array.reshape(len(bounds) - 1, bounds.step, *self.array.shape[1:]))
 
+    def lists(self, offsets: list[int]) -> Iterable[Any]:
+        return map(self._tensor, _cut(self.array, offsets)) if self.valid is None else super().lists(offsets)
+
     def rows(self, start: int, stop: int) -> Iterable[Any]:
         array = self.array[start:stop]
         rows: Iterable[Any] = map(self._tensor, array) if array.ndim > 1 else self._tensor(array).unbind()
@@ -82,7 +88,7 @@ class Numbers(Values):
     def _with_nulls(self, rows: Iterable[Any], start: int, stop: int) -> list[Any]:
         assert self.valid is not None
         self._on_null()
-        return [row if valid else None for row, valid in zip(rows, self.valid[start:stop].tolist())]
+        return list(_where(self.valid[start:stop], rows))
 
 
 class Lists(Values):
@@ -129,10 +135,8 @@ class Lists(Values):
         return list(self.rows(start, stop))
 
     def rows(self, start: int, stop: int) -> Iterable[Any]:
-        items = self.child.items
-        valid = repeat(True) if self.valid is None else self.valid[start:stop].tolist()
-        extents = pairwise(self._offsets[start : stop + 1].tolist())
-        return (items(first, last) if present else None for (first, last), present in zip(extents, valid))
+        rows = self.child.lists(self._offsets[start : stop + 1].tolist())
+        return rows if self.valid is None else _where(self.valid[start:stop], rows)
 
 
 class Fields(Values):
@@ -148,13 +152,24 @@ class Fields(Values):
     def rows(self, start: int, stop: int) -> Iterable[dict[str, Any]]:
         return self._zip([field.rows(start, stop) for field in self._fields.values()], stop - start)
 
-    def items(self, start: int, stop: int) -> list[Any]:
-        valid = repeat(True) if self._valid is None else self._valid[start:stop].tolist()
-        return [row if present else None for row, present in zip(self.rows(start, stop), valid)]
+    def lists(self, offsets: list[int]) -> Iterable[list[Any]]:
+        start, stop = offsets[0], offsets[-1]
+        rows = iter(
+            self.rows(start, stop) if self._valid is None else _where(self._valid[start:stop], self.rows(start, stop))
+        )
+        return (list(islice(rows, last - first)) for first, last in pairwise(offsets))
 
     def _zip(self, columns: list[Iterable[Any]], count: int) -> Iterable[dict[str, Any]]:
         # Built from C iterators alone, so that a batch costs no Python frame.
         return map(dict, map(zip, repeat(tuple(self._fields)), zip(*columns) if columns else repeat((), count)))
+
+
+def _cut(whole: Any, offsets: list[int]) -> Iterable[Any]:
+    return map(whole.__getitem__, map(slice, offsets, offsets[1:]))
+
+
+def _where(valid: np.ndarray, rows: Iterable[Any]) -> Iterable[Any]:
+    return (row if present else None for row, present in zip(rows, valid.tolist()))
 
 
 def _bfloat16(bits: np.ndarray) -> torch.Tensor:
