@@ -37,7 +37,7 @@ def test_a_function_may_return_a_table_a_batch_or_columns():
     pipe = numbers(2).arrow_map(lambda table: {"torch": grid, "numpy": grid.numpy().transpose(0, 2, 1)})
     batch = pipe.arrow_batch(2).arrow_to_tensor().peek()
     assert torch.equal(batch["torch"], grid) and torch.equal(batch["numpy"], grid.transpose(1, 2))
-    with pytest.raises(TypeError, match="must return a pyarrow.Table.*NoneType"):
+    with pytest.raises(TypeError, match=r"must return a pyarrow\.Table.*NoneType"):
         numbers(2).arrow_map(lambda table: None).peek()
 
 

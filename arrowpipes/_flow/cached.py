@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -19,11 +21,15 @@ from .._sources.rows import RowSource
 from .._sources.subset import Subset
 from .._sources.table import FunctionCursor
 from .feed import Feed
+from .fitting import fitted
 from .lane import Lane, Run
 from .node import Node
 from .scan import Scan
 from .step import Step
 from .windowed import Windowed
+
+#: A lock for each process, since a fork may copy one that is held.
+_turns: dict[int, threading.RLock] = {}
 
 
 def cached(node: Node, folder: str | os.PathLike[str], max_bytes: int | None, key: str | None) -> Node:
@@ -44,12 +50,24 @@ def cached(node: Node, folder: str | os.PathLike[str], max_bytes: int | None, ke
         )
     identity = repr(([step.label for step in steps], key))
     if not steps:
-        return Scan(CachedSource(scan.source, folder, max_bytes, identity))
-    blocks = _Processed(node, scan.source)
+        return Scan(_Kept(scan.source, folder, max_bytes, identity))
+    blocks = _Processed(node, scan.source, {step.label for step in steps if step.opaque})
     if not node.uncounted:
-        return Scan(CachedSource(blocks, folder, max_bytes, identity))
-    cache = BlockCache(folder, max_bytes, digest(scan.source.revision, scan.source.counts, identity))
+        return Scan(_Kept(blocks, folder, max_bytes, identity))
+    cache = BlockCache(folder, max_bytes, digest(blocks.revision, blocks.counts, str(blocks.schema), identity))
     return _Fetched(Scan(_BlockNumbers(scan.source)), _Fetch(blocks, cache, node))
+
+
+class _Kept(CachedSource):
+    """Its revision covers the stages and the key, so that another cache after it notices when they change."""
+
+    def __init__(self, source: Source, folder: str | os.PathLike[str], max_bytes: int | None, key: str) -> None:
+        super().__init__(source, folder, max_bytes, key)
+        self._revision = digest(source.revision, key)
+
+    @property
+    def revision(self) -> str:
+        return self._revision
 
 
 class _Processed(Source):
@@ -57,8 +75,8 @@ class _Processed(Source):
 
     owned = False
 
-    def __init__(self, node: Node, source: Source) -> None:
-        self._node, self._source, self._starts = node, source, offsets_of(source.counts)
+    def __init__(self, node: Node, source: Source, functions: set[str]) -> None:
+        self._node, self._source, self._starts, self._functions = node, source, offsets_of(source.counts), functions
         self.schema, self.counts, self.row_bytes = node.schema, source.counts, node.measured_row_bytes
         self.fingerprint, self.open_bytes = source.fingerprint, source.open_bytes
 
@@ -66,18 +84,25 @@ class _Processed(Source):
     def revision(self) -> str:
         return self._source.revision
 
+    def _one_function_at_a_time(self, label: str, work: Callable[[], Any]) -> Any:
+        """Blocks are read in threads, which the user's code does not expect."""
+        if label not in self._functions:
+            return work()
+        with _turns.setdefault(os.getpid(), threading.RLock()):
+            return work()
+
     def feed(self, block: int, run: Run) -> Feed:
         span = int(self._starts[block]), int(self._starts[block + 1])
         return self._node.feed(Lane(run, block, len(self.counts), span))
 
     def open(self, block: int) -> Cursor:
-        feed, done = self.feed(block, Run()), 0
+        feed, done = self.feed(block, Run(timed=self._one_function_at_a_time)), 0
 
         def read(start: int, stop: int) -> list[pa.RecordBatch]:
             nonlocal done
             feed.take(start - done)
             piece, done = feed.take(stop - start), stop
-            return piece.rows.conform(self.schema).table().to_batches() if piece else []
+            return fitted(piece.rows, self.schema).table().to_batches() if piece else []
 
         return FunctionCursor(read)
 
@@ -127,9 +152,9 @@ class _Fetch(Step):
         return Rows.of(table, False, lambda row: f"cached row {row} of the block at {self.blocks.locate(block, 0)}")
 
     def _produce(self, block: int, run: Run) -> Iterator[pa.RecordBatch]:
-        feed = self.blocks.feed(block, Run(pool=run.pool, on_failure=run.on_failure))
+        feed = self.blocks.feed(block, Run(pool=run.pool))
         while piece := feed.take(feed.available()):
-            yield from piece.rows.conform(self.blocks.schema).table().to_batches()
+            yield from fitted(piece.rows, self.blocks.schema).table().to_batches()
 
 
 class _Fetched(Windowed):

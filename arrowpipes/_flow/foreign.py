@@ -29,8 +29,9 @@ def enclosing_epoch() -> int | None:
 
 
 @contextmanager
-def unsharded(epoch: int) -> Iterator[None]:
-    """Hides the worker from data sets that would shard themselves."""
+def unsharded(lane: Lane) -> Iterator[None]:
+    """Hides the worker from data sets that would shard themselves. Each branch and pass counts as an epoch."""
+    epoch = _seed(lane) if lane.path else lane.run.epoch
     outer, info = enclosing_epoch(), worker._worker_info
     _enclosing.epoch, worker._worker_info = epoch, None
     try:
@@ -67,8 +68,12 @@ class Foreign:
             return items
         if isinstance(items, IterDataPipe):
             items = _twin(items, {})  # torch allows one iterator a pipe, but a mix or a peek may need another
-            apply_random_seed(items, torch.Generator().manual_seed(entropy(lane.key("upstream")) >> 65))
+            apply_random_seed(items, torch.Generator().manual_seed(_seed(lane)))
         return iter(items() if callable(items) and not hasattr(items, "__iter__") else items)
+
+
+def _seed(lane: Lane) -> int:
+    return entropy(lane.key("upstream")) >> 65
 
 
 def _frozen(item: Any) -> Any:

@@ -16,6 +16,10 @@ from .threads import Pool
 NETWORK_THREADS = 32
 
 
+def warn_of_failures(count: int, first: str) -> None:
+    warnings.warn(first + (f" {count - 1} more failed near it." if count > 1 else ""), stacklevel=2)
+
+
 @dataclass
 class Run:
     """One pass in one process."""
@@ -28,7 +32,7 @@ class Run:
     #: Any few rows will do, so windows may be smaller than in a real pass.
     sampling: bool = False
     #: Told how many values failed to decode, and where the first was.
-    on_failure: Callable[[int, str], None] = lambda count, first: warnings.warn(first, stacklevel=2)
+    on_failure: Callable[[int, str], None] = warn_of_failures
     #: Runs the work of a stage, named by its label. A profile puts its stopwatch here.
     timed: Callable[[str, Callable[[], Any]], Any] = lambda label, work: work()
 

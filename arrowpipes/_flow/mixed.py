@@ -14,6 +14,7 @@ from .._columns.unify import unify
 from .._plan import mix
 from .._plan.split import Split
 from .feed import Feed, Piece, Position, numbered
+from .fitting import fitted
 from .lane import Lane
 from .mixed_live import LEAST_TURNS, LiveMix
 from .node import Node
@@ -68,7 +69,7 @@ class Mixed(Node):
         return mix.draws(start, stop, weights, key)
 
     def interleave(self, parts: Sequence[Rows], sources: np.ndarray) -> Rows:
-        rows = Rows.concat([part.conform(self._schema) for part in parts])
+        rows = Rows.concat([fitted(part, self._schema) for part in parts])
         return rows if len(parts) == 1 else rows.take(mix.interleaving(sources))
 
     def pieces(self, lane: Lane, position: Position) -> Iterator[Piece]:

@@ -56,10 +56,7 @@ class LiveMix:
         """The window's rows, and whether the mix ends with them."""
         node, spent = self._node, self._spent
         weights = [0 if out and node.strategy == mix.ONCE else weight for weight, out in zip(node.weights, spent)]
-        if node.in_turn:
-            sources = np.arange(stop - start) % len(feeds)
-        else:
-            sources = node.draws(self._lane, start, stop, weights)
+        sources = node.draws(self._lane, start, stop, node.weights if node.in_turn else weights)
         served, parts, short, finished = np.ones(len(sources), bool), [], [], [0]
         for source, feed in enumerate(feeds):
             turns = np.flatnonzero(sources == source)

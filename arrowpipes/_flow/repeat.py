@@ -13,6 +13,9 @@ from .feed import Piece, Position
 from .lane import Lane
 from .node import Node
 
+#: Empty passes in a row: after which there may be no rows at all, and, for each lane, after which none are expected.
+_DOUBTFUL, _HOPELESS = 3, 32
+
 
 class Repeated(Node):
     def __init__(self, child: Node, times: int | None) -> None:
@@ -64,8 +67,11 @@ def passes(node: Node, lane: Lane, position: Position, times: int | None) -> Ite
                 del piece
                 yield held.pop()
         start = (None, 0)
-        if times is None and empty > max(2, 4 * (lane.count - 1)):
-            return
+        if times is None and empty >= _DOUBTFUL:
+            # A lane's share of sparse rows is often empty by chance, so it looks whether a whole pass has any.
+            whole = lane.into("pass", number, index=0, count=1)
+            if empty > _HOPELESS * lane.count or (empty == _DOUBTFUL and not node.feed(whole).available()):
+                return
 
 
 def _in_pass(number: int, after: Position, taken: int) -> Position:

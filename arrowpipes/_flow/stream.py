@@ -37,8 +37,8 @@ class Stream(Node):
     @cached_property
     def _first(self) -> tuple[RowEncoder | None, pa.Schema, int]:
         """The encoder, the schema and the row size, from the first items."""
-        with unsharded(0):
-            items = self._items.iterate(Lane(Run(peeking=True)))
+        with unsharded(lane := Lane(Run(peeking=True))):
+            items = self._items.iterate(lane)
             head = list(map(_checked, islice(items, 1)))
             if not head and self._given is None:
                 raise ValueError("There are no rows to infer a schema from. Pass schema= to arrow_encode.")
@@ -71,8 +71,8 @@ class Stream(Node):
     def extent(self) -> int | None:
         """Known if the first few rows are all there are."""
         rows, most = 0, rows_in(4 * _CHUNK_BYTES, self.row_bytes, 1, INFERRED_ROWS)
-        with unsharded(0):
-            for item in self._items.iterate(Lane(Run(peeking=True))):
+        with unsharded(lane := Lane(Run(peeking=True))):
+            for item in self._items.iterate(lane):
                 rows += max(1, len(item)) if isinstance(item, _TABLES) else 1
                 if rows > most:
                     return None
@@ -104,7 +104,7 @@ class Stream(Node):
         return index[numbers % lane.count == lane.index]
 
     def _replay(self, lane: Lane, skip: int) -> Iterator[Rows]:
-        encoder, hidden = self._first[0], partial(unsharded, lane.run.epoch)
+        encoder, hidden = self._first[0], partial(unsharded, lane)
         with hidden():
             items = self._items.iterate(lane)
         if encoder is None:
@@ -127,7 +127,7 @@ class Stream(Node):
     def _tables(self, lane: Lane, items: Iterator[Any], skip: int) -> Iterator[Rows]:
         first = 0
         while True:
-            with unsharded(lane.run.epoch):
+            with unsharded(lane):
                 item = lane.run.timed("upstream", partial(next, items, self))
             if item is self:
                 return

@@ -77,7 +77,7 @@ class Windowed(Node):
     def pieces(self, lane: Lane, position: Position) -> Iterator[Piece]:
         child, window = self.children[0], self.window()
         if window is None:
-            return map(lambda piece: Piece(self._apply(piece.rows, lane, 0), piece.after), child.pieces(lane, position))
+            return map(partial(self._at_once, lane), child.pieces(lane, position))
         if self.endless:
             window = min(window, max(child.extent or window, SAMPLE_ROWS))  # more would only hold the same rows again
         if lane.run.sampling:
@@ -92,6 +92,9 @@ class Windowed(Node):
         windows = self._windows(lane, source, window, number, (None, number * window), skip % window)
         done = child.length is not None and skip >= lane.size_of(child.length)
         return iter(()) if done else numbered(map(attrgetter("rows"), windows), skip)
+
+    def _at_once(self, lane: Lane, piece: Piece) -> Piece:
+        return Piece(self._apply(piece.rows, lane, 0), piece.after)
 
     def _windows(
         self, lane: Lane, source: Lane, window: int, first: int, position: Position, skip: int

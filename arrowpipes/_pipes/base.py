@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import pyarrow as pa
@@ -12,6 +13,8 @@ import torch
 from torch.utils.data import IterDataPipe
 
 from .. import _pipes as pipes  # looked into only when a method is called, since the stages derive from this class
+from .._columns.rows import Rows
+from .._flow.fitting import fitted
 from .._flow.lane import Run
 from .._flow.program import Placement
 from .._runtime.host import Topology
@@ -45,7 +48,10 @@ class ArrowPipe(Hosted[T_co], IterDataPipe[T_co]):
 
     @property
     def failures(self) -> int:
-        """How many values `arrow_decode` has skipped or nulled in the ended passes over this pipe, on this rank."""
+        """How many values `arrow_decode` has skipped or nulled in the ended passes over this pipe, on this rank.
+
+        Those met while `arrow_cache` fills are only warned of.
+        """
         return self._failures.total
 
     def __repr__(self) -> str:
@@ -233,8 +239,10 @@ class ArrowPipe(Hosted[T_co], IterDataPipe[T_co]):
         schedule = schedule_for(program, Topology())
 
         def tables() -> Iterable[pa.Table]:
+            done = 0
             for table in items(schedule, run_for(schedule, self._clock.upcoming()), self._failures):
-                yield table
+                yield fitted(Rows.of(table, False, partial(_written, done)), self.schema).table()
+                done += table.num_rows
                 if on_progress:
                     on_progress(table.num_rows)
 
@@ -248,3 +256,7 @@ class ArrowPipe(Hosted[T_co], IterDataPipe[T_co]):
             compression=compression,
             overwrite=overwrite,
         )
+
+
+def _written(first: int, row: int) -> str:
+    return f"row {first + row} of the output"

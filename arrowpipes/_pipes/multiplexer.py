@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
+from numbers import Real
 from typing import Any
 
 import pyarrow as pa
@@ -44,6 +45,8 @@ class ArrowMultiplexer(ArrowPipe[pa.Table]):
             pipes = tuple(pipes[0])
         if not pipes:
             raise ValueError("ArrowMultiplexer needs at least one pipe.")
+        if any(isinstance(pipe, (list, tuple)) and pipe and isinstance(pipe[0], Real) for pipe in pipes):
+            raise TypeError("A mix takes pipes, and a list of numbers is not one. Pass their shares as probabilities=.")
         sources = [as_pipe(pipe) for pipe in pipes]
         programs = [source._program for source in sources]
         if late := next((program for program in programs if program.batching or program.tensors), None):
@@ -60,6 +63,8 @@ class ArrowMultiplexer(ArrowPipe[pa.Table]):
 
 
 def _weights(probabilities: Sequence[float], count: int) -> list[int]:
+    if not isinstance(probabilities, Iterable):
+        raise TypeError(f"probabilities must have one number for each pipe, not be {probabilities!r}.")
     shares = [float(each) for each in probabilities]
     if len(shares) != count:
         raise ValueError(f"There are {count} pipes but {len(shares)} probabilities. Give one for each.")

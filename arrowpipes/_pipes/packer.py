@@ -25,7 +25,7 @@ class ArrowPacker(ArrowPipe[pa.Table]):
         length: The length of a packed row.
         strategy: "concat" lays documents end to end, and cuts them where a row ends. "best_fit" cuts only those that
             are longer than a row, and pads the gaps.
-        eos: An item to put after each document: one for all columns, or a dict, whose missing columns get their padding.
+        eos: An item to end each document: one for all columns, or a dict, whose missing columns get their padding.
         pad_value: One value, or a dict by column.
         position_ids: The name of a new column that counts from 0 in each document's part of a row, and in the padding.
         segment_ids: The name of a new column that numbers the documents of a row from 1. Padding is 0.
