@@ -81,6 +81,29 @@ def test_a_poor_mix_is_warned_of_once(tmp_path):
         reader.arrow_shuffle(500), reader.arrow_shuffle(), numbers(4000, chunk=100).arrow_shuffle(20)
 
 
+def test_too_few_row_groups_for_the_lanes_are_warned_of_once(tmp_path, large):
+    path = write(tmp_path / "a.parquet", {"id": range(6000)}, group=1000)
+    with pytest.warns(UserWarning, match="Each of 4 lanes .* one or two of 6 row groups") as caught:
+        pipe = ArrowReader(path, lanes=4).arrow_shuffle(1000).arrow_repeat(2)
+        assert values(pipe) != values(pipe)
+    assert len(caught) == 1
+
+
+def test_a_window_of_over_two_gibibytes():
+    size, rows = 1 << 16, 256
+    offsets, data = np.arange(rows + 1, dtype=np.int32) * size, np.repeat(np.arange(rows, dtype=np.uint8), size)
+    blobs = pa.Array.from_buffers(pa.binary(), rows, [None, pa.py_buffer(offsets), pa.py_buffer(data)])
+    nested = pa.StructArray.from_arrays([pa.ListArray.from_arrays(offsets, data)], ["list"])
+    # The chunks share their memory.
+    chunks = [pa.record_batch({"id": np.arange(rows) + n * rows, "blob": blobs, "nested": nested}) for n in range(150)]
+    pipe = ArrowReader(pa.Table.from_batches(chunks)).arrow_shuffle(buffer_bytes=8 << 30).arrow_batch(64)
+    batch = next(iter(pipe))
+    ids = batch["id"].to_numpy()
+    assert ids.max() * size > 2**31 > 8 * ids.min() * size
+    assert [blob[-1] for blob in batch["blob"].to_pylist()] == (ids % rows).tolist()
+    assert [row["list"][size - 1].as_py() for row in batch["nested"]] == (ids % rows).tolist()
+
+
 def test_order_depends_on_seed_and_epoch_alone():
     def epochs(seed):
         torch.seed()

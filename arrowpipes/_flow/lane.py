@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 from .._plan.ranges import dealt_below
@@ -58,6 +59,11 @@ class Lane:
     path: Key = ()
     #: For a shuffler downstream: the rows that each of its windows takes, and its seed.
     scatter: tuple[int, int] | None = None
+
+    @property
+    def repeating(self) -> bool:
+        """Whether this is a second or later pass of a repeat or a mix."""
+        return any(part == "pass" and number for part, number in pairwise(self.path))
 
     def span_of(self, rows: int) -> tuple[int, int]:
         return self.span or (dealt_below(rows, self.index, self.count), dealt_below(rows, self.index + 1, self.count))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -22,6 +23,7 @@ from .windowed import Windowed
 DEFAULT_BYTES = 128 << 20
 DEFAULT_MOST_ROWS = 1 << 20
 _BUCKET_BYTES = 64 << 20
+_REWRITE = "rewrite the files with smaller row groups or as Arrow: arrowpipes convert SOURCE DEST."
 
 
 class Permute(Step):
@@ -48,28 +50,39 @@ class Shuffled(Windowed):
         return replace(lane, scatter=(window, self.step.seed))
 
     def pieces(self, lane: Lane, position: Position) -> Iterator[Piece]:
-        return super().pieces(lane, position) if lane.run.shuffle else self.children[0].pieces(lane, position)
+        if not lane.run.shuffle:
+            return self.children[0].pieces(lane, position)
+        first = lane.index == lane.run.epoch == 0 and not lane.repeating and not lane.run.peeking
+        if first and lane.count > 1 and (advice := self.advice(lane.count)) and not self.advice():
+            warnings.warn(advice, stacklevel=2)  # the number of lanes was not known when the pipe was built
+        return super().pieces(lane, position)
 
-    def advice(self) -> str | None:
+    def advice(self, lanes: int = 1) -> str | None:
         """What would help, if a window draws on only one or two of a source's many blocks. It reads nothing."""
         for scan in (node for node in self.walk() if isinstance(node, Scan)):
             window = self.step.rows or max(1, (self.step.size or DEFAULT_BYTES) // scan.row_bytes)
-            if advice := poor_mix(scan, window):
+            if advice := poor_mix(scan, window, lanes):
                 return advice
         return None
 
 
-def poor_mix(scan: Scan, window: int) -> str | None:
+def poor_mix(scan: Scan, window: int, lanes: int) -> str | None:
     blocks = int(np.count_nonzero(scan.source.counts))
     if blocks < 5 or not scan.length:
         return None
     scatter, typical = scan.scatter_for(window), scan.length // blocks
-    if scatter.resident or scatter.fan > 2 or window > 2 * typical:
+    if scatter.resident:
+        return None
+    if blocks <= 2 * lanes:
+        return (
+            f"Each of {lanes} lanes (ranks times workers) reads only one or two of {blocks:,} row groups, so data that "
+            f"is sorted will be poorly mixed. Use fewer workers, or {_REWRITE}"
+        )
+    if scatter.fan > 2 or window > 2 * typical:
         return None
     return (
         f"A shuffle window of {window:,} rows draws on only one or two of {blocks:,} row groups of about {typical:,} "
-        "rows, so data that is sorted will be poorly mixed. Raise the buffer, or rewrite the files with smaller row "
-        "groups or as Arrow: arrowpipes convert SOURCE DEST."
+        f"rows, so data that is sorted will be poorly mixed. Raise the buffer, or {_REWRITE}"
     )
 
 
