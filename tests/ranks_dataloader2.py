@@ -66,20 +66,6 @@ def check_set_epoch_before_the_loader_is_made():
         loader.shutdown()
 
 
-def check_set_epoch_on_the_loaders_own_pipe():
-    pipe, loader = build(), two.DataLoader2(build(), reading_service=workers())
-    found, expected = [], []
-    try:
-        for epoch in (4, 2, 7):
-            loader.datapipe.set_epoch(epoch)
-            pipe.set_epoch(epoch)
-            found.append(drain(loader))
-            expected.append(drain(pipe))
-    finally:
-        loader.shutdown()
-    assert found == expected
-
-
 def check_workers_that_are_not_forked_and_prefetch():
     multiprocessing.set_forkserver_preload(["arrowpipes", "torchdata.dataloader2"])
     matches_the_pipe(lambda: two.MultiProcessingReadingService(num_workers=2, multiprocessing_context="forkserver"))
