@@ -121,7 +121,8 @@ class ColumnConverter:
         parts = rows.column(column).chunks if whole else rows.gather(column)
         place = _Place(allocate, rows.origin(), not whole, shareable)
         if len(parts) == 1 or not self._objects_only:
-            return self._values(parts[0] if len(parts) == 1 else _join(parts), self._fixed, place, None)
+            parts = parts if len(parts) == 1 else [_join(parts)]  # which frees them
+            return self._values(parts[0], self._fixed, place, None)
         converted = [(*self._values(part, (), place, None), len(part)) for part in parts]
         objects = list(chain.from_iterable(values.rows(0, count) for values, _, count in converted))
         valid = [np.ones(count, bool) if valid is None else valid for _, valid, count in converted]
