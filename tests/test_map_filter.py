@@ -41,6 +41,37 @@ def test_a_function_may_return_a_table_a_batch_or_columns():
         numbers(2).arrow_map(lambda table: None).peek()
 
 
+def test_a_function_may_return_a_tensor_or_an_array_for_each_row():
+    def varied(table):
+        return {"torch": [torch.ones(n + 1, 2) for n in range(3)], "numpy": [np.ones((2, 2), np.uint8)] * 3}
+
+    batch = numbers(3).arrow_map(varied).arrow_batch(3).arrow_to_tensor().peek()
+    assert [each.shape for each in batch["torch"]] == [(1, 2), (2, 2), (3, 2)]
+    assert torch.equal(batch["numpy"], torch.ones(3, 2, 2, dtype=torch.uint8))
+
+
+@pytest.mark.parametrize("buffer", [np.zeros(1024, np.int64), torch.zeros(1024, dtype=torch.int64)])
+def test_a_function_may_reuse_its_output(buffer):
+    def reusing(table):
+        np.asarray(buffer)[: len(table)] = table["id"].to_numpy()
+        return {"id": buffer[: len(table)]}
+
+    assert sorted(values(numbers(3000).arrow_map(reusing).arrow_shuffle())) == list(range(3000))
+
+
+@pytest.mark.parametrize(
+    ("result", "message"),
+    [
+        ({"x": [1, "a"]}, "column 'x' that Arrow can't hold"),
+        ({"x": "ab"}, "column 'x' .* a value for each row"),
+        ({"x": [1], "y": [1, 2]}, "one length, not {'x': 1, 'y': 2}"),
+    ],
+)
+def test_a_bad_column_is_named(result, message):
+    with pytest.raises(ValueError, match=f"arrow_map.*{message}"):
+        numbers(2).arrow_map(lambda table: result).peek()
+
+
 def test_after_the_batcher_a_function_gets_each_batch():
     pipe = numbers(10).arrow_batch(4).arrow_map(lambda table: {"id": [len(table)] * len(table)})
     assert values(pipe) == [4] * 8 + [2] * 2 and len(pipe) == 3

@@ -83,6 +83,8 @@ def test_a_row_that_is_too_long_is_named(tmp_path):
         (lambda: reader(id=[1]).arrow_pad("id"), "needs a list column"),
         (lambda: reader().arrow_pad("id", value=0.5), "does not fit column 'id'"),
         (lambda: reader(id=pa.array([[1]], pa.list_(pa.uint8()))).arrow_pad("id", value=-100), "does not fit"),
+        (lambda: reader(id=[np.ones(1, np.float16)]).arrow_pad("id", value=-1e9), "does not fit"),
+        (lambda: reader(id=[[]]).arrow_pad("id"), "all empty here.*schema="),
         (lambda: reader().arrow_pad("id", value={"x": 1}), "not among"),
         (lambda: reader().arrow_pad("id", mask="id"), "is a column already"),
         (lambda: reader().arrow_pad("id", truncate=True), "needs length="),

@@ -124,7 +124,7 @@ def check_positions(seed, most):
 
 @pytest.mark.parametrize("seed", range(100))
 def test_a_node_continues_exactly_from_its_positions(seed):
-    check_positions(seed, most=12)
+    check_positions(seed, most=24)
 
 
 @pytest.mark.parametrize("seed", range(1000, 1030))

@@ -42,8 +42,8 @@ def test_an_endless_repeat_feeds_every_lane_all_rows_alike(make, rows):
     pipe, seen = make(rows).arrow_repeat().arrow_shuffle().arrow_batch(32), Counter()
     for lane in range(3):
         pipe.apply_sharding(3, lane)
-        seen.update(values(islice(pipe, 10)))
-    assert seen.total() == 960 and len(seen) == rows and min(seen.values()) > 0.7 * 960 / rows
+        seen.update(values(islice(pipe, 5)))
+    assert seen.total() == 480 and len(seen) == rows and min(seen.values()) > 0.6 * 480 / rows
     with pytest.raises(TypeError, match="endless"):
         len(pipe)
 

@@ -48,7 +48,8 @@ def constant(field: pa.Field, value: Any, option: str) -> pa.Array:
         kind = kind.value_type
     try:
         if kinds.stored_as(kind) is not None and isinstance(value, (int, float, np.number)):
-            item: Any = np.array(value).astype(kinds.stored_as(kind))
+            with np.errstate(over="raise", invalid="raise"):
+                item: Any = np.array(value).astype(kinds.stored_as(kind))
             if item.dtype.kind != "f" and item.item() != value:
                 raise ValueError
             item = item[()] if types.is_float16(kind) else item.item()
@@ -57,10 +58,12 @@ def constant(field: pa.Field, value: Any, option: str) -> pa.Array:
         for size in reversed(sizes):
             item = [item] * (size or 0)
         return pa.array([item], outer)
-    except (pa.ArrowException, ValueError, TypeError, OverflowError):
+    except (pa.ArrowException, ValueError, TypeError, ArithmeticError):
+        remedy = f"Give the column a value of its own, as in {option}={{{field.name!r}: ...}}."
+        if types.is_null(outer):
+            remedy = "Its lists are all empty here, so state its type with schema= where it is made or read."
         raise ValueError(
-            f"{option}={value!r} does not fit column {field.name!r}, whose items are {outer}. "
-            f"Give the column a value of its own, as in {option}={{{field.name!r}: ...}}."
+            f"{option}={value!r} does not fit column {field.name!r}, whose items are {outer}. {remedy}"
         ) from None
 
 

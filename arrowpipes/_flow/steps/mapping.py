@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import torch
 
+from ..._columns.encoding import RowEncoder
 from ..._columns.rows import Rows
 from ..._columns.unify import conform
 from ..._plan.seeds import Key, generator
@@ -49,17 +51,31 @@ class Map(Step):
 
     def apply(self, rows: Rows, key: Key, run: Run) -> Rows:
         options = {"rng": generator(("map", self._seed, *key))} if self._takes_rng else {}
-        table, origin = self._as_table(self._function(rows.table(), **options)), rows.origin()
+        result = self._function(rows.table(), **options)
+        table, origin = self._as_table(result), rows.origin()
+        # Any but the columns that were copied may be memory that the function keeps.
+        owned = [isinstance(result, Mapping) and _is_writable_array(result[name]) for name in table.schema.names]
         if not self.keeps_rows:
-            return Rows.of(table, False, lambda row: f"row {row} of what {self.label} made from {origin(0)} and on")
+            return Rows.of(table, owned, lambda row: f"row {row} of what {self.label} made from {origin(0)} and on")
         if table.num_rows != len(rows):
             where = f" (from {origin(0)} on)" if len(rows) else ""
             raise ValueError(
                 f"{self.label} turned {len(rows)} rows{where} into {table.num_rows}. If it is meant to change the "
                 "number of rows, pass keeps_rows=False."
             )
-        # The function may have returned memory that it keeps.
-        return Rows.of(table, False, origin)
+        return Rows.of(table, owned, origin)
+
+    def _from_columns(self, result: Mapping[str, Any]) -> pa.Table:
+        columns = {}
+        for name, values in result.items():
+            try:
+                columns[name] = _as_column(name, values)
+            except (TypeError, ValueError, OverflowError, pa.ArrowException) as error:
+                raise ValueError(f"{self.label} returned a column {name!r} that Arrow can't hold. {error}") from None
+        lengths = {name: len(column) for name, column in columns.items()}
+        if len(set(lengths.values())) > 1:
+            raise ValueError(f"{self.label} must return columns of one length, not {lengths}.")
+        return pa.table(columns)
 
     def _as_table(self, result: Any) -> pa.Table:
         if isinstance(result, pa.Table):
@@ -67,7 +83,7 @@ class Map(Step):
         elif isinstance(result, pa.RecordBatch):
             table = pa.Table.from_batches([result])
         elif isinstance(result, Mapping):
-            table = pa.table({name: _as_column(values) for name, values in result.items()})
+            table = self._from_columns(result)
         else:
             raise TypeError(
                 f"{self.label} must return a pyarrow.Table or a dict of columns, not {type(result).__name__}."
@@ -83,12 +99,25 @@ class Map(Step):
             raise ValueError(f"{self.label} returned a table that does not fit schema=. {error}") from None
 
 
-def _as_column(values: Any) -> Any:
-    if hasattr(values, "detach"):
-        values = values.detach().cpu().numpy()
-    if not isinstance(values, np.ndarray) or values.ndim < 2:
+def _is_writable_array(values: Any) -> bool:
+    return isinstance(values, torch.Tensor) or (isinstance(values, np.ndarray) and values.flags.writeable)
+
+
+def _as_column(name: str, values: Any) -> pa.Array | pa.ChunkedArray:
+    if isinstance(values, (pa.Array, pa.ChunkedArray)):
         return values
-    column = pa.array(values.reshape(-1))
-    for size in values.shape[:0:-1]:
-        column = pa.FixedSizeListArray.from_arrays(column, size)
-    return column
+    if isinstance(values, (str, bytes, Mapping)) or not isinstance(values, Iterable):
+        raise TypeError(f"It must have a value for each row, but is one {type(values).__name__}.")
+    if _is_writable_array(values):  # the function may fill it again in its next call
+        values = np.array(values.numpy(force=True) if isinstance(values, torch.Tensor) else values, order="C")
+    if isinstance(values, np.ndarray) and values.ndim > 1 and all(values.shape[1:]):
+        column = pa.array(values.reshape(-1))
+        for size in values.shape[:0:-1]:
+            column = pa.FixedSizeListArray.from_arrays(column, size)
+        return column
+    values = list(values) if isinstance(values, Iterator) else values
+    try:
+        return pa.array(values)
+    except (pa.ArrowInvalid, pa.ArrowTypeError):  # such as a tensor or an image for each row
+        rows = [{name: value} for value in values]
+        return RowEncoder.infer(rows).encode(rows, range(len(rows))).column(0)
