@@ -90,6 +90,11 @@ LEAVES = [
 ]
 
 
+_SPARSE = pa.UnionArray.from_sparse(pa.array([0, 0], pa.int8()), [pa.array([None, 1])])
+#: pyarrow 21 misplaces the nulls in a slice of a sparse union, so there it has no values to compare with.
+READS_SPARSE_UNIONS = _SPARSE[1:].to_pylist() == [1]
+
+
 @st.composite
 def arrow_types(draw, depth=3, encodings=True):
     forms = ["leaf", "list", "list", "view", "fixed", "struct", "map", "union"] + [
@@ -109,7 +114,7 @@ def arrow_types(draw, depth=3, encodings=True):
             pa.struct(fields)
             if form == "struct"
             else pa.dense_union(fields, [5, 2])
-            if second
+            if second or not READS_SPARSE_UNIONS
             else pa.sparse_union(fields)
         )
     return {
