@@ -96,5 +96,7 @@ def test_a_state_loaded_in_the_main_process_holds_once_or_is_refused_by_workers(
     assert [drain(loader), drain(loader)] == [drain(dataset), drain(dataset)]
     next(iter(dataset))
     resumed.load_state_dict(dataset.state_dict())
+    items = iter(loader)
     with pytest.raises(ValueError, match="loaded in the main process"):
-        drain(loader)
+        next(items)
+    items._shutdown_workers()  # left to the garbage collector, it waits five seconds

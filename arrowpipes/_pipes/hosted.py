@@ -26,7 +26,7 @@ class Hosted(Generic[T_co]):
 
     def __init__(self, program: Program, *sources: Hosted[Any]) -> None:
         self._program = self._as_built = program
-        self._clock = Clock([source._clock for source in sources])
+        self._clock: Clock = Clock([source._clock for source in sources])
         self._host, self._failures = Host(), Failures(program)
 
     def __iter__(self) -> Iterator[T_co]:
