@@ -12,7 +12,7 @@ import pyarrow as pa
 from . import images_formats
 from .media_nesting import nest
 
-Spread = Callable[[Callable[[int, int], Any], int], list]
+Spread = Callable[[Callable[[int, int], Any], int], object]
 
 MODES = {"L": 1, "RGB": 3, "RGBA": 4}
 # Up to this size, moving the channels takes less time than handing the work to threads.
