@@ -5,7 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import Any, NamedTuple
 
 from .._columns.rows import Rows
@@ -98,7 +98,6 @@ class Feed:
 
 def limited(stream: Iterator[Rows], count: int) -> Iterator[Rows]:
     """The first `count` rows, asking for nothing after them."""
-    while count > 0 and (held := [next(stream, None)])[0] is not None:
-        held = [held[0].slice(0, count)]
+    while count > 0 and (held := [rows.slice(0, count) for rows in islice(stream, 1)]):
         count -= len(held[0])
         yield held.pop()

@@ -65,7 +65,7 @@ class Program:
         """A node with the tail's steps too, which tells the schema."""
         node = self.node
         for step in self.tail:
-            node = Windowed(node, step, self.batching and self.batching.size)
+            node = Windowed(node, step, self.batching.size if self.batching else None)
         return node
 
     @property

@@ -87,7 +87,8 @@ class Windowed(Node):
             window = even_size(lane.size_of(child.length), window)
         anchor, skip = position
         if self.uncounted:
-            return self._windows(lane, source, window, *(anchor or (0, START)), skip)
+            number, upstream = anchor or (0, START)
+            return self._windows(lane, source, window, number, upstream, skip)
         number = skip // window
         windows = self._windows(lane, source, window, number, (None, number * window), skip % window)
         done = child.length is not None and skip >= lane.size_of(child.length)
