@@ -53,6 +53,22 @@ def test_sorted_data_mixes_nearly_as_well_as_in_a_global_shuffle(tmp_path, large
         assert distance(found) <= 1.3 * best
 
 
+@pytest.mark.parametrize("lanes", [2, 3, 4])
+def test_a_few_large_row_groups_mix_well_in_every_lane(tmp_path, large, lanes):
+    labels = np.arange(ROWS) * 20 // ROWS
+    path = write(tmp_path / "a.parquet", {"label": labels}, group=10_000)
+    best = distance(np.random.default_rng(0).permutation(labels))
+    for rank in range(lanes):
+        pipe = ArrowReader(path, rank=rank, world_size=lanes).arrow_shuffle(10_000)
+        assert distance(pa.concat_tables(pipe)["label"].to_numpy()) <= 1.3 * best
+
+
+def test_one_huge_row_group_is_warned_of(tmp_path, large):
+    reader = ArrowReader(write(tmp_path / "a.parquet", {"id": range(6000)}, group=6000))
+    with pytest.warns(UserWarning, match="one or two of the row groups .1 of about 6,000"):
+        reader.arrow_shuffle(1000)
+
+
 @pytest.mark.parametrize("held_whole", [False, True])
 @pytest.mark.parametrize("group", [100, 1500, 6000])
 def test_a_lane_opens_a_block_at_most_once(tmp_path, monkeypatch, request, group, held_whole):
@@ -72,7 +88,7 @@ def test_a_lane_opens_a_block_at_most_once(tmp_path, monkeypatch, request, group
 
 def test_a_poor_mix_is_warned_of_once(tmp_path):
     reader = ArrowReader(write(tmp_path / "a.parquet", {"id": range(4000)}, group=100))
-    with pytest.warns(UserWarning, match="one or two of 40 row groups.*Raise the buffer") as caught:
+    with pytest.warns(UserWarning, match="one or two of the row groups .40 of.*Raise the buffer") as caught:
         pipe = reader.arrow_shuffle(20).arrow_batch(8)
         assert values(pipe) != values(pipe)
     assert len(caught) == 1 and caught[0].filename == __file__
@@ -83,8 +99,8 @@ def test_a_poor_mix_is_warned_of_once(tmp_path):
 
 def test_too_few_row_groups_for_the_lanes_are_warned_of_once(tmp_path, large):
     path = write(tmp_path / "a.parquet", {"id": range(6000)}, group=1000)
-    with pytest.warns(UserWarning, match="Each of 4 lanes .* one or two of 6 row groups") as caught:
-        pipe = ArrowReader(path, lanes=4).arrow_shuffle(1000).arrow_repeat(2)
+    with pytest.warns(UserWarning, match="Each of 12 lanes .* one or two of 6 row groups") as caught:
+        pipe = ArrowReader(path, lanes=12).arrow_shuffle(100).arrow_repeat(2)
         assert values(pipe) != values(pipe)
     assert len(caught) == 1
 

@@ -18,7 +18,7 @@ from . import kinds
 from .casts import NAN, TORCH, Unfit, cast, fill_value
 from .features import declared_shape
 from .gather import TooLarge, checked_indices, decode, gatherer
-from .memory import Allocate, empty, unpack_bits
+from .memory import Allocate, Copies, empty, unpack_bits
 from .rows import Origin, Rows
 from .values import Fields, Lists, Numbers, Objects, Values
 
@@ -98,10 +98,19 @@ class ColumnConverter:
         self._fills_numbers = self._fill is not None and not isinstance(self._fill, (str, bytes))
         self._warned = False
 
-    def convert(self, rows: Rows, column: int, allocate: Allocate) -> tuple[Values, np.ndarray | None]:
+    def only_moves(self, rows: Rows, column: int) -> bool:
+        """Whether gathering is all there is to do, so that nothing here reads the gathered values."""
+        if not self._dense or self._options.dtype_for(self._name, self._leaf) != natural_dtype(self._leaf):
+            return False
+        try:
+            return rows.runs is None and rows.frame.dense(column) is not None
+        except kinds.Damaged:
+            return False  # `convert` will say where
+
+    def convert(self, rows: Rows, column: int, allocate: Allocate, later: Copies | None) -> tuple[Values, np.ndarray | None]:
         """The values, and which rows are valid (None for all)."""
         try:
-            return self._convert(rows, column, allocate)
+            return self._convert(rows, column, allocate, later)
         except kinds.Damaged as damage:
             raise damage.at(self._name, rows.origin()(0)) from None
         except TooLarge:
@@ -110,11 +119,11 @@ class ColumnConverter:
                 f"{self._field.type} can hold. Use smaller batches, or the large form of its type."
             ) from None
 
-    def _convert(self, rows: Rows, column: int, allocate: Allocate) -> tuple[Values, np.ndarray | None]:
+    def _convert(self, rows: Rows, column: int, allocate: Allocate, later: Copies | None) -> tuple[Values, np.ndarray | None]:
         copy = self._options.copy
         shareable = copy is False or (copy is None and rows.owns(column))
         # An empty list tells nothing of the sizes declared inside it.
-        if self._dense and (found := rows.numpy(column, allocate)) and found[0].size:
+        if self._dense and (found := rows.numpy(column, allocate, later)) and found[0].size:
             place = _Place(allocate, rows.origin(), found[1], shareable)
             return _as_declared(self._numbers(found[0], self._leaf, None, place), self._field.type), None
         whole = rows.runs is not None and (len(rows.runs) == 1 or self._objects_only)

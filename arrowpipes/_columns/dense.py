@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from . import kinds
-from .memory import Allocate, Strided, address_of, empty, view
+from .memory import Allocate, Copies, Strided, address_of, empty, view
 
 
 class Layout(NamedTuple):
@@ -61,5 +62,11 @@ class Dense:
         size = self._first.row_bytes
         self._rows = Strided([layout.address for layout in layouts], counts, size, size)
 
-    def gather(self, chunk: np.ndarray, row: np.ndarray, allocate: Allocate) -> np.ndarray:
-        return self._rows.gather(chunk, row, empty((len(row), *self._first.shape), self._first.dtype, allocate))
+    def gather(self, chunk: np.ndarray, row: np.ndarray, allocate: Allocate, later: Copies | None = None) -> np.ndarray:
+        out = empty((len(row), *self._first.shape), self._first.dtype, allocate)
+        if later is None:
+            return self._rows.gather(chunk, row, out)
+        # A long index is made where it is used, so that it is still in the CPU's cache.
+        copy = partial(self._rows.gather, chunk, row, out) if len(row) > 8192 else self._rows.prepare(chunk, row, out)
+        later.append(lambda: (copy(), self._owners))
+        return out

@@ -18,6 +18,8 @@ import torch
 
 #: Gives a writable uint8 array of so many bytes.
 Allocate = Callable[[int], np.ndarray]
+#: Copies that have been put off. Their targets hold nothing until they have been called.
+Copies = list[Callable[[], Any]]
 
 _WORDS = {size: np.dtype(f"i{size}") for size in (1, 2, 4, 8)}
 
@@ -66,22 +68,25 @@ class Strided:
 
     def gather(self, chunk: np.ndarray, item: np.ndarray, out: np.ndarray) -> np.ndarray:
         """Fills the contiguous array `out` with the given items."""
+        self.prepare(chunk, item, out)()
+        return out
+
+    def prepare(self, chunk: np.ndarray, item: np.ndarray, out: np.ndarray) -> Callable[[], Any]:
+        """The copy alone, as a call that hardly needs the GIL."""
         if not out.size:
-            return out
+            return lambda: None
         index = self._bases.take(chunk, mode="clip")
         index += item if self._stride == 1 else item * self._stride
         size = self._width * self._word
         if (self._last + 1) * size >> 62:
             # NumPy and torch can't count the items of such a span. It takes rows so large that a call each is nothing.
-            for number, address in enumerate((index * self._word + self._low).tolist()):
-                ctypes.memmove(out.ctypes.data + number * size, address, size)
-            return out
+            addresses = (index * self._word + self._low).tolist()
+            return lambda: [ctypes.memmove(out.ctypes.data + n * size, at, size) for n, at in enumerate(addresses)]
         word, row = _WORDS[self._word], (self._width,) * (self._width > 1)
         target = torch.from_numpy(out.reshape(-1).view(word).reshape(-1, *row))
         strides = (self._word,) * (1 + len(row))
         span = torch.from_numpy(view(self._low, (self._last + 1, *row), word, None, strides))
-        torch.index_select(span, 0, torch.from_numpy(index), out=target)
-        return out
+        return lambda: torch.index_select(span, 0, torch.from_numpy(index), out=target)
 
 
 def gather_ranges(addresses: np.ndarray, sizes: np.ndarray) -> pa.Buffer:

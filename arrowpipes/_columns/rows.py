@@ -14,7 +14,7 @@ import pyarrow as pa
 from . import kinds
 from .dense import Dense, Layout, layout_of
 from .gather import Gatherer, TooLarge, gatherer
-from .memory import Allocate, empty
+from .memory import Allocate, Copies, empty
 from .unify import conform, unify
 
 T = TypeVar("T")
@@ -196,11 +196,11 @@ class Rows:
         except kinds.Damaged as damage:
             raise damage.at(self.schema.field(column).name, self.origin()(0)) from None
 
-    def numpy(self, column: int, allocate: Allocate) -> tuple[np.ndarray, bool] | None:
+    def numpy(self, column: int, allocate: Allocate, later: Copies | None = None) -> tuple[np.ndarray, bool] | None:
         """A dense column as one array, and whether that is a fresh copy; None for any other column."""
         if self.runs is None:
             dense = self.frame.dense(column)
-            return None if dense is None else (dense.gather(*self.located, allocate), True)
+            return None if dense is None else (dense.gather(*self.located, allocate, later), True)
         views = []
         for chunk, start, count in self.runs:
             if (layout := chunk.layout(column)) is None:

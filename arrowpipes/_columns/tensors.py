@@ -15,7 +15,7 @@ from . import kinds
 from .casts import STORAGE, fill_value
 from .convert import ColumnConverter, holds_numbers, leaf_type, natural_dtype
 from .expressions import unknown_column
-from .memory import Allocate
+from .memory import Allocate, Copies
 from .per_schema import PerSchema
 from .rows import Rows
 from .values import Fields, Numbers, Values
@@ -101,11 +101,14 @@ class Converter:
         self._options.check(schema)
         return [(field.name, ColumnConverter(field, self._options)) for field in schema]
 
-    def convert(self, rows: Rows, allocate: Allocate) -> Fields:
-        """All copying happens here; cutting the result into batches or rows only makes views."""
+    def only_moves(self, rows: Rows) -> bool:
+        return all(column.only_moves(rows, position) for position, (_, column) in enumerate(self._plan(rows.schema)))
+
+    def convert(self, rows: Rows, allocate: Allocate, later: Copies | None = None) -> Fields:
+        """Cutting the result into batches or rows only makes views. `later` is for rows that it `only_moves`."""
         fields: dict[str, Values] = {}
         for position, (name, column) in enumerate(self._plan(rows.schema)):
-            fields[name], valid = column.convert(rows, position, allocate)
+            fields[name], valid = column.convert(rows, position, allocate, later)
             if self._options.valid_mask:
                 mask = np.ones(len(rows), bool) if valid is None else valid.copy()
                 fields[f"{name}_mask"] = Numbers(mask, torch.bool, None, lambda: None)

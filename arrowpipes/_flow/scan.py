@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from .._columns.rows import Chunk, Frame, Rows
-from .._plan.order import Group, Scatter, Slices, groups, lane_slices
-from .._plan.ranges import expand
+from .._plan.order import MAPPED_FAN, Group, Scatter, Slices, groups, lane_slices
+from .._plan.ranges import expand, offsets_of
 from .._plan.split import Split
 from .._sources.base import Cursor, Source
 from .._sources.subset import Prefix, Side, Subset
@@ -34,6 +35,11 @@ class Scan(Node):
     def __init__(self, source: Source) -> None:
         self.source = source
         self.length = int(source.counts.sum())
+        #: Shuffled rows are only ever copied out, so their maps can serve the next pass and spare it the page faults.
+        self._maps: dict[int, list[Chunk]] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_maps": {}}
 
     @property
     def schema(self) -> pa.Schema:
@@ -89,10 +95,15 @@ class Scan(Node):
     def _resident(self, group: Group, skip: int, run: Run) -> Iterator[Rows]:
         """Holds the group's blocks whole, so that a round is only a list of row numbers."""
         counts, blocks = self.source.counts, np.unique(group.slices.block)
-        whole = Slices(blocks, np.zeros_like(blocks), counts[blocks])
+        held = {block: self._maps[block] for block in blocks.tolist() if block in self._maps}
+        held = {block: chunks for block, chunks in held.items() if self.source.is_unchanged(block)}
+        whole = Slices(blocks, np.zeros_like(blocks), counts[blocks]).pick(~np.isin(blocks, list(held)))
         parts = self._decoded(_in_steps(whole, int(counts.max())), whole, int(whole.sizes.sum()), run)
-        frame = Frame(self.schema, [chunk for part in parts for chunk in part.frame.chunks])
-        firsts = np.cumsum(whole.sizes) - whole.sizes
+        held |= {block: part.frame.chunks for block, part in zip(whole.block.tolist(), parts)}
+        if self.source.mapped and len(counts) <= MAPPED_FAN:
+            self._maps |= held
+        frame = Frame(self.schema, [chunk for block in blocks.tolist() for chunk in held[block]])
+        firsts = offsets_of(counts[blocks])
         for block, start, stop in group.rounds(skip):
             if len(block):
                 yield Rows(frame, expand(firsts[np.searchsorted(blocks, block)] + start, stop - start))

@@ -68,21 +68,21 @@ class Shuffled(Windowed):
 
 def poor_mix(scan: Scan, window: int, lanes: int) -> str | None:
     blocks = int(np.count_nonzero(scan.source.counts))
-    if blocks < 5 or not scan.length:
+    if not scan.length:
         return None
     scatter, typical = scan.scatter_for(window), scan.length // blocks
-    if scatter.resident:
+    if scatter.resident or 4 * window * lanes > scan.length:
         return None
-    if blocks <= 2 * lanes:
+    if blocks > 2 and blocks * scatter.parts(blocks, lanes) <= 2 * lanes:
         return (
             f"Each of {lanes} lanes (ranks times workers) reads only one or two of {blocks:,} row groups, so data that "
             f"is sorted will be poorly mixed. Use fewer workers, or {_REWRITE}"
         )
-    if scatter.fan > 2 or window > 2 * typical:
+    if min(scatter.fan, blocks) > 2 or window > 2 * typical:
         return None
     return (
-        f"A shuffle window of {window:,} rows draws on only one or two of {blocks:,} row groups of about {typical:,} "
-        f"rows, so data that is sorted will be poorly mixed. Raise the buffer, or {_REWRITE}"
+        f"A shuffle window of {window:,} rows draws on only one or two of the row groups ({blocks:,} of about "
+        f"{typical:,} rows), so data that is sorted will be poorly mixed. Raise the buffer, or {_REWRITE}"
     )
 
 

@@ -20,6 +20,10 @@ MAPPED_FAN = 512
 DECODED_FAN = 32
 #: What half-read or resident blocks may hold, where half a window is less.
 SPARE_BYTES = 64 << 20
+#: A lane must decode all of a block that lies before its part, so four parts cost 2.5 times the work.
+_MOST_PARTS = 4
+#: Bounds the plan's memory on thousands of lanes.
+_MOST_SLICES = 1 << 20
 
 
 class Slices(NamedTuple):
@@ -77,6 +81,12 @@ class Scatter:
         affordable = max(SPARE_BYTES, window * row_bytes // 2) // max(open_bytes, 1)
         return cls(window, max(1, min(DECODED_FAN, window // least_slice, affordable)), resident=False)
 
+    def parts(self, blocks: int, lanes: int) -> int:
+        """How many lanes share each block. Where blocks are few, whole ones would give a lane too few to mix."""
+        if self.resident or not 1 < blocks <= DECODED_FAN:
+            return 1
+        return min(_MOST_PARTS, ceil_div(min(self.fan, blocks) * lanes, blocks))
+
 
 def spread_order(count: int, key: Key) -> np.ndarray:
     """A random order of `count` items in which every run is spread evenly over the original order.
@@ -97,8 +107,25 @@ def lane_slices(counts: np.ndarray, span: tuple[int, int], lanes: int, scatter: 
     total = int(counts.sum())
     slices = Slices.whole(counts)
     if scatter.resident:
-        slices = slices.cut(ceil_div(total, MAPPED_FAN * lanes))
+        slices = slices.cut(ceil_div(total, min(MAPPED_FAN * lanes, _MOST_SLICES)))
     slices = slices.pick(spread_order(len(slices.block), key))
+    parts = scatter.parts(len(slices.block), lanes)
+    if parts == 1:
+        return _turned(slices, span, total, key)
+    own = _turned(_in_parts(slices, parts), span, total, key)
+    place = np.zeros_like(counts)
+    place[slices.block] = np.arange(len(slices.block))
+    return own.pick(np.lexsort((own.start, place[own.block])))
+
+
+def _in_parts(slices: Slices, parts: int) -> Slices:
+    """One part of every block, then another. Late parts cost more to reach, so each round has some of each."""
+    part = (np.arange(parts)[:, None] + np.arange(len(slices.block))).reshape(-1) % parts
+    block, size = np.tile(slices.block, parts), np.tile(slices.sizes, parts)
+    return Slices(block, size * part // parts, size * (part + 1) // parts)
+
+
+def _turned(slices: Slices, span: tuple[int, int], total: int, key: Key) -> Slices:
     # The cuts between lanes move each epoch, even in a single block. A span that wraps is still read forwards.
     first = (span[0] + entropy((*key, "turn"))) % total
     last = first + span[1] - span[0]
@@ -113,7 +140,7 @@ class Group:
 
     def __init__(self, slices: Slices, scatter: Scatter, window: int) -> None:
         self.slices = slices
-        # Where a wrapped span holds both ends of one block, they form one run, so that its decoder never goes back.
+        # Several slices of one block form one run, so that its decoder never goes back.
         begins = np.ones(len(slices.block), bool)
         if not scatter.resident:
             begins[1:] = slices.block[1:] != slices.block[:-1]

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._columns.memory import Allocate
+from .._columns.memory import Allocate, Copies
 from .._columns.rows import Rows
 from .._columns.tensors import Converter
 from .._flow.feed import Feed, Position
@@ -19,8 +19,10 @@ from .._flow.program import Program
 from .._flow.threads import Task
 from .._plan.seeds import Key
 
-_COLUMN_BYTES = 4 << 20
-_SLAB_BYTES = 16 << 20
+_COLUMN_BYTES = 8 << 20
+#: A slab of narrow columns touches most cache lines of its window, so the fewer slabs the better.
+_SLAB_BYTES = 32 << 20
+_AHEAD_BYTES = 16 << 20
 _SLAB_ITEMS = 2048
 _SLAB_ROWS = 1 << 17
 _SLOW_ROWS = 256
@@ -54,6 +56,8 @@ class Maker:
         self._converter = program.tensors and Converter(program.tensors)
         self._slow = any(step.slow for step in program.tail)
         self._opaque = any(step.opaque for step in program.tail)
+        # A worker already runs beside the training step, and gains from a thread only if it has a CPU to spare.
+        self._threaded = run.pool.size > in_worker and not self._opaque
 
     def slabs(self, feed: Feed, sizes: Sizes, key_at: Callable[[Position], Key]) -> Iterator[Slab]:
         """`key_at` names the batch that ends at a position."""
@@ -70,10 +74,15 @@ class Maker:
                     break
                 bounds = range(0, len(piece.rows) + 1, len(piece.rows))
             work = partial(self._make, piece.rows, bounds, piece.after, key_at)
-            threaded = pool.size and not self._opaque and (self._slow or weight >= _THREAD_BYTES)
+            threaded = self._threaded and (self._slow or weight >= _THREAD_BYTES)
+            if threaded and self._converter and not self._program.tail and self._converter.only_moves(piece.rows):
+                # Each call that frees the GIL costs a thread a wait to get it back, so it is left only the copies.
+                copies: Copies = []
+                work = partial(_once_copied, work(copies), copies)
             pending.append(pool.submit(work, urgent=True) if threaded else Task(work))
             del piece, work
-            while len(pending) > (min(pool.size, _MOST_AHEAD) if threaded else 0):
+            ahead = min(pool.size, _MOST_AHEAD, max(1, _AHEAD_BYTES // max(weight, 1))) if threaded else 0
+            while len(pending) > ahead:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
@@ -92,7 +101,7 @@ class Maker:
         for size in sizes.short:
             yield range(0, size + 1, size), 0
 
-    def _make(self, rows: Rows, bounds: range, after: Callable[[int], Position], key_at: Callable[..., Key]) -> Slab:
+    def _make(self, rows: Rows, bounds: range, after: Callable[[int], Position], key_at: Callable[..., Key], later: Copies | None = None) -> Slab:
         run = self._run
         kept: Sequence[int] = bounds
         for number, step in enumerate(self._program.tail):
@@ -105,12 +114,13 @@ class Maker:
         cuts = kept if isinstance(kept, range) else list(dict.fromkeys(kept))
         if not len(rows):
             return Slab((), bounds, kept, after)
-        label, output = ("arrow_to_tensor()", self._tensors) if self._converter else ("gather", self._tables)
-        return Slab(run.timed(label, partial(output, rows, cuts)), bounds, kept, after)
+        if self._converter:
+            return Slab(run.timed("arrow_to_tensor()", partial(self._tensors, rows, cuts, later)), bounds, kept, after)
+        return Slab(run.timed("gather", partial(self._tables, rows, cuts)), bounds, kept, after)
 
-    def _tensors(self, rows: Rows, cuts: Sequence[int]) -> Iterable[Any]:
+    def _tensors(self, rows: Rows, cuts: Sequence[int], later: Copies | None) -> Iterable[Any]:
         assert self._converter
-        fields = self._converter.convert(rows, self._allocate)
+        fields = self._converter.convert(rows, self._allocate, later)
         if self._row_lists:
             return (list(fields.rows(start, stop)) for start, stop in pairwise(cuts))
         return fields.batches(cuts) if self._program.batching else fields.rows(0, len(rows))
@@ -120,3 +130,9 @@ class Maker:
             return [rows.take(np.arange(start, stop)).table() for start, stop in pairwise(cuts)]
         table = rows.table()
         return (table.slice(start, stop - start) for start, stop in pairwise(cuts))
+
+
+def _once_copied(slab: Slab, copies: Copies) -> Slab:
+    while copies:
+        copies.pop()()
+    return slab

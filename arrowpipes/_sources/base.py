@@ -50,6 +50,10 @@ class Source(ABC):
     def open(self, block: int) -> Cursor:
         """Safe to call from several threads at once."""
 
+    def is_unchanged(self, block: int) -> bool:
+        """Whether what an earlier cursor read of the block can stand in for a new read. It may raise as `open` does."""
+        return False
+
     @abstractmethod
     def locate(self, block: int, row: int) -> str:
         """Where a row of a block is, for an error message: "data/a.parquet, row 1042"."""

@@ -106,6 +106,12 @@ class FileSource(Source):
             self._checked.add(number)
         return _FileCursor(self, block, part, within, projection)
 
+    def is_unchanged(self, block: int) -> bool:
+        file = self.parts[self.find(block)[0]].file
+        if file.store.local:
+            check_unchanged(file)
+        return file.store.local
+
     def locate(self, block: int, row: int) -> str:
         number, within = self.find(block)
         part = self.parts[number]

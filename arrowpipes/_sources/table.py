@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from .._columns.kinds import byte_size
 from .._columns.unify import conform
 from .base import Cursor, Source
 from .digests import digest, sample_values
@@ -50,11 +51,7 @@ class TableSource(Source):
 
     @cached_property
     def row_bytes(self) -> int:  # type: ignore[override]
-        try:
-            size = self._table.nbytes
-        except pa.ArrowException:  # Arrow cannot measure a slice of every type.
-            size = self._table.get_total_buffer_size()
-        return max(1, size // max(1, self._table.num_rows))
+        return max(1, byte_size(self._table) // max(1, self._table.num_rows))
 
     @cached_property
     def fingerprint(self) -> str:  # type: ignore[override]
@@ -70,6 +67,9 @@ class TableSource(Source):
     def open(self, block: int) -> Cursor:
         batch = self._batches[block]
         return FunctionCursor(lambda start, stop: [self._conform(batch.slice(start, stop - start))])
+
+    def is_unchanged(self, block: int) -> bool:
+        return True
 
     def _conform(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         return batch if self._exact else conform(batch, self.schema)
