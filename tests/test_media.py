@@ -13,6 +13,7 @@ from PIL import Image, ImageOps
 from arrowpipes._columns.encoding import RowEncoder
 from arrowpipes._columns.features import media_columns
 from arrowpipes._columns.media import MediaDecoder
+from arrowpipes._columns.media_files import files_of
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -31,7 +32,7 @@ def spread(fn, n):
 def decode(files, kind="image", **options):
     array = files if isinstance(files, pa.Array) else pa.array(files, pa.binary())
     decoder = pickle.loads(pickle.dumps(MediaDecoder(pa.schema({"x": array.type}), {"x": kind}, **options)))
-    column, failures = decoder.decode("x", array, spread)
+    column, failures = decoder.decode("x", files_of(array), spread)
     column.validate(full=True)
     assert column.type == decoder.schema.field("x").type and len(column) == len(array)
     return column, failures
@@ -220,7 +221,7 @@ def test_encoded_media_decode_to_what_went_in():
     assert decoder.columns == ["i", "a"] and decoder.schema.names == MARKED.names
     assert b"Image" not in decoder.schema.metadata[b"huggingface"]
     assert list(media_columns(MediaDecoder(MARKED, "i").schema)) == ["a"]
-    image, audio = (decoder.decode(name, table[name].chunk(0), spread)[0][0].as_py() for name in "ia")
+    image, audio = (decoder.decode(name, files_of(table[name]), spread)[0][0].as_py() for name in "ia")
     assert image == chw(picture())
     assert audio == {"samples": tones().tolist(), "sample_rate": 16000}
 

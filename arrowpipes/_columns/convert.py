@@ -107,7 +107,9 @@ class ColumnConverter:
         except kinds.Damaged:
             return False  # `convert` will say where
 
-    def convert(self, rows: Rows, column: int, allocate: Allocate, later: Copies | None) -> tuple[Values, np.ndarray | None]:
+    def convert(
+        self, rows: Rows, column: int, allocate: Allocate, later: Copies | None
+    ) -> tuple[Values, np.ndarray | None]:
         """The values, and which rows are valid (None for all)."""
         try:
             return self._convert(rows, column, allocate, later)
@@ -119,7 +121,9 @@ class ColumnConverter:
                 f"{self._field.type} can hold. Use smaller batches, or the large form of its type."
             ) from None
 
-    def _convert(self, rows: Rows, column: int, allocate: Allocate, later: Copies | None) -> tuple[Values, np.ndarray | None]:
+    def _convert(
+        self, rows: Rows, column: int, allocate: Allocate, later: Copies | None
+    ) -> tuple[Values, np.ndarray | None]:
         copy = self._options.copy
         shareable = copy is False or (copy is None and rows.owns(column))
         # An empty list tells nothing of the sizes declared inside it.

@@ -48,7 +48,7 @@ def gatherer(arrays: list[pa.Array]) -> Gatherer:
     if types.is_boolean(kind):
         return _Booleans(arrays)
     if kind in (pa.string(), pa.binary(), pa.large_string(), pa.large_binary()):
-        return _Bytes(arrays)
+        return Bytes(arrays)
     if kinds.is_any_list(kind) or types.is_map(kind):
         return Lists(arrays)
     if types.is_dictionary(kind):
@@ -150,18 +150,21 @@ class _FixedWidth(Gatherer):
         return pa.Array.from_buffers(self.type, int(length.sum()), [valid, values])
 
 
-class _Bytes(Gatherer):
+class Bytes(Gatherer):
     def __init__(self, arrays: list[pa.Array]) -> None:
         super().__init__(arrays)
         data = [array.buffers()[2] for array in arrays]
         self._offsets, self._bases = _Offsets(arrays), np.array([address_of(buffer) for buffer in data])
         self._limits = np.array([0 if buffer is None else buffer.size for buffer in data])
 
-    def take(self, chunk: np.ndarray, row: np.ndarray) -> pa.Array:
+    def ranges(self, chunk: np.ndarray, row: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The address and the size of each value."""
         start, length = self._offsets.extents(chunk, row, self._limits)
-        return self._assemble(
-            chunk, row, [*self._offsets.of(length), gather_ranges(self._bases[chunk] + start, length)]
-        )
+        return self._bases[chunk] + start, length
+
+    def take(self, chunk: np.ndarray, row: np.ndarray) -> pa.Array:
+        address, length = self.ranges(chunk, row)
+        return self._assemble(chunk, row, [*self._offsets.of(length), gather_ranges(address, length)])
 
 
 class Lists(Gatherer):

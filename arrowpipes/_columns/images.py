@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ Spread = Callable[[Callable[[int, int], Any], int], object]
 MODES = {"L": 1, "RGB": 3, "RGBA": 4}
 # Up to this size, moving the channels takes less time than handing the work to threads.
 _SMALL_BYTES = 1 << 21
+_CACHED_BYTES = 1 << 18
 
 
 class ImageCodec:
@@ -33,7 +34,7 @@ class ImageCodec:
     def recognises(data: bytes) -> bool:
         return images_formats.format_of(data) is not None
 
-    def gains_from_threads(self, files: list) -> bool:
+    def gains_from_threads(self, files: Sequence[Any]) -> bool:
         """False for small PNGs, judged by a few: their codec holds the GIL, so threads would only queue for it."""
         return not all(map(images_formats.is_small_png, files[:: len(files) // 8 + 1]))
 
@@ -76,13 +77,34 @@ class ImageCodec:
             place(0, len(images))
         else:
             spread(place, len(images))
-        values = pa.Array.from_buffers(pa.uint8(), len(pixels), [None, buffer])
         nulls = [image is None for image in images]
-        mask = pa.array(nulls) if any(nulls) else None
+        return self._column(buffer, np.array(shapes, np.int64).reshape(-1, 3), pa.array(nulls) if any(nulls) else None)
+
+    def decode_alike(self, files: Sequence[Any]) -> pa.Array | None:
+        """The column, if all files are sound and of one shape; else None, for `decode` and `assemble` to sort out.
+
+        Each image is written to its place while it is still in the CPU's cache, which counts when they are small.
+        """
+        try:
+            shape = height, width, channels = self.decode(files[0]).shape
+            buffer = pa.allocate_buffer(len(files) * height * width * channels)
+            target = np.frombuffer(buffer, np.uint8).reshape(len(files), channels, -1)
+            step = max(1, _CACHED_BYTES // target[0].size)
+            for start in range(0, len(files), step):
+                images = list(map(self.decode, files[start : start + step]))
+                if any(image.shape != shape for image in images):
+                    return None
+                _move_channels(images, target[start : start + step])
+        except Exception:  # codecs report damage with all sorts of exceptions
+            return None
+        return self._column(buffer, np.tile([channels, height, width], (len(files), 1)), None)
+
+    def _column(self, buffer: pa.Buffer, shapes: np.ndarray, mask: pa.Array | None) -> pa.Array:
+        values = pa.Array.from_buffers(pa.uint8(), buffer.size, [None, buffer])
         if self.shape:
             storage = pa.FixedSizeListArray.from_arrays(values, type=self.type.storage_type, mask=mask)
             return self.type.wrap_array(storage)
-        return nest(values, np.array(shapes, np.int64).reshape(-1, 3), mask)
+        return nest(values, shapes, mask)
 
 
 def _move_channels(images: list[np.ndarray], target: np.ndarray) -> None:

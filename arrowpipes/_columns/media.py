@@ -12,6 +12,7 @@ import pyarrow as pa
 from .audio import AudioCodec, looks_like_audio
 from .features import holds_files, media_columns, without_features
 from .images import MODES, ImageCodec, Spread
+from .media_files import Files, files_of
 
 MAX_PIXELS = 8192 * 8192
 
@@ -56,6 +57,8 @@ class MediaDecoder:
                     f"Leave it out, or state the kinds, as in columns={{'name': {kind!r}}}."
                 )
         self.columns = list(kinds)
+        #: Whether the latest files were of a kind whose codec holds the GIL.
+        self.holds_gil = False
         self._codecs: dict[str, ImageCodec | AudioCodec] = {
             name: ImageCodec(size, mode, max_pixels) if kind == "image" else AudioCodec(sample_rate)
             for name, kind in kinds.items()
@@ -63,12 +66,12 @@ class MediaDecoder:
         fields = [pa.field(f.name, self._codecs[f.name].type) if f.name in kinds else f for f in schema]
         self.schema = without_features(pa.schema(fields, schema.metadata), self.columns)
 
-    def decode(self, name: str, array: pa.Array, spread: Spread) -> tuple[pa.Array, list[tuple[int, str]]]:
+    def decode(self, name: str, files: Files, spread: Spread) -> tuple[pa.Array, list[tuple[int, str]]]:
         """The decoded column, null where a value was null or failed, and the failures as (index, reason).
 
         `spread(fn, n)` calls `fn(start, stop)` over parts of `range(n)`, on any threads.
         """
-        codec, files = self._codecs[name], _files(array)
+        codec = self._codecs[name]
         decoded: list[Any] = [None] * len(files)
         failures: list[tuple[int, str]] = []
 
@@ -83,7 +86,10 @@ class MediaDecoder:
                     reason = str(error) or type(error).__name__
                     failures.append((index, f"{file!r}: {reason}" if isinstance(file, str) else reason))
 
-        if not files or (isinstance(codec, ImageCodec) and not codec.gains_from_threads(files)):
+        self.holds_gil = not files or (isinstance(codec, ImageCodec) and not codec.gains_from_threads(files))
+        if self.holds_gil:
+            if isinstance(codec, ImageCodec) and (column := codec.decode_alike(files)) is not None:
+                return column, []
             decode_part(0, len(files))
         else:
             spread(decode_part, len(files))
@@ -136,7 +142,7 @@ def _is_binary(type: pa.DataType) -> bool:
 def _sniff(sample: pa.Table | None, name: str) -> str | None:
     if sample is None or name not in sample.schema.names:
         return None
-    for file in _files(sample[name].slice(0, 16)):
+    for file in files_of(sample[name].slice(0, 16)):
         if isinstance(file, str):
             file = _read(file, 16) if os.path.isfile(file) else None
         if file and looks_like_audio(file):
@@ -144,19 +150,6 @@ def _sniff(sample: pa.Table | None, name: str) -> str | None:
         if file and ImageCodec.recognises(file):
             return "image"
     return None
-
-
-def _files(array: pa.Array | pa.ChunkedArray) -> list[bytes | str | None]:
-    """Each value's bytes, or else its path."""
-    if not pa.types.is_struct(array.type):
-        return array.to_pylist()
-    parts = dict(zip(array.type.names, array.flatten(), strict=True))  # flatten applies the struct's own nulls
-    contents = parts["bytes"].to_pylist()
-    if not parts["bytes"].null_count:
-        return contents
-    return [
-        path if content is None else content for content, path in zip(contents, parts["path"].to_pylist(), strict=True)
-    ]
 
 
 def _read(path: str, limit: int = -1) -> bytes:

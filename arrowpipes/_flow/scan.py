@@ -26,6 +26,7 @@ STEP_BYTES = 4 << 20
 AHEAD_BYTES = 16 << 20
 NETWORK_AHEAD_BYTES = 128 << 20
 _MOST_AHEAD = 256
+_SMALL_BLOCK_BYTES = 2 << 20
 LABEL = "read"
 
 Read = tuple[int, int, int]
@@ -121,11 +122,11 @@ class Scan(Node):
         queued = 0
         for number, start, stop in reads:
             if number not in open_blocks:
-                open_blocks[number] = _Block(source, number, run)
+                open_blocks[number] = _Block(source, number, run, int(last_row[number]), bool(window))
             last = stop == last_row[number]
             block = open_blocks.pop(number) if last else open_blocks[number]
-            work = partial(block.read, block.latest, start, stop, last)
-            block.latest = Task(work) if most == 1 else pool.submit(work)
+            work = partial(block.read, block.latest, start, stop)
+            block.latest = Task(work) if most == 1 or (block.at_once and block.latest) else pool.submit(work)
             pending.append((block.latest, stop - start))
             queued += stop - start
             while pending and (len(pending) >= most or queued - pending[0][1] >= ahead):
@@ -136,22 +137,31 @@ class Scan(Node):
 
 
 class _Block:
-    def __init__(self, source: Source, number: int, run: Run) -> None:
-        self._source, self._number, self._run = source, number, run
-        self._cursor: Cursor | None = None
-        self.latest: Task[Rows] | None = None
+    """A block that is read in several parts, the last of which ends at row `end`."""
 
-    def read(self, before: Task[Rows] | None, start: int, stop: int, last: bool) -> Rows:
+    def __init__(self, source: Source, number: int, run: Run, end: int, scattered: bool) -> None:
+        self._source, self._number, self._run, self._end = source, number, run, end
+        self._cursor: Cursor | None = None
+        self._held: tuple[int, Rows] | None = None
+        self.latest: Task[Rows] | None = None
+        #: A small block is decoded in one go, which is faster and holds little more than its open pages would.
+        size = int(source.counts[number]) * source.row_bytes
+        self.at_once = scattered and size <= min(_SMALL_BLOCK_BYTES, 2 * source.open_bytes)
+
+    def read(self, before: Task[Rows] | None, start: int, stop: int) -> Rows:
         if before is not None:
             before.wait()  # a cursor only moves forward
-        return self._run.timed(LABEL, partial(self._read, start, stop, last))
+        if not self.at_once:
+            return self._run.timed(LABEL, partial(self._read, start, stop))
+        first, rows = self._held = self._held or (start, self._run.timed(LABEL, partial(self._read, start, self._end)))
+        return rows.slice(start - first, stop - first)
 
-    def _read(self, start: int, stop: int, last: bool) -> Rows:
+    def _read(self, start: int, stop: int) -> Rows:
         source = self._source
         if self._cursor is None:
             self._cursor = source.open(self._number)
         batches = self._cursor.read(start, stop)
-        if last:
+        if stop == self._end:
             self._cursor.close()
             self._cursor = None
         owned, origin, chunks = [source.owned] * len(source.schema), partial(source.locate, self._number), []

@@ -25,6 +25,8 @@ class Step(ABC):
     needs_batches = False
     #: Whether it costs so much a row that it should get few at a time.
     slow = False
+    #: Whether it has been found to gain nothing from a thread. It may change at any time, and never affects a result.
+    holds_gil = False
 
     def schema(self, schema: pa.Schema | None) -> pa.Schema | None:
         """The schema after the step, if it can be told; raises if the step doesn't suit the one given."""

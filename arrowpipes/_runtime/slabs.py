@@ -25,7 +25,7 @@ _SLAB_BYTES = 32 << 20
 _AHEAD_BYTES = 16 << 20
 _SLAB_ITEMS = 2048
 _SLAB_ROWS = 1 << 17
-_SLOW_ROWS = 256
+_SLOW_ROWS = 512
 #: Below this, handing a slab to a thread costs more than it saves.
 _THREAD_BYTES = 256 << 10
 _MOST_AHEAD = 4
@@ -75,6 +75,7 @@ class Maker:
                 bounds = range(0, len(piece.rows) + 1, len(piece.rows))
             work = partial(self._make, piece.rows, bounds, piece.after, key_at)
             threaded = self._threaded and (self._slow or weight >= _THREAD_BYTES)
+            threaded = threaded and not any(step.holds_gil for step in self._program.tail)
             if threaded and self._converter and not self._program.tail and self._converter.only_moves(piece.rows):
                 # Each call that frees the GIL costs a thread a wait to get it back, so it is left only the copies.
                 copies: Copies = []
@@ -93,7 +94,7 @@ class Maker:
         while left != 0 and (rows := feed.upcoming()) is not None:
             row_bytes = rows.row_bytes
             most = min(len(rows), min(_SLAB_BYTES, _COLUMN_BYTES * len(rows.schema)) // row_bytes, _SLAB_ROWS)
-            most = min(most, _SLOW_ROWS * (4 if self._opaque else 1)) if self._slow else most
+            most = min(most, _SLOW_ROWS * (2 if self._opaque else 1)) if self._slow else most
             batches = 1 if self._run.peeking else max(1, min(most // size, _SLAB_ITEMS, left or _SLAB_ITEMS))
             left = None if left is None else left - batches
             del rows
@@ -101,7 +102,14 @@ class Maker:
         for size in sizes.short:
             yield range(0, size + 1, size), 0
 
-    def _make(self, rows: Rows, bounds: range, after: Callable[[int], Position], key_at: Callable[..., Key], later: Copies | None = None) -> Slab:
+    def _make(
+        self,
+        rows: Rows,
+        bounds: range,
+        after: Callable[[int], Position],
+        key_at: Callable[..., Key],
+        later: Copies | None = None,
+    ) -> Slab:
         run = self._run
         kept: Sequence[int] = bounds
         for number, step in enumerate(self._program.tail):

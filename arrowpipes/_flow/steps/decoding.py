@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..._columns.media import MediaDecoder
+from ..._columns.media_files import files_in
 from ..._columns.per_schema import PerSchema
 from ..._columns.rows import Rows
 from ..lane import Run
@@ -34,8 +35,9 @@ class Decode(Selective):
         decoder, columns = self._decoder(rows.schema), {}
         keep = np.ones(len(rows), bool)
         for name in decoder.columns:
-            files = rows.column(rows.schema.get_field_index(name))
+            files = files_in(rows, rows.schema.get_field_index(name))
             columns[name], failures = decoder.decode(name, files, run.pool.spread)
+            self.holds_gil = decoder.holds_gil
             if not failures:
                 continue
             row, reason = failures[0]
