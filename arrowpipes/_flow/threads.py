@@ -84,6 +84,12 @@ class Pool:
         for task in tasks:
             task.wait()
 
+    def shrink(self, size: int) -> None:
+        """Lets all threads but `size` go, once they have taken the tasks that are waiting."""
+        for _ in range(size, min(self.size, len(self._threads))):
+            self._wake.put(False)
+        self.size = min(self.size, size)
+
     def close(self) -> None:
         if self._process == os.getpid():
             self.size = 0

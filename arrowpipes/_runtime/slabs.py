@@ -75,7 +75,9 @@ class Maker:
                 bounds = range(0, len(piece.rows) + 1, len(piece.rows))
             work = partial(self._make, piece.rows, bounds, piece.after, key_at)
             threaded = self._threaded and (self._slow or weight >= _THREAD_BYTES)
-            threaded = threaded and not any(step.holds_gil for step in self._program.tail)
+            if any(step.holds_gil for step in self._program.tail):
+                threaded = False
+                pool.shrink(1)  # one goes on reading ahead; more would only queue for the GIL
             if threaded and self._converter and not self._program.tail and self._converter.only_moves(piece.rows):
                 # Each call that frees the GIL costs a thread a wait to get it back, so it is left only the copies.
                 copies: Copies = []
