@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import os
 import re
@@ -12,7 +13,13 @@ from pathlib import Path, PurePosixPath
 def usable_cpus() -> int:
     """The CPUs in the affinity mask, or the tightest cgroup quota, rounded up, if that is less."""
     scheduled = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min([scheduled, *cgroup_quotas(Path("/proc/self"))])
+    return min([scheduled, *_own_quotas()])
+
+
+@functools.cache
+def _own_quotas() -> list[int]:
+    """Read once, since that takes longer than a small epoch."""
+    return cgroup_quotas(Path("/proc/self"))
 
 
 def cgroup_quotas(process: Path) -> list[int]:

@@ -52,7 +52,7 @@ def test_absent_or_garbled_files_set_no_limit(tmp_path):
 @pytest.mark.parametrize(("quotas", "expected"), [([], 4), ([8, 3], 3), ([16], 4)])
 def test_the_tightest_limit_wins(monkeypatch, quotas, expected):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 2, 4, 6}, raising=False)
-    monkeypatch.setattr(cpus, "cgroup_quotas", lambda _: quotas)
+    monkeypatch.setattr(cpus, "_own_quotas", lambda: quotas)
     assert cpus.usable_cpus() == expected
 
 

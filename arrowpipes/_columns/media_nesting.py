@@ -5,6 +5,8 @@ from __future__ import annotations
 import numpy as np
 import pyarrow as pa
 
+from .memory import arrow_integers
+
 
 def nest(values: pa.Array, shapes: np.ndarray, mask: pa.Array | None = None) -> pa.Array:
     """`values` as large lists, one level for each column of `shapes`, whose rows are the rows' shapes."""
@@ -15,5 +17,5 @@ def nest(values: pa.Array, shapes: np.ndarray, mask: pa.Array | None = None) -> 
             offsets = np.arange(0, len(values) + 1, lengths[0], dtype=np.int64)
         else:
             offsets = np.concatenate([[0], np.cumsum(np.repeat(lengths, counts))])
-        values = pa.LargeListArray.from_arrays(offsets, values, mask=None if axis else mask)
+        values = pa.LargeListArray.from_arrays(arrow_integers(offsets), values, mask=None if axis else mask)
     return values

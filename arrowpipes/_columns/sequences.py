@@ -12,7 +12,7 @@ from pyarrow import types
 from . import kinds
 from .expressions import unknown_column
 from .features import declared_shape
-from .gather import Lists, gatherer
+from .gather import Gatherer, Lists, gatherer
 from .rows import Rows
 
 
@@ -52,6 +52,8 @@ def constant(field: pa.Field, value: Any, option: str) -> pa.Array:
                 item: Any = np.array(value).astype(kinds.stored_as(kind))
             if item.dtype.kind != "f" and item.item() != value:
                 raise ValueError
+            if not sizes and outer == kind:  # `pa.array` would import pandas, which takes longer than a first batch
+                return pa.Array.from_buffers(kind, 1, [None, pa.py_buffer(item.tobytes())])
             item = item[()] if types.is_float16(kind) else item.item()
         else:
             item = bool(value) if types.is_boolean(kind) and value in (0, 1) else value
@@ -87,13 +89,13 @@ class Sequences:
         """Runs of items end to end. A run is part of row `source`, or repeats constant `-1 - source`."""
         repeated = source < 0
         longest = 1 << int(length[repeated].max(initial=1)).bit_length()
-        items = self._frame.remember(
-            ("items", self._name, longest, *map(id, constants)),
-            lambda: (
-                gatherer([*self._lists.values, *(each.take(np.zeros(longest, np.int64)) for each in constants)]),
-                constants,  # kept, so that their ids stay theirs
-            ),
-        )[0]
+
+        def with_constants() -> tuple[Gatherer, Sequence[pa.Array]]:
+            zeros = np.zeros(longest, np.int64)
+            runs = [gatherer([each]).take(zeros, zeros) for each in constants]
+            return gatherer([*self._lists.values, *runs]), constants  # kept, so that their ids stay theirs
+
+        items, _ = self._frame.remember(("items", self._name, longest, *map(id, constants)), with_constants)
         row = np.maximum(source, 0)
         chunk = np.where(repeated, len(self._lists.values) - 1 - source, self.chunk[row])
         return items.take_runs(chunk, np.where(repeated, 0, self.start[row] + start), length)

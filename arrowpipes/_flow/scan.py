@@ -25,6 +25,7 @@ STEP_BYTES = 4 << 20
 #: How far reading runs ahead in file order, and at least for a shuffler.
 AHEAD_BYTES = 16 << 20
 NETWORK_AHEAD_BYTES = 128 << 20
+_WHOLE_AHEAD_BYTES = 64 << 20
 _MOST_AHEAD = 256
 _SMALL_BLOCK_BYTES = 2 << 20
 LABEL = "read"
@@ -37,7 +38,7 @@ class Scan(Node):
         self.source = source
         self.length = int(source.counts.sum())
         #: Shuffled rows are only ever copied out, so their maps can serve the next pass and spare it the page faults.
-        self._maps: dict[int, list[Chunk]] = {}
+        self._maps: dict[int, Rows] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_maps": {}}
@@ -96,24 +97,19 @@ class Scan(Node):
     def _resident(self, group: Group, skip: int, run: Run) -> Iterator[Rows]:
         """Holds the group's blocks whole, so that a round is only a list of row numbers."""
         counts, blocks = self.source.counts, np.unique(group.slices.block)
-        held = {block: self._maps[block] for block in blocks.tolist() if block in self._maps}
-        held = {block: chunks for block, chunks in held.items() if self.source.is_unchanged(block)}
-        whole = Slices(blocks, np.zeros_like(blocks), counts[blocks]).pick(~np.isin(blocks, list(held)))
+        whole = Slices(blocks, np.zeros_like(blocks), counts[blocks])
         parts = self._decoded(_in_steps(whole, int(counts.max())), whole, int(whole.sizes.sum()), run)
-        held |= {block: part.frame.chunks for block, part in zip(whole.block.tolist(), parts)}
-        if self.source.mapped and len(counts) <= MAPPED_FAN:
-            self._maps |= held
-        frame = Frame(self.schema, [chunk for block in blocks.tolist() for chunk in held[block]])
+        frame = Frame(self.schema, [chunk for part in parts for chunk in part.frame.chunks])
         firsts = offsets_of(counts[blocks])
         for block, start, stop in group.rounds(skip):
             if len(block):
                 yield Rows(frame, expand(firsts[np.searchsorted(blocks, block)] + start, stop - start))
 
     def _decoded(self, reads: Iterator[Read], slices: Slices, window: int, run: Run) -> Iterator[Rows]:
-        """Carries out the reads in order, about a window ahead of the consumer."""
+        """Carries out the reads in order, up to a window ahead of the consumer."""
         source = self.source
         pool = run.network if source.remote else run.pool
-        ahead = max(window, (NETWORK_AHEAD_BYTES if source.remote else AHEAD_BYTES) // source.row_bytes)
+        ahead = _rows_ahead(source, window)
         most = 1 if source.mapped or not pool.size else 4 * NETWORK_THREADS if source.remote else _MOST_AHEAD
         last_row = np.zeros_like(source.counts)
         np.maximum.at(last_row, slices.block, slices.stop)
@@ -122,11 +118,13 @@ class Scan(Node):
         queued = 0
         for number, start, stop in reads:
             if number not in open_blocks:
-                open_blocks[number] = _Block(source, number, run, int(last_row[number]), bool(window))
+                keeps = window and len(source.counts) <= MAPPED_FAN and source.stays_mapped(number)
+                maps = self._maps if keeps else None
+                open_blocks[number] = _Block(source, number, run, int(last_row[number]), bool(window), maps)
             last = stop == last_row[number]
             block = open_blocks.pop(number) if last else open_blocks[number]
             work = partial(block.read, block.latest, start, stop)
-            block.latest = Task(work) if most == 1 or (block.at_once and block.latest) else pool.submit(work)
+            block.latest = Task(work) if most == 1 or block.is_at_hand else pool.submit(work)
             pending.append((block.latest, stop - start))
             queued += stop - start
             while pending and (len(pending) >= most or queued - pending[0][1] >= ahead):
@@ -136,24 +134,46 @@ class Scan(Node):
             yield pending.popleft()[0].result()
 
 
-class _Block:
-    """A block that is read in several parts, the last of which ends at row `end`."""
+def _rows_ahead(source: Source, window: int) -> int:
+    if source.remote:
+        return max(window, NETWORK_AHEAD_BYTES // source.row_bytes)
+    # A decoder's buffers are a third larger than their rows, so two large windows would take over 2.5 windows' room.
+    return max(AHEAD_BYTES // source.row_bytes, min(window, _WHOLE_AHEAD_BYTES // source.row_bytes), window // 2)
 
-    def __init__(self, source: Source, number: int, run: Run, end: int, scattered: bool) -> None:
-        self._source, self._number, self._run, self._end = source, number, run, end
+
+class _Block:
+    """A block that is read in several parts, the last of which ends at row `end`. If given `maps`, it is kept there."""
+
+    def __init__(
+        self, source: Source, number: int, run: Run, end: int, scattered: bool, maps: dict[int, Rows] | None
+    ) -> None:
+        self._source, self._number, self._run, self._maps = source, number, run, maps
         self._cursor: Cursor | None = None
-        self._held: tuple[int, Rows] | None = None
         self.latest: Task[Rows] | None = None
-        #: A small block is decoded in one go, which is faster and holds little more than its open pages would.
-        size = int(source.counts[number]) * source.row_bytes
-        self.at_once = scattered and size <= min(_SMALL_BLOCK_BYTES, 2 * source.open_bytes)
+        rows = int(source.counts[number])
+        self._end = end if maps is None else rows
+        #: The first row that is held, and the rows from there on.
+        self._held = (0, maps[number]) if maps and number in maps else None
+        # A small block is decoded in one go, which is faster and holds little more than its open pages would.
+        small = scattered and rows * source.row_bytes <= min(_SMALL_BLOCK_BYTES, 2 * source.open_bytes)
+        self._at_once = small or maps is not None
+
+    @property
+    def is_at_hand(self) -> bool:
+        """Whether the next read will only take a slice."""
+        return self._at_once and bool(self._held or self.latest)
 
     def read(self, before: Task[Rows] | None, start: int, stop: int) -> Rows:
         if before is not None:
             before.wait()  # a cursor only moves forward
-        if not self.at_once:
+        if not self._at_once:
             return self._run.timed(LABEL, partial(self._read, start, stop))
-        first, rows = self._held = self._held or (start, self._run.timed(LABEL, partial(self._read, start, self._end)))
+        if self._held is None:
+            first = start if self._maps is None else 0
+            self._held = first, self._run.timed(LABEL, partial(self._read, first, self._end))
+            if self._maps is not None:
+                self._maps[self._number] = self._held[1]
+        first, rows = self._held
         return rows.slice(start - first, stop - first)
 
     def _read(self, start: int, stop: int) -> Rows:

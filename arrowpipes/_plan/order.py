@@ -18,7 +18,7 @@ from .seeds import Key, entropy
 
 MAPPED_FAN = 512
 DECODED_FAN = 32
-#: What half-read or resident blocks may hold, where half a window is less.
+#: What half-read or resident blocks may hold, where a quarter of a window is less.
 SPARE_BYTES = 64 << 20
 #: A lane must decode all of a block that lies before its part, so four parts cost 2.5 times the work.
 _MOST_PARTS = 4
@@ -78,7 +78,7 @@ class Scatter:
             return cls(window, MAPPED_FAN, resident=True)
         # A decoder is slow on slices of a few small rows, and each open block holds pages.
         least_slice = min(16, ceil_div(64 << 10, row_bytes))
-        affordable = max(SPARE_BYTES, window * row_bytes // 2) // max(open_bytes, 1)
+        affordable = max(SPARE_BYTES, window * row_bytes // 4) // max(open_bytes, 1)
         return cls(window, max(1, min(DECODED_FAN, window // least_slice, affordable)), resident=False)
 
     def parts(self, blocks: int, lanes: int) -> int:

@@ -63,7 +63,7 @@ class Maker:
         """`key_at` names the batch that ends at a position."""
         pool = self._run.pool
         pending: deque[Task[Slab]] = deque()
-        for bounds, weight in self._cuts(feed, sizes):
+        for number, (bounds, weight) in enumerate(self._cuts(feed, sizes)):
             piece = feed.take(bounds[-1])
             if piece is None:
                 break
@@ -74,7 +74,7 @@ class Maker:
                     break
                 bounds = range(0, len(piece.rows) + 1, len(piece.rows))
             work = partial(self._make, piece.rows, bounds, piece.after, key_at)
-            threaded = self._threaded and (self._slow or weight >= _THREAD_BYTES)
+            threaded = self._threaded and number > 0 and (self._slow or weight >= _THREAD_BYTES)
             if any(step.holds_gil for step in self._program.tail):
                 threaded = False
                 pool.shrink(1)  # one goes on reading ahead; more would only queue for the GIL
@@ -92,14 +92,15 @@ class Maker:
 
     def _cuts(self, feed: Feed, sizes: Sizes) -> Iterator[tuple[range, int]]:
         """The batch bounds and the bytes of each slab. A slab stays within a piece, so that it may need no copy."""
-        size, left = sizes.size, sizes.full
+        size, left, first = sizes.size, sizes.full, True
         while left != 0 and (rows := feed.upcoming()) is not None:
             row_bytes = rows.row_bytes
             most = min(len(rows), min(_SLAB_BYTES, _COLUMN_BYTES * len(rows.schema)) // row_bytes, _SLAB_ROWS)
             most = min(most, _SLOW_ROWS * (2 if self._opaque else 1)) if self._slow else most
-            batches = 1 if self._run.peeking else max(1, min(most // size, _SLAB_ITEMS, left or _SLAB_ITEMS))
+            # A lane's first batch comes alone, so that training can start.
+            batches = 1 if first or self._run.peeking else max(1, min(most // size, _SLAB_ITEMS, left or _SLAB_ITEMS))
             left = None if left is None else left - batches
-            del rows
+            rows, first = None, False
             yield range(0, batches * size + 1, size), batches * size * row_bytes
         for size in sizes.short:
             yield range(0, size + 1, size), 0

@@ -50,8 +50,8 @@ class Source(ABC):
     def open(self, block: int) -> Cursor:
         """Safe to call from several threads at once."""
 
-    def is_unchanged(self, block: int) -> bool:
-        """Whether what an earlier cursor read of the block can stand in for a new read. It may raise as `open` does."""
+    def stays_mapped(self, block: int) -> bool:
+        """Whether the block is a map that may be kept, and read again in a later pass. It may raise as `open` does."""
         return False
 
     @abstractmethod

@@ -39,6 +39,9 @@ class CachedSource(Source):
             batches = [batch.cast(self.schema) for batch in batches]
         return _BatchCursor(batches)
 
+    def stays_mapped(self, block: int) -> bool:
+        return self._cache.keeps(block)
+
     def locate(self, block: int, row: int) -> str:
         return self._source.locate(block, row)
 

@@ -43,6 +43,7 @@ class BlockCache:
             raise ValueError(f"A cache needs a folder, but {self._folder} is a file.")
         owner = hashlib.sha256(f"{VERSION} {identity}".encode(errors="surrogatepass")).hexdigest()[:32]
         self._space = Space(self._folder, None if max_bytes is None else int(max_bytes), owner)
+        self._unlimited = max_bytes is None
         self._tidied_in = 0
         self._rest_until = 0.0
         self._warnings: dict[str, object] = {}
@@ -51,6 +52,10 @@ class BlockCache:
     def full(self) -> bool:
         """Whether a block that is missing would stay so."""
         return time.time() < self._rest_until
+
+    def keeps(self, block: int) -> bool:
+        """Whether the block is there for good. A map of one that is evicted would go on taking its space."""
+        return self._unlimited and os.path.exists(self._space.entry(block))
 
     def get(self, block: int) -> list[pa.RecordBatch] | None:
         """The block on a private map of its own, or None if it is missing or damaged."""

@@ -106,11 +106,11 @@ class FileSource(Source):
             self._checked.add(number)
         return _FileCursor(self, block, part, within, projection)
 
-    def is_unchanged(self, block: int) -> bool:
+    def stays_mapped(self, block: int) -> bool:
         file = self.parts[self.find(block)[0]].file
-        if file.store.local:
+        if mapped := self.mapped and file.store.local:
             check_unchanged(file)
-        return file.store.local
+        return mapped
 
     def locate(self, block: int, row: int) -> str:
         number, within = self.find(block)

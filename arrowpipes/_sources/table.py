@@ -68,8 +68,8 @@ class TableSource(Source):
         batch = self._batches[block]
         return FunctionCursor(lambda start, stop: [self._conform(batch.slice(start, stop - start))])
 
-    def is_unchanged(self, block: int) -> bool:
-        return True
+    def stays_mapped(self, block: int) -> bool:
+        return self.mapped
 
     def _conform(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         return batch if self._exact else conform(batch, self.schema)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ import pyarrow as pa
 import torch
 
 from ..._columns.encoding import RowEncoder
-from ..._columns.rows import Rows
+from ..._columns.rows import Origin, Rows
 from ..._columns.unify import conform
 from ..._plan.seeds import Key, generator
 from ..lane import Run
@@ -50,20 +51,33 @@ class Map(Step):
         return function_window(row_bytes)
 
     def apply(self, rows: Rows, key: Key, run: Run) -> Rows:
-        options = {"rng": generator(("map", self._seed, *key))} if self._takes_rng else {}
-        result = self._function(rows.table(), **options)
-        table, origin = self._as_table(result), rows.origin()
-        # Any but the columns that were copied may be memory that the function keeps.
-        owned = [isinstance(result, Mapping) and _is_writable_array(result[name]) for name in table.schema.names]
+        return self.apply_to_batches(rows, (0, len(rows)), lambda number: key, run)[0]
+
+    def apply_to_batches(
+        self, rows: Rows, bounds: Sequence[int], key_of: Callable[[int], Key], run: Run
+    ) -> tuple[Rows, Sequence[int]]:
+        whole, origin, tables, sizes = rows.table(), rows.origin(), [], []
+        for number, (start, stop) in enumerate(pairwise(bounds)):
+            if start == stop and len(rows):
+                sizes.append(0)
+                continue
+            options = {"rng": generator(("map", self._seed, *key_of(number)))} if self._takes_rng else {}
+            result = self._function(whole.slice(start, stop - start), **options)
+            tables.append(self._as_table(result))
+            sizes.append(tables[-1].num_rows)
+            if self.keeps_rows and sizes[-1] != stop - start:
+                where = f" (from {origin(start)} on)" if len(rows) else ""
+                raise ValueError(
+                    f"{self.label} turned {stop - start} rows{where} into {sizes[-1]}. If it is meant to change the "
+                    "number of rows, pass keeps_rows=False."
+                )
         if not self.keeps_rows:
-            return Rows.of(table, owned, lambda row: f"row {row} of what {self.label} made from {origin(0)} and on")
-        if table.num_rows != len(rows):
-            where = f" (from {origin(0)} on)" if len(rows) else ""
-            raise ValueError(
-                f"{self.label} turned {len(rows)} rows{where} into {table.num_rows}. If it is meant to change the "
-                "number of rows, pass keeps_rows=False."
-            )
-        return Rows.of(table, owned, origin)
+            origin, bounds = partial(_made_from, self.label, origin), [0, *accumulate(sizes)]
+        if len(tables) > 1:
+            return _joined(tables, origin), bounds
+        # Any but the columns that were copied may be memory that the function keeps.
+        owned = [isinstance(result, Mapping) and _is_writable_array(result[name]) for name in tables[0].schema.names]
+        return Rows.of(tables[0], owned, origin), bounds
 
     def _from_columns(self, result: Mapping[str, Any]) -> pa.Table:
         columns = {}
@@ -97,6 +111,26 @@ class Map(Step):
             return pa.Table.from_batches([conform(batch, schema) for batch in table.to_batches()], schema)
         except ValueError as error:
             raise ValueError(f"{self.label} returned a table that does not fit schema=. {error}") from None
+
+
+def _made_from(label: str, origin: Origin, row: int) -> str:
+    return f"row {row} of what {label} made from {origin(0)} and on"
+
+
+def _joined(tables: list[pa.Table], origin: Origin) -> Rows:
+    """Many small tables as one. That is the copy which a tensor would need anyway, made in a single call."""
+    try:
+        table = pa.concat_tables(tables)
+        copied = [column.num_chunks > 1 for column in table.columns]
+        table = table.combine_chunks()
+        return Rows.of(table, [was and column.num_chunks == 1 for was, column in zip(copied, table.columns)], origin)
+    except pa.ArrowException:  # the schemas differ, or offsets or dictionary indices would overflow
+        firsts = accumulate(map(len, tables), initial=0)
+        return Rows.concat([Rows.of(each, False, partial(_later, origin, at)) for each, at in zip(tables, firsts)])
+
+
+def _later(origin: Origin, first: int, row: int) -> str:
+    return origin(first + row)
 
 
 def _is_writable_array(values: Any) -> bool:
