@@ -59,7 +59,7 @@ def test_only_copy_false_shares_a_callers_table_and_at_any_offset(name, copy):
 )
 def test_copy_false_raises_where_the_layout_forces_a_copy(array, reason):
     with pytest.raises(ValueError, match=f"column 'x' can't be shared.*{reason}"):
-        list(ArrowReader(pa.table({"x": array})).arrow_to_tensor(copy=False))
+        list(ArrowReader(pa.table({"x": array})).arrow_batch(2).arrow_to_tensor(copy=False))
 
 
 def test_copy_false_leaves_text_and_casts_alone():

@@ -14,7 +14,7 @@ from sources_helpers import write
 from stage_helpers import in_lanes, numbers, values
 
 from arrowpipes import ArrowReader
-from arrowpipes._columns.rows import Chunk
+from arrowpipes._columns.rows import Chunk, Rows
 from arrowpipes._flow import scan
 from arrowpipes._plan import order
 from arrowpipes._sources.files import FileSource
@@ -178,3 +178,28 @@ def test_windows_are_released_without_the_garbage_collector(tmp_path, monkeypatc
     finally:
         gc.enable()
     assert 1000 < most <= 2.5 * 2000 and not held()
+
+
+def test_maps_serve_the_next_shuffled_pass_until_a_file_changes(tmp_path, monkeypatch):
+    path = write(tmp_path / "a.arrow", {"id": range(600)}, "stream", 100)
+    reader = ArrowReader(path)
+    pipe = reader.arrow_shuffle(100).arrow_batch(50).arrow_to_tensor()
+    for batch in (*pipe, *reader.arrow_batch(50).arrow_to_tensor()):
+        batch["id"].zero_()
+    monkeypatch.setattr(FileSource, "open", None)
+    assert sorted(number for batch in pipe for number in batch["id"].tolist()) == list(range(600))
+    write(tmp_path / "a.arrow", {"id": range(10)}, "stream", 100)
+    with pytest.raises(Exception, match="changed"):
+        list(pipe)
+
+
+def test_the_last_rows_of_a_large_window_let_it_go(tmp_path, large, monkeypatch):
+    pipe = (
+        ArrowReader(write(tmp_path / "a.parquet", {"id": range(6000)}, group=100)).arrow_shuffle(1000).arrow_batch(33)
+    )
+    pipe.set_epoch(0)
+    expected, compacted, compact = values(pipe), [], Rows.compact
+    monkeypatch.setattr("arrowpipes._flow.feed._LARGE_WINDOW_BYTES", 1000)
+    monkeypatch.setattr(Rows, "compact", lambda rows: compacted.append(len(rows)) or compact(rows))
+    assert values(pipe) == expected
+    assert compacted == [1000 * number % 33 for number in range(1, 6)]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import TYPE_CHECKING, Any
@@ -14,6 +13,7 @@ import torch
 from pyarrow import types
 
 from .._plan.ranges import offsets_of
+from .._warn import warn
 from . import kinds
 from .casts import NAN, TORCH, Unfit, cast, fill_value
 from .features import declared_shape
@@ -264,10 +264,9 @@ class ColumnConverter:
     def _warn_of_nulls(self) -> None:
         if not self._warned:
             self._warned = True
-            warnings.warn(
+            warn(
                 f"Column {self._name!r} has nulls, so where one appears it comes as a list with None, not as a tensor. "
-                f"To keep the dtype, pass fill_null={{{self._name!r}: 0}} to arrow_to_tensor.",
-                stacklevel=2,
+                f"To keep the dtype, pass fill_null={{{self._name!r}: 0}} to arrow_to_tensor."
             )
 
 

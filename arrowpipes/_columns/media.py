@@ -12,6 +12,7 @@ import pyarrow as pa
 from .audio import AudioCodec, looks_like_audio
 from .features import holds_files, media_columns, without_features
 from .images import MODES, ImageCodec, Spread
+from .kinds import is_text
 from .media_files import Files, files_of
 
 MAX_PIXELS = 8192 * 8192
@@ -121,8 +122,8 @@ def _find_kinds(schema: pa.Schema, columns: Any, sample: pa.Table | None, defaul
         if name not in schema.names:
             raise ValueError(f"There is no column {name!r} to decode. The columns are {schema.names}.")
         type = schema.field(name).type
-        if not _is_binary(type.field("bytes").type if holds_files(type) else type):
-            raise TypeError(f"Column {name!r} is {type}; only binary and struct<bytes, path> columns can be decoded.")
+        if not (is_text(type) or _is_binary(type.field("bytes").type if holds_files(type) else type)):
+            raise TypeError(f"Column {name!r} is {type}; only binary, paths and struct<bytes, path> can be decoded.")
         stated = columns[name] if isinstance(columns, Mapping) else None
         if isinstance(columns, Mapping) and stated not in ("image", "audio"):
             raise ValueError(f"The kind of column {name!r} must be 'image' or 'audio', not {stated!r}.")

@@ -45,7 +45,9 @@ class Chunk:
 class Frame:
     """Chunks laid end to end. It remembers what was worked out about them, for all selections from it."""
 
-    def __init__(self, schema: pa.Schema, chunks: Sequence[Chunk]) -> None:
+    def __init__(self, schema: pa.Schema, chunks: Sequence[Chunk], lasting: bool = False) -> None:
+        #: Whether its chunks stay in use after the selections from it have gone.
+        self.lasting = lasting
         self.schema, self.chunks = schema, [chunk for chunk in chunks if chunk.rows]
         self.starts = [0, *accumulate(chunk.rows for chunk in self.chunks)]
         self._known: dict[Hashable, Any] = {}

@@ -61,7 +61,10 @@ def constant(field: pa.Field, value: Any, option: str) -> pa.Array:
             item = [item] * (size or 0)
         return pa.array([item], outer)
     except (pa.ArrowException, ValueError, TypeError, ArithmeticError):
-        remedy = f"Give the column a value of its own, as in {option}={{{field.name!r}: ...}}."
+        remedy = (
+            f"Give the column a value that fits, as in {option}={{{field.name!r}: 0}}, or a wider type with the "
+            "reader's schema=."
+        )
         if types.is_null(outer):
             remedy = "Its lists are all empty here, so state its type with schema= where it is made or read."
         raise ValueError(

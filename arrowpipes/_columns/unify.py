@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import json
-import warnings
 from collections.abc import Iterable
 
 import pyarrow as pa
 from pyarrow import types
+
+from .._warn import warn
 
 _TEXT = (pa.string(), pa.large_string(), pa.string_view())
 _BYTES = (pa.binary(), pa.large_binary(), pa.binary_view())
@@ -136,10 +137,9 @@ def _merge_metadata(named: list[tuple[str, pa.Schema]]) -> dict[bytes, bytes] | 
             first, kept = features.setdefault(column, (name, feature))
             labels = [f.get("names") if isinstance(f, dict) else None for f in (kept, feature)]
             if all(labels) and labels[0] != labels[1] and column in schema.names:
-                warnings.warn(
+                warn(
                     f"Column {column!r} has different class names in {first} and {name}, so one number may mean "
-                    "two classes. The numbers are passed on unchanged.",
-                    stacklevel=2,
+                    "two classes. The numbers are passed on unchanged."
                 )
     if features:
         merged[b"huggingface"] = json.dumps({"info": {"features": {c: f for c, (_, f) in features.items()}}}).encode()

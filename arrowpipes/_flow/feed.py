@@ -14,6 +14,7 @@ from .._columns.rows import Rows
 #: node's own. A counted node needs none, and None stands for the beginning.
 Position = Any
 START: Position = (None, 0)
+_LARGE_WINDOW_BYTES = 64 << 20
 
 
 class Piece(NamedTuple):
@@ -57,6 +58,14 @@ def join(pieces: list[Piece]) -> Piece:
     return Piece(Rows.concat([piece.rows for piece in pieces]), after)
 
 
+def _holds_back_a_window(rows: Rows) -> bool:
+    """Whether a few last rows would keep a large decoded window alive while the next is read."""
+    total = rows.frame.starts[-1]
+    if rows.runs is not None or rows.frame.lasting or 16 * len(rows) > total:
+        return False
+    return total * rows.row_bytes > _LARGE_WINDOW_BYTES
+
+
 class Feed:
     def __init__(self, pieces: Iterator[Piece], position: Position = START) -> None:
         self._pieces, self._used = pieces, 0
@@ -82,6 +91,8 @@ class Feed:
         while count and (size := min(count, self.available())):
             parts.append(self._cut(size))
             count -= size
+            if count and _holds_back_a_window(parts[-1].rows):
+                parts[-1] = parts[-1]._replace(rows=parts[-1].rows.compact())
         if not parts:
             return None
         self.position = parts[-1].end

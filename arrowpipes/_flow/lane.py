@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,6 +10,7 @@ from typing import Any
 
 from .._plan.ranges import dealt_below
 from .._plan.seeds import Key
+from .._warn import warn
 from .threads import Pool
 
 #: Threads that only wait on a network don't count against the CPUs.
@@ -18,7 +18,7 @@ NETWORK_THREADS = 32
 
 
 def warn_of_failures(count: int, first: str) -> None:
-    warnings.warn(first + (f" {count - 1} more failed near it." if count > 1 else ""), stacklevel=2)
+    warn(first + (f" {count - 1} more failed near it." if count > 1 else ""))
 
 
 @dataclass

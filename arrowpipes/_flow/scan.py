@@ -99,7 +99,7 @@ class Scan(Node):
         counts, blocks = self.source.counts, np.unique(group.slices.block)
         whole = Slices(blocks, np.zeros_like(blocks), counts[blocks])
         parts = self._decoded(_in_steps(whole, int(counts.max())), whole, int(whole.sizes.sum()), run)
-        frame = Frame(self.schema, [chunk for part in parts for chunk in part.frame.chunks])
+        frame = Frame(self.schema, [chunk for part in parts for chunk in part.frame.chunks], lasting=True)
         firsts = offsets_of(counts[blocks])
         for block, start, stop in group.rounds(skip):
             if len(block):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -13,6 +12,7 @@ from .._columns import kinds
 from .._columns.rows import Rows
 from .._columns.sequences import find_column, lengths
 from .._plan.seeds import Key, permutation
+from .._warn import warn
 from .feed import Piece, Position
 from .lane import Lane, Run
 from .node import Node
@@ -54,7 +54,7 @@ class Shuffled(Windowed):
             return self.children[0].pieces(lane, position)
         first = lane.index == lane.run.epoch == 0 and not lane.repeating and not lane.run.peeking
         if first and lane.count > 1 and (advice := self.advice(lane.count)) and not self.advice():
-            warnings.warn(advice, stacklevel=2)  # the number of lanes was not known when the pipe was built
+            warn(advice)  # the number of lanes was not known when the pipe was built
         return super().pieces(lane, position)
 
     def advice(self, lanes: int = 1) -> str | None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeVar
@@ -22,6 +21,7 @@ from .._runtime.schedule import Schedule
 from .._runtime.schedule_counted import CountedSchedule
 from .._runtime.schedule_strands import StrandSchedule, merged
 from .._runtime.state import State
+from .._warn import warn
 from . import lightning, ranks
 from .downstream import Downstream
 from .job import Job, JobDataset
@@ -145,10 +145,9 @@ class ArrowLoader(DataLoader[T_co]):
             return loaded.position
         schedule = self._job.schedule(self._topology(), loaded.position)
         if not isinstance(schedule, CountedSchedule) or schedule.steps:
-            warnings.warn(
+            warn(
                 f"The loaded state is in epoch {loaded.epoch}, but set_epoch chose {clock.upcoming()}, which starts "
-                "afresh. To resume, start your loop at loader.epoch.",
-                stacklevel=3,
+                "afresh. To resume, start your loop at loader.epoch."
             )
         return None
 
@@ -191,10 +190,9 @@ class ArrowLoader(DataLoader[T_co]):
             if not found:
                 continue
             if together and (dry := ranks.count_dry(False)):
-                warnings.warn(
+                warn(
                     f"{dry} of the ranks ran out of rows, so rank {topology.rank} stops too, and leaves some "
-                    'of its own unread in this epoch. To get every row, pass uneven="ignore".',
-                    stacklevel=3,
+                    'of its own unread in this epoch. To get every row, pass uneven="ignore".'
                 )
                 return
             running.advance(marks)

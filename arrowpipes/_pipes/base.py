@@ -21,6 +21,7 @@ from .._runtime.host import Topology
 from .._runtime.passes import items, run_for, schedule_for
 from .._runtime.profile import Profile, profile
 from .._sources.write import SHARD_BYTES, write_shards
+from .._warn import warn
 from .arguments import optional_whole
 from .hosted import Hosted
 
@@ -53,6 +54,18 @@ class ArrowPipe(Hosted[T_co], IterDataPipe[T_co]):
         Those met while `arrow_cache` fills are only warned of.
         """
         return self._failures.total
+
+    if not TYPE_CHECKING:  # a checker would take these for leave to use any name or index
+
+        def __getattr__(self, name: str) -> Any:
+            if name in ("state_dict", "load_state_dict"):
+                raise AttributeError(f"A pipe holds no position, so it has no {name}. ArrowLoader(pipe) has.")
+            if name in ("shuffle", "filter", "batch") and not (self._program.batching or self._program.tensors):
+                warn(f"torch's .{name} works on whole tables here, not on rows. For rows, use .arrow_{name}.")
+            return super().__getattr__(name)
+
+        def __getitem__(self, index: Any) -> Any:
+            raise TypeError("A pipe streams, so it can't be indexed. Use peek(), or arrow_head(n).")
 
     def __repr__(self) -> str:
         return ".".join(self._program.shown)

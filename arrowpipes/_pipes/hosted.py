@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, Generic, TypeVar
@@ -17,6 +16,7 @@ from .._runtime.clock import Clock
 from .._runtime.host import Host, Topology, callers
 from .._runtime.passes import Failures, items, run_for, schedule_for
 from .._runtime.schedule_counted import CountedSchedule
+from .._warn import warn
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -76,7 +76,7 @@ class Hosted(Generic[T_co]):
 
 def with_shuffle(program: Program, shuffle: bool) -> Program:
     if shuffle and not program.shuffles:
-        warnings.warn("shuffle=True, but the pipe has no arrow_shuffle, so a default one is added.", stacklevel=3)
+        warn("shuffle=True, but the pipe has no arrow_shuffle, so a default one is added.")
         program = program.reordered("arrow_shuffle(seed=0)", lambda node: shuffled(node, None, None, 0))
     return replace(program, shuffle=shuffle)
 
@@ -101,14 +101,12 @@ def check_ranks(program: Program, topology: Topology) -> None:
     if topology.ranks == 1 or topology.process or program.node.endless:
         return
     if program.uncounted:
-        warnings.warn(
+        warn(
             f"Ranks may take different numbers of steps, because {program.uncounted}, and then DDP hangs. Use "
-            "ArrowLoader, which ends all ranks together.",
-            stacklevel=3,
+            "ArrowLoader, which ends all ranks together."
         )
     elif program.tensors and not program.batching:
-        warnings.warn(
+        warn(
             "The pipe yields single rows, so ranks may take different numbers of steps, and then DDP hangs. Batch with "
-            "arrow_batch, or with ArrowLoader(pipe, batch_size=n).",
-            stacklevel=3,
+            "arrow_batch, or with ArrowLoader(pipe, batch_size=n)."
         )

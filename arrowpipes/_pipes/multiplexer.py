@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from numbers import Real
-from typing import Any
+from typing import Any, TypeGuard
 
 import pyarrow as pa
+from torch.utils.data import IterDataPipe
 
 from .._flow.mixed import Mixed
 from .._flow.program import Placement, Program
@@ -41,8 +42,7 @@ class ArrowMultiplexer(ArrowPipe[pa.Table]):
         seed: int = 0,
         stopping_strategy: str = mix.FIRST,
     ) -> None:
-        if len(pipes) == 1 and isinstance(pipes[0], (list, tuple)) and any(isinstance(p, ArrowPipe) for p in pipes[0]):
-            pipes = tuple(pipes[0])
+        pipes = tuple(pipe for given in pipes for pipe in (given if _holds_pipes(given) else [given]))
         if not pipes:
             raise ValueError("ArrowMultiplexer needs at least one pipe.")
         if any(isinstance(pipe, (list, tuple)) and pipe and isinstance(pipe[0], Real) for pipe in pipes):
@@ -60,6 +60,10 @@ class ArrowMultiplexer(ArrowPipe[pa.Table]):
         shown = f"ArrowMultiplexer({', '.join('.'.join(program.shown) for program in programs)}, {options})"
         chain = [label for program in programs for label in program.chain] + [f"arrow_mux({len(pipes)}, {options})"]
         super().__init__(Program(node, (shown,), tuple(chain), _placement(programs)), *sources)
+
+
+def _holds_pipes(given: Any) -> TypeGuard[Sequence[Any]]:
+    return isinstance(given, (list, tuple)) and bool(given) and isinstance(given[0], IterDataPipe)
 
 
 def _weights(probabilities: Sequence[float], count: int) -> list[int]:

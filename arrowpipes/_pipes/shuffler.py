@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable
 from typing import Any
 
 from .._flow.shuffle import Permute, Shuffled
+from .._warn import warn
 from .arguments import optional_whole, seed_of
 from .base import ArrowPipe
 from .encoder import as_pipe
@@ -37,5 +37,5 @@ class ArrowShuffler(ArrowPipe[Any]):
         step, pipe = Permute(rows, size, seed_of(seed)), as_pipe(source)
         program = pipe._program.reordered(step.label, lambda node: Shuffled(node, step))
         if isinstance(program.node, Shuffled) and (advice := program.node.advice()):
-            warnings.warn(advice, stacklevel=3)
+            warn(advice)
         super().__init__(program, pipe)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections import deque
 from collections.abc import Iterator
 from typing import Any
@@ -12,6 +11,7 @@ from .._flow.program import Program
 from .._flow.steps.decoding import Decode
 from .._flow.threads import Pool
 from .._flow.windowed import Windowed
+from .._warn import warn
 from . import devices
 from .host import Topology
 from .schedule import Schedule
@@ -69,7 +69,7 @@ def items(
     def on_failure(count: int, first: str) -> None:
         met.append(count)
         if len(met) <= _FAILURES_SHOWN:
-            warnings.warn(first + (f" {count - 1} more failed near it." if count > 1 else ""), stacklevel=2)
+            warn(first + (f" {count - 1} more failed near it." if count > 1 else ""))
 
     run.on_failure = on_failure
     try:
@@ -78,7 +78,7 @@ def items(
         else:
             yield from _deliver_with_marks(schedule, maker, run, marks)
         if met:
-            warnings.warn(f"{sum(met)} values could not be decoded in this process's part of the epoch.", stacklevel=2)
+            warn(f"{sum(met)} values could not be decoded in this process's part of the epoch.")
     finally:
         run.close()
         if failures and met:

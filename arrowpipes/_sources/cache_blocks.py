@@ -12,7 +12,6 @@ import io
 import os
 import struct
 import time
-import warnings
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, suppress
@@ -20,6 +19,7 @@ from contextlib import ExitStack, suppress
 import pyarrow as pa
 
 from .._memory_map import map_private
+from .._warn import warn
 from .cache_space import NoRoom, Space
 from .store import resolve, scheme_of
 
@@ -104,10 +104,9 @@ class BlockCache:
         self._rest_until = time.time() + REST_SECONDS
         token = object()  # setdefault picks one of several threads
         if not isinstance(error, NoRoom) and self._warnings.setdefault("unwritable", token) is token:
-            warnings.warn(
+            warn(
                 f"Cannot write to the cache in {self._folder}: {error}. Blocks that aren't in it are read uncached.",
                 RuntimeWarning,
-                stacklevel=2,
             )
 
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
 
+from .._warn import warn
 from .digests import digest
 from .entry import BadFile, Entry, damaged, is_decoding_error
 from .files import Part, parse_text
@@ -40,7 +40,7 @@ class Indexer:
             raise BadFile(f"None of the {len(listed)} files can be read. The first: {reasons[0]}")
         if reasons:
             shown = "\n".join(reasons[:10]) + (f"\nand {len(reasons) - 10} more" if len(reasons) > 10 else "")
-            warnings.warn(f"Skipped {len(reasons)} of {len(listed)} files:\n{shown}", stacklevel=2)
+            warn(f"Skipped {len(reasons)} of {len(listed)} files:\n{shown}")
         if self._saved is not None:
             self._saved.save()
         return parts

@@ -6,11 +6,11 @@ import json
 import os
 import posixpath
 import re
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from .._warn import warn
 from .formats import BINARY, LFS_POINTER, format_by_name, is_text, sniff, suffix
 from .parallel import in_parallel
 from .partitions import parse_folders
@@ -150,7 +150,7 @@ def _data_files(files: list[File], root: str, format: str | None, index: str | N
         raise FileNotFoundError(f"{where} has no Parquet, Arrow, CSV or JSON files.{hint}")
     if unknown:
         names = ", ".join(file.name for file in unknown[:5])
-        warnings.warn(f"Ignored {len(unknown)} files in {where} that do not look like its data: {names}", stacklevel=2)
+        warn(f"Ignored {len(unknown)} files in {where} that do not look like its data: {names}")
     return kept
 
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pyarrow as pa
 
 from .._columns.expressions import check_expression, mentioned_columns
+from .._warn import warn
 from .base import Source
 from .entry import BadFile
 from .files import FileSource, Part
@@ -88,7 +88,7 @@ def _open_in_memory(data: Any, names: list[str] | None, filter: Any, schema: Any
     if _is_dataset(data):
         kind, found = DatasetSource, data.data.table.schema
         if getattr(data, "_format_type", None) == "custom":
-            warnings.warn("The Dataset's transform is not applied. Use arrow_map for it.", stacklevel=2)
+            warn("The Dataset's transform is not applied. Use arrow_map for it.")
     else:
         found = data.schema
     delivered, needed = choose([(f"the {type(data).__name__}", found)], names, filter, schema)

@@ -8,11 +8,11 @@ from __future__ import annotations
 import contextlib
 import os
 import uuid
-import warnings
 
 import numpy as np
 import pyarrow as pa
 
+from .._warn import warn
 from .digests import digest
 from .entry import Entry
 from .store import File
@@ -62,7 +62,7 @@ class SavedIndex:
             os.replace(partial, self._path)
             self._stale = False
         except OSError as error:
-            warnings.warn(f"Could not save the index {self._path}, so it will be built again: {error}", stacklevel=2)
+            warn(f"Could not save the index {self._path}, so it will be built again: {error}")
             with contextlib.suppress(OSError):
                 os.unlink(partial)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -11,6 +10,7 @@ import pyarrow as pa
 
 from .._columns.expressions import mentioned_columns, referenced_columns, unknown_column
 from .._columns.unify import conform, unify
+from .._warn import warn
 
 MAX_NESTING = 32
 
@@ -60,7 +60,7 @@ def _impose(given: pa.Schema, named: list[tuple[str, pa.Schema]]) -> pa.Schema:
             metadata.setdefault(b"huggingface", features)
     present = {name for _, schema in named for name in schema.names}
     if present and (absent := [name for name in given.names if name not in present]):
-        warnings.warn(f"schema= names {absent}, which the data does not have. They will be null.", stacklevel=2)
+        warn(f"schema= names {absent}, which the data does not have. They will be null.")
     return given.with_metadata(metadata) if metadata else given
 
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 import re
-import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
+
+from .._warn import warn
 
 if TYPE_CHECKING:
     from .listing import Listed
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 _WORDS = "train|training|validation|valid|val|dev|test|testing|eval|evaluation"
 _FOLDER = re.compile(f"({_WORDS})", re.I)
 _IN_NAME = re.compile(rf"(?:^|[-_. ])({_WORDS})(?=[-_. 0-9]|$)", re.I)
+_HIVE = re.compile(rf"(?:^|[/\\])split=({_WORDS})(?=[/\\])", re.I)
 _SHARD = re.compile(r"(.+)-([0-9]{5})-of-([0-9]{5})(?![0-9])")
 
 
@@ -37,6 +39,8 @@ def pick_files(listed: list[Listed], split: str | None, root: str, where: str) -
     if split is not None or len(available) > 1:
         chosen = pick_split(available, split, where)
         listed = [item for item, name in zip(listed, splits) if name == chosen]
+    elif len(hive := sorted({name for item in listed for name in _HIVE.findall(item.file.path[len(root) :])})) > 1:
+        warn(f"{where} has the partitions split={hive}, which are read together. To read one, pass split=.")
     _warn_of_missing_shards(listed)
     return listed
 
@@ -61,4 +65,4 @@ def _warn_of_missing_shards(listed: list[Listed]) -> None:
             found.setdefault((shard[1], int(shard[3])), set()).add(shard[2])
     for (stem, total), numbers in found.items():
         if len(numbers) < total:
-            warnings.warn(f"Only {len(numbers)} of the {total} shards {stem}-* are there.", stacklevel=2)
+            warn(f"Only {len(numbers)} of the {total} shards {stem}-* are there.")

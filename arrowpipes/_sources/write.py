@@ -80,12 +80,14 @@ def _take(groups: Iterator[pa.RecordBatch], size: int) -> Iterator[pa.RecordBatc
 def _write_parquet(path: str, schema: pa.Schema, groups: Iterable[pa.RecordBatch], compression: str) -> None:
     import pyarrow.parquet as pq
 
-    with (
-        pa.OSFile(path, "wb") as sink,
-        pq.ParquetWriter(sink, schema, compression=compression, write_page_checksum=True) as writer,
-    ):
-        for group in groups:
-            writer.write_batch(group, row_group_size=group.num_rows)
+    with pa.OSFile(path, "wb") as sink:
+        try:
+            writer = pq.ParquetWriter(sink, schema, compression=compression, write_page_checksum=True)
+        except pa.ArrowNotImplementedError as error:
+            raise ValueError(f"Parquet can't hold a column: {error} Drop it, or write Arrow files.") from None
+        with writer:
+            for group in groups:
+                writer.write_batch(group, row_group_size=group.num_rows)
 
 
 def _write_arrow(path: str, schema: pa.Schema, groups: Iterable[pa.RecordBatch], compression: str) -> None:

@@ -92,6 +92,7 @@ class FilterByFunction(Selective):
         if keep.shape != (len(rows),) or (keep.size and keep.dtype != bool):
             raise ValueError(
                 f"{self.label} must return one boolean for each of the table's {len(rows)} rows, but it returned a "
-                f"{type(mask).__name__} of dtype {keep.dtype} and shape {keep.shape}."
+                f"{type(mask).__name__} of dtype {keep.dtype} and shape {keep.shape}. Use Arrow's kernels, as in "
+                "pc.equal(table['label'], 1), or pass an expression such as pc.field('label') == 1."
             )
         return rows, keep

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import pyarrow as pa
 
+from ..._warn import warn
 from ..store import File
 from . import cache, convert
 from .options import Options
@@ -25,5 +25,5 @@ def as_arrow(file: File, format: str, options: Mapping[str, Any] | None, schema:
     key = cache.key_of(file, format, checked, declared)
     path = cache.fetch(key, lambda path: convert.convert(file, format, checked, declared, path))
     for note in convert.notes_in(path):
-        warnings.warn(note, stacklevel=2)
+        warn(note)
     return path

@@ -163,6 +163,10 @@ class CsvRows:
         self._kept = None
         if not keep_blank and all(column.null_count for column in columns):
             self._kept = reduce(pc.or_, (column.is_valid() for column in columns))
+            if self._kept.false_count:
+                self._text.note(
+                    "left out rows of delimiters only. format_options['keep_blank_rows'] keeps them as nulls."
+                )
             columns = [column.filter(self._kept) for column in columns]
         if self._options.null_values:
             columns = [values.without(column, list(self._options.null_values)) for column in columns]

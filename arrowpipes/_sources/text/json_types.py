@@ -14,7 +14,10 @@ from . import values
 if TYPE_CHECKING:
     from .stream import Text
 
-_SETTLE = "Settle its type with schema=; pa.string() keeps any value as text."
+_SETTLE = (
+    "Settle the type of its top-level column with schema=, also if the column is not read; "
+    "pa.string() keeps any value as text."
+)
 _NUMBERS = [pa.int64(), pa.uint64(), pa.float64()]
 
 
@@ -97,7 +100,9 @@ def _strings(items: list[Any], path: str) -> pa.Array:
     try:
         return pa.array(items, pa.string())
     except UnicodeError as error:
-        raise ValueError(f"field {path!r} holds half of a surrogate pair, which is no character.") from error
+        raise ValueError(
+            f"field {path!r} holds half of a surrogate pair, which is no character. Correct the file."
+        ) from error
 
 
 def _join(path: str, name: str) -> str:
@@ -169,4 +174,11 @@ def fit(array: pa.Array, type_: pa.DataType, path: str, text: Text, point: str |
 
 
 def _entries(entries: pa.Array, type_: pa.MapType) -> pa.Array:
-    return pa.StructArray.from_arrays(entries.flatten(), fields=[type_.key_field, type_.item_field])
+    keys, items = entries.flatten()
+    # pyarrow 21 aborts on a map whose keys have a validity bitmap, even a full one.
+    keys = (
+        pa.Array.from_buffers(keys.type, len(keys), [None, *keys.buffers()[1:]], 0, keys.offset)
+        if not keys.type.num_fields
+        else keys
+    )
+    return pa.StructArray.from_arrays([keys, items], fields=[type_.key_field, type_.item_field])
