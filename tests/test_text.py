@@ -86,7 +86,7 @@ SAVED = {
     "no last newline": CLEAN[:-1],
     "spaces": 'id, name, zip, price\n1, José Müller, 01234, 1234.5\n2, "Zoë, ""Z""\nof Köln", 99501, 0.25\n',
     "trailing delimiter": CLEAN.replace("\n", ",\n").replace(",\nof", "\nof"),
-    "gzip members": gzip.compress(CLEAN[:9].encode()) + gzip.compress(CLEAN[9:].encode()),
+    "gzip members": gzip.compress(CLEAN[:9].encode(), mtime=0) + gzip.compress(CLEAN[9:].encode()),
 }
 ARCHIVES = {
     "gz": gzip.compress,
@@ -98,6 +98,7 @@ ARCHIVES = {
 
 
 @pytest.mark.parametrize("way", SAVED)
+@pytest.mark.filterwarnings("ignore:.*left out rows of delimiters")
 def test_csv_as_people_save_it(read, way):
     assert read(SAVED[way]).to_pylist() == ROWS
 
@@ -185,7 +186,7 @@ def test_an_archive_is_refused_as_soon_as_it_expands_too_far(read, monkeypatch):
         ("b.csv", b"version https://git-lfs.github.com/spec/v1\n", "is a Git LFS pointer"),
         ("b.csv", b"PK\x03\x04\x14\0", "is a zip archive or an Excel workbook"),
         ("b.csv", b"<!DOCTYPE html>\n<html>", "is a web page"),
-        ("b.csv.gz", gzip.compress(CLEAN.encode())[:-9], "is a truncated or damaged gzip archive"),
+        ("b.csv.gz", gzip.compress(CLEAN.encode(), mtime=0)[:-9], "is a truncated or damaged gzip archive"),
         ("b.csv", b"x,y\n1,2\n3\n", "line 3: 1 value"),
     ],
 )
@@ -284,7 +285,7 @@ def test_schema_is_applied_to_the_text(read):
         ("a\n1e99\n", {"schema": {"a": pa.float32()}}, "line 2: '1e99' .* too large"),
         ("a\n31/02/2025\n", {"schema": {"a": pa.date32()}, "date_formats": ["%d/%m/%Y"]}, "line 2: '31/02"),
         ("a,b\nx,1\n" + "y" * 200 + ",2\n", {"max_row_bytes": 100}, "line 3: .*max_row_bytes"),
-        (gzip.compress(b"a\n" * 5000), {"max_decompressed_bytes": 999}, "max_decompressed_bytes"),
+        (gzip.compress(b"a\n" * 5000, mtime=0), {"max_decompressed_bytes": 999}, "max_decompressed_bytes"),
         (CLEAN, {"sep": ";"}, "no key 'sep'.*delimiter"),
         (CLEAN, {"delimiter": "::"}, "one ASCII character"),
         (CLEAN, {"column_types": {"zap": "string"}}, "lacks .*zap"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
@@ -28,6 +29,7 @@ _SLAB_ROWS = 1 << 17
 _SLOW_ROWS = 512
 #: Below this, handing a slab to a thread costs more than it saves.
 _THREAD_BYTES = 256 << 10
+_SHORT_STEP_SECONDS = 250e-6
 _MOST_AHEAD = 4
 
 
@@ -61,7 +63,7 @@ class Maker:
 
     def slabs(self, feed: Feed, sizes: Sizes, key_at: Callable[[Position], Key]) -> Iterator[Slab]:
         """`key_at` names the batch that ends at a position."""
-        pool = self._run.pool
+        step_seconds = 0.0  # what the consumer took for each batch of the latest slab
         pending: deque[Task[Slab]] = deque()
         for number, (bounds, weight) in enumerate(self._cuts(feed, sizes)):
             piece = feed.take(bounds[-1])
@@ -74,21 +76,36 @@ class Maker:
                     break
                 bounds = range(0, len(piece.rows) + 1, len(piece.rows))
             work = partial(self._make, piece.rows, bounds, piece.after, key_at)
-            threaded = self._threaded and number > 0 and (self._slow or weight >= _THREAD_BYTES)
-            if any(step.holds_gil for step in self._program.tail):
-                threaded = False
-                pool.shrink(1)  # one goes on reading ahead; more would only queue for the GIL
-            if threaded and self._converter and not self._program.tail and self._converter.only_moves(piece.rows):
-                # Each call that frees the GIL costs a thread a wait to get it back, so it is left only the copies.
-                copies: Copies = []
-                work = partial(_once_copied, work(copies), copies)
-            pending.append(pool.submit(work, urgent=True) if threaded else Task(work))
+            if number and self._gains_from_thread(piece.rows, weight, step_seconds):
+                pending.append(self._in_thread(work, piece.rows))
+                ahead = min(self._run.pool.size, _MOST_AHEAD, max(1, _AHEAD_BYTES // max(weight, 1)))
+            else:
+                pending.append(Task(work))
+                ahead = 0
             del piece, work
-            ahead = min(pool.size, _MOST_AHEAD, max(1, _AHEAD_BYTES // max(weight, 1))) if threaded else 0
             while len(pending) > ahead:
-                yield pending.popleft().result()
+                held = [pending.popleft().result()]
+                batches, start = len(held[0].bounds) - 1, time.perf_counter()
+                yield held.pop()
+                step_seconds = (time.perf_counter() - start) / batches
         while pending:
             yield pending.popleft().result()
+
+    def _gains_from_thread(self, rows: Rows, weight: int, step_seconds: float) -> bool:
+        """Only speed depends on the answer."""
+        if any(step.holds_gil for step in self._program.tail):
+            self._run.pool.shrink(1)  # one goes on reading ahead; more would only queue for the GIL
+            return False
+        if rows.frame.lasting and not self._program.tail and step_seconds < _SHORT_STEP_SECONDS:
+            return False  # there is little to overlap with, and with nothing to decode, torch's own threads can copy
+        return self._threaded and (self._slow or weight >= _THREAD_BYTES)
+
+    def _in_thread(self, work: Callable[..., Slab], rows: Rows) -> Task[Slab]:
+        if self._converter and not self._program.tail and self._converter.only_moves(rows):
+            # Each call that frees the GIL costs a thread a wait to get it back, so it is left only the copies.
+            copies: Copies = []
+            work = partial(_once_copied, work(copies), copies)
+        return self._run.pool.submit(work, urgent=True)
 
     def _cuts(self, feed: Feed, sizes: Sizes) -> Iterator[tuple[range, int]]:
         """The batch bounds and the bytes of each slab. A slab stays within a piece, so that it may need no copy."""
