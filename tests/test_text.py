@@ -1,6 +1,7 @@
 """CSV, TSV and JSON files, read through their Arrow copies."""
 
 import bz2
+import contextlib
 import csv
 import gzip
 import io
@@ -98,9 +99,9 @@ ARCHIVES = {
 
 
 @pytest.mark.parametrize("way", SAVED)
-@pytest.mark.filterwarnings("ignore:.*left out rows of delimiters")
 def test_csv_as_people_save_it(read, way):
-    assert read(SAVED[way]).to_pylist() == ROWS
+    with pytest.warns(UserWarning, match="rows of delimiters") if way == "blank rows" else contextlib.nullcontext():
+        assert read(SAVED[way]).to_pylist() == ROWS
 
 
 @pytest.mark.parametrize(
