@@ -215,3 +215,8 @@ def test_a_users_stage_shards_pickles_and_resumes():
     resumed.load_state_dict(first.state_dict())
     assert before + values(resumed) == whole
     assert len(values(with_workers(Jitter(numbers(300), "id", 0.5)))) == 300
+
+
+def test_a_filter_after_the_batcher_that_keeps_nothing_of_an_endless_pipe_raises():
+    with pytest.raises(ValueError, match="kept none"):
+        list(numbers(100).arrow_repeat().arrow_batch(4).arrow_filter(pc.field("id") < 0))

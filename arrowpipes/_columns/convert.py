@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -16,55 +16,25 @@ from .._plan.ranges import offsets_of
 from .._warn import warn
 from . import kinds
 from .casts import NAN, TORCH, Unfit, cast, fill_value
-from .features import declared_shape
-from .gather import TooLarge, checked_indices, decode, gatherer
+from .gather import TooLarge, decode, gatherer
+from .leaves import (
+    Sizes,
+    decoded_type,
+    fixed_levels,
+    has_inner_tensor,
+    holds_numbers,
+    is_rectangular,
+    leaf_type,
+    natural_dtype,
+)
 from .memory import Allocate, Copies, empty, unpack_bits
+from .python_values import to_python
 from .rows import Origin, Rows
 from .values import Fields, Lists, Numbers, Objects, Values
+from .widen import joined
 
 if TYPE_CHECKING:
     from .tensors import TensorOptions
-
-#: Field metadata that marks a list column whose rows have one length within each batch.
-PADDED = b"arrowpipes:padded"
-
-
-def leaf_type(kind: pa.DataType) -> pa.DataType:
-    """The type under all lists, encodings and extensions."""
-    kind = kinds.storage_type(kind)
-    return leaf_type(kind.value_type) if kinds.is_any_list(kind) or kinds.is_encoded(kind) else kind
-
-
-def natural_dtype(kind: pa.DataType) -> torch.dtype | None:
-    stored = kinds.stored_as(kind)
-    return torch.bool if types.is_boolean(kind) else None if stored is None else TORCH[stored]
-
-
-def holds_numbers(kind: pa.DataType) -> bool:
-    leaf = leaf_type(kind)
-    return any(holds_numbers(each.type) for each in leaf) if types.is_struct(leaf) else natural_dtype(leaf) is not None
-
-
-#: For the outer list levels, the length that the schema promises: None for none, and 0 if only that it is one length.
-Sizes = tuple[int | None, ...]
-
-
-def fixed_levels(field: pa.Field) -> Sizes:
-    return (0,) * 8 if PADDED in (field.metadata or {}) else declared_shape(field) or ()
-
-
-def is_rectangular(field: pa.Field) -> bool:
-    kind, fixed = kinds.storage_type(field.type), fixed_levels(field)
-    while kinds.is_any_list(kind):
-        if not (types.is_fixed_size_list(kind) or (fixed and fixed[0] is not None)):
-            return False
-        kind, fixed = kinds.storage_type(kind.value_type), fixed[1:] or fixed_levels(kind.value_field)
-    return True
-
-
-def _decoded_type(kind: pa.DataType) -> pa.DataType:
-    kind = kinds.storage_type(kind)
-    return _decoded_type(kind.value_type) if kinds.is_encoded(kind) else kind
 
 
 @dataclass(frozen=True)
@@ -91,9 +61,9 @@ class ColumnConverter:
         self._field, self._name, self._options = field, field.name, options
         self._leaf = leaf_type(field.type)
         self._fixed = fixed_levels(field)
-        self._objects_only = not holds_numbers(field.type) and not types.is_struct(_decoded_type(field.type))
+        self._objects_only = not holds_numbers(field.type) and not types.is_struct(decoded_type(field.type))
         self._dense = kinds.stored_as(self._leaf) is not None and (options.ragged == "auto" or is_rectangular(field))
-        self._dense &= not _has_inner_tensor(field.type)
+        self._dense &= not has_inner_tensor(field.type)
         self._fill = options.fill_for(field.name)
         self._fills_numbers = self._fill is not None and not isinstance(self._fill, (str, bytes))
         self._warned = False
@@ -134,7 +104,7 @@ class ColumnConverter:
         parts = rows.column(column).chunks if whole else rows.gather(column)
         place = _Place(allocate, rows.origin(), not whole, shareable)
         if len(parts) == 1 or not self._objects_only:
-            parts = parts if len(parts) == 1 else [_join(parts)]  # which frees them
+            parts = parts if len(parts) == 1 else [joined(parts)]  # which frees them
             return self._values(parts[0], self._fixed, place, None)
         converted = [(*self._values(part, (), place, None), len(part)) for part in parts]
         objects = list(chain.from_iterable(values.rows(0, count) for values, _, count in converted))
@@ -149,7 +119,7 @@ class ColumnConverter:
         if isinstance(kind, pa.BaseExtensionType):
             values, valid = self._values(array.storage, fixed, place, present)
             return _as_declared(values, kind), valid
-        leaf = _decoded_type(kind)
+        leaf = decoded_type(kind)
         if natural_dtype(leaf) is None and not (types.is_struct(leaf) or kinds.is_any_list(leaf)):
             return self._objects(array, leaf, place, present)
         if kinds.is_encoded(kind):
@@ -192,7 +162,7 @@ class ColumnConverter:
 
     def _lists(self, array: pa.Array, valid: np.ndarray | None, fixed: Sizes, place: _Place) -> Values:
         kind, items = array.type, array.values
-        start, length = _extents(array)
+        start, length = kinds.extents(array)
         kinds.check_extents(start, length, len(items))
         if valid is not None:  # a null row may hide values
             length = length * valid
@@ -246,7 +216,7 @@ class ColumnConverter:
     def _objects(
         self, array: pa.Array, kind: pa.DataType, place: _Place, present: np.ndarray | None
     ) -> tuple[Objects, np.ndarray | None]:
-        objects, valid = _to_python(array, place.fresh), None
+        objects, valid = to_python(array, place.fresh), None
         if present is not None:
             objects = [value if there else None for value, there in zip(objects, present.tolist())]
         if self._options.valid_mask and not place.depth:
@@ -276,21 +246,6 @@ def _copy(array: np.ndarray, allocate: Allocate) -> np.ndarray:
     return out
 
 
-def _extents(array: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    if kinds.is_list_view(array.type) and len(array):
-        dtype = kinds.offset_dtype(array.type)
-        return kinds.numbers(array.offsets, dtype).astype(np.int64), kinds.numbers(array.sizes, dtype).astype(np.int64)
-    offsets = kinds.offsets(array).astype(np.int64)
-    return offsets[:-1], np.diff(offsets)
-
-
-def _has_inner_tensor(kind: pa.DataType) -> bool:
-    kind = kinds.storage_type(kind)
-    if not kinds.is_any_list(kind):
-        return False
-    return isinstance(kind.value_type, pa.FixedShapeTensorType) or _has_inner_tensor(kind.value_type)
-
-
 def _as_declared(values: Values, kind: pa.DataType) -> Values:
     """Gives a fixed-shape tensor its shape and permutation."""
     if not isinstance(kind, pa.FixedShapeTensorType):
@@ -313,63 +268,3 @@ def _as_declared(values: Values, kind: pa.DataType) -> Values:
             nested = Lists(offsets, nested, None if axis else values.valid, "auto", sizes[axis])
         return nested
     return values
-
-
-def _to_python(array: pa.Array, checked: bool) -> list[Any]:
-    array = kinds.storage(array)
-    kind = array.type
-    # Rows may share a dictionary's objects unless those can be changed.
-    if types.is_dictionary(kind) and len(array.dictionary) <= len(array) and not types.is_nested(_decoded_type(kind)):
-        values = [*_to_python(array.dictionary, False), None]
-        valid, numbers = checked_indices(array.indices, len(values) - 1)
-        indices = np.full(len(array), -1)
-        indices[valid] = numbers
-        return list(map(values.__getitem__, indices.tolist()))
-    if kinds.is_encoded(kind):
-        try:
-            return _to_python(decode(array), True)
-        except TooLarge:
-            return _to_python(array[: len(array) // 2], False) + _to_python(array[len(array) // 2 :], False)
-    if not checked:  # Arrow would follow bad offsets
-        if types.is_string_view(kind) or types.is_binary_view(kind):
-            try:
-                array.view(pa.binary_view()).validate(full=True)
-            except (pa.ArrowInvalid, pa.ArrowIndexError):
-                raise kinds.Damaged from None
-        elif types.is_nested(kind):
-            array = gatherer([array]).take(np.zeros(len(array), np.int64), np.arange(len(array)))
-        elif (kinds.is_text(kind) or kinds.is_bytes(kind)) and len(array):
-            data = array.buffers()[2]
-            kinds.check_extents(*_extents(array), 0 if data is None else data.size)
-    return array.to_pylist()
-
-
-def _join(parts: list[pa.Array]) -> pa.Array:
-    """One array, of a wider type, from gathered parts that don't fit one of their own."""
-    counts = np.array(list(map(len, parts)))
-    return gatherer(list(map(_widened, parts))).take_runs(np.arange(len(parts)), np.zeros_like(counts), counts)
-
-
-def _widened(array: pa.Array) -> pa.Array:
-    """A gathered array, which is no slice, with 64-bit offsets and no encodings."""
-    kind, own = array.type, array.buffers()[: array.type.num_buffers]
-    if isinstance(kind, pa.BaseExtensionType):
-        return array if isinstance(kind, pa.FixedShapeTensorType) else _widened(array.storage)
-    if kinds.is_encoded(kind):
-        return _widened(decode(array))
-    if kinds.is_text(kind) or kinds.is_bytes(kind):
-        return array.cast(pa.large_string() if kinds.is_text(kind) else pa.large_binary())
-    if not kind.num_fields:
-        return array
-    by_field = types.is_struct(kind) or types.is_union(kind)
-    children = [_widened(array.field(at) if by_field else array.values) for at in range(kind.num_fields)]
-    fields = [kind.field(at).with_type(child.type) for at, child in enumerate(children)]
-    if by_field:
-        kind = pa.struct(fields) if types.is_struct(kind) else pa.union(fields, kind.mode, kind.type_codes)
-    elif types.is_map(kind):
-        kind = pa.map_(*fields[0].type)
-    elif types.is_fixed_size_list(kind):
-        kind = pa.list_(fields[0], kind.list_size)
-    else:
-        kind, own = pa.large_list(fields[0]), [own[0], pa.py_buffer(offsets_of(_extents(array)[1]))]
-    return pa.Array.from_buffers(kind, len(array), own, children=children)

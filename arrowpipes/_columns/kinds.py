@@ -137,3 +137,12 @@ def _byte_size(array: pa.Array) -> int:
         row = 1 if types.is_union(kind) else offset_dtype(kind).itemsize if is_list_view(kind) else 16
         whole = array.buffers()[1].size // row
     return array.get_total_buffer_size() * count // max(count, whole)
+
+
+def extents(array: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """Where each list or string starts, and its length."""
+    if is_list_view(array.type) and len(array):
+        dtype = offset_dtype(array.type)
+        return numbers(array.offsets, dtype).astype(np.int64), numbers(array.sizes, dtype).astype(np.int64)
+    ends = offsets(array).astype(np.int64)
+    return ends[:-1], np.diff(ends)

@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from .._plan.ranges import offsets_of
-from .convert import PADDED
 from .features import without_features
+from .leaves import PADDED
 from .memory import arrow_integers, pack_bits
 from .rows import Rows
 from .sequences import Sequences, constant, item_type

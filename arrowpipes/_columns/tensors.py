@@ -13,8 +13,9 @@ import torch
 
 from . import kinds
 from .casts import STORAGE, fill_value
-from .convert import ColumnConverter, holds_numbers, leaf_type, natural_dtype
+from .convert import ColumnConverter
 from .expressions import unknown_column
+from .leaves import holds_numbers, leaf_type, natural_dtype
 from .memory import Allocate, Copies
 from .per_schema import PerSchema
 from .rows import Rows

@@ -21,6 +21,12 @@ from .step import Step
 _EMPTY_PASSES, _EMPTY_WINDOWS = 8, 1000
 
 
+def check_progress(node: Node, step: Step, empty: int, window: int) -> None:
+    """Raises if `step`, whose last `empty` windows came out empty, would run on an endless node for ever."""
+    if node.endless and empty > _EMPTY_WINDOWS and 0 < _EMPTY_PASSES * (node.extent or 0) < empty * window:
+        raise ValueError(f"{step.label} has kept none of the last {empty * window:,} rows of an endless pipe.")
+
+
 class Windowed(Node):
     #: Whether a counted lane is cut into equal windows, so that no small one is left at its end.
     even = True
@@ -107,10 +113,7 @@ class Windowed(Node):
                 return
             held = [anchored(self._apply(piece.rows, lane, number), anchor, skip, (number + 1, feed.position))]
             piece, skip, empty = None, 0, 0 if len(held[0].rows) else empty + 1
-            if self.endless and empty > _EMPTY_WINDOWS and 0 < _EMPTY_PASSES * (self.extent or 0) < empty * window:
-                raise ValueError(
-                    f"{self.step.label} has kept none of the last {empty * window:,} rows of an endless pipe."
-                )
+            check_progress(self, self.step, empty, window)
             yield held.pop()
 
     def _apply(self, rows: Rows, lane: Lane, number: int) -> Rows:

@@ -10,6 +10,7 @@ from typing import Any
 from .._flow.feed import Feed, Piece
 from .._flow.lane import Lane, Run
 from .._flow.program import Program
+from .._flow.windowed import check_progress
 from .._plan.ranges import ceil_div
 from .._plan.strands import Strand, deal_strands
 from .host import Topology
@@ -93,8 +94,12 @@ class StrandSchedule(Schedule):
         batching = self.program.batching
         sizes = Sizes(item_rows(self.program), drop_last=bool(batching and batching.drop_last))
         feed = Feed(self._pieces([Strand(*each) for each in strands], run))
+        empty = 0
         for items, bounds, kept, after in maker.slabs(feed, sizes, lambda at: (at[0].lane, at[0].low, at[0].passed)):
-            each = iter(items)
+            each, empty = iter(items), 0 if kept[-1] else empty + len(bounds) - 1
+            if empty:
+                step = next(step for step in self.program.tail if not step.keeps_rows)
+                check_progress(self.program.node, step, empty, sizes.size)
             for number in range(1, len(bounds)):
                 yield next(each) if kept[number] > kept[number - 1] else _NOTHING, after, bounds[number]
 
