@@ -12,6 +12,7 @@ from .suites import (
     memory,
     packing,
     plan,
+    queues,
     race,
     remote,
     shuffle,
@@ -23,7 +24,7 @@ from .suites import (
 SUITES = [
     module.SUITE
     for module in (
-        *(race, sweeps, first_batch, formats, identity_map, memory, shuffle),
+        *(race, queues, sweeps, first_batch, formats, identity_map, memory, shuffle),
         *(plan, packing, tokenizing, remote, cache, text, imports),
     )
 ]

@@ -16,12 +16,13 @@ from .._runtime.host import Topology
 from .._runtime.passes import items, run_for, schedule_for
 from .._runtime.schedule import Schedule
 from .._runtime.schedule_strands import StrandSchedule
+from .bundles import bundle_size, bundled
 from .downstream import Downstream
 
 
 @dataclass
 class Job(IterableDataset):
-    """Counted items travel bare. Others travel as ([item] or [], marks as JSON), an empty list being a missed turn."""
+    """Counted items travel bare or in bundles. Others travel as ([item], marks as JSON), with [] for a missed turn."""
 
     program: Program
     downstream: Downstream
@@ -40,6 +41,11 @@ class Job(IterableDataset):
         stage = self.downstream.regrouping
         return self.program.uncounted or (stage and f"{stage} changes the number of items")
 
+    @property
+    def bundle(self) -> int:
+        """How many items a worker sends at a time. The user's code may be slow, so its results go one by one."""
+        return 1 if self.uncounted or self.downstream or self.collate else bundle_size(self.program)
+
     def schedule(self, topology: Topology, position: Any) -> Schedule:
         schedule = schedule_for(self.program, topology, None if self.uncounted else position, self.equal_steps)
         return StrandSchedule(self.program, topology, position) if self.uncounted else schedule
@@ -52,6 +58,8 @@ class Job(IterableDataset):
         marks: list[Any] | None = [] if self.uncounted else None
         run = run_for(schedule, self.clock.upcoming())
         made = self.finished(items(schedule, run, self.downstream.pipe._failures, marks, self.row_lists))
+        if info and self.bundle > 1:
+            return bundled(made, self.bundle)
         return made if marks is None else self._with_marks(made, marks)
 
     def finished(self, made: Iterator[Any]) -> Iterator[Any]:

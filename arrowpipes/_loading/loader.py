@@ -23,6 +23,7 @@ from .._runtime.schedule_strands import StrandSchedule, merged
 from .._runtime.state import State
 from .._warn import warn
 from . import lightning, ranks
+from .bundles import unbundled
 from .downstream import Downstream
 from .job import Job, JobDataset
 
@@ -178,7 +179,8 @@ class ArrowLoader(DataLoader[T_co]):
             options = {name: getattr(self, name) for name in {*self._options, "num_workers"}}  # they may be set later
             options["generator"] = self.generator or torch.Generator().manual_seed(seed)
             self._inner = DataLoader(job, batch_size=None, collate_fn=_unchanged, **options)
-        return iter(self._inner)
+        received = iter(self._inner)
+        return unbundled(received, self.num_workers) if self.num_workers and job.bundle > 1 else received
 
     def _uncounted_items(self, received: Iterator[Any], running: _Pass) -> Iterator[T_co]:
         topology = running.schedule.topology

@@ -1,0 +1,36 @@
+"""Several small items in one message, since a trip through a loader's queues costs more than making a small batch."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import islice, zip_longest
+from typing import Any
+
+from .._flow.program import Program
+from .._flow.step import rows_in
+from .._flow.windowed import Windowed
+from .._runtime.schedule import item_rows
+
+_BUNDLE_BYTES = 2 << 20
+_MOST_ITEMS = 32
+_ABSENT = object()
+
+
+def bundle_size(program: Program) -> int:
+    """1 where an item may be slow to make, or of a size that can't be foreseen, or goes to a device on arrival."""
+    slow = any(isinstance(node, Windowed) and node.step.slow for node in program.unbatched.walk())
+    if slow or (program.tensors and program.tensors.device):
+        return 1
+    return rows_in(_BUNDLE_BYTES, item_rows(program) * program.node.row_bytes, 1, _MOST_ITEMS)
+
+
+def bundled(items: Iterator[Any], size: int) -> Iterator[list[Any]]:
+    while bundle := list(islice(items, size)):
+        yield bundle
+
+
+def unbundled(bundles: Iterator[list[Any]], workers: int) -> Iterator[Any]:
+    """The items in the order that they would have had one by one. No worker may have more than one before it."""
+    for turn in bundled(bundles, workers):
+        for items in zip_longest(*turn, fillvalue=_ABSENT):
+            yield from (item for item in items if item is not _ABSENT)
