@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from .._columns.rows import Chunk, Frame, Rows
-from .._plan.order import MAPPED_FAN, Group, Scatter, Slices, groups, lane_slices
+from .._plan.order import Group, Scatter, Slices, groups, lane_slices
 from .._plan.ranges import expand, offsets_of
 from .._plan.split import Split
 from .._sources.base import Cursor, Source
@@ -26,6 +26,8 @@ STEP_BYTES = 4 << 20
 AHEAD_BYTES = 16 << 20
 NETWORK_AHEAD_BYTES = 128 << 20
 _WHOLE_AHEAD_BYTES = 64 << 20
+#: Linux allows a process about 65,000 maps.
+_KEPT_BLOCKS = 2048
 _MOST_AHEAD = 256
 _SMALL_BLOCK_BYTES = 2 << 20
 LABEL = "read"
@@ -110,7 +112,13 @@ class Scan(Node):
         source = self.source
         pool = run.network if source.remote else run.pool
         ahead = _rows_ahead(source, window)
-        most = 1 if source.mapped or not pool.size else 4 * NETWORK_THREADS if source.remote else _MOST_AHEAD
+        most = (
+            1
+            if source.mapped or source.holds_gil or not pool.size
+            else 4 * NETWORK_THREADS
+            if source.remote
+            else _MOST_AHEAD
+        )
         last_row = np.zeros_like(source.counts)
         np.maximum.at(last_row, slices.block, slices.stop)
         open_blocks: dict[int, _Block] = {}
@@ -118,7 +126,7 @@ class Scan(Node):
         queued = 0
         for number, start, stop in reads:
             if number not in open_blocks:
-                keeps = window and len(source.counts) <= MAPPED_FAN and source.stays_mapped(number)
+                keeps = window and len(source.counts) <= _KEPT_BLOCKS and source.stays_mapped(number)
                 maps = self._maps if keeps else None
                 open_blocks[number] = _Block(source, number, run, int(last_row[number]), bool(window), maps)
             last = stop == last_row[number]

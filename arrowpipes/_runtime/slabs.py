@@ -10,6 +10,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 from .._columns.memory import Allocate, Copies
 from .._columns.rows import Rows
@@ -96,7 +97,8 @@ class Maker:
         if any(step.holds_gil for step in self._program.tail):
             self._run.pool.shrink(1)  # one goes on reading ahead; more would only queue for the GIL
             return False
-        if rows.frame.lasting and not self._program.tail and step_seconds < _SHORT_STEP_SECONDS:
+        only_copies = rows.frame.lasting and not self._program.tail
+        if only_copies and step_seconds < _SHORT_STEP_SECONDS and torch.get_num_threads() > 1:
             return False  # there is little to overlap with, and with nothing to decode, torch's own threads can copy
         return self._threaded and (self._slow or weight >= _THREAD_BYTES)
 

@@ -38,6 +38,8 @@ class Source(ABC):
     owned: bool = True
     #: Whether reads wait on a network, so that many should be in flight.
     remote: bool = False
+    #: Whether reading is Python's work, which gains nothing from threads.
+    holds_gil: bool = False
     #: Identifies the data in a saved state. It survives a move or a copy of the files.
     fingerprint: str
 

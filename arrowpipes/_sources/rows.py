@@ -22,6 +22,8 @@ _BLOCK_ROWS = 1024
 
 
 class RowSource(Source):
+    holds_gil = True
+
     def __init__(self, rows: Sequence[Any], schema: Any) -> None:
         if schema is None and not len(rows):
             raise ValueError("There are no rows to infer a schema from. Pass schema=.")
