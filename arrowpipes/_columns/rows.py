@@ -110,7 +110,9 @@ class Rows:
             parts = [part.conform(schema) for part in parts]
         frames = list({id(part.frame): part.frame for part in parts}.values())
         shifts = dict(zip(map(id, frames), accumulate((frame.starts[-1] for frame in frames), initial=0)))
-        frame = frames[0] if len(frames) == 1 else Frame(schema, [chunk for each in frames for chunk in each.chunks])
+        frame, lasting = frames[0], all(each.lasting for each in frames)
+        if len(frames) > 1:
+            frame = Frame(schema, [chunk for each in frames for chunk in each.chunks], lasting)
         ids = [_shifted(part.ids, shifts[id(part.frame)]) for part in parts]
         runs = [each for each in ids if isinstance(each, range)]
         if len(runs) == len(ids) and all(a.stop == b.start for a, b in pairwise(runs)):

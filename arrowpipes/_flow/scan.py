@@ -196,7 +196,7 @@ class _Block:
         for batch in batches:
             chunks.append(Chunk(batch, owned, origin, start))
             start += batch.num_rows
-        return Rows(Frame(source.schema, chunks))
+        return Rows(Frame(source.schema, chunks, lasting=self._maps is not None))
 
 
 def _in_steps(slices: Slices, step: int) -> Iterator[Read]:
