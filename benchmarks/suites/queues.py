@@ -45,6 +45,4 @@ def _comparison(name: str) -> Comparison:
     return Comparison(name, cases, [], WORKLOADS[name].paths)
 
 
-SUITE = Suite(
-    "queues", "The loader's queues", __doc__, SPEED, [_comparison(each) for each in ("tokens-arrow", "small")]
-)
+SUITE = Suite("queues", "Loader queues", __doc__, SPEED, [_comparison(each) for each in ("tokens-arrow", "small")])
