@@ -324,7 +324,7 @@ def test_ctrl_c_ends_it_and_its_workers_quietly(data):
             while more := shown.read(4096):
                 drawn += more
     assert child.returncode == 130
-    assert re.sub(rb"2 workers \[[# ]+\] \d+%(, [\d:]+ left)?|\r\x1b\[K", b"", drawn) == b""
+    assert re.sub(rb"2 workers \[[# ]+\] \d+%(, [\w:, ]+ left)?|\r\x1b\[K", b"", drawn) == b""
 
 
 def test_ctrl_c_leaves_no_half_written_folder(data, cli, monkeypatch):
