@@ -263,8 +263,8 @@ def _distinct(values: pa.Array) -> tuple[pa.Array, np.ndarray]:
     """The values without repeats, where Arrow can compare them, and the new place of each."""
     kind = values.type
     comparable = (types.is_primitive(kind) and not types.is_null(kind)) or kinds.is_text(kind) or kinds.is_bytes(kind)
-    # pyarrow 21 turns a null view into an empty one.
-    if not comparable or (values.null_count and kind in (pa.string_view(), pa.binary_view())):
+    # pyarrow 21 has no kernel for float16, and turns a null view into an empty one.
+    if not comparable or types.is_float16(kind) or (values.null_count and kind in (pa.string_view(), pa.binary_view())):
         return values, np.arange(len(values))
     encoded = values.dictionary_encode("encode")
     return encoded.dictionary, kinds.numbers(encoded.indices, np.dtype(np.int32))
