@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from .memory import Allocate, empty
+from .memory import Allocate, empty, heap
 
 #: NumPy has no bfloat16, so its bits travel as int16.
 STORAGE = {
@@ -61,7 +61,7 @@ def fill_value(value: Any, dtype: torch.dtype, column: str) -> np.ndarray:
     try:
         given = np.array([value])
         if given.dtype in TORCH and given.shape == (1,):
-            return cast(given, dtype, lambda size: np.empty(size, np.uint8))[0]
+            return cast(given, dtype, heap)[0]
     except Unfit:
         pass
     raise ValueError(

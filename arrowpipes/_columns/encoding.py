@@ -17,6 +17,7 @@ from .encoding_inference import infer_schema
 from .encoding_media import store_audio, store_file, store_image
 from .encoding_scalars import Instances, Json, Labels, Numbers, Times
 from .features import declared_features, declared_shape, holds_files, kind_of
+from .kinds import is_bytes, is_text
 
 __all__ = ["RowEncoder", "snapshot"]
 
@@ -102,9 +103,9 @@ def _scalars(type: pa.DataType, strict: bool) -> Encoder:
     types = pa.types
     if types.is_integer(type) or types.is_floating(type) or types.is_boolean(type):
         return Numbers(type, strict)
-    if type in (pa.string(), pa.large_string(), pa.string_view()):
+    if is_text(type):
         return Instances(type, str)
-    if type in (pa.binary(), pa.large_binary(), pa.binary_view()) or types.is_fixed_size_binary(type):
+    if is_bytes(type) or types.is_fixed_size_binary(type):
         return Instances(type, bytes, bytearray, memoryview)
     if types.is_decimal(type):
         return Instances(type, decimal.Decimal, int)

@@ -12,6 +12,14 @@ METADATA_KEY = b"huggingface"
 _ARRAY_EXTENSION = re.compile(r"datasets\.[\w.]*Array[2-5]DExtensionType")
 
 
+def arrow_schema_of(schema: Any) -> pa.Schema | None:
+    """A `schema=` argument, which may be a `datasets.Features`."""
+    schema = getattr(schema, "arrow_schema", schema)
+    if schema is not None and not isinstance(schema, pa.Schema):
+        raise TypeError(f"schema must be a pyarrow.Schema or a datasets.Features, not {type(schema).__name__}.")
+    return schema
+
+
 def declared_shape(field: pa.Field) -> tuple[int | None, ...] | None:
     """The shape of an Array2D to Array5D field, whose first size may be None; None for any other field."""
     if isinstance(field.type, pa.ExtensionType):

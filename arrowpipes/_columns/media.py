@@ -12,7 +12,7 @@ import pyarrow as pa
 from .audio import AudioCodec, looks_like_audio
 from .features import holds_files, media_columns, without_features
 from .images import MODES, ImageCodec, Spread
-from .kinds import is_text
+from .kinds import is_bytes, is_text
 from .media_files import Files, files_of
 
 MAX_PIXELS = 8192 * 8192
@@ -137,7 +137,7 @@ def _is_binary(type: pa.DataType) -> bool:
     if pa.types.is_dictionary(type):
         type = type.value_type
     # A column whose files are all given by path is inferred to have bytes of type null.
-    return type in (pa.binary(), pa.large_binary(), pa.binary_view(), pa.null()) or pa.types.is_fixed_size_binary(type)
+    return is_bytes(type) or pa.types.is_null(type) or pa.types.is_fixed_size_binary(type)
 
 
 def _sniff(sample: pa.Table | None, name: str) -> str | None:

@@ -112,13 +112,9 @@ class Scan(Node):
         source = self.source
         pool = run.network if source.remote else run.pool
         ahead = _rows_ahead(source, window)
-        most = (
-            1
-            if source.mapped or source.holds_gil or not pool.size
-            else 4 * NETWORK_THREADS
-            if source.remote
-            else _MOST_AHEAD
-        )
+        most = 4 * NETWORK_THREADS if source.remote else _MOST_AHEAD
+        if source.mapped or source.holds_gil or not pool.size:
+            most = 1
         last_row = np.zeros_like(source.counts)
         np.maximum.at(last_row, slices.block, slices.stop)
         open_blocks: dict[int, _Block] = {}

@@ -94,9 +94,9 @@ class Bucket(Step):
     def schema(self, schema: pa.Schema | None) -> pa.Schema | None:
         if schema is not None:
             kind = schema.field(find_column(schema, self._column, "bucket_by")).type
-            texts = (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view())
+            text = kinds.is_text(kind) or kinds.is_bytes(kind)
             numeric = pa.types.is_integer(kind) or pa.types.is_floating(kind)
-            if not (kinds.is_any_list(kinds.storage_type(kind)) or kind in texts or numeric):
+            if not (kinds.is_any_list(kinds.storage_type(kind)) or text or numeric):
                 raise TypeError(f"bucket_by needs lists, strings or lengths, but {self._column!r} is {kind}.")
         return schema
 

@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 from torch.utils.data import IterDataPipe
 
+from .._columns.features import arrow_schema_of
 from .._flow.steps.mapping import Map, name_of
 from .arguments import seed_of
 from .base import ArrowPipe
@@ -43,9 +44,7 @@ class ArrowMapper(ArrowPipe[pa.Table]):
     ) -> None:
         if not callable(fn):
             raise TypeError(f"arrow_map needs a function from table to table, not {type(fn).__name__}.")
-        schema = getattr(schema, "arrow_schema", schema)
-        if schema is not None and not isinstance(schema, pa.Schema):
-            raise TypeError(f"schema must be a pyarrow.Schema or a datasets.Features, not {type(schema).__name__}.")
+        schema = arrow_schema_of(schema)
         options = ["keeps_rows=False"] * (not keeps_rows) + [f"seed={seed}"] * bool(seed_of(seed))
         step, pipe = Map(fn, schema, bool(keeps_rows), seed, self._label(fn, options)), as_pipe(source)
         super().__init__(pipe._program.then(step), pipe)

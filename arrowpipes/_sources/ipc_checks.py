@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
+from .._columns.kinds import is_text
 from .entry import MAX_EXPANSION, BadFile
 from .ipc_messages import DICTIONARY, RECORD_BATCH, Message
 from .store import File
@@ -52,9 +53,8 @@ def has_unchecked_offsets(kind: pa.DataType) -> bool:
 def has_unchecked_values(kind: pa.DataType) -> bool:
     """Parquet's decoder builds sound offsets, but passes on bad UTF-8 and dictionary indices out of range."""
     kind = getattr(kind, "storage_type", kind)
-    is_text = types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind)
     children = (kind.field(i).type for i in range(kind.num_fields))
-    return is_text or types.is_dictionary(kind) or any(map(has_unchecked_values, children))
+    return is_text(kind) or types.is_dictionary(kind) or any(map(has_unchecked_values, children))
 
 
 def check_offsets(array: pa.Array) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from .._columns.expressions import check_expression, mentioned_columns
+from .._columns.features import arrow_schema_of
 from .._warn import warn
 from .base import Source
 from .entry import BadFile
@@ -43,7 +44,7 @@ def open_source(
     on_bad_file: str = "raise",
 ) -> tuple[Source, Matches | None]:
     """Find and index the data. With a filter, also count its matches."""
-    names, schema = _column_names(columns), _arrow_schema(schema)
+    names, schema = _column_names(columns), arrow_schema_of(schema)
     if filter is not None:
         check_expression(filter)
     if on_bad_file not in ("raise", "skip"):
@@ -158,13 +159,6 @@ def _column_names(columns: Any) -> list[str] | None:
     if not names or len(set(names)) < len(names):
         raise ValueError(f"columns must name at least one column, each once, not {names}. For all, leave it out.")
     return sorted(names) if isinstance(columns, (set, frozenset)) else names
-
-
-def _arrow_schema(schema: Any) -> pa.Schema | None:
-    schema = getattr(schema, "arrow_schema", schema)
-    if schema is not None and not isinstance(schema, pa.Schema):
-        raise TypeError(f"schema must be a pyarrow.Schema or a datasets.Features, not {type(schema).__name__}.")
-    return schema
 
 
 def _format_name(format: Any) -> str | None:

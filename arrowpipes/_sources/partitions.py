@@ -9,6 +9,8 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
+from .._columns import kinds
+
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 # A type is chosen only if writing each value back gives the folder's own spelling, so "007" stays text.
 _TYPES: list[tuple[pa.DataType, Callable[[str], Any], Callable[[Any], str]]] = [
@@ -41,7 +43,7 @@ def _convert(key: str, texts: list[str | None], kind: pa.DataType | None) -> dic
     typed = [None if text == "NULL" else text for text in texts]
     if kind is not None:
         kind = kind.value_type if pa.types.is_dictionary(kind) else kind
-        is_text = kind in (pa.string(), pa.large_string(), pa.string_view())
+        is_text = kind is not None and kinds.is_text(kind)
         try:
             return dict(
                 zip(texts, pa.array(texts if is_text else typed, pa.string()).cast(pa.string() if is_text else kind))
