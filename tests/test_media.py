@@ -247,7 +247,7 @@ def test_the_kind_of_an_unmarked_column():
         ({"columns": {"i": "video"}}, ValueError, "'image' or 'audio'"),
         ({"columns": {"i": "audio"}}, ValueError, "marks it as image"),
         ({"size": 8}, TypeError, r"\(height, width\)"),
-        ({"size": (8, 0)}, ValueError, "width must be positive"),
+        ({"size": (8, 0)}, ValueError, "width must be at least 1"),
         ({"mode": "BGR"}, ValueError, "mode must be"),
         ({"sample_rate": 0.5}, TypeError, "sample_rate must be an integer"),
         ({"max_pixels": 0}, ValueError, "max_pixels"),

@@ -15,7 +15,7 @@ from stage_helpers import in_lanes, numbers, values
 
 from arrowpipes import ArrowReader
 from arrowpipes._columns.rows import Chunk, Rows
-from arrowpipes._flow import scan
+from arrowpipes._flow import reading, scan
 from arrowpipes._plan import order
 from arrowpipes._sources.files import FileSource
 
@@ -29,7 +29,9 @@ def large(monkeypatch):
     monkeypatch.setattr(
         order.Scatter, "choose", lambda window, counts, size, *rest: choose(window, counts, size << 10, *rest)
     )
-    monkeypatch.setattr(scan, "AHEAD_BYTES", 1)
+    monkeypatch.setattr(reading, "AHEAD_BYTES", 1)
+    monkeypatch.setattr(scan, "TOGETHER_BYTES", 1)
+    monkeypatch.setattr("arrowpipes._runtime.slabs._SPANNING_BYTES", 1)
 
 
 def distance(labels):

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from .._extras import require
 from .media_nesting import nest
+from .memory import Allocate, empty
 
 _BLOCK_FRAMES = 1 << 20
 # A program that writes WAV to a pipe can't go back to fill in the size, and leaves about 2 or 4 GiB there.
@@ -54,9 +55,9 @@ class AudioCodec:
             return _library("soxr").resample(samples, rate, self.sample_rate), self.sample_rate
         return samples, rate
 
-    def assemble(self, clips: list[tuple[np.ndarray, int] | None], spread: Any) -> pa.Array:
+    def assemble(self, clips: list[tuple[np.ndarray, int] | None], spread: Any, allocate: Allocate) -> pa.Array:
         shapes = np.array([clip[0].shape[::-1] if clip else (0, 0) for clip in clips], np.int64).reshape(-1, 2)
-        values = np.empty(shapes.prod(axis=1).sum(), np.float32)
+        values = empty((int(shapes.prod(axis=1).sum()),), np.dtype(np.float32), allocate)
         start = 0
         for samples, _ in filter(None, clips):
             values[start : start + samples.size].reshape(samples.shape[::-1])[:] = samples.T

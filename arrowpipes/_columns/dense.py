@@ -12,6 +12,10 @@ import pyarrow as pa
 from . import kinds
 from .memory import Allocate, Copies, Strided, address_of, empty, view
 
+_LINE_BYTES = 64
+#: How many of the widest numbers share a line of the CPU's cache.
+LINE_ROWS = 8
+
 
 class Layout(NamedTuple):
     address: int
@@ -61,6 +65,8 @@ class Dense:
         self._first, self._owners = layouts[0], layouts
         size = self._first.row_bytes
         self._rows = Strided([layout.address for layout in layouts], counts, size, size)
+
+        self.is_narrow = size * LINE_ROWS <= _LINE_BYTES
 
     def gather(self, chunk: np.ndarray, row: np.ndarray, allocate: Allocate, later: Copies | None = None) -> np.ndarray:
         out = empty((len(row), *self._first.shape), self._first.dtype, allocate)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
+from .._cached import cached_property
 from .._plan.ranges import expand, offsets_of
 from . import kinds
 from .memory import Strided, address_of, arrow_integers, gather_ranges, pack_bits

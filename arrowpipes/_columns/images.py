@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from . import images_formats
 from .media_nesting import nest
+from .memory import Allocate
 
 Spread = Callable[[Callable[[int, int], Any], int], object]
 
@@ -55,13 +56,12 @@ class ImageCodec:
             image = image.resize(self.size[::-1], images_formats.libraries().pillow.Resampling.BILINEAR)
         return np.asarray(image).reshape(image.height, image.width, -1)
 
-    def assemble(self, images: list[np.ndarray | None], spread: Spread) -> pa.Array:
+    def assemble(self, images: list[np.ndarray | None], spread: Spread, allocate: Allocate) -> pa.Array:
         """The column of `images`, with the channels moved to the front as each is written to its place."""
         absent = self.shape or (0, 0, 0)
         shapes = [absent if image is None else (image.shape[2], *image.shape[:2]) for image in images]
         starts = [0, *itertools.accumulate(channels * height * width for channels, height, width in shapes)]
-        buffer = pa.allocate_buffer(starts[-1])
-        pixels = np.frombuffer(buffer, np.uint8)
+        pixels = allocate(starts[-1])
 
         def place(start: int, stop: int) -> None:
             for shape, run in itertools.groupby(images[start:stop], lambda image: getattr(image, "shape", None)):
@@ -78,17 +78,17 @@ class ImageCodec:
         else:
             spread(place, len(images))
         nulls = [image is None for image in images]
-        return self._column(buffer, np.array(shapes, np.int64).reshape(-1, 3), pa.array(nulls) if any(nulls) else None)
+        return self._column(pixels, np.array(shapes, np.int64).reshape(-1, 3), pa.array(nulls) if any(nulls) else None)
 
-    def decode_alike(self, files: Sequence[Any]) -> pa.Array | None:
+    def decode_alike(self, files: Sequence[Any], allocate: Allocate) -> pa.Array | None:
         """The column, if all files are sound and of one shape; else None, for `decode` and `assemble` to sort out.
 
         Each image is written to its place while it is still in the CPU's cache, which counts when they are small.
         """
         try:
             shape = height, width, channels = self.decode(files[0]).shape
-            buffer = pa.allocate_buffer(len(files) * height * width * channels)
-            target = np.frombuffer(buffer, np.uint8).reshape(len(files), channels, -1)
+            pixels = allocate(len(files) * height * width * channels)
+            target = pixels.reshape(len(files), channels, -1)
             step = max(1, _CACHED_BYTES // target[0].size)
             for start in range(0, len(files), step):
                 images = list(map(self.decode, files[start : start + step]))
@@ -97,10 +97,10 @@ class ImageCodec:
                 _move_channels(images, target[start : start + step])
         except Exception:  # codecs report damage with all sorts of exceptions
             return None
-        return self._column(buffer, np.tile([channels, height, width], (len(files), 1)), None)
+        return self._column(pixels, np.tile([channels, height, width], (len(files), 1)), None)
 
-    def _column(self, buffer: pa.Buffer, shapes: np.ndarray, mask: pa.Array | None) -> pa.Array:
-        values = pa.Array.from_buffers(pa.uint8(), buffer.size, [None, buffer])
+    def _column(self, pixels: np.ndarray, shapes: np.ndarray, mask: pa.Array | None) -> pa.Array:
+        values = pa.Array.from_buffers(pa.uint8(), len(pixels), [None, pa.py_buffer(pixels)])
         if self.shape:
             storage = pa.FixedSizeListArray.from_arrays(values, type=self.type.storage_type, mask=mask)
             return self.type.wrap_array(storage)

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import operator
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
 
+from .._checks import whole
 from .audio import AudioCodec, looks_like_audio
 from .features import holds_files, media_columns, without_features
 from .images import MODES, ImageCodec, Spread
 from .kinds import is_bytes, is_text
 from .media_files import Files, files_of
+from .memory import Allocate, heap
 
 MAX_PIXELS = 8192 * 8192
 
@@ -39,12 +40,12 @@ class MediaDecoder:
         if size is not None:
             if not isinstance(size, Sequence) or len(size) != 2:
                 raise TypeError(f"size must be (height, width), not {size!r}.")
-            size = (_positive("size's height", size[0]), _positive("size's width", size[1]))
+            size = (whole("size's height", size[0]), whole("size's width", size[1]))
         if mode is not None and mode not in tuple(MODES):
             raise ValueError(f"mode must be 'RGB', 'L', 'RGBA' or None, not {mode!r}.")
         if sample_rate is not None:
-            sample_rate = _positive("sample_rate", sample_rate)
-        max_pixels = _positive("max_pixels", max_pixels)
+            sample_rate = whole("sample_rate", sample_rate)
+        max_pixels = whole("max_pixels", max_pixels)
 
         kinds = _find_kinds(schema, columns, sample, "image" if sample_rate is None else "audio")
         for option, value, kind in (
@@ -67,7 +68,9 @@ class MediaDecoder:
         fields = [pa.field(f.name, self._codecs[f.name].type) if f.name in kinds else f for f in schema]
         self.schema = without_features(pa.schema(fields, schema.metadata), self.columns)
 
-    def decode(self, name: str, files: Files, spread: Spread) -> tuple[pa.Array, list[tuple[int, str]]]:
+    def decode(
+        self, name: str, files: Files, spread: Spread, allocate: Allocate = heap
+    ) -> tuple[pa.Array, list[tuple[int, str]]]:
         """The decoded column, null where a value was null or failed, and the failures as (index, reason).
 
         `spread(fn, n)` calls `fn(start, stop)` over parts of `range(n)`, on any threads.
@@ -89,20 +92,12 @@ class MediaDecoder:
 
         self.holds_gil = not files or (isinstance(codec, ImageCodec) and not codec.gains_from_threads(files))
         if self.holds_gil:
-            if isinstance(codec, ImageCodec) and (column := codec.decode_alike(files)) is not None:
+            if isinstance(codec, ImageCodec) and (column := codec.decode_alike(files, allocate)) is not None:
                 return column, []
             decode_part(0, len(files))
         else:
             spread(decode_part, len(files))
-        return codec.assemble(decoded, spread), sorted(failures)
-
-
-def _positive(name: str, value: Any) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"{name} must be an integer, not {value!r}.")
-    if value <= 0:
-        raise ValueError(f"{name} must be positive, not {value!r}.")
-    return operator.index(value)
+        return codec.assemble(decoded, spread, allocate), sorted(failures)
 
 
 def _find_kinds(schema: pa.Schema, columns: Any, sample: pa.Table | None, default: str) -> dict[str, str]:

@@ -16,6 +16,8 @@ import numpy as np
 import pyarrow as pa
 import torch
 
+from .._cached import cached_property
+
 #: Gives a writable uint8 array of so many bytes.
 Allocate = Callable[[int], np.ndarray]
 #: Copies that have been put off. Their targets hold nothing until they have been called.
@@ -25,7 +27,8 @@ _WORDS = {size: np.dtype(f"i{size}") for size in (1, 2, 4, 8)}
 
 
 def heap(size: int) -> np.ndarray:
-    return np.empty(size, np.uint8)
+    """From Arrow's pool, which keeps large blocks that the system's allocator would map afresh."""
+    return np.frombuffer(pa.allocate_buffer(size), np.uint8)
 
 
 def empty(shape: tuple[int, ...], dtype: np.dtype, allocate: Allocate) -> np.ndarray:
@@ -82,11 +85,19 @@ class Strided:
             # NumPy and torch can't count the items of such a span. It takes rows so large that a call each is nothing.
             addresses = (index * self._word + self._low).tolist()
             return lambda: [ctypes.memmove(out.ctypes.data + n * size, at, size) for n, at in enumerate(addresses)]
-        word, row = _WORDS[self._word], (self._width,) * (self._width > 1)
-        target = torch.from_numpy(out.reshape(-1).view(word).reshape(-1, *row))
-        strides = (self._word,) * (1 + len(row))
-        span = torch.from_numpy(view(self._low, (self._last + 1, *row), word, None, strides))
-        return lambda: torch.index_select(span, 0, torch.from_numpy(index), out=target)
+        target = out.reshape(-1).view(_WORDS[self._word])
+        if self._width == 1:  # in its default mode, `take` would write to a buffer first
+            return lambda: self._span.take(index, out=target, mode="wrap")
+        rows = torch.from_numpy(target.reshape(-1, self._width))
+        return lambda: torch.index_select(self._span, 0, torch.from_numpy(index), out=rows)
+
+    @cached_property
+    def _span(self) -> Any:
+        """An item at every word. Items of several words overlap, which only torch takes from without a copy."""
+        word = _WORDS[self._word]
+        if self._width == 1:
+            return view(self._low, (self._last + 1,), word, None)
+        return torch.from_numpy(view(self._low, (self._last + 1, self._width), word, None, (self._word,) * 2))
 
 
 def gather_ranges(addresses: np.ndarray, sizes: np.ndarray) -> pa.Buffer:

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Callable, Hashable, Sequence
-from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
+from .._cached import cached_property
 from . import kinds
-from .dense import Dense, Layout, layout_of
+from .dense import LINE_ROWS, Dense, Layout, layout_of
 from .gather import Gatherer, TooLarge, gatherer
 from .memory import Allocate, Copies, empty
 from .unify import conform, unify
@@ -20,8 +20,11 @@ from .unify import conform, unify
 T = TypeVar("T")
 #: Says where a row came from, for an error message.
 Origin = Callable[[int], str]
+#: The chunk of each row, and its number there.
+Located = tuple[np.ndarray, np.ndarray]
 
 _LOOKUP_ROWS = 1 << 22
+_FEW_ROWS = 8192
 
 
 class Chunk:
@@ -75,8 +78,7 @@ class Frame:
 
         return self.remember(("dense", column), work_out)
 
-    def find(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The chunk of each row, and its number there."""
+    def find(self, ids: np.ndarray) -> Located:
         starts = self.remember("starts", lambda: np.array(self.starts))
         if len(ids) * 64 >= starts[-1] <= _LOOKUP_ROWS:
             numbers = np.arange(len(self.chunks), dtype=np.min_scalar_type(len(self.chunks)))
@@ -164,8 +166,25 @@ class Rows:
         return Rows.of(self.table(), [self.owns(at) for at in range(len(self.schema))], self.origin())
 
     @cached_property
-    def located(self) -> tuple[np.ndarray, np.ndarray]:
+    def located(self) -> Located:
         return self.frame.find(_array(self.ids))
+
+    @cached_property
+    def _warmed(self) -> Located:
+        """The rows, after one row from each cache line that a narrow column's gather would come back to.
+
+        Memory is read several times faster in order than at random, so the detour makes the gather faster.
+        """
+        count, lines = len(self), self.frame.starts[-1] // LINE_ROWS + 1
+        if count < _FEW_ROWS or lines > 64 * count:
+            return self.located
+        ids, wanted = _array(self.ids), np.zeros(lines, bool)
+        wanted[ids // LINE_ROWS] = True
+        firsts = wanted.nonzero()[0] * LINE_ROWS
+        if 2 * len(firsts) > count:
+            return self.located
+        # A whole number of lines, so that the rows after them stay aligned.
+        return self.frame.find(np.concatenate([firsts[len(firsts) % 64 :], ids]))
 
     @cached_property
     def runs(self) -> list[tuple[Chunk, int, int]] | None:
@@ -203,8 +222,10 @@ class Rows:
     def numpy(self, column: int, allocate: Allocate, later: Copies | None = None) -> tuple[np.ndarray, bool] | None:
         """A dense column as one array, and whether that is a fresh copy; None for any other column."""
         if self.runs is None:
-            dense = self.frame.dense(column)
-            return None if dense is None else (dense.gather(*self.located, allocate, later), True)
+            if (dense := self.frame.dense(column)) is None:
+                return None
+            gathered = dense.gather(*(self._warmed if dense.is_narrow else self.located), allocate, later)
+            return gathered[len(gathered) - len(self) :], True
         views = []
         for chunk, start, count in self.runs:
             if (layout := chunk.layout(column)) is None:

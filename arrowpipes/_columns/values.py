@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
 from itertools import islice, pairwise, repeat
 from typing import Any
 
 import numpy as np
 import torch
+
+from .._cached import cached_property
 
 
 class Values(ABC):

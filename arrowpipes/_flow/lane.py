@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
+from .._cached import cached_property
+from .._columns.memory import Allocate, heap
 from .._plan.ranges import dealt_below
 from .._plan.seeds import Key
 from .._warn import warn
@@ -28,6 +29,8 @@ class Run:
     epoch: int = 0
     shuffle: bool = True
     pool: Pool = field(default_factory=lambda: Pool(0))
+    #: Memory for a step's results. After the batcher it is the batches' own, which spares them a copy.
+    allocate: Allocate = heap
     #: Only the first rows are wanted, and a one-shot iterator must not lose them.
     peeking: bool = False
     #: Any few rows will do, so windows may be smaller than in a real pass.

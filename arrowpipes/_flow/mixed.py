@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from itertools import count
 
 import numpy as np
 import pyarrow as pa
 
+from .._cached import cached_property
 from .._columns.rows import Rows
 from .._columns.unify import unify
 from .._plan import mix

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from operator import attrgetter
 
 import pyarrow as pa
 
+from .._cached import cached_property
 from .._columns.kinds import byte_size
 from .._columns.rows import Rows
 from .._plan.split import Split

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import pyarrow as pa
 
+from .._cached import cached_property
 from .._columns.tensors import TensorOptions
 from .._sources.digests import digest
 from .node import Node

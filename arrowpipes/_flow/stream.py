@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator, Mapping
-from functools import cached_property, partial
+from functools import partial
 from itertools import chain, compress, count, islice
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from .._cached import cached_property
 from .._columns.encoding import RowEncoder, snapshot
 from .._columns.kinds import byte_size
 from .._columns.rows import Rows

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cached_property, partial
+from functools import partial
 from itertools import count
 from operator import attrgetter
 
 import pyarrow as pa
 
+from .._cached import cached_property
 from .._columns.rows import Rows
 from .._plan.ranges import even_size
 from .._plan.split import Split

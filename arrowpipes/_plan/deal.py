@@ -8,10 +8,10 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import accumulate, count
 from typing import NamedTuple
 
+from .._cached import cached_property
 from .ranges import ceil_div, dealt_below
 
 _FOREVER = 1 << 62

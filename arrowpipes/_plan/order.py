@@ -7,7 +7,7 @@ order, and reads it a group of blocks at a time, in rounds that each take a slic
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -38,6 +38,10 @@ class Slices(NamedTuple):
         blocks = np.flatnonzero(counts)
         return cls(blocks, np.zeros_like(blocks), counts[blocks])
 
+    @classmethod
+    def concat(cls, parts: Iterable[Slices]) -> Slices:
+        return cls(*map(np.concatenate, zip(*parts)))
+
     @property
     def sizes(self) -> np.ndarray:
         return self.stop - self.start
@@ -51,6 +55,16 @@ class Slices(NamedTuple):
         start = self.start + np.maximum(first - offsets, 0)
         stop = np.minimum(self.stop, self.start + last - offsets)
         return Slices(self.block, start, stop).pick(start < stop)
+
+    def joined(self) -> tuple[Slices, np.ndarray]:
+        """The same rows in the fewest slices, and where each of these slices starts once those are laid end to end."""
+        order = np.lexsort((self.start, self.block))
+        block, start, stop = self.pick(order)
+        places = np.empty_like(order)
+        places[order] = offsets_of(stop - start)[:-1]
+        breaks = (block[1:] != block[:-1]) | (start[1:] != stop[:-1])
+        first, last = np.append(True, breaks), np.append(breaks, True)
+        return Slices(block[first], start[first], stop[last]), places
 
     def cut(self, most: int) -> Slices:
         """The same rows in slices of at most `most`."""
@@ -131,8 +145,7 @@ def _turned(slices: Slices, span: tuple[int, int], total: int, key: Key) -> Slic
     last = first + span[1] - span[0]
     if last - first == total:
         return slices
-    wrapped, rest = slices.between(0, last - total), slices.between(first, last)
-    return Slices(*map(np.concatenate, zip(wrapped, rest)))
+    return Slices.concat([slices.between(0, last - total), slices.between(first, last)])
 
 
 class Group:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import ctypes
 import mmap
+import sys
 import threading
 import weakref
 from collections import defaultdict, deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -62,7 +64,9 @@ class Arena:
         self._idle_by_age.clear()
         self._idle_by_size.clear()
 
-    def _on_death(self, watch: weakref.ref[np.ndarray]) -> None:
+    def _on_death(self, watch: weakref.ref[np.ndarray], is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if is_finalizing():  # this module's names may be gone
+            return
         self._dead.append(watch)
         # The garbage collector may call this on a thread that holds the lock.
         if self._lock.acquire(blocking=False):

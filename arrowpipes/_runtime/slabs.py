@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -19,11 +20,15 @@ from .._flow.feed import Feed, Position
 from .._flow.lane import Run
 from .._flow.program import Program
 from .._flow.threads import Task
+from .._flow.windowed import Windowed
 from .._plan.seeds import Key
 
 _COLUMN_BYTES = 8 << 20
 #: A slab of narrow columns touches most cache lines of its window, so the fewer slabs the better.
 _SLAB_BYTES = 32 << 20
+#: Each column of a slab has a cost, so windows that are smaller than this share their slabs.
+_SPANNING_BYTES = 16 << 20
+_SPANNED_WINDOWS = 32
 _AHEAD_BYTES = 16 << 20
 _SLAB_ITEMS = 2048
 _SLAB_ROWS = 1 << 17
@@ -59,8 +64,9 @@ class Maker:
         self._converter = program.tensors and Converter(program.tensors)
         self._slow = any(step.slow for step in program.tail)
         self._opaque = any(step.opaque for step in program.tail)
-        # A worker already runs beside the training step, and gains from a thread only if it has a CPU to spare.
-        self._threaded = run.pool.size > in_worker and not self._opaque
+        self._may_span = not any(isinstance(node, Windowed) and node.step.slow for node in program.node.walk())
+        # A worker gains too: its loader asks for only a few batches ahead, and would wait while a slab is made.
+        self._threaded = run.pool.size > 0 and not self._opaque
 
     def slabs(self, feed: Feed, sizes: Sizes, key_at: Callable[[Position], Key]) -> Iterator[Slab]:
         """`key_at` names the batch that ends at a position."""
@@ -110,16 +116,21 @@ class Maker:
         return self._run.pool.submit(work, urgent=True)
 
     def _cuts(self, feed: Feed, sizes: Sizes) -> Iterator[tuple[range, int]]:
-        """The batch bounds and the bytes of each slab. A slab stays within a piece, so that it may need no copy."""
-        size, left, first = sizes.size, sizes.full, True
+        """The batch bounds and the bytes of each slab."""
+        size, left, done, window = sizes.size, sizes.full, 0, 0
         while left != 0 and (rows := feed.upcoming()) is not None:
-            row_bytes = rows.row_bytes
-            most = min(len(rows), min(_SLAB_BYTES, _COLUMN_BYTES * len(rows.schema)) // row_bytes, _SLAB_ROWS)
+            row_bytes, most, window = rows.row_bytes, len(rows), max(window, len(rows))
+            # A slab stays within a piece, so that it may need no copy. Shuffled rows are copied anyway.
+            if self._may_span and rows.runs is None and left and window * row_bytes < _SPANNING_BYTES:
+                # Never more than has been used, since the consumer may soon stop.
+                most = max(most, min(_SPANNING_BYTES // row_bytes, _SPANNED_WINDOWS * window, done))
+            most = min(most, min(_SLAB_BYTES, _COLUMN_BYTES * len(rows.schema)) // row_bytes, _SLAB_ROWS)
             most = min(most, _SLOW_ROWS * (2 if self._opaque else 1)) if self._slow else most
             # A lane's first batch comes alone, so that training can start.
-            batches = 1 if first or self._run.peeking else max(1, min(most // size, _SLAB_ITEMS, left or _SLAB_ITEMS))
+            alone = not done or self._run.peeking
+            batches = 1 if alone else max(1, min(most // size, _SLAB_ITEMS, left or _SLAB_ITEMS))
             left = None if left is None else left - batches
-            rows, first = None, False
+            rows, done = None, done + batches * size
             yield range(0, batches * size + 1, size), batches * size * row_bytes
         for size in sizes.short:
             yield range(0, size + 1, size), 0
@@ -132,7 +143,7 @@ class Maker:
         key_at: Callable[..., Key],
         later: Copies | None = None,
     ) -> Slab:
-        run = self._run
+        run = replace(self._run, allocate=self._allocate) if self._converter else self._run
         kept: Sequence[int] = bounds
         for number, step in enumerate(self._program.tail):
             if len(rows):

@@ -6,12 +6,12 @@ import os
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from .._cached import cached_property
 from .._columns.unify import conform
 from .base import Cursor, Source
 from .digests import digest

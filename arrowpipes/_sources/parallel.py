@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-import pyarrow as pa
+from .._cpus import usable_cpus
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -19,7 +19,7 @@ def in_parallel(work: Callable[[Item], Result], items: Sequence[Item], label: st
     if len(items) < 2:
         yield from map(work, items)
         return
-    pool = ThreadPoolExecutor(32 if remote else min(8, max(2, pa.cpu_count())), "arrowpipes-index")
+    pool = ThreadPoolExecutor(32 if remote else min(8, max(2, usable_cpus())), "arrowpipes-index")
     try:
         yield from _with_progress(pool.map(work, items), len(items), label)
     finally:

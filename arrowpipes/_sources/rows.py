@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from .._cached import cached_property
 from .._columns.encoding import RowEncoder
 from .._columns.kinds import byte_size
 from .base import Cursor, Source

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from .._cached import cached_property
 from .._columns.kinds import byte_size
 from .._columns.unify import conform
 from .base import Cursor, Source

@@ -36,7 +36,7 @@ class Decode(Selective):
         keep = np.ones(len(rows), bool)
         for name in decoder.columns:
             files = files_in(rows, rows.schema.get_field_index(name))
-            columns[name], failures = decoder.decode(name, files, run.pool.spread)
+            columns[name], failures = decoder.decode(name, files, run.pool.spread, run.allocate)
             self.holds_gil = decoder.holds_gil
             if not failures:
                 continue
