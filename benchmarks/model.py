@@ -20,6 +20,8 @@ class Case:
     apart: bool = False
     #: The label of an earlier case whose failure this one would only repeat.
     after: str | None = None
+    #: Whether it is run three times, in turn with the other such cases, and the median counts.
+    repeated: bool = False
 
 
 class Verdict(NamedTuple):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -20,6 +21,7 @@ from .model import Case, Comparison
 ROOT = Path(__file__).resolve().parents[1]
 PEERS_PYTHON = ROOT / ".venv-peers" / "bin" / "python"
 SECONDS = 150
+REPEATS = 3
 MEMORY_BYTES = 10**10
 OFFLINE = {
     "HF_HUB_OFFLINE": "1",
@@ -38,11 +40,25 @@ def run_comparison(comparison: Comparison) -> Iterator[tuple[str, dict]]:
         reason = _one_line(f"no data: {type(error).__name__}: {error}".splitlines()[0])
         yield from ((label, {"error": reason}) for label in comparison.cases)
         return
-    figures: dict[str, dict] = {}
+    # The machine's speed drifts, so the sides of a close ratio take turns.
+    repeated = {label: case for label, case in comparison.cases.items() if case.repeated}
+    turns = [{label: run_case(case) for label, case in repeated.items()} for _ in range(REPEATS)]
+    figures = {label: _median([turn[label] for turn in turns]) for label in repeated}
     for label, case in comparison.cases.items():
-        earlier = figures.get(case.after, {})
-        figures[label] = earlier if "error" in earlier else run_case(case)
+        if label not in figures:
+            earlier = figures.get(case.after, {})
+            figures[label] = earlier if "error" in earlier else run_case(case)
         yield label, figures[label]
+
+
+def _median(runs: list[dict]) -> dict:
+    """Of each figure. One failure fails the case."""
+    if failed := [run for run in runs if "error" in run]:
+        return failed[0]
+    return {
+        name: statistics.median(run[name] for run in runs) if isinstance(first, int | float) else first
+        for name, first in runs[0].items()
+    }
 
 
 def run_case(case: Case, seconds: float = SECONDS, memory_bytes: int = MEMORY_BYTES) -> dict:

@@ -19,6 +19,11 @@ import pathlib, subprocess, sys, time
 def echo(value):
     return {"rows_per_s": value}
 
+def next_of(values, log):
+    with open(log, "a+") as file:
+        file.write("x")
+        return {"rows_per_s": 60 // values[file.tell() - 1]}
+
 def missing():
     import a_library_that_is_absent
 
@@ -54,6 +59,14 @@ def test_a_failed_case_gives_its_cause_and_the_others_still_run(case):
     figures = dict(runner.run_comparison(Comparison("toy", cases, [])))
     assert figures["peer"] == figures["peer:2"] == {"error": "not installed: 'a_library_that_is_absent'"}
     assert figures["us"]["rows_per_s"] == 7
+
+
+def test_repeated_cases_take_turns_and_give_their_median_or_their_failure(case, tmp_path):
+    drifting = replace(case("next_of", values=[1, 6, 2, 5, 3, 0, 4], log=str(tmp_path / "log")), repeated=True)
+    cases = {"once": replace(drifting, repeated=False), "us": drifting, "them": drifting}
+    figures = dict(runner.run_comparison(Comparison("toy", cases, [])))
+    assert (figures["us"]["rows_per_s"], figures["once"]["rows_per_s"]) == (30, 15)
+    assert "ZeroDivisionError" in figures["them"]["error"]
 
 
 def test_data_that_cannot_be_prepared_fails_its_cases(case, tmp_path):

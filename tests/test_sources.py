@@ -75,10 +75,24 @@ def test_cursor_reads_chosen_columns_with_gaps(tmp_path, kind, options, filesyst
 def test_half_read_parquet_cursor_holds_pages_not_the_row_group(tmp_path):
     path = write(tmp_path / "a.parquet", {"x": np.arange(3_000_000)}, group=3_000_000, compression=None)
     source, _ = open_source(path)
-    before = pa.total_allocated_bytes()
+    pools = {pool.backend_name: pool for pool in (pa.default_memory_pool(), parquet.decoding_pool())}.values()
+    before = sum(pool.bytes_allocated() for pool in pools)
     cursor = source.open(0)
     assert cursor.read(2_000_000, 2_000_010)[0]["x"][0].as_py() == 2_000_000
-    assert pa.total_allocated_bytes() - before < 3 * source.open_bytes < 10_000_000
+    assert sum(pool.bytes_allocated() for pool in pools) - before < 3 * source.open_bytes < 10_000_000
+
+
+@pytest.mark.skipif(pa.supported_memory_backends()[:2] != ["mimalloc", "jemalloc"], reason="needs both allocators")
+@pytest.mark.parametrize("choice", [None, "variable", "call"])
+def test_parquet_is_decoded_into_jemalloc_unless_a_pool_was_chosen(tmp_path, monkeypatch, request, choice):
+    source, _ = open_source(write(tmp_path / "a.parquet", {"x": np.arange(100_000)}, group=100_000))
+    monkeypatch.setenv("ARROW_DEFAULT_MEMORY_POOL", "mimalloc" if choice == "variable" else "")
+    if choice == "call":
+        request.addfinalizer(lambda default=pa.default_memory_pool(): pa.set_memory_pool(default))  # noqa: B008
+        pa.set_memory_pool(pa.system_memory_pool())
+    before = pa.jemalloc_memory_pool().total_bytes_allocated()
+    source.open(0).read(0, 100_000)
+    assert (pa.jemalloc_memory_pool().total_bytes_allocated() - before >= 800_000) == (choice is None)
 
 
 def test_large_reads_are_decoded_in_steps_sized_through_the_dictionary(tmp_path, monkeypatch):

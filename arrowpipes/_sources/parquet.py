@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import re
 import weakref
 from collections.abc import Iterator, Sequence
@@ -65,10 +66,18 @@ class Footer:
         return [row_group.column(leaf) for leaf in leaves]
 
 
+def decoding_pool() -> pa.MemoryPool:
+    """jemalloc, unless the user chose a pool. mimalloc fills whole huge pages, which delays the first batch."""
+    default = pa.default_memory_pool()
+    if default.backend_name != "mimalloc" or os.environ.get("ARROW_DEFAULT_MEMORY_POOL"):
+        return default
+    return pa.jemalloc_memory_pool() if "jemalloc" in pa.supported_memory_backends() else default
+
+
 def _open(handle: pa.NativeFile, **options: Any) -> Any:
     import pyarrow.parquet as pq
 
-    reader = pq.ParquetReader()  # ParquetFile adds Python work for every column of the file.
+    reader = pq.ParquetReader(decoding_pool())  # ParquetFile adds Python work for every column of the file.
     reader.open(handle, pre_buffer=False, page_checksum_verification=True, arrow_extensions_enabled=True, **options)
     return reader
 

@@ -1,5 +1,5 @@
-"""Seconds from building the race's pipeline, indexing included, to its first batch. It is one try in a fresh process,
-without workers, with torch, pyarrow and arrowpipes imported and the files in the page cache.
+"""Seconds from building the race's pipeline, indexing included, to its first batch. It is the median of three fresh
+processes, without workers, with torch, pyarrow and arrowpipes imported and the files in the page cache.
 """
 
 from __future__ import annotations
@@ -30,7 +30,10 @@ SUITE = Suite(
     [
         Comparison(
             name,
-            {each: Case(measure, {"contender": each, "workload": name}) for each in ("arrowpipes", "by_hand")},
+            {
+                each: Case(measure, {"contender": each, "workload": name}, repeated=True)
+                for each in ("arrowpipes", "by_hand")
+            },
             [Target(("arrowpipes",), at_most=0.3, metric="seconds")],
             workload.paths,
         )

@@ -5,6 +5,8 @@ is the race's pipe under `ArrowLoader`, which sends several small batches at a t
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from torch.utils.data import IterableDataset, get_worker_info
 
 from ..contenders import loader
@@ -42,6 +44,7 @@ def arrow_loader(workload: str) -> dict:
 def _comparison(name: str) -> Comparison:
     cases = {each: Case(race.measure, {"contender": each, "workload": name}) for each in ("arrowpipes:2", "by_hand:2")}
     cases |= {"empty:2": Case(empty, {"workload": name}), "ArrowLoader:2": Case(arrow_loader, {"workload": name})}
+    cases = {label: replace(case, repeated=True) for label, case in cases.items()}
     return Comparison(name, cases, [], WORKLOADS[name].paths)
 
 

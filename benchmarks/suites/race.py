@@ -1,7 +1,8 @@
 """Each contender turns the same files into shuffled batches of the same tensors, with the same buffer and batch size.
-`:2` means two persistent `DataLoader` workers. A figure is the best of three epochs from a warm page cache. An epoch
-that takes over 5 s is not repeated, and it is cut off 8 s after its first batch. Conversion to a library's own format
-is not timed, but counts towards the case's time limit and memory.
+`:2` means two persistent `DataLoader` workers. A run's figure is its best of three epochs from a warm page cache. An
+epoch that takes over 5 s is not repeated, and it is cut off 8 s after its first batch. `arrowpipes` and `by_hand` take
+turns for three runs, and their medians count; the others run once. Conversion to a library's own format is not timed,
+but counts towards the case's time limit and memory.
 
 | Contender | What it does |
 | --- | --- |
@@ -79,6 +80,7 @@ def _comparison(workload: Workload) -> Comparison:
             {"contender": label, "workload": workload.name},
             apart=label in PEERS and not label.startswith("datasets"),
             after=label.removesuffix(":2") if label in PEERS else None,
+            repeated=label in OURS + BY_HAND,
         )
         for label in (OURS[0], BY_HAND[0], OURS[1], BY_HAND[1], "floor", "arrowpipes_rows", *peers)
     }

@@ -41,7 +41,7 @@ def _comparison(workload: str, setting: str, value: int) -> Comparison:
     if setting == "files":
         changes["rows_per_file"] = WORKLOADS[workload].rows // value
     cases = {
-        contender: Case(race.measure, {"contender": contender, "workload": workload, **changes})
+        contender: Case(race.measure, {"contender": contender, "workload": workload, **changes}, repeated=True)
         for contender in ("arrowpipes", "by_hand")
     }
     targets = [Target(("arrowpipes",), ("by_hand",), 1)]
