@@ -189,3 +189,11 @@ def test_a_write_replaces_data_only_when_asked_and_only_when_whole(tmp_path):
         numbers(6).arrow_repeat().write(out, overwrite=True)
     ArrowReader(out).arrow_map(plus(1)).write(out, overwrite=True)
     assert values(ArrowReader(out)) == [1, 2, 3, 4, 5]
+
+
+@pytest.mark.parametrize("format", ["arrow", "parquet"])
+def test_empty_lists_whose_values_have_no_offsets_are_written(tmp_path, format):
+    nothing = pa.Array.from_buffers(pa.binary(), 0, [None, None, pa.py_buffer(b"")])
+    lists = pa.Array.from_buffers(pa.list_(pa.binary()), 2, [None, pa.py_buffer(bytes(12))], children=[nothing])
+    paths = ArrowReader(pa.table({"x": lists})).write(tmp_path / "out", format=format)
+    assert values(ArrowReader(paths), "x") == [[], []]

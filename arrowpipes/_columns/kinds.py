@@ -109,10 +109,10 @@ def validity(array: pa.Array) -> np.ndarray | None:
 def byte_size(data: pa.RecordBatch | pa.Table) -> int:
     """About the bytes that the rows reach. Arrow's `nbytes` follows bad offsets, and crashes on absent ones."""
     batches = data.to_batches() if isinstance(data, pa.Table) else [data]
-    return sum(_byte_size(column) for batch in batches for column in batch.columns)
+    return sum(array_bytes(column) for batch in batches for column in batch.columns)
 
 
-def _byte_size(array: pa.Array) -> int:
+def array_bytes(array: pa.Array) -> int:
     array = storage(array)
     kind, count = array.type, len(array)
     if not count or types.is_null(kind):
@@ -120,16 +120,16 @@ def _byte_size(array: pa.Array) -> int:
     if types.is_primitive(kind) or types.is_decimal(kind) or types.is_fixed_size_binary(kind):
         return -(-count * kind.bit_width // 8)
     if types.is_struct(kind):
-        return sum(_byte_size(array.field(at)) for at in range(kind.num_fields))
+        return sum(array_bytes(array.field(at)) for at in range(kind.num_fields))
     if types.is_fixed_size_list(kind):
-        return _byte_size(array.values.slice(array.offset * kind.list_size, count * kind.list_size))
+        return array_bytes(array.values.slice(array.offset * kind.list_size, count * kind.list_size))
     if types.is_dictionary(kind):
-        return _byte_size(array.indices) + _byte_size(array.dictionary)
+        return array_bytes(array.indices) + array_bytes(array.dictionary)
     is_list = has_offsets(kind) or types.is_map(kind)
     if is_list or ((is_text(kind) or is_bytes(kind)) and kind not in (pa.string_view(), pa.binary_view())):
         ends = offsets(array)
         start, length = max(0, int(ends[0])), max(0, int(ends[-1]) - int(ends[0]))
-        return count * ends.itemsize + (_byte_size(array.values.slice(start, length)) if is_list else length)
+        return count * ends.itemsize + (array_bytes(array.values.slice(start, length)) if is_list else length)
     # Views, unions and runs: the slice's share of all buffers.
     if types.is_run_end_encoded(kind):
         whole = int(array.run_ends[-1].as_py())

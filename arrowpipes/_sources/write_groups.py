@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 
+from .._columns import kinds
+
 #: Small enough that a shuffle buffer holds many groups, large enough that each is worth a request.
 GROUP_BYTES = 4 << 20
 GROUP_ROWS = 65_536
@@ -17,24 +19,21 @@ def decoded_bytes(batch: pa.RecordBatch) -> int:
 
 
 def _array_bytes(array: pa.Array) -> int:
-    """Unlike `nbytes`, it doesn't charge a slice for a dictionary or for buffers that it shares with other rows."""
+    """Unlike `array_bytes`, it doesn't charge a slice for a dictionary or for buffers that other rows share."""
     kind = array.type
     if pa.types.is_dictionary(kind):
-        return array.indices.nbytes + array.dictionary.get_total_buffer_size() * len(array) // max(
+        return kinds.array_bytes(array.indices) + array.dictionary.get_total_buffer_size() * len(array) // max(
             len(array.dictionary), len(array), 1
         )
     if pa.types.is_string_view(kind) or pa.types.is_binary_view(kind):
-        return array.cast(pa.large_binary()).nbytes
+        return kinds.array_bytes(array.cast(pa.large_binary()))
     if isinstance(array, pa.ExtensionArray):
         return _array_bytes(array.storage)
     if pa.types.is_struct(kind):
         return sum(_array_bytes(array.field(index)) for index in range(kind.num_fields))
     if hasattr(kind, "value_field") and not pa.types.is_map(kind):
         return 4 * len(array) + _array_bytes(array.flatten())
-    try:
-        return array.nbytes
-    except pa.ArrowException:
-        return array.get_total_buffer_size()
+    return kinds.array_bytes(array)
 
 
 def row_groups(batches: Iterable[pa.RecordBatch], rows: int | None, most_bytes: int) -> Iterator[pa.RecordBatch]:
