@@ -7,6 +7,7 @@ from .suites import (
     cache,
     first_batch,
     formats,
+    functions,
     identity_map,
     imports,
     memory,
@@ -24,7 +25,7 @@ from .suites import (
 SUITES = [
     module.SUITE
     for module in (
-        *(race, queues, sweeps, first_batch, formats, identity_map, memory, shuffle),
+        *(race, queues, sweeps, first_batch, formats, identity_map, functions, memory, shuffle),
         *(plan, packing, tokenizing, remote, cache, text, imports),
     )
 ]

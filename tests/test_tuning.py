@@ -11,14 +11,14 @@ import pytest
 import torch
 from PIL import Image
 from sources_helpers import write
-from stage_helpers import numbers, with_workers
+from stage_helpers import numbers, values, with_workers
 
 from arrowpipes import ArrowReader
 from arrowpipes._cached import cached_property
 from arrowpipes._columns import rows
 from arrowpipes._columns.memory import Strided
 from arrowpipes._columns.tensors import Converter
-from arrowpipes._flow import scan
+from arrowpipes._flow import feed, scan
 from arrowpipes._runtime import host, slabs, transport
 from arrowpipes._sources.parquet import ParquetCursor
 
@@ -85,6 +85,42 @@ def test_a_consumer_that_stops_early_has_had_little_made_for_it(monkeypatch):
     for taken in range(10, 1000, 10):
         next(batches)
         assert sum(len(arguments[1]) for arguments in gathers) <= 2 * taken
+
+
+def test_a_slab_spans_only_a_few_tiny_blocks(tmp_path, monkeypatch):
+    path = write(tmp_path / "a.parquet", {"id": np.arange(20_000)}, group=10)
+    gathers = count_calls(monkeypatch, Converter, "convert")
+    assert len(list(ArrowReader(path).arrow_shuffle(500).arrow_batch(50).arrow_to_tensor())) == 400
+    assert 500 < max(len(arguments[1]) for arguments in gathers) <= 10 * slabs._SPANNED_CHUNKS
+
+
+@pytest.mark.parametrize("batched_first", [False, True])
+@pytest.mark.parametrize("stage", ["arrow_map", "arrow_filter"])
+def test_a_function_gets_the_same_tables_from_fewer_gathers(path, monkeypatch, stage, batched_first):
+    def run():
+        seen = []
+
+        def function(table):
+            seen.append([chunk.to_pylist() for chunk in table["id"].chunks])
+            return table if stage == "arrow_map" else table["id"].to_numpy() % 5 > 0
+
+        pipe = ArrowReader(path, columns=["id"]).arrow_shuffle(50_000)
+        pipe = getattr(pipe.arrow_batch(300), stage)(function) if batched_first else getattr(pipe, stage)(function)
+        gathers.clear()
+        batches = [each["id"].tolist() for each in (pipe if batched_first else pipe.arrow_batch(300)).arrow_to_tensor()]
+        return seen, batches, len(gathers)
+
+    gathers = count_calls(monkeypatch, rows.Rows, "gather")
+    *tuned, few = run()
+    monkeypatch.setattr(feed, "_GATHERED_BYTES", 0)
+    *plain, many = run()
+    assert tuned == plain and few < 20 and many > 100
+
+
+def test_a_filter_may_fill_one_mask_again_for_each_batch():
+    mask = np.zeros(10, bool)
+    pipe = numbers(200).arrow_batch(10).arrow_filter(lambda table: np.equal(table["id"].to_numpy() % 3, 0, out=mask))
+    assert values(pipe) == list(range(0, 200, 3))
 
 
 def test_narrow_columns_are_first_read_in_order_and_stay_aligned(path, monkeypatch):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,20 +14,13 @@ from .memory import Allocate, Copies, Strided, address_of, empty, view
 _LINE_BYTES = 64
 #: How many of the widest numbers share a line of the CPU's cache.
 LINE_ROWS = 8
+#: The first row's address, and a row's dtype and shape. A plain tuple, which the garbage collector need not visit.
+Layout = tuple[int, np.dtype, tuple[int, ...]]
 
 
-class Layout(NamedTuple):
-    address: int
-    dtype: np.dtype
-    shape: tuple[int, ...]
-    owner: pa.Array
-
-    @property
-    def row_bytes(self) -> int:
-        return self.dtype.itemsize * math.prod(self.shape)
-
-    def view(self, start: int, count: int) -> np.ndarray:
-        return view(self.address + start * self.row_bytes, (count, *self.shape), self.dtype, self.owner)
+def view_of(layout: Layout, start: int, count: int, owner: pa.Array) -> np.ndarray:
+    address, dtype, shape = layout
+    return view(address + start * dtype.itemsize * math.prod(shape), (count, *shape), dtype, owner)
 
 
 def layout_of(array: pa.Array) -> Layout | None:
@@ -37,7 +29,7 @@ def layout_of(array: pa.Array) -> Layout | None:
     while not array.null_count:
         kind = array.type
         if (dtype := kinds.stored_as(kind)) is not None:
-            return Layout(address_of(array.buffers()[1]) + array.offset * dtype.itemsize, dtype, shape, array)
+            return address_of(array.buffers()[1]) + array.offset * dtype.itemsize, dtype, shape
         if isinstance(kind, pa.BaseExtensionType):
             array = array.storage
             continue
@@ -61,15 +53,14 @@ def layout_of(array: pa.Array) -> Layout | None:
 class Dense:
     """Gathers rows from chunks that all have the same layout."""
 
-    def __init__(self, layouts: list[Layout], counts: list[int]) -> None:
-        self._first, self._owners = layouts[0], layouts
-        size = self._first.row_bytes
-        self._rows = Strided([layout.address for layout in layouts], counts, size, size)
-
+    def __init__(self, layouts: list[Layout], counts: list[int], owners: object) -> None:
+        (_, self._dtype, self._shape), self._owners = layouts[0], owners
+        size = self._dtype.itemsize * math.prod(self._shape)
+        self._rows = Strided([address for address, _, _ in layouts], counts, size, size)
         self.is_narrow = size * LINE_ROWS <= _LINE_BYTES
 
     def gather(self, chunk: np.ndarray, row: np.ndarray, allocate: Allocate, later: Copies | None = None) -> np.ndarray:
-        out = empty((len(row), *self._first.shape), self._first.dtype, allocate)
+        out = empty((len(row), *self._shape), self._dtype, allocate)
         if later is None:
             return self._rows.gather(chunk, row, out)
         # A long index is made where it is used, so that it is still in the CPU's cache.

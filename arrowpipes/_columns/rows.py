@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from .._cached import cached_property
 from . import kinds
-from .dense import LINE_ROWS, Dense, Layout, layout_of
+from .dense import LINE_ROWS, Dense, Layout, layout_of, view_of
 from .gather import Gatherer, TooLarge, gatherer
 from .memory import Allocate, Copies, empty
 from .unify import conform, unify
@@ -71,10 +71,10 @@ class Frame:
             layouts: list[Layout] = []
             for chunk in self.chunks:
                 layout = chunk.layout(column)
-                if layout is None or (layouts and layout.shape != layouts[0].shape):
+                if layout is None or (layouts and layout[1:] != layouts[0][1:]):
                     return None
                 layouts.append(layout)
-            return Dense(layouts, [chunk.rows for chunk in self.chunks])
+            return Dense(layouts, [chunk.rows for chunk in self.chunks], self.chunks)
 
         return self.remember(("dense", column), work_out)
 
@@ -163,7 +163,7 @@ class Rows:
 
     def compact(self) -> Rows:
         """The rows gathered, so that they no longer keep the rest of their frame alive."""
-        return Rows.of(self.table(), [self.owns(at) for at in range(len(self.schema))], self.origin())
+        return Rows.of(self.table(), self._owned, self.origin())
 
     @cached_property
     def located(self) -> Located:
@@ -200,9 +200,13 @@ class Rows:
             runs.append((self.frame.chunks[number], start - starts[number], stop - start))
         return runs
 
+    @cached_property
+    def _owned(self) -> list[bool]:
+        return list(map(all, zip([True] * len(self.schema), *(chunk.owned for chunk, _, _ in self.runs or ()))))
+
     def owns(self, column: int) -> bool:
         """Whether a consumer may write to what `column` returns."""
-        return self.runs is None or all(chunk.owned[column] for chunk, _, _ in self.runs)
+        return self._owned[column]
 
     def column(self, column: int) -> pa.ChunkedArray:
         """Consecutive rows as they lie, and others gathered: into one array, unless that would overflow."""
@@ -230,7 +234,7 @@ class Rows:
         for chunk, start, count in self.runs:
             if (layout := chunk.layout(column)) is None:
                 return None
-            views.append(layout.view(start, count))
+            views.append(view_of(layout, start, count, chunk.batch.column(column)))
         if len(views) == 1:
             return views[0], False
         if len({view.shape[1:] for view in views}) != 1:
@@ -240,10 +244,17 @@ class Rows:
     def table(self) -> pa.Table:
         if not len(self.schema):
             return pa.table([pa.nulls(len(self))], [""]).select([])
+        if self.runs and all(chunk.batch.schema.equals(self.schema) for chunk, _, _ in self.runs):
+            slices = [chunk.batch.slice(start, count) for chunk, start, count in self.runs]
+            return pa.Table.from_batches(slices, self.schema)  # no Python for each column
         return pa.Table.from_arrays([self.column(at) for at in range(len(self.schema))], schema=self.schema)
 
     def origin(self) -> Origin:
         """It keeps no values alive."""
+        return self._origin
+
+    @cached_property
+    def _origin(self) -> Origin:
         frame, ids = self.frame, self.ids
         starts, origins = frame.starts, frame.remember("origins", lambda: [(c.origin, c.first) for c in frame.chunks])
 

@@ -15,6 +15,7 @@ from .._columns.rows import Rows
 Position = Any
 START: Position = (None, 0)
 _LARGE_WINDOW_BYTES = 64 << 20
+_GATHERED_BYTES = 8 << 20
 
 
 class Piece(NamedTuple):
@@ -70,6 +71,9 @@ class Feed:
     def __init__(self, pieces: Iterator[Piece], position: Position = START) -> None:
         self._pieces, self._used = pieces, 0
         self._piece: Piece | None = None
+        #: A copy of the piece's next rows, and how many rows have gone in all.
+        self._gathered: Rows | None = None
+        self._gone = 0
         #: Where the next `take` starts.
         self.position = position
 
@@ -84,6 +88,15 @@ class Feed:
     def upcoming(self) -> Rows | None:
         """The rows that `available` counts."""
         return self._piece.rows.slice(self._used) if self.available() and self._piece else None
+
+    def gather_ahead(self, count: int) -> None:
+        """For a consumer that makes a table of every `count` rows: scattered rows are gathered for several at once."""
+        if self._gathered or (rows := self.upcoming()) is None or rows.runs is not None:
+            return
+        # Never more than has been used, since the consumer may soon stop.
+        takes = min(len(rows), self._gone, _GATHERED_BYTES // rows.row_bytes) // count
+        if takes > 1:
+            self._gathered = rows.slice(0, takes * count).compact()
 
     def take(self, count: int) -> Piece | None:
         """The next `count` rows, or all that are left; None if there are none."""
@@ -101,10 +114,14 @@ class Feed:
     def _cut(self, size: int) -> Piece:
         assert self._piece
         (rows, after), start = self._piece, self._used
-        self._used += size
+        self._used, self._gone = start + size, self._gone + size
         if self._used == len(rows):
             self._piece = None
-        return Piece(rows.slice(start, start + size), lambda taken: after(start + taken))
+        if self._gathered and size <= len(self._gathered):
+            rows, self._gathered = self._gathered.slice(0, size), self._gathered.slice(size) or None
+        else:
+            rows, self._gathered = rows.slice(start, start + size), None
+        return Piece(rows, lambda taken: after(start + taken))
 
 
 def limited(stream: Iterator[Rows], count: int) -> Iterator[Rows]:

@@ -44,14 +44,14 @@ class Step(ABC):
         self, rows: Rows, bounds: Sequence[int], key_of: Callable[[int], Key], run: Run
     ) -> tuple[Rows, Sequence[int]]:
         """The same for several batches, which lie between `bounds`. Batches keep their own rows, and may end empty."""
-        if self.keeps_rows and not self.opaque:
+        if self.keeps_rows:
             return self.apply(rows, (), run), bounds
         rows = rows.compact()  # one gather for all batches
         parts = [
             self.apply(rows.slice(start, stop), key_of(number), run) if start < stop else rows.slice(0, 0)
             for number, (start, stop) in enumerate(pairwise(bounds))
         ]
-        return Rows.concat(parts), bounds if self.keeps_rows else [0, *accumulate(map(len, parts))]
+        return Rows.concat(parts), [0, *accumulate(map(len, parts))]
 
 
 def rows_in(size: int, row_bytes: int, least: int, most: int) -> int:

@@ -110,6 +110,8 @@ class Windowed(Node):
         feed, empty = self.children[0].feed(source, position), 0
         for number in count(first):
             anchor = number, feed.position
+            if self.step.opaque and feed.available():
+                lane.run.timed(self.step.label, partial(feed.gather_ahead, window))
             if (piece := feed.take(window)) is None:
                 return
             held = [anchored(self._apply(piece.rows, lane, number), anchor, skip, (number + 1, feed.position))]

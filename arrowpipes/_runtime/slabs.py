@@ -29,6 +29,8 @@ _SLAB_BYTES = 32 << 20
 #: Each column of a slab has a cost, so windows that are smaller than this share their slabs.
 _SPANNING_BYTES = 16 << 20
 _SPANNED_WINDOWS = 32
+#: Tiny blocks are slow to read, and the consumer waits for all that a slab spans.
+_SPANNED_CHUNKS = 128
 _AHEAD_BYTES = 16 << 20
 _SLAB_ITEMS = 2048
 _SLAB_ROWS = 1 << 17
@@ -73,6 +75,8 @@ class Maker:
         step_seconds = 0.0  # what the consumer took for each batch of the latest slab
         pending: deque[Task[Slab]] = deque()
         for number, (bounds, weight) in enumerate(self._cuts(feed, sizes)):
+            if self._program.tail and (first := self._program.tail[0]).opaque:
+                self._run.timed(first.label, partial(feed.gather_ahead, bounds[-1]))
             piece = feed.take(bounds[-1])
             if piece is None:
                 break
@@ -123,7 +127,7 @@ class Maker:
             # A slab stays within a piece, so that it may need no copy. Shuffled rows are copied anyway.
             if self._may_span and rows.runs is None and left and window * row_bytes < _SPANNING_BYTES:
                 # Never more than has been used, since the consumer may soon stop.
-                most = max(most, min(_SPANNING_BYTES // row_bytes, _SPANNED_WINDOWS * window, done))
+                most = max(most, min(_spanned_rows(rows, window), done))
             most = min(most, min(_SLAB_BYTES, _COLUMN_BYTES * len(rows.schema)) // row_bytes, _SLAB_ROWS)
             most = min(most, _SLOW_ROWS * (2 if self._opaque else 1)) if self._slow else most
             # A lane's first batch comes alone, so that training can start.
@@ -171,6 +175,11 @@ class Maker:
             return [rows.take(np.arange(start, stop)).table() for start, stop in pairwise(cuts)]
         table = rows.table()
         return (table.slice(start, stop - start) for start, stop in pairwise(cuts))
+
+
+def _spanned_rows(rows: Rows, window: int) -> int:
+    frame, most = rows.frame, min(_SPANNING_BYTES // rows.row_bytes, _SPANNED_WINDOWS * window)
+    return most if frame.lasting else min(most, _SPANNED_CHUNKS * frame.starts[-1] // len(frame.chunks))
 
 
 def _once_copied(slab: Slab, copies: Copies) -> Slab:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -26,15 +27,16 @@ class Selective(Step):
         """The rows, changed or not, and which to keep; None for all."""
         raise NotImplementedError
 
+    def judge_batches(self, rows: Rows, bounds: Sequence[int], run: Run) -> tuple[Rows, np.ndarray | None]:
+        return self.judge(rows, run)
+
     def apply(self, rows: Rows, key: Key, run: Run) -> Rows:
         return _kept(*self.judge(rows, run))
 
     def apply_to_batches(
         self, rows: Rows, bounds: Sequence[int], key_of: Callable[[int], Key], run: Run
     ) -> tuple[Rows, Sequence[int]]:
-        if self.opaque:
-            return super().apply_to_batches(rows, bounds, key_of, run)
-        rows, keep = self.judge(rows, run)
+        rows, keep = self.judge_batches(rows, bounds, run)
         return _kept(rows, keep), bounds if keep is None else np.searchsorted(np.flatnonzero(keep), bounds).tolist()
 
 
@@ -83,16 +85,25 @@ class FilterByFunction(Selective):
 
     def judge(self, rows: Rows, run: Run) -> tuple[Rows, np.ndarray]:
         rows = rows.compact()
-        mask = self._function(rows.table())
+        return rows, self._keeps(rows.table())
+
+    def judge_batches(self, rows: Rows, bounds: Sequence[int], run: Run) -> tuple[Rows, np.ndarray]:
+        rows = rows.compact()
+        table = rows.table()
+        masks = [self._keeps(table.slice(start, stop - start)) for start, stop in pairwise(bounds) if start < stop]
+        return rows, np.concatenate(masks)
+
+    def _keeps(self, table: pa.Table) -> np.ndarray:
+        mask = self._function(table)
         if isinstance(mask, list) and None in mask:
             mask = pa.array(mask)
-        if isinstance(mask, (pa.Array, pa.ChunkedArray)) and mask.type in (pa.bool_(), pa.null()):
+        if isinstance(mask, (pa.Array, pa.ChunkedArray)) and mask.type in (pa.bool_(), pa.null()) and mask.null_count:
             mask = mask.cast(pa.bool_()).fill_null(False)
-        keep = np.asarray(mask)
-        if keep.shape != (len(rows),) or (keep.size and keep.dtype != bool):
+        keep = np.asarray(mask).copy()  # a copy, since the function may fill its array again
+        if keep.shape != (len(table),) or (keep.size and keep.dtype != bool):
             raise ValueError(
-                f"{self.label} must return one boolean for each of the table's {len(rows)} rows, but it returned a "
+                f"{self.label} must return one boolean for each of the table's {len(table)} rows, but it returned a "
                 f"{type(mask).__name__} of dtype {keep.dtype} and shape {keep.shape}. Use Arrow's kernels, as in "
                 "pc.equal(table['label'], 1), or pass an expression such as pc.field('label') == 1."
             )
-        return rows, keep
+        return keep
