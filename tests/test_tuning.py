@@ -13,12 +13,12 @@ from PIL import Image
 from sources_helpers import write
 from stage_helpers import numbers, values, with_workers
 
-from arrowpipes import ArrowReader
+from arrowpipes import ArrowMultiplexer, ArrowReader
 from arrowpipes._cached import cached_property
 from arrowpipes._columns import rows
 from arrowpipes._columns.memory import Strided
 from arrowpipes._columns.tensors import Converter
-from arrowpipes._flow import feed, scan
+from arrowpipes._flow import feed, mixed, scan
 from arrowpipes._runtime import host, slabs, transport
 from arrowpipes._sources.parquet import ParquetCursor
 
@@ -182,3 +182,13 @@ def test_a_batch_that_outlives_the_modules_dies_silently():
     """
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=120)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_a_mix_of_large_tables_is_copied_only_into_its_batches(monkeypatch):
+    monkeypatch.setattr(feed, "_LARGE_WINDOW_BYTES", 1 << 20)
+    monkeypatch.setattr(mixed, "_WINDOW_BYTES", 1 << 16)
+    monkeypatch.setattr(slabs, "_SPANNING_BYTES", 1 << 19)
+    copies = count_calls(monkeypatch, rows.Rows, "compact")
+    batches = ArrowMultiplexer(numbers(ROWS), numbers(ROWS)).arrow_batch(64).arrow_to_tensor()
+    assert sum(len(batch["id"]) for batch in batches) == 2 * ROWS
+    assert sum(len(arguments[0]) for arguments in copies) < ROWS // 100

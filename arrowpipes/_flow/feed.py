@@ -59,12 +59,13 @@ def join(pieces: list[Piece]) -> Piece:
     return Piece(Rows.concat([piece.rows for piece in pieces]), after)
 
 
+def in_large_window(rows: Rows) -> bool:
+    return not rows.frame.lasting and rows.frame.starts[-1] * rows.row_bytes > _LARGE_WINDOW_BYTES
+
+
 def _holds_back_a_window(rows: Rows) -> bool:
     """Whether a few last rows would keep a large decoded window alive while the next is read."""
-    total = rows.frame.starts[-1]
-    if rows.runs is not None or rows.frame.lasting or 16 * len(rows) > total:
-        return False
-    return total * rows.row_bytes > _LARGE_WINDOW_BYTES
+    return rows.runs is None and 16 * len(rows) <= rows.frame.starts[-1] and in_large_window(rows)
 
 
 class Feed:

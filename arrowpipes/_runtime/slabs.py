@@ -16,7 +16,7 @@ import torch
 from .._columns.memory import Allocate, Copies
 from .._columns.rows import Rows
 from .._columns.tensors import Converter
-from .._flow.feed import Feed, Position
+from .._flow.feed import Feed, Position, in_large_window
 from .._flow.lane import Run
 from .._flow.program import Program
 from .._flow.threads import Task
@@ -178,6 +178,8 @@ class Maker:
 
 
 def _spanned_rows(rows: Rows, window: int) -> int:
+    if in_large_window(rows):
+        return 0  # the feed would copy the rows, to free their window before it reads on
     frame, most = rows.frame, min(_SPANNING_BYTES // rows.row_bytes, _SPANNED_WINDOWS * window)
     return most if frame.lasting else min(most, _SPANNED_CHUNKS * frame.starts[-1] // len(frame.chunks))
 
