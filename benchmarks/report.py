@@ -74,7 +74,8 @@ def _section(suite: Suite, results: dict[str, dict]) -> list[str]:
         for comparison in suite.comparisons
         for target in comparison.targets
     ]
-    blocks.append(_table(["Case", "Figure", "Of", "Measured", "Target", "Met"], targets))
+    if targets:
+        blocks.append(_table(["Case", "Figure", "Of", "Measured", "Target", "Met"], targets))
     blocks += [_figures(caption, metric, measured) for metric, caption in suite.metrics.items()]
     failures = defaultdict(list)
     for name, figures in measured.items():
