@@ -46,6 +46,8 @@ def _summary(suites: list[Suite], results: dict[str, dict]) -> list[str]:
             for comparison in suite.comparisons
             for target in comparison.targets
         ]
+        if not verdicts:
+            continue
         outcomes = [verdict and verdict.met for verdict in verdicts]
         link = f"[{suite.title}](#{suite.title.lower().replace(' ', '-')})"
         rows.append([link, *(str(outcomes.count(outcome)) for outcome in (True, False, None))])
