@@ -53,7 +53,7 @@ class Arena:
         with self._lock:
             self._collect()
             block = self._take(size)
-            array = np.ndarray(nbytes, np.uint8, block.memory, block.offset)
+            array: np.ndarray = np.ndarray(nbytes, np.uint8, block.memory, block.offset)
             watch = weakref.ref(array, self._on_death)
             self._in_use[id(watch)] = block, watch
         return array

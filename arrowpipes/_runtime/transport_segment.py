@@ -27,7 +27,7 @@ class Segment:
         self.size = size
         self.memory = cast(Any, map_descriptor(descriptor, 0, size, mmap.MAP_SHARED))
         self.address = ctypes.addressof(self.memory)
-        table = np.ndarray((_COLUMNS, size // mmap.PAGESIZE), np.int64, self.memory)
+        table: np.ndarray = np.ndarray((_COLUMNS, size // mmap.PAGESIZE), np.int64, self.memory)
         self.table_bytes = table.nbytes
         # By the worker. The first entry counts the blocks, and entries n + 1 and n + 2 bound block n.
         self._bounds = table[0]
