@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -43,10 +43,30 @@ def open_files(listed: list[Listed], request: Request, rules: FileRules) -> tupl
     by_file = {id(item.file): item for item in listed}
     parts = related_parts(parts, by_file, request.named_columns, rules)
     for part in parts if values else ():
-        part.partition = _partition(by_file[id(part.file)].partition, values, part)
+        texts = by_file[id(part.file)].partition
+        part.partition = _partition(texts, values, part)
+        part.lies_in = {key: known[texts.get(key)].as_py() for key, known in values.items()}
     source, matches = assemble(parts, request, indexer.skipped)
+    source.files_lacking = _files_lacking(source)
     source.corrections = (*rules.corrections, *indexer.corrections, *_filter_corrections(source, request.filter))
     return source, matches
+
+
+def _files_lacking(source: FileSource) -> dict[str, str]:
+    names = set(source.schema.names).difference(source.filtered)
+    lacking: dict[str, str] = {}
+    for part in _one_of_each_kind(part for part in source.parts if part.entry.counts.any()):
+        for name in names.difference(part.entry.schema.names, part.partition, part.ranges):
+            lacking.setdefault(name, part.file.name)
+    return lacking
+
+
+def _one_of_each_kind(parts: Iterable[Part]) -> list[Part]:
+    """The first of the files that have the same columns."""
+    kinds: dict[Any, Part] = {}
+    for part in parts:
+        kinds.setdefault((id(part.entry.schema), tuple(part.partition), tuple(part.ranges)), part)
+    return list(kinds.values())
 
 
 def _filter_corrections(source: FileSource, filter: Any) -> list[str]:
@@ -81,15 +101,13 @@ def assemble(
     names = list(dict.fromkeys(name for schema in schemas.values() for name in schema.names))
     guessed = guessed_types(parts, set(request.used(names)), request.schema)
 
-    kinds: dict[Any, Part] = {}
-    for part in parts:
-        kinds.setdefault((id(part.entry.schema), *part.partition, None, *part.ranges), part)
-    named = [(part.file.name, _with_ranges(without_guesses(_stored(part), guessed), part)) for part in kinds.values()]
+    kinds = _one_of_each_kind(parts)
+    named = [(part.file.name, _with_ranges(without_guesses(_stored(part), guessed), part)) for part in kinds]
     delivered, needed = choose([*named, *declared], request.columns, request.filter, request.schema)
     source = FileSource(parts, without_ranges(delivered), skipped)
     source.filtered = () if needed is None else needed.names
-    if request.schema is None and (guessed or any(part.ranges for part in kinds.values())):
-        _keep_states_valid(source, list(kinds.values()), request)
+    if request.schema is None and (guessed or any(part.ranges for part in kinds)):
+        _keep_states_valid(source, kinds, request)
     return source, None if needed is None else Matches(FileSource(parts, needed, {}), request.filter)
 
 

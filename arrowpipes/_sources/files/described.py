@@ -32,6 +32,8 @@ class DescribedFile(NamedTuple):
     bounds: Mapping[str, pa.Array] = {}
     #: The ascending numbers of the rows that were deleted.
     deleted: np.ndarray | None = None
+    #: The values of its partition, where transforms such as day(time) make them.
+    lies_in: Mapping[str, Any] = {}
 
 
 class Description(NamedTuple):
@@ -64,8 +66,10 @@ def open_described(description: Description, request: Request) -> tuple[Source, 
     indexer = indexer_for(request)
     parts = indexer.index_all([Listed(file, "parquet", "") for file in files])
     for part in parts:
-        stored, known = part.entry.schema, by_file[id(part.file)].partition
+        file = by_file[id(part.file)]
+        stored, known = part.entry.schema, file.partition
         part.partition = {name: value for name, value in known.items() if not stored.get_all_field_indices(name)}
+        part.lies_in = dict(file.lies_in) or {name: value.as_py() for name, value in known.items()}
     if description.check_columns:
         for part in {(id(part.entry.schema), *part.partition): part for part in parts}.values():
             description.check_columns(part, request.used(description.schema.names))

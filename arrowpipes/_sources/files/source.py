@@ -6,7 +6,7 @@ import copy
 import os
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -48,6 +48,8 @@ class Part:
     partition: dict[str, pa.Scalar] = field(default_factory=dict)
     #: Columns that count the file's rows, from a pandas index that is stored only as a range.
     ranges: dict[str, range] = field(default_factory=dict)
+    #: All values of the partition that the file lies in, also those that it stores itself or that a transform made.
+    lies_in: dict[str, Any] = field(default_factory=dict)
 
     @property
     def format(self) -> str:
@@ -76,6 +78,8 @@ def parse_text(file: File, text: tuple[str, Any, pa.Schema | None, Any]) -> File
 class FileSource(PagedSource):
     #: The columns that the reader's filter looks at.
     filtered: Sequence[str] = ()
+    #: By column, a file that has rows but not that column. A table's added columns and the filter's don't count.
+    files_lacking: Mapping[str, str] = {}
     #: For a source that `as_dictionaries` made: the one that it was called on, and the arguments.
     _made_by: tuple[FileSource, Sequence[str], Ids | None] | None = None
 
@@ -218,7 +222,9 @@ class FileSource(PagedSource):
         if self._made_by:
             source, coded, ids = self._made_by
             return source.select(names).as_dictionaries(coded, ids)
-        return FileSource(self.parts, narrowed(self.schema, names), self.skipped)
+        narrow = FileSource(self.parts, narrowed(self.schema, names), self.skipped)
+        narrow.filtered, narrow.files_lacking = self.filtered, self.files_lacking
+        return narrow
 
     def place(self, block: int, row: int) -> Place:
         number, within = self.find(block)

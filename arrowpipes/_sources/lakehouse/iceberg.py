@@ -74,6 +74,7 @@ def describe(folder: TableFolder, version: int | None, wanted_bounds: Callable[[
             _partition(file, metadata.specs()[file.spec_id], schema, arrow_schema),
             _bounds(file, bounded, arrow_schema),
             deleted.get(file.file_path),
+            {field.name: file.partition[at] for at, field in enumerate(metadata.specs()[file.spec_id].fields)},
         )
         for file in data
     ]

@@ -6,7 +6,8 @@ IMAGES, CLIPS, SHARDS = MEDIA_FORMATS = ("imagefolder", "audiofolder", "webdatas
 
 _BY_SUFFIX = {
     **dict.fromkeys(["jpg", "jpeg", "jfif", "png", "webp", "gif", "bmp", "tif", "tiff"], IMAGES),
-    **dict.fromkeys(["wav", "flac", "ogg", "oga", "opus", "mp3"], CLIPS),
+    **dict.fromkeys(["wav", "flac", "ogg", "oga", "opus", "mp3", "m4a", "aac", "wma"], CLIPS),
+    **dict.fromkeys(["aif", "aiff", "aifc", "au", "caf", "sph", "nist", "gsm", "w64", "rf64"], CLIPS),
     "tar": SHARDS,
 }
 #: These are taken for shards only so that the error can say why they can't be read.
