@@ -1,0 +1,56 @@
+"""What a batch of packed rows must carry, so that a model of transformers keeps their documents apart."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from .values import Fields, Values
+
+#: Field metadata of the positions from which a model is to tell the documents.
+SEPARATES = b"arrowpipes:separates"
+#: The keys that such a batch gains.
+ADDED_KEYS = ("cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k", "use_cache")
+
+
+def fields_of(schema: pa.Schema, columns: dict[str, Values]) -> Fields:
+    for field in schema:
+        if SEPARATES in (field.metadata or {}):
+            return _PackedRows(columns, field.name)
+    return Fields(columns)
+
+
+class _PackedRows(Fields):
+    def __init__(self, columns: dict[str, Values], positions: str) -> None:
+        super().__init__(columns)
+        self._positions = positions
+
+    def batch(self, start: int, stop: int) -> dict[str, Any]:
+        return self._completed(super().batch(start, stop))
+
+    def batches(self, bounds: Sequence[int]) -> Iterable[dict[str, Any]]:
+        return map(self._completed, super().batches(bounds))
+
+    def _completed(self, batch: dict[str, Any]) -> dict[str, Any]:
+        positions = batch[self._positions]
+        if not isinstance(positions, torch.Tensor) or positions.is_nested:
+            return batch
+        # FlashAttention reads the positions only in a batch of one row. Else it needs the boundaries.
+        boundaries = _boundaries(positions.numpy())
+        longest = int(np.diff(boundaries).max(initial=0))
+        for side in "qk":
+            batch[f"cu_seq_lens_{side}"] = torch.from_numpy(boundaries)
+            batch[f"max_length_{side}"] = longest
+        batch["use_cache"] = False  # with a cache, sdpa and eager attention don't look for documents
+        return batch
+
+
+def _boundaries(positions: np.ndarray) -> np.ndarray:
+    """Where each document begins in the rows laid end to end, and where the last ends."""
+    begins = np.ones(positions.shape, bool)
+    np.not_equal(positions[:, 1:], positions[:, :-1] + 1, out=begins[:, 1:])
+    return np.append(np.flatnonzero(begins), positions.size).astype(np.int32)
