@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import time
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +20,7 @@ from .._flow.nodes.windowed import Windowed
 from .._flow.positions import Position, RowReader, in_large_window
 from .._flow.program import Program
 from .._plan.seeds import Key
-from .._util.threads import Task
+from .._util.work_ahead import Job, Limits, RowCost, work_ahead
 
 _COLUMN_BYTES = 8 << 20
 #: A group of narrow columns touches most cache lines of its window, so the fewer groups the better.
@@ -35,6 +34,8 @@ _AHEAD_BYTES = 16 << 20
 _GROUP_ITEMS = 2048
 _GROUP_ROWS = 1 << 17
 _SLOW_ROWS = 512
+#: The consumer waits for a whole group, and one that stops has it made for nothing.
+_GROUP_SECONDS = 0.25
 #: Below this, handing a group to a thread costs more than it saves.
 _THREAD_BYTES = 256 << 10
 _SHORT_STEP_SECONDS = 250e-6
@@ -71,55 +72,61 @@ class BatchBuilder:
         self._may_span = not any(isinstance(node, Windowed) and node.step.slow for node in program.node.walk())
         # A worker gains too: its loader asks for only a few batches ahead, and would wait while a group is made.
         self._threaded = run.pool.size > 0 and not self._opaque
+        #: Of the steps after the batcher, if their results may be large or slow to come.
+        self._cost = RowCost()
+        self._is_costly = any(step.slow or step.resizes for step in program.tail)
+        #: What the consumer took for each batch of the latest group.
+        self._step_seconds = 0.0
 
     def groups(self, reader: RowReader, sizes: Sizes, key_at: Callable[[Position], Key]) -> Iterator[BatchGroup]:
         """`key_at` names the batch that ends at a position."""
-        step_seconds = 0.0  # what the consumer took for each batch of the latest group
-        pending: deque[Task[BatchGroup]] = deque()
+        pool = self._run.pool
+        limits = Limits(_AHEAD_BYTES, min(pool.size, _MOST_AHEAD))
+        groups = work_ahead(self._jobs(reader, sizes, key_at), pool, limits, urgent=True)
+        while held := list(islice(groups, 1)):  # a suspended generator must not keep a group alive
+            batches = len(held[0].bounds) - 1
+            began = time.perf_counter()
+            yield held.pop()
+            self._step_seconds = (time.perf_counter() - began) / batches
+
+    def _jobs(self, reader: RowReader, sizes: Sizes, key_at: Callable[[Position], Key]) -> Iterator[Job[BatchGroup]]:
+        tail = self._program.tail
         for number, (bounds, weight) in enumerate(self._cuts(reader, sizes)):
-            if self._program.tail and (first := self._program.tail[0]).opaque:
-                self._run.timed(first.label, partial(reader.gather_ahead, bounds[-1]))
+            if tail and tail[0].opaque and not self._program.branches:
+                self._run.timed(tail[0].label, partial(reader.gather_ahead, bounds[-1]))
             piece = reader.take(bounds[-1])
             if piece is None:
-                break
+                return
             if len(piece.rows) < bounds[-1]:
                 if sizes.full is not None:
                     raise RuntimeError("The data has fewer rows than it had when it was counted. Build the pipe again.")
                 if sizes.drop_last:
-                    break
+                    return
                 bounds = range(0, len(piece.rows) + 1, len(piece.rows))
             work = partial(self._make, piece.rows, bounds, piece.after, key_at)
-            if number and self._gains_from_thread(piece.rows, weight, step_seconds):
-                pending.append(self._in_thread(work, piece.rows))
-                ahead = min(self._run.pool.size, _MOST_AHEAD, max(1, _AHEAD_BYTES // max(weight, 1)))
+            if number and self._gains_from_thread(piece.rows, weight):
+                job = Job(self._for_thread(work, piece.rows), weight)
             else:
-                pending.append(Task(work))
-                ahead = 0
+                job = Job(work, alone=True)
             del piece, work
-            while len(pending) > ahead:
-                held = [pending.popleft().result()]
-                batches, start = len(held[0].bounds) - 1, time.perf_counter()
-                yield held.pop()
-                step_seconds = (time.perf_counter() - start) / batches
-        while pending:
-            yield pending.popleft().result()
+            yield job
 
-    def _gains_from_thread(self, rows: Rows, weight: int, step_seconds: float) -> bool:
+    def _gains_from_thread(self, rows: Rows, weight: int) -> bool:
         """Only speed depends on the answer."""
         if any(step.holds_gil for step in self._program.tail):
             self._run.pool.shrink(1)  # one goes on reading ahead; more would only queue for the GIL
             return False
         only_copies = rows.frame.lasting and not self._program.tail
-        if only_copies and step_seconds < _SHORT_STEP_SECONDS and torch.get_num_threads() > 1:
+        if only_copies and self._step_seconds < _SHORT_STEP_SECONDS and torch.get_num_threads() > 1:
             return False  # there is little to overlap with, and with nothing to decode, torch's own threads can copy
         return self._threaded and (self._slow or weight >= _THREAD_BYTES)
 
-    def _in_thread(self, work: Callable[..., BatchGroup], rows: Rows) -> Task[BatchGroup]:
+    def _for_thread(self, work: Callable[..., BatchGroup], rows: Rows) -> Callable[[], BatchGroup]:
         if self._converter and not self._program.tail and self._converter.only_moves(rows):
             # Each call that frees the GIL costs a thread a wait to get it back, so it is left only the copies.
             copies: Copies = []
-            work = partial(_once_copied, work(copies), copies)
-        return self._run.pool.submit(work, urgent=True)
+            return partial(_once_copied, work(copies), copies)
+        return work
 
     def _cuts(self, reader: RowReader, sizes: Sizes) -> Iterator[tuple[range, int]]:
         """The batch bounds and the bytes of each group."""
@@ -136,6 +143,10 @@ class BatchBuilder:
             if self._slow:
                 cheap = min(step.cheap_rows for step in self._program.tail if step.slow)
                 most = min(most, max(_SLOW_ROWS * (2 if self._opaque else 1), min(cheap, done)))
+            if self._is_costly:
+                # The first rows may be smaller than the others, so groups grow by doubling.
+                most = min(most, done, self._cost.rows_within(_GROUP_BYTES, _GROUP_SECONDS))
+                row_bytes = max(row_bytes, self._cost.size)
             # A lane's first batch comes alone, so that training can start.
             alone = not done or self._run.peeking
             batches = 1 if alone else max(1, min(most // size, _GROUP_ITEMS, left or _GROUP_ITEMS))
@@ -156,6 +167,8 @@ class BatchBuilder:
     ) -> BatchGroup:
         run = replace(self._run, allocate=self._allocate) if self._converter else self._run
         kept: Sequence[int] = bounds
+        began = time.perf_counter()
+        largest = 0
         for number, step in enumerate(self._program.tail):
             if len(rows):
 
@@ -163,6 +176,9 @@ class BatchBuilder:
                     return run.epoch, "batch", number, *key_at(after(bounds[batch + 1]))
 
                 rows, kept = run.timed(step.label, partial(step.apply_to_batches, rows, kept, key_of, run))
+                if step.resizes or step.slow:
+                    largest = max(largest, len(rows) * rows.row_bytes)
+        self._cost.note(bounds[-1], largest, time.perf_counter() - began)
         cuts = kept if isinstance(kept, range) else list(dict.fromkeys(kept))
         if not len(rows):
             return BatchGroup((), bounds, kept, after)

@@ -49,5 +49,8 @@ class _MixBuilder(BatchBuilder):
 
             group = self._builders[branch]._make(rows.take(places), range(len(places) + 1), own_after, key_at)
             made[branch], sizes[places] = iter(group.items), np.diff(group.kept)
+        # The next group may be all of the dearest branch.
+        self._cost.size = max(builder._cost.size for builder in self._builders)
+        self._cost.seconds = max(builder._cost.seconds for builder in self._builders)
         items = (next(made[branch]) for branch in branches[sizes > 0].tolist())
         return BatchGroup(items, bounds, offsets_of(sizes).tolist(), after)

@@ -34,23 +34,30 @@ def cpu_budget(ranks: int = 1, workers: int = 1) -> int:
 
 
 class Task(Generic[T]):
+    """Work that is done once, by the first thread that asks for it."""
+
     def __init__(self, work: Callable[[], T]) -> None:
         self._work: Any = work
         self._value: Any = None
         self._error: BaseException | None = None
-        self._claimed, self._running = threading.Lock(), threading.Lock()
+        self._claimed = threading.Lock()
+        self._running = threading.Lock()
         self._running.acquire()
+        #: How long the work took, once it is done.
+        self.seconds = 0.0
 
     def run(self) -> None:
         """Does the work, unless another thread has begun it."""
         if not self._claimed.acquire(blocking=False):
             return
+        began = time.perf_counter()
         try:
             self._value = self._work()
         except BaseException as error:
             self._error = error
         finally:
             self._work = None
+            self.seconds = time.perf_counter() - began
             self._running.release()
 
     def wait(self) -> None:
@@ -77,13 +84,21 @@ class Pool:
 
     def submit(self, work: Callable[[], T], urgent: bool = False) -> Task[T]:
         task = Task(work)
-        if self.size:
-            (self._tasks.appendleft if urgent else self._tasks.append)(task)
-            self._wake.put(True)
-            if len(self._threads) < self.size:
-                self._threads.append(threading.Thread(target=self._serve, name="arrowpipes", daemon=True))
-                self._threads[-1].start()
+        self.start(task, urgent)
         return task
+
+    def start(self, task: Task[Any], urgent: bool = False) -> None:
+        """Offers the task to the threads. An urgent one goes before those that wait."""
+        if not self.size:
+            return
+        if urgent:
+            self._tasks.appendleft(task)
+        else:
+            self._tasks.append(task)
+        self._wake.put(True)
+        if len(self._threads) < self.size:
+            self._threads.append(threading.Thread(target=self._serve, name="arrowpipes", daemon=True))
+            self._threads[-1].start()
 
     def spread(self, work: Callable[[int, int], None], count: int) -> None:
         """Calls `work(start, stop)` over parts of `range(count)`."""

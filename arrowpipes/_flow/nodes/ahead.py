@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Iterator
 from functools import partial
 
-from ..._arrow.rows import Rows
-from ..._util.threads import Task
-from ..lane import Lane
-from ..positions import Position, PositionedRows
+from ..._util.work_ahead import Job, Limits, RowCost, work_ahead
+from ..lane import Lane, PassContext
+from ..positions import Position, PositionedRows, RowReader
 from .windowed import Windowed
 
-#: For each thread, how many parts may be waiting or done before the consumer asks for them.
-_PARTS_AHEAD = 3
+_PARTS_PER_THREAD = 3
+_AHEAD_BYTES = 64 << 20
+_AHEAD_SECONDS = 1.0
+_PART_BYTES = 32 << 20
+_PART_SECONDS = 0.5
 _LEAST_ROWS = 32
 
 
@@ -21,22 +23,27 @@ class Ahead(Windowed):
     """No result depends on how the rows are cut into parts, so positions are the child's own."""
 
     def pieces(self, lane: Lane, position: Position) -> Iterator[PositionedRows]:
-        run, most = lane.run, self.window() or _LEAST_ROWS
-        reader = self.children[0].reader(lane, position)
-        pending: deque[tuple[Task[Rows], Callable[[int], Position]]] = deque()
-        delivered = 0
+        pool = lane.run.pool
+        jobs = self._jobs(self.children[0].reader(lane, position), lane.run)
+        return work_ahead(jobs, pool, Limits(_AHEAD_BYTES, _PARTS_PER_THREAD * pool.size, _AHEAD_SECONDS))
+
+    def _jobs(self, reader: RowReader, run: PassContext) -> Iterator[Job[PositionedRows]]:
+        cost = RowCost()
+        window = self.window() or _LEAST_ROWS
+        taken = 0
         while True:
-            # Parts start small and few, so that the first rows come soon and a consumer that stops wastes little.
-            size = min(most, max(_LEAST_ROWS, delivered // 4))
-            threads = 0 if self.step.holds_gil else run.pool.size
-            ahead = min(_PARTS_AHEAD * threads, max(threads, delivered // size))
-            while len(pending) <= ahead and (piece := reader.take(size)) is not None:
-                work = partial(run.timed, self.step.label, partial(self.step.apply, piece.rows, (), run))
-                pending.append((run.pool.submit(work) if threads else Task(work), piece.after))
-                del piece, work
-            if not pending:
+            # Parts start small, so that the first rows come soon and a consumer that stops wastes little.
+            size = min(window, max(_LEAST_ROWS, taken // 4), cost.rows_within(_PART_BYTES, _PART_SECONDS))
+            piece = reader.take(size)
+            if piece is None:
                 return
-            task, after = pending.popleft()
-            held = [PositionedRows(task.result(), after)]
-            delivered += len(held[0].rows)
-            yield held.pop()  # a suspended generator must not keep the rows alive
+            taken += size
+            job = Job(partial(self._part, piece, run, cost), size * cost.size, alone=self.step.holds_gil)
+            del piece  # a suspended generator must not keep the rows alive
+            yield job
+
+    def _part(self, piece: PositionedRows, run: PassContext, cost: RowCost) -> PositionedRows:
+        began = time.perf_counter()
+        rows = run.timed(self.step.label, partial(self.step.apply, piece.rows, (), run))
+        cost.note(len(piece.rows), len(rows) * rows.row_bytes, time.perf_counter() - began)
+        return PositionedRows(rows, piece.after)

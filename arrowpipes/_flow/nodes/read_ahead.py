@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +18,7 @@ from ..._plan.order import Slices
 from ..._sources import holding
 from ..._sources.base import Source
 from ..._sources.taking import rows_of
-from ..._util.threads import Task
+from ..._util.work_ahead import Job, Limits, work_ahead
 from ..lane import NETWORK_THREADS, PassContext
 
 #: How far reading runs ahead in file order, and at least for a shuffler. The branches of a mix share these.
@@ -103,38 +103,12 @@ def in_steps(reading: Reading, slices: Slices, step: int) -> Iterator[Read]:
 def read_ahead(reading: Reading, reads: Iterator[Read], slices: Slices) -> Iterator[Rows]:
     """The rows of each read, in one part or several, up to a window ahead. The reads lie within `slices`."""
     source, run = reading.source, reading.run
-    pool, ahead = run.network if source.remote else run.pool, reading.rows_ahead
-    most = 4 * NETWORK_THREADS if source.remote else _MOST_AHEAD
-    if source.mapped or source.holds_gil or not (reading.threaded and pool.size):
-        most = 1
-    pending: deque[_Pending] = deque()
-    queued = 0
-    for block, start, stop in _with_blocks(reading, reads, slices):
-        work = partial(block.read, block.latest, start, stop)
-        block.latest = Task(work) if most == 1 or block.is_at_hand else pool.submit(work)
-        pending.append(_Pending(block, block.latest, start, stop - start))
-        queued += stop - start
-        while pending and (len(pending) >= most or queued - pending[0].rows >= ahead):
-            queued -= pending[0].rows
-            yield from pending.popleft().parts()
-    while pending:
-        yield from pending.popleft().parts()
-
-
-class _Pending(NamedTuple):
-    block: _Block
-    task: Task[Rows | None]
-    start: int
-    rows: int
-
-    def parts(self) -> Iterator[Rows]:
-        """What the task has read, and then what it left."""
-        start, stop = self.start, self.start + self.rows
-        while start < stop:
-            # Held in a list, since a suspended generator must not keep the rows alive.
-            held = [self.task.result() or self.block.read_some(start, stop)]
-            start += len(held[0])
-            yield held.pop()
+    pool = run.network if source.remote else run.pool
+    most_reads = 4 * NETWORK_THREADS if source.remote else _MOST_AHEAD
+    alone = source.mapped or source.holds_gil or not reading.threaded
+    jobs = (block.job(start, stop, alone) for block, start, stop in _with_blocks(reading, reads, slices))
+    limits = Limits(reading.rows_ahead * reading.row_bytes, most_reads)
+    return chain.from_iterable(work_ahead(jobs, pool, limits))
 
 
 def _with_blocks(reading: Reading, reads: Iterator[Read], slices: Slices) -> Iterator[tuple[_Block, int, int]]:
@@ -181,25 +155,36 @@ class _Block:
         self._cursor: Cursor | None = None
         self._files: list[MappedFile] = []
         self._watched = False
-        self.latest: Task[Rows | None] | None = None
+        self._latest: Job[Iterator[Rows]] | None = None
         #: What is left of a read that met rows far larger than estimated.
         self._stream: Iterator[pa.RecordBatch] | None = None
         #: Whether threads leave the block to the consumer, since reading it ahead would take too much memory.
         self._stalled = False
 
-    @property
-    def is_at_hand(self) -> bool:
-        """Whether the next read will only take a slice."""
-        return self._maps is not None and (self._number in self._maps or self.latest is not None)
+    def job(self, start: int, stop: int, alone: bool) -> Job[Iterator[Rows]]:
+        """The next read."""
+        only_slices = self._maps is not None and (self._number in self._maps or self._latest is not None)
+        work = partial(self._read, self._latest, start, stop)
+        self._latest = Job(work, (stop - start) * self._reading.row_bytes, threaded=not only_slices, alone=alone)
+        return self._latest
 
-    def read(self, before: Task[Rows | None] | None, start: int, stop: int) -> Rows | None:
-        """The rows, or as many of the first as memory allows."""
+    def _read(self, before: Job[Iterator[Rows]] | None, start: int, stop: int) -> Iterator[Rows]:
+        """Reads as many of the rows as memory allows. The others are read as the consumer comes to them."""
         if before is not None:
             before.wait()  # a cursor only moves forward
         if self._maps is not None:
-            return self._kept(self._maps).slice(start, stop)
+            return self._parts([self._kept(self._maps).slice(start, stop)], start, stop)
         self._stalled = self._stalled or holding.excess.total > holding.EXCESS_AHEAD_BYTES
-        return None if self._stalled else self.read_some(start, stop)
+        ready = [] if self._stalled else [self._read_some(start, stop)]
+        return self._parts(ready, start, stop)
+
+    def _parts(self, ready: list[Rows], start: int, stop: int) -> Iterator[Rows]:
+        """Rows are held in a list, since a suspended generator must not keep them alive."""
+        while start < stop:
+            if not ready:
+                ready.append(self._read_some(start, stop))
+            start += len(ready[0])
+            yield ready.pop()
 
     def _kept(self, maps: Maps) -> Rows:
         run = self._reading.run
@@ -219,7 +204,7 @@ class _Block:
         rows.frame.lasting = True
         return rows
 
-    def read_some(self, start: int, stop: int) -> Rows:
+    def _read_some(self, start: int, stop: int) -> Rows:
         """At least one row. A call that ends short of `stop` is followed by one for the rest."""
         with noting_maps(self._files):
             chunks = self._reading.run.timed(LABEL, partial(self._chunks, start, stop))
