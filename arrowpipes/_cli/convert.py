@@ -13,11 +13,10 @@ import pyarrow as pa
 from .. import ArrowPipe, ArrowReader
 from .._formats.write.shards import SHARD_BYTES, local_folder, write_shards
 from .._formats.write.shuffling import fully_shuffled
+from .._util import budgets
 from .options import add_buffer_size, open_reader, positive, whole
 from .progress import progress_bar
 from .terminal import counted, in_units
-
-_READ_BYTES = 8 << 20
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -75,7 +74,7 @@ def _fully_shuffled(reader: ArrowReader, args: argparse.Namespace, advance: Call
     # Beside the shards, since the system's temporary folder may be in memory.
     dest = os.path.realpath(local_folder(args.dest))
     folder = dest if os.path.isdir(dest) else os.path.dirname(dest)
-    rows = counting(reader.arrow_batch(max(1, _READ_BYTES // reader._program.node.row_bytes)))
+    rows = counting(reader.arrow_batch(max(1, budgets.STEP // reader._program.node.row_bytes)))
     seed = args.seed or 0
     yield from counting(fully_shuffled(rows, reader.schema, folder, seed, args.buffer_size))
 

@@ -10,12 +10,8 @@ import pyarrow as pa
 
 from .._formats.cursor import BatchCursor, Cursor
 from .._storage.cache.blocks import BlockCache
+from .._util import budgets
 from .base import Derived, Projected, Source
-
-__all__ = ["BlockCache", "CachedSource"]
-
-#: How much of a missing block is in memory at a time.
-STEP_BYTES = 16 << 20
 
 
 class CachedSource(Derived):
@@ -27,15 +23,11 @@ class CachedSource(Derived):
     def __init__(self, source: Source, folder: str | os.PathLike[str], max_bytes: int | None, key: str) -> None:
         super().__init__(source)
         layout = hashlib.sha256(source.schema.serialize().to_pybytes() + source.counts.tobytes()).hexdigest()
-        self._cache = BlockCache(folder, max_bytes, repr((source.revision, layout, key)))
+        self._cache = BlockCache(folder, max_bytes, repr((source.revision, layout, key)), source.schema)
 
     def open(self, block: int) -> Cursor:
         batches = self._cache.get(block) if self._cache.full else self._cache.fetch(block, lambda: self._read(block))
-        if batches is None:
-            return self.inner.open(block)
-        if batches and not batches[0].schema.equals(self.schema):  # IPC drops extension types that aren't registered
-            batches = [batch.cast(self.schema) for batch in batches]
-        return BatchCursor(batches)
+        return self.inner.open(block) if batches is None else BatchCursor(batches)
 
     def stays_mapped(self, block: int) -> bool:
         return self._cache.keeps(block)
@@ -46,7 +38,7 @@ class CachedSource(Derived):
         return super().select(names) if isinstance(narrow, Projected) else narrow
 
     def _read(self, block: int) -> Iterator[pa.RecordBatch]:
-        rows, step = int(self.counts[block]), max(STEP_BYTES // self.row_bytes, 1)
+        rows, step = int(self.counts[block]), max(budgets.LARGE_STEP // self.row_bytes, 1)
         cursor = self.inner.open(block)
         try:
             for start in range(0, rows, step):

@@ -17,29 +17,20 @@ from .._arrow.kinds import byte_size
 from .._arrow.rows import Chunk
 from .._formats.cursor import BatchCursor, Cursor
 from .._storage.cache.spill import spilled
+from .._util import budgets
 from .._util.ledger import Ledger
 
-#: What half-read blocks may hold together, beside a quarter of a window.
-OPEN_BYTES = 144 << 20
-#: Of that, what is left free for large pages while they are decoded.
-DECODING_BYTES = 128 << 20
-#: What rows may take beyond their estimate: before reading ahead stops, and before they go to disk.
-EXCESS_AHEAD_BYTES = 32 << 20
-EXCESS_BYTES = 96 << 20
+EXCESS_AHEAD_BYTES = budgets.EXCESS_AHEAD
 #: Rows count as excess if they are this many times their estimate.
 _EXCESS_FACTOR = 4
-#: Less is not worth a file, or a second copy.
-LEAST_SPILLED_BYTES = 256 << 10
-LEAST_COPIED_BYTES = 4 << 20
 #: A block goes to disk only if that writes at most this many times what it frees.
 _MOST_WRITTEN = 64
-_STEP_BYTES = 8 << 20
 
 open_blocks, excess = Ledger(), Ledger()
 
 
 class _Gate:
-    """Lets threads in while what they decode fits DECODING_BYTES. One is always let in."""
+    """Lets threads in while what they decode fits its budget. One is always let in."""
 
     def __init__(self) -> None:
         self.reset()
@@ -50,7 +41,7 @@ class _Gate:
     @contextmanager
     def entered(self, size: int) -> Iterator[None]:
         with self._changed:
-            self._changed.wait_for(lambda: not self._inside or self._inside + size <= DECODING_BYTES)
+            self._changed.wait_for(lambda: not self._inside or self._inside + size <= budgets.DECODING)
             self._inside += size
         try:
             yield
@@ -75,7 +66,7 @@ class HeldCursor(Cursor):
 
     def __init__(self, cursor: Cursor, end: int, row_bytes: int, window_bytes: int) -> None:
         self._cursor, self._end, self._row_bytes = cursor, end, row_bytes
-        self._limit = OPEN_BYTES + window_bytes // 4
+        self._limit = budgets.OPEN_BLOCKS + window_bytes // 4
         self._weighed = 0
         #: The rows that were decoded early, the row at which they stop, and whether they are in private memory.
         self._early: BatchCursor | None = None
@@ -98,10 +89,10 @@ class HeldCursor(Cursor):
     def _weigh(self, start: int) -> None:
         self._weighed = held = self._cursor.held_bytes
         rest = (self._end - start) * self._row_bytes
-        needed = rest if held >= max(2 * rest, LEAST_COPIED_BYTES) else held
+        needed = rest if held >= max(2 * rest, budgets.SMALL_STEP) else held
         open_blocks.charge(self, needed)
-        fits = open_blocks.total + min(2 * held, DECODING_BYTES) <= self._limit
-        if not fits and needed >= LEAST_SPILLED_BYTES and rest <= _MOST_WRITTEN * held:
+        fits = open_blocks.total + min(2 * held, budgets.DECODING) <= self._limit
+        if not fits and needed >= budgets.LEAST_WORK and rest <= _MOST_WRITTEN * held:
             open_blocks.charge(self, 0)
             self._decode_early(start, to_disk=True)
         elif needed < held:
@@ -110,7 +101,7 @@ class HeldCursor(Cursor):
     def _decode_early(self, start: int, to_disk: bool) -> None:
         """It stops short if the disk has no room, or the rows turn out larger than their decoder."""
         kept: list[pa.RecordBatch] = []
-        step, row, private = max(1, _STEP_BYTES // self._row_bytes), start, 0
+        step, row, private = max(1, budgets.STEP // self._row_bytes), start, 0
         with decoding(self._cursor):
             while row < self._end and private <= (0 if to_disk else self._weighed):
                 for batch in self._cursor.stream(row, min(row + step, self._end)):
@@ -132,10 +123,10 @@ class HeldCursor(Cursor):
 
 def settle_excess(chunk: Chunk, row_bytes: int) -> bool:
     """Whether the chunk is far larger than estimated. It is then counted, or moved to disk."""
-    allowed = _EXCESS_FACTOR * row_bytes * chunk.rows + LEAST_SPILLED_BYTES
+    allowed = _EXCESS_FACTOR * row_bytes * chunk.rows + budgets.LEAST_WORK
     if chunk.batch.get_total_buffer_size() <= allowed or (size := byte_size(chunk.batch)) <= allowed:
         return False
-    if excess.total + size > EXCESS_BYTES and (moved := spilled(chunk.batch)) is not None:
+    if excess.total + size > budgets.EXCESS and (moved := spilled(chunk.batch)) is not None:
         chunk.batch = moved
     else:
         excess.charge(chunk, size)

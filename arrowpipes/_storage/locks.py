@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 
 @contextmanager
-def locked(path: str, flags: int = os.O_RDONLY, *, wait: bool = True) -> Iterator[int]:
+def locked(path: str | os.PathLike[str], flags: int = os.O_RDONLY, *, wait: bool = True) -> Iterator[int]:
     """Open `path` and hold its lock, against other threads too.
 
     Without `wait`, a held lock is a BlockingIOError. A system or a disk without locks gives an OSError.
@@ -31,7 +31,7 @@ def locked(path: str, flags: int = os.O_RDONLY, *, wait: bool = True) -> Iterato
 
 
 @contextmanager
-def locked_if_possible(path: str, flags: int = os.O_RDONLY) -> Iterator[None]:
+def locked_if_possible(path: str | os.PathLike[str], flags: int = os.O_RDONLY) -> Iterator[None]:
     """For work that is safe without the lock. Windows and some network disks have none."""
     with ExitStack() as stack:
         with suppress(OSError):

@@ -47,19 +47,23 @@ def map_descriptor(descriptor: int, offset: int, size: int, flags: int) -> ctype
     return memory
 
 
+def map_open(descriptor: int, start: int, stop: int) -> pa.Buffer:
+    """A copy-on-write map of a range of an open file: writes to it reach neither the file nor another map."""
+    if stop <= start:
+        return pa.py_buffer(b"")
+    origin = start - start % mmap.ALLOCATIONGRANULARITY
+    memory: Any
+    if os.name == "posix":
+        memory = map_descriptor(descriptor, origin, stop - origin, mmap.MAP_PRIVATE | _NO_RESERVE)
+    else:
+        memory = mmap.mmap(descriptor, stop - origin, access=mmap.ACCESS_COPY, offset=origin)
+    return pa.py_buffer(memory).slice(start - origin)
+
+
 def map_private(path: str, start: int = 0, stop: int | None = None) -> pa.Buffer:
-    """A copy-on-write map of a file, or of a range of it: writes to it reach neither the file nor another map."""
+    """The same by the file's path, and by default of all of it."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        stop = os.fstat(descriptor).st_size if stop is None else stop
-        if stop <= start:
-            return pa.py_buffer(b"")
-        origin = start - start % mmap.ALLOCATIONGRANULARITY
-        memory: Any
-        if os.name == "posix":
-            memory = map_descriptor(descriptor, origin, stop - origin, mmap.MAP_PRIVATE | _NO_RESERVE)
-        else:
-            memory = mmap.mmap(descriptor, stop - origin, access=mmap.ACCESS_COPY, offset=origin)
-        return pa.py_buffer(memory).slice(start - origin)
+        return map_open(descriptor, start, os.fstat(descriptor).st_size if stop is None else stop)
     finally:
         os.close(descriptor)

@@ -178,10 +178,9 @@ def spilled(monkeypatch):
         return moved
 
     def begin():
-        for name in ("OPEN_BYTES", "EXCESS_AHEAD_BYTES", "EXCESS_BYTES", "LEAST_SPILLED_BYTES"):
-            monkeypatch.setattr(holding, name, 0)
-        for name, value in (("_rest_until", 0.0), ("RESERVE_BYTES", 0)):
-            monkeypatch.setattr(spill, name, value)
+        for name in ("OPEN_BLOCKS", "EXCESS_AHEAD", "EXCESS", "LEAST_WORK", "DISK_RESERVE"):
+            monkeypatch.setattr(f"arrowpipes._util.budgets.{name}", 0)
+        monkeypatch.setattr(spill, "_rest_until", 0.0)
         monkeypatch.setattr(holding, "spilled", noting)
         return rows
 

@@ -10,7 +10,6 @@ import pytest
 from pyarrow.fs import LocalFileSystem
 from sources_helpers import drain, read, run_python, write
 
-from arrowpipes._formats.ipc import checks as ipc_checks
 from arrowpipes._formats.parquet import reader as parquet
 from arrowpipes._sources.opening import open_source
 from arrowpipes._sources.table import TableSource
@@ -145,7 +144,7 @@ def test_compressed_batches_may_not_expand_without_limit(tmp_path, monkeypatch, 
     }[place]
     path = write(tmp_path / "a.arrow", {"x": column}, kind, compression="zstd")
     assert read(path) == pa.table({"x": column})
-    monkeypatch.setattr(ipc_checks, "FREE_BYTES", 1 << 20)
+    monkeypatch.setattr("arrowpipes._util.budgets.FREE_EXPANSION", 1 << 20)
     with pytest.raises(OSError, match=r"a\.arrow has a record batch .* decompresses to 4,194,3.*smaller batches"):
         (open_source if place == "largest batch" else read)(path)
 

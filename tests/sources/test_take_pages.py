@@ -28,7 +28,7 @@ def _small_limits(monkeypatch, tmp_path):
     monkeypatch.setattr(picking, "LEAST_PAGED_BYTES", 1000)
     monkeypatch.setattr(taking, "CACHE_BYTES", 200_000)
     monkeypatch.setattr(spill, "_rest_until", 0.0)
-    monkeypatch.setattr(spill, "RESERVE_BYTES", 0)
+    monkeypatch.setattr("arrowpipes._util.budgets.DISK_RESERVE", 0)
 
 
 @pytest.fixture

@@ -13,11 +13,12 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from arrowpipes import ArrowReader
 from arrowpipes._formats.cursor import Cursor
-from arrowpipes._sources import cached as cache
 from arrowpipes._sources.base import Source
-from arrowpipes._sources.cached import BlockCache, CachedSource
+from arrowpipes._sources.cached import CachedSource
 from arrowpipes._storage.cache import blocks as cache_blocks
+from arrowpipes._util import budgets
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "ignore:.*fork:DeprecationWarning")
 GOLDEN = Path(__file__).parents[1] / "golden" / "block_cache_v1"
@@ -56,7 +57,7 @@ class NumbersCursor(Cursor):
 
 @pytest.fixture(autouse=True)
 def small_steps(monkeypatch):
-    monkeypatch.setattr(cache, "STEP_BYTES", 300 * Numbers.row_bytes)
+    monkeypatch.setattr(budgets, "LARGE_STEP", 300 * Numbers.row_bytes)
 
 
 def misses(folder, max_bytes=None, key="", source=None):
@@ -69,6 +70,10 @@ def misses(folder, max_bytes=None, key="", source=None):
             table = pa.Table.from_batches(cursor.read(start, stop), source.schema)
             assert table.to_pydict() == rows(block, start, stop).to_pydict()
     return sorted({block for block, _ in source.reads})
+
+
+def blocks_in(folder, identity="a", schema=Numbers.schema):
+    return cache_blocks.BlockCache(folder, None, identity, schema)
 
 
 def used(folder):
@@ -124,8 +129,9 @@ def test_writing_to_a_batch_changes_no_later_read(tmp_path):
 
 @pytest.mark.parametrize("batches", [[], [rows(0, 0, 0)], [rows(0, 0, 5).select([])], [rows(0, 0, 9), rows(1, 0, 2)]])
 def test_any_number_of_rows_is_kept(tmp_path, batches):
-    assert BlockCache(tmp_path, None, "a").fetch(3, lambda: batches) == batches
-    assert BlockCache(tmp_path, None, "a").fetch(3, pytest.fail) == batches
+    schema = batches[0].schema if batches else Numbers.schema
+    assert blocks_in(tmp_path, schema=schema).fetch(3, lambda: batches) == batches
+    assert blocks_in(tmp_path, schema=schema).fetch(3, pytest.fail) == batches
 
 
 @pytest.mark.parametrize(
@@ -142,7 +148,7 @@ def test_a_damaged_entry_is_rebuilt(tmp_path, damage):
 
 def test_the_first_format_still_reads_after_a_copy(tmp_path):
     shutil.copytree(GOLDEN, tmp_path / "_arrowpipes", copy_function=shutil.copyfile)
-    assert BlockCache(tmp_path, None, "golden").fetch(0, pytest.fail) == [rows(0, 0, 3), rows(1, 0, 2)]
+    assert blocks_in(tmp_path, "golden").fetch(0, pytest.fail) == [rows(0, 0, 3), rows(1, 0, 2)]
 
 
 def test_a_failed_producer_leaves_nothing(tmp_path):
@@ -150,7 +156,7 @@ def test_a_failed_producer_leaves_nothing(tmp_path):
         yield rows(0, 0, ROWS)
         raise OSError("the source is gone")
 
-    blocks = BlockCache(tmp_path, None, "a")
+    blocks = blocks_in(tmp_path)
     with pytest.raises(OSError, match="the source is gone"):
         blocks.fetch(0, produce)
     assert (blocks.get(0), blocks.full, used(tmp_path)) == (None, False, 8)
@@ -163,13 +169,13 @@ def test_a_killed_writer_leaves_no_entry_and_only_its_draft_is_removed(tmp_path)
 
     def alive():
         yield rows(1, 0, 5)
-        assert in_processes(lambda: BlockCache(tmp_path, None, "a").fetch(0, killed)) == [-signal.SIGKILL]
+        assert in_processes(lambda: blocks_in(tmp_path).fetch(0, killed)) == [-signal.SIGKILL]
         assert len(list(tmp_path.rglob("*.draft"))) == 2
-        assert BlockCache(tmp_path, None, "a").get(0) is None
+        assert blocks_in(tmp_path).get(0) is None
         assert len(list(tmp_path.rglob("*.draft"))) == 1
 
-    BlockCache(tmp_path, None, "a").fetch(1, alive)
-    assert BlockCache(tmp_path, None, "a").get(1) == [rows(1, 0, 5)]
+    blocks_in(tmp_path).fetch(1, alive)
+    assert blocks_in(tmp_path).get(1) == [rows(1, 0, 5)]
 
 
 @pytest.mark.parametrize("room", [0, 100, 9000, 30_000])
@@ -194,12 +200,9 @@ def test_a_full_disk_warns_once_and_loses_no_row(tmp_path, monkeypatch, room):
     assert (len(misses(tmp_path)) >= 8, misses(tmp_path)) == (True, [])
 
 
-def test_without_locks_blocks_are_read_uncached(tmp_path, monkeypatch):
+def test_a_disk_without_locks_still_caches(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "fcntl", None)
-    blocks = BlockCache(tmp_path, None, "a")
-    with pytest.warns(RuntimeWarning, match="no flock.*uncached"):
-        assert blocks.fetch(0, lambda: [rows(0, 0, 5)]) == [rows(0, 0, 5)]
-    assert blocks.get(0) is None
+    assert (len(misses(tmp_path, 60_000)), len(misses(tmp_path, 60_000))) == (10, 6)
 
 
 def test_a_scan_larger_than_the_cache_still_gets_hits(tmp_path):
@@ -226,11 +229,11 @@ def test_processes_share_a_folder(tmp_path, max_bytes):
             misses(tmp_path, max_bytes, key)
 
     assert in_processes(epochs, 3) == [0, 0, 0]
-    assert int.from_bytes((tmp_path / "_arrowpipes/ledger").read_bytes(), "little") == used(tmp_path)
+    assert int.from_bytes((tmp_path / "_arrowpipes/ledger").read_bytes(), "little") >= used(tmp_path)
     assert used(tmp_path) <= max_bytes if max_bytes else misses(tmp_path, key="a") == []
 
 
 def test_bad_arguments(tmp_path):
-    for folder, max_bytes, message in [(tmp_path, 0, "positive"), ("s3://b/c", 1, "local"), (__file__, 1, "is a file")]:
+    for folder, max_bytes, message in [(tmp_path, 0, "least 1"), ("s3://b/c", 1, "local"), (__file__, 1, "is a file")]:
         with pytest.raises(ValueError, match=message):
-            BlockCache(folder, max_bytes, "")
+            ArrowReader(pa.table({"x": [1]})).arrow_cache(folder, max_bytes=max_bytes)

@@ -16,8 +16,7 @@ from sources_helpers import run_python
 
 from arrowpipes._storage.locations import resolve
 from arrowpipes._storage.remote import base as remote_base
-from arrowpipes._storage.remote import file as remote_file
-from arrowpipes._storage.remote import http as remote_http
+from arrowpipes._util import budgets
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 DATA = random.Random(0).randbytes(1 << 20)
@@ -200,8 +199,8 @@ def test_announced_ranges_take_one_round_trip(served):
 
 @pytest.fixture
 def small_window(monkeypatch):
-    for name, size in {"AHEAD_BYTES": 64 << 10, "PIECE_BYTES": 32 << 10, "GAP_BYTES": 512}.items():
-        monkeypatch.setattr(remote_file, name, size)
+    for name, size in {"AHEAD_IN_FILE": 64 << 10, "REQUEST": 32 << 10, "REQUEST_GAP": 512}.items():
+        monkeypatch.setattr(budgets, name, size)
 
 
 def test_large_ranges_read_in_turn_are_fetched_once_and_not_far_ahead(http, small_window):
@@ -256,7 +255,7 @@ def test_a_forked_child_opens_its_own_connections(served):
 def test_a_server_that_ignores_ranges(http, monkeypatch):
     http.ranges = False
     assert stat(f"{http.url}/d/a.bin").read(1000, 2000) == DATA[1000:2000]
-    monkeypatch.setattr(remote_http, "UNRANGED_BYTES", 1000)
+    monkeypatch.setattr(budgets, "LARGEST_UNRANGED", 1000)
     with pytest.raises(OSError, match=r"a\.bin: the server ignores Range"):
         stat(f"{http.url}/d/a.bin")
 

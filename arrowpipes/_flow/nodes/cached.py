@@ -17,7 +17,8 @@ from ..._formats.cursor import Cursor, FunctionCursor
 from ..._plan.ranges import offsets_of
 from ..._plan.seeds import Key
 from ..._sources.base import Source
-from ..._sources.cached import BlockCache, CachedSource
+from ..._sources.cached import CachedSource
+from ..._storage.cache.blocks import BlockCache
 from ..fitting import fitted
 from ..lane import Lane, PassContext
 from ..positions import RowReader
@@ -49,7 +50,8 @@ def cached(node: Node, folder: str | os.PathLike[str], max_bytes: int | None, ke
     blocks = _Processed(node, scan.source, {step.label for step in steps if step.opaque})
     if not node.uncounted:
         return Scan(_Kept(blocks, folder, max_bytes, identity))
-    cache = BlockCache(folder, max_bytes, digest(blocks.revision, blocks.counts, str(blocks.schema), identity))
+    identity = digest(blocks.revision, blocks.counts, str(blocks.schema), identity)
+    cache = BlockCache(folder, max_bytes, identity, blocks.schema)
     return _Fetched(Scan(_BlockNumbers(scan.source)), _Fetch(blocks, cache, node))
 
 
@@ -141,9 +143,7 @@ class _Fetch(Step):
     def apply(self, rows: Rows, key: Key, run: PassContext) -> Rows:
         block, schema = rows.column(0)[0].as_py(), self.blocks.schema
         batches = self._cache.fetch(block, partial(self._produce, block, run))
-        table = pa.Table.from_batches(
-            [each if each.schema == schema else each.cast(schema) for each in batches], schema
-        )
+        table = pa.Table.from_batches(batches, schema)
         return Rows.of(table, False, lambda row: f"cached row {row} of the block at {self.blocks.locate(block, 0)}")
 
     def _produce(self, block: int, run: PassContext) -> Iterator[pa.RecordBatch]:

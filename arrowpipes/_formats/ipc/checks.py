@@ -10,20 +10,18 @@ from pyarrow import types
 
 from ..._arrow.kinds import is_text
 from ..._storage.store import File
+from ..._util import budgets
 from ..entry import MAX_EXPANSION, BadFile
 from .messages import DICTIONARY, RECORD_BATCH, Message
-
-#: Up to this size, a record batch may expand by any factor.
-FREE_BYTES = 1 << 30
 
 
 def check_expansion(file: File, stored: int, decoded: int) -> None:
     """A compressed batch is decoded whole, so a small file could take all memory."""
-    if decoded > max(FREE_BYTES, MAX_EXPANSION * stored):
+    if decoded > max(budgets.FREE_EXPANSION, MAX_EXPANSION * stored):
         raise BadFile(
             f"{file.name} has a record batch of {stored:,} bytes that decompresses to {decoded:,}. Above "
-            f"{FREE_BYTES:,} bytes, the limit is {MAX_EXPANSION:,} times the stored size. Unless the file is damaged, "
-            "write it again in smaller batches."
+            f"{budgets.FREE_EXPANSION:,} bytes, the limit is {MAX_EXPANSION:,} times the stored size. Unless the "
+            "file is damaged, write it again in smaller batches."
         )
 
 

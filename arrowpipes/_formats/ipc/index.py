@@ -23,6 +23,7 @@ from .checks import check_expansion
 from .messages import DICTIONARY, RECORD_BATCH, SCHEMA, Flatbuffer, Message, readable_schema, schema_message
 
 # Smaller batches share a block, and so a memory map: a process may hold only about 65,000 maps.
+# The order of rows depends on it.
 _MIN_BLOCK_BYTES = 256 << 10
 
 

@@ -1,1 +1,1 @@
-"""Blocks kept on local disk, under a limit."""
+"""Files and blocks kept on local disk, under a limit."""

@@ -1,4 +1,4 @@
-"""Blocks kept on disk.
+"""Blocks kept in a disk cache.
 
 An entry is an Arrow IPC stream, which unlike an IPC file lets each batch bring its own dictionaries, and a trailer.
 The trailer holds the stream's checksum and the modification time that the entry was given. Any later write moves
@@ -15,36 +15,38 @@ import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import BinaryIO
 
 import pyarrow as pa
 
-from ..._util.memory_map import map_private
+from ..._util.memory_map import map_open
 from ..._util.warn import warn
 from ..locations import resolve
 from ..store import scheme_of
-from .space import NoRoom, Space
+from .disk import DiskCache, NoRoom
 
 VERSION = 1
 _MAGIC = b"APBLOCK" + bytes([VERSION])
 _TRAILER = struct.Struct("<qqI8s")  # stream length, modification time in seconds, CRC-32, magic
+_END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 #: How long a cache that was full is left alone.
 REST_SECONDS = 30.0
 
 
 class BlockCache:
-    """Lists of record batches by block number, for the data that `identity` stands for. It is picklable."""
+    """Lists of record batches of one schema by block number, for the data that `identity` stands for. It pickles."""
 
-    def __init__(self, folder: str | os.PathLike[str], max_bytes: int | None, identity: str) -> None:
+    def __init__(self, folder: str | os.PathLike[str], max_bytes: int | None, identity: str, schema: pa.Schema) -> None:
         if scheme := scheme_of(os.fspath(folder)).removeprefix("file"):
             raise ValueError(f"A cache needs a folder on a local or mounted disk, not on {scheme}://.")
-        if max_bytes is not None and not max_bytes > 0:
-            raise ValueError(f"max_bytes must be positive, or None for no limit, not {max_bytes!r}.")
         self._folder = resolve(folder)[1]
         if os.path.isfile(self._folder):
             raise ValueError(f"A cache needs a folder, but {self._folder} is a file.")
-        owner = hashlib.sha256(f"{VERSION} {identity}".encode(errors="surrogatepass")).hexdigest()[:32]
-        self._space = Space(self._folder, None if max_bytes is None else int(max_bytes), owner)
-        self._unlimited = max_bytes is None
+        self._schema = schema
+        self._owner = hashlib.sha256(f"{VERSION} {identity}".encode(errors="surrogatepass")).hexdigest()[:32]
+        # The underscore hides it from readers, should it be inside a data set.
+        self._disk = DiskCache(Path(self._folder, "_arrowpipes"), max_bytes, self._owner)
         self._tidied_in = 0
         self._rest_until = 0.0
         self._warnings: dict[str, object] = {}
@@ -56,22 +58,20 @@ class BlockCache:
 
     def keeps(self, block: int) -> bool:
         """Whether the block is there for good. A map of one that is evicted would go on taking its space."""
-        return self._unlimited and os.path.exists(self._space.entry(block))
+        return self._disk.max_bytes is None and os.path.exists(self._path(block))
 
     def get(self, block: int) -> list[pa.RecordBatch] | None:
         """The block on a private map of its own, or None if it is missing or damaged."""
         if self._tidied_in != os.getpid():
             self._tidied_in = os.getpid()
             with suppress(OSError):  # a cache that can't be written to still gives hits
-                self._space.tidy()
-        path = self._space.entry(block)
-        try:
-            batches = _read_entry(path)
-            if batches is None:
-                self._space.remove(path)
-        except OSError:
-            return None
-        return batches
+                self._disk.tidy()
+        with suppress(OSError):
+            if (stream := _sound_stream(self._path(block))) is not None:
+                with suppress(OSError, pa.ArrowException):
+                    return parsed(stream, self._schema)
+            os.unlink(self._path(block))
+        return None
 
     def fetch(self, block: int, produce: Callable[[], Iterable[pa.RecordBatch]]) -> list[pa.RecordBatch]:
         """The block, from one call of `produce` if it is missing. What can't be kept is returned as produced."""
@@ -80,10 +80,14 @@ class BlockCache:
             return batches
         return list(produce()) if self.full else self._keep(block, iter(produce()))
 
+    def _path(self, block: int) -> str:
+        return f"{self._disk.root}/{self._owner}-{block}.block"
+
     def _keep(self, block: int, batches: Iterator[pa.RecordBatch]) -> list[pa.RecordBatch]:
         with ExitStack() as stack:
             try:
-                draft = _Draft(self._space, *stack.enter_context(self._space.draft()))
+                path = stack.enter_context(self._disk.draft())
+                draft = _Draft(self._disk, stack.enter_context(path.open("rb+", buffering=0)))
             except OSError as error:
                 self._rest(error)
                 return list(batches)
@@ -92,16 +96,18 @@ class BlockCache:
                     draft.append(batch)
                 except (OSError, NoRoom, pa.ArrowException) as error:
                     self._rest(error)
-                    return [*draft.batches(), batch, *batches]
-            kept = draft.batches()  # before it is published, and so may be evicted
+                    return [*parsed(draft.stream(), self._schema), batch, *batches]
+            kept = parsed(draft.stream(), self._schema)
             try:
-                draft.seal()
-                self._space.publish(draft.path, block)
+                draft.seal(path)
+                self._disk.publish(path, os.path.basename(self._path(block)))
             except (OSError, NoRoom) as error:
                 self._rest(error)
             return kept
 
     def _rest(self, error: Exception) -> None:
+        if isinstance(error, FileNotFoundError):  # The folder was deleted. The next block makes it again.
+            return
         self._rest_until = time.time() + REST_SECONDS
         token = object()  # setdefault picks one of several threads
         if not isinstance(error, NoRoom) and self._warnings.setdefault("unwritable", token) is token:
@@ -112,12 +118,11 @@ class BlockCache:
 
 
 class _Draft:
-    """An entry being written. After a failure, the batches appended before it can still be read."""
+    """An entry being written. What was appended can still be read after a failure, or after the file is deleted."""
 
-    def __init__(self, space: Space, path: str, descriptor: int) -> None:
-        self.path = path
-        self._space = space
-        self._descriptor = descriptor
+    def __init__(self, disk: DiskCache, file: BinaryIO) -> None:
+        self._disk = disk
+        self._file = file
         self._sink = io.BytesIO()
         self._writer: pa.ipc.RecordBatchStreamWriter | None = None
         self._length = 0
@@ -132,57 +137,54 @@ class _Draft:
         self._sink.truncate()
         self._write(data)
 
-    def batches(self) -> list[pa.RecordBatch]:
-        return _parse(_load(self.path).slice(0, self._length)) if self._length else []
+    def stream(self) -> pa.Buffer:
+        return _load(self._file, self._length)
 
-    def seal(self) -> None:
+    def seal(self, path: Path) -> None:
         if self._length:
-            self._write(b"\xff\xff\xff\xff\0\0\0\0")  # the end of a stream
+            self._write(_END_OF_STREAM)
         # In the past, so that even a write in this very second moves it; even, for disks that keep no finer time.
         moment = int(time.time()) // 2 * 2 - 2
         self._write(_TRAILER.pack(self._length, moment, self._checksum, _MAGIC))
-        os.fsync(self._descriptor)
-        os.utime(self.path, (moment, moment))
+        os.fsync(self._file.fileno())  # A network disk sets the time when the bytes arrive.
+        os.utime(path, (moment, moment))
 
     def _write(self, data: bytes) -> None:
-        self._space.grow(self._descriptor, len(data))
+        self._disk.grow(self._file, len(data))
         done = 0
         while done < len(data):
-            done += os.pwrite(self._descriptor, memoryview(data)[done:], self._length + done)
+            done += os.pwrite(self._file.fileno(), memoryview(data)[done:], self._length + done)
         self._length += done
         self._checksum = zlib.crc32(data, self._checksum)
 
 
-def _read_entry(path: str) -> list[pa.RecordBatch] | None:
-    """None if it is damaged."""
-    modified = os.stat(path).st_mtime_ns
-    data = _load(path)
+def parsed(stream: pa.Buffer, schema: pa.Schema) -> list[pa.RecordBatch]:
+    """The batches of an IPC stream, which has dropped the extension types of `schema` that aren't registered."""
+    batches = pa.ipc.open_stream(stream) if stream.size else ()
+    return [batch if batch.schema.equals(schema) else batch.cast(schema) for batch in batches]
+
+
+def _sound_stream(path: str) -> pa.Buffer | None:
+    """An entry's stream; None if it is damaged."""
+    with open(path, "rb", buffering=0) as file:
+        status = os.fstat(file.fileno())
+        data = _load(file, status.st_size)
     if data.size < _TRAILER.size:
         return None
     length, moment, checksum, magic = _TRAILER.unpack_from(data, data.size - _TRAILER.size)
     if magic != _MAGIC or length != data.size - _TRAILER.size:
         return None
     stream = data.slice(0, length)
-    if modified != moment * 10**9:
+    if status.st_mtime_ns != moment * 10**9:
         if zlib.crc32(stream) != checksum:
             return None
         with suppress(OSError, OverflowError):  # it was only copied or touched
             os.utime(path, (moment, moment))
-    try:
-        return _parse(stream) if length else []
-    except (OSError, pa.ArrowException):
-        return None
+    return stream
 
 
-def _load(path: str) -> pa.Buffer:
+def _load(file: BinaryIO, size: int) -> pa.Buffer:
     try:
-        return map_private(path)
-    except FileNotFoundError:
-        raise
+        return map_open(file.fileno(), 0, size)
     except OSError:  # out of maps, or a disk that has none
-        with open(path, "rb") as file:
-            return pa.py_buffer(bytearray(file.read()))
-
-
-def _parse(stream: pa.Buffer) -> list[pa.RecordBatch]:
-    return list(pa.ipc.open_stream(stream))
+        return pa.py_buffer(bytearray(file.read())).slice(0, size)

@@ -7,12 +7,19 @@ import os
 import tempfile
 from pathlib import Path
 
-DEFAULT_BYTES = 50 << 30
+import platformdirs
+
+from ..._util import budgets
+from .disk import DiskCache, make_folder
+
+
+def cache(part: str) -> DiskCache:
+    return DiskCache(folder(part), capacity())
 
 
 def capacity() -> int:
     """What each part of the folder may hold."""
-    value = os.environ.get("ARROWPIPES_CACHE_BYTES") or str(DEFAULT_BYTES)
+    value = os.environ.get("ARROWPIPES_CACHE_BYTES") or str(budgets.DISK_CACHE)
     if not value.isdecimal():
         raise ValueError(f"ARROWPIPES_CACHE_BYTES must be a whole number of bytes, not {value!r}.")
     return int(value)
@@ -20,24 +27,23 @@ def capacity() -> int:
 
 def folder(part: str) -> Path:
     """It is made if need be. The OSError says what to do if it can't be written to."""
-    if chosen := os.environ.get("ARROWPIPES_CACHE"):
-        roots = [Path(os.path.expanduser(chosen))]
-    else:
-        roots = [Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "arrowpipes")]
-    if not (chosen or _usable(roots[0] / part)) and hasattr(os, "getuid"):
+    chosen = os.environ.get("ARROWPIPES_CACHE")
+    root = Path(os.path.expanduser(chosen or platformdirs.user_cache_dir("arrowpipes"))).absolute()
+    if _usable(root / part):
+        return root / part
+    if not chosen and hasattr(os, "getuid"):  # Containers often have no home to write to.
         private = Path(tempfile.gettempdir(), f"arrowpipes-{os.getuid()}")
         with contextlib.suppress(OSError):
             private.mkdir(mode=0o700, exist_ok=True)
-            if private.lstat().st_uid == os.getuid():  # Anyone could have made a folder of this name.
-                roots.append(private)
-    if not _usable(roots[-1] / part):
-        raise OSError(f"{roots[-1]} cannot be written to. Set ARROWPIPES_CACHE to a folder that can.")
-    return roots[-1].absolute() / part
+            # Anyone could have made a folder of this name.
+            if private.lstat().st_uid == os.getuid() and _usable(private / part):
+                return private / part
+    raise OSError(f"The cache folder {root} cannot be written to. Set ARROWPIPES_CACHE to a folder that can.")
 
 
 def _usable(path: Path) -> bool:
     try:
-        path.mkdir(parents=True, exist_ok=True)
+        make_folder(path)
     except OSError:
         return False
-    return os.access(path, os.W_OK)
+    return os.access(path, os.W_OK) or not path.exists()

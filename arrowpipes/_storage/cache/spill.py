@@ -1,4 +1,4 @@
-"""Moving decoded rows out of private memory, into maps of files on the local disk."""
+"""Moving decoded rows out of private memory, into maps of files in the user's cache folder."""
 
 from __future__ import annotations
 
@@ -13,17 +13,13 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from ..._util import budgets
 from ..._util.ledger import Ledger
 from ..._util.memory_map import map_descriptor
 from ..._util.warn import warn
 from . import home
-from .blocks import BlockCache
-
-#: What a spill leaves free on its disk.
-RESERVE_BYTES = 1 << 30
-#: How long a disk that had no room is left alone.
-REST_SECONDS = 30.0
-_LEAST_BYTES = 64 << 10
+from .blocks import REST_SECONDS, BlockCache, parsed
+from .disk import despite_deletion
 
 _on_disk = Ledger()
 _rest_until = 0.0
@@ -34,14 +30,19 @@ def has_room(size: int) -> Path | None:
     if time.monotonic() < _rest_until:
         return None
     try:
-        folder = home.folder("spill")
-        if _on_disk.total + size > home.capacity():
-            raise OSError(f"ARROWPIPES_CACHE_BYTES allows only {home.capacity():,} bytes.")
-        if shutil.disk_usage(folder).free < size + RESERVE_BYTES:
-            raise OSError(f"The disk of {folder} is full. Set ARROWPIPES_CACHE to a folder on a larger one.")
+        return _folder_with_room(size)
     except OSError as error:
         give_up(error)
         return None
+
+
+@despite_deletion
+def _folder_with_room(size: int) -> Path:
+    folder = home.folder("spill")
+    if _on_disk.total + size > home.capacity():
+        raise OSError(f"ARROWPIPES_CACHE_BYTES allows only {home.capacity():,} bytes.")
+    if shutil.disk_usage(folder).free < size + budgets.DISK_RESERVE:
+        raise OSError(f"The disk of {folder} is full. Set ARROWPIPES_CACHE to a folder on a larger one.")
     return folder
 
 
@@ -58,41 +59,39 @@ def give_up(cause: object) -> None:
 
 def spilled(batch: pa.RecordBatch) -> pa.RecordBatch | None:
     """The batch on a private map of a file that has no name, and so goes with it. None if there is no room."""
-    size = batch.get_total_buffer_size()
-    if size < _LEAST_BYTES:
+    if batch.get_total_buffer_size() < budgets.LEAST_WORK // 4:
         return batch
-    if os.name != "posix" or (folder := has_room(size)) is None:
-        return None
     try:
-        with tempfile.TemporaryFile(dir=folder) as file:
-            with pa.ipc.new_stream(file, batch.schema) as writer:
-                writer.write_batch(batch)
-            file.flush()
-            memory = map_descriptor(file.fileno(), 0, file.tell(), mmap.MAP_PRIVATE)
+        return _on_map(batch) if os.name == "posix" else None
     except (OSError, pa.ArrowException) as error:
         give_up(error)
         return None
+
+
+@despite_deletion
+def _on_map(batch: pa.RecordBatch) -> pa.RecordBatch | None:
+    if (folder := has_room(batch.get_total_buffer_size())) is None:
+        return None
+    with tempfile.TemporaryFile(dir=folder) as file:
+        with pa.ipc.new_stream(file, batch.schema) as writer:
+            writer.write_batch(batch)
+        file.flush()
+        memory = map_descriptor(file.fileno(), 0, file.tell(), mmap.MAP_PRIVATE)
     _on_disk.charge(memory, len(memory))
-    return _restored(pa.ipc.open_stream(pa.py_buffer(memory)).read_next_batch(), batch.schema)
-
-
-def _restored(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
-    """IPC drops extension types that aren't registered."""
-    return batch if batch.schema.equals(schema) else batch.cast(schema)
+    return parsed(pa.py_buffer(memory), batch.schema)[0]
 
 
 class Spills:
     """A source's decoded blocks, which stay on disk for other processes and later runs."""
 
     def __init__(self, revision: str, schema: pa.Schema) -> None:
-        self._schema, self._cache = schema, None
+        self._cache = None
         with suppress(OSError):  # `make` will say so
             identity = repr(("spill", revision, schema.serialize().to_pybytes()))
-            self._cache = BlockCache(home.folder("spill"), max(1, home.capacity()), identity)
+            self._cache = BlockCache(home.folder("spill"), home.capacity(), identity, schema)
 
     def get(self, block: int) -> list[pa.RecordBatch] | None:
-        batches = self._cache and self._cache.get(block)
-        return [_restored(batch, self._schema) for batch in batches] if batches else None
+        return self._cache.get(block) if self._cache else None
 
     def make(
         self, block: int, size: int, decode: Callable[[], Iterable[pa.RecordBatch]]
@@ -104,4 +103,4 @@ class Spills:
         if self._cache.full:
             give_up(f"The folder is full, at ARROWPIPES_CACHE_BYTES={home.capacity()}.")
             return None
-        return [_restored(batch, self._schema) for batch in batches]
+        return batches

@@ -9,16 +9,11 @@ from concurrent.futures import Future
 
 import pyarrow as pa
 
+from ..._util import budgets
 from ..store import Range
 
 Request = Callable[[int, int], "Future[bytes]"]
-
-#: Ranges this close share a request.
-GAP_BYTES = 16 << 10
-#: The most that one request asks for, and so the most that a retry repeats.
-PIECE_BYTES = 8 << 20
-#: What an open file fetches ahead of its reader.
-AHEAD_BYTES = 32 << 20
+AHEAD_BYTES = budgets.AHEAD_IN_FILE
 
 
 def coalesce(ranges: Sequence[Range], size: int) -> list[Range]:
@@ -28,7 +23,7 @@ def coalesce(ranges: Sequence[Range], size: int) -> list[Range]:
     clipped = [(max(int(start), 0), min(int(stop), size)) for start, stop in ranges]
     starts = [start for start, stop in clipped if start < stop]
     stops = [stop for start, stop in clipped if start < stop]
-    _, starts, stops = merge_offset_ranges([""] * len(starts), starts, stops, max_gap=GAP_BYTES)
+    _, starts, stops = merge_offset_ranges([""] * len(starts), starts, stops, max_gap=budgets.REQUEST_GAP)
     return list(zip(starts, stops))
 
 
@@ -37,7 +32,7 @@ def _cut(start: int, stop: int, step: int) -> list[Range]:
 
 
 def fetch_whole(request: Request, start: int, stop: int) -> bytes:
-    futures = [request(*piece) for piece in _cut(start, stop, PIECE_BYTES)]
+    futures = [request(*piece) for piece in _cut(start, stop, budgets.REQUEST)]
     try:
         return b"".join([future.result() for future in futures])
     finally:
@@ -48,7 +43,7 @@ def fetch_whole(request: Request, start: int, stop: int) -> bytes:
 class RangedFile(io.RawIOBase):
     """For `pa.PythonFile`, which lets one thread in at a time.
 
-    Ranges that fit `AHEAD_BYTES` are all fetched at once. Larger ones go through a window that follows the reader,
+    Ranges that fit its budget are all fetched at once. Larger ones go through a window that follows the reader,
     who may be at several places at a time: Parquet advances through every column of a row group in turn.
     """
 
@@ -58,16 +53,16 @@ class RangedFile(io.RawIOBase):
         self._size = size
         self._position = 0
         merged = coalesce(ranges, size)
-        self._windowed = sum(stop - start for start, stop in merged) > AHEAD_BYTES
-        step = PIECE_BYTES
+        self._windowed = sum(stop - start for start, stop in merged) > budgets.AHEAD_IN_FILE
+        step = budgets.REQUEST
         if self._windowed:
-            step = max(min(AHEAD_BYTES // len(ranges), PIECE_BYTES // 2), PIECE_BYTES // 32)
+            step = max(min(budgets.AHEAD_IN_FILE // len(ranges), budgets.REQUEST // 2), budgets.REQUEST // 32)
         self._pieces = [piece for start, stop in merged for piece in _cut(start, stop, step)]
         self._starts = [start for start, _ in self._pieces]
         self._unread = [stop - start for start, stop in self._pieces]
         self._held_bytes = 0
         # Room for every range to keep its place, or readers of different columns would evict each other's pieces.
-        self._most_bytes = AHEAD_BYTES + 3 * step * min(len(ranges), 1024)
+        self._most_bytes = budgets.AHEAD_IN_FILE + 3 * step * min(len(ranges), 1024)
         self._spare: tuple[int, bytes] = (0, b"")  # the last fetch outside the ranges
         self._fetch_ahead(0)
 
@@ -127,14 +122,14 @@ class RangedFile(io.RawIOBase):
         offset, data = self._spare
         if not offset <= start < offset + len(data):
             # Fetches grow while the reader goes straight on, and shrink again when it jumps.
-            ahead = min(2 * len(data), PIECE_BYTES) if start == offset + len(data) else 0
-            end = min(max(stop, start + ahead, start + GAP_BYTES), limit, start + AHEAD_BYTES)
+            ahead = min(2 * len(data), budgets.REQUEST) if start == offset + len(data) else 0
+            end = min(max(stop, start + ahead, start + budgets.REQUEST_GAP), limit, start + budgets.AHEAD_IN_FILE)
             offset, data = self._spare = start, fetch_whole(self._request, start, end)
         return memoryview(data)[start - offset : stop - offset]
 
     def _fetch_ahead(self, first: int) -> None:
         for index in range(first, len(self._pieces)):
-            if index > first and self._held_bytes >= AHEAD_BYTES:
+            if index > first and self._held_bytes >= budgets.AHEAD_IN_FILE:
                 break
             if index not in self._held and self._unread[index] > 0:
                 self._hold(index)

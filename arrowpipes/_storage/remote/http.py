@@ -13,14 +13,13 @@ from typing import Any
 from urllib.parse import parse_qsl, unquote, urljoin, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
+from ..._util import budgets
 from ..._util.extras import require
 from ..store import File
 from .base import RemoteStore
 from .errors import Refusal, StatusError, changed, secrets_in
 from .threads import MAX_REQUESTS
 
-#: Where a server ignores Range, each read downloads the file from its start. That is bearable up to this size.
-UNRANGED_BYTES = 32 << 20
 _MAX_REDIRECTS = 10
 _SIGNING = re.compile(r"x-amz-.*|x-goog-.*|awsaccesskeyid|signature|expires|policy|key-pair-id|token|sig|s[et]")
 
@@ -65,7 +64,7 @@ class HttpStore(RemoteStore):
                 size = _content_range(response)[1]
                 response.read(1)
             else:
-                size = int(response.headers.get("Content-Length") or len(response.read(UNRANGED_BYTES + 1)))
+                size = int(response.headers.get("Content-Length") or len(response.read(budgets.LARGEST_UNRANGED + 1)))
                 _check_unranged(size)
             return File(self, path, size, _stamp(response))
 
@@ -156,8 +155,8 @@ def _content_range(response: Any) -> tuple[int, int]:
 
 
 def _check_unranged(size: int) -> None:
-    if size > UNRANGED_BYTES:
+    if size > budgets.LARGEST_UNRANGED:
         raise Refusal(
-            f"the server ignores Range requests, and the file is over {UNRANGED_BYTES >> 20} MiB. "
+            f"the server ignores Range requests, and the file is over {budgets.LARGEST_UNRANGED >> 20} MiB. "
             "Download it and read the copy"
         )
