@@ -125,7 +125,9 @@ class ArrowDecoder(ArrowPipe[pa.Table]):
         make = partial(MediaDecoder, columns=named, options=options, sample=sample)
         # Released chains stay as they were written, since a later shuffler's order depends on where they decode.
         suits_batches = bool(crop or resize or mono) and transform is None
-        step = Decode(make, on_error, label, seed if options.is_random else None, transform is not None, suits_batches)
+        is_random = crop == "random" or 0 < (flip or 0) < 1
+        draws = seed if options.is_random else None
+        step = Decode(make, on_error, label, draws, transform is not None, is_random, suits_batches)
         super().__init__(pipe._program.then(step), pipe)
 
 

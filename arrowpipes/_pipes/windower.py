@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-import numpy as np
 import pyarrow as pa
 
 from .._flow.nodes.base import Node
@@ -12,8 +11,9 @@ from .._flow.sources import require_counted
 from .._flow.steps.lists import CopyWindows
 from .._flow.views import columns_of, require_fixed, under_shufflers
 from .._sources.base import Source
+from .._sources.views.series import Series, check_partitions, check_short, check_time
 from .._sources.views.values import check_groups
-from .._sources.views.windows import Series, Windows
+from .._sources.views.windows import Windows
 from .._util.warn import warn
 from .arguments import call, optional_name, whole
 from .base import ArrowPipe
@@ -33,6 +33,7 @@ class ArrowWindower(ArrowPipe[pa.Table]):
         length: The rows in a window.
         stride: How many rows after one window the next begins, counted from the start of each series.
         by: A column that stays a scalar. A series ends wherever it changes, and no window crosses that.
+        time: A column that must not fall within a series. A series needs it to run through several partitions.
 
     >>> import pyarrow as pa
     >>> from arrowpipes import ArrowReader
@@ -41,9 +42,13 @@ class ArrowWindower(ArrowPipe[pa.Table]):
     {'x': [[1, 2], [2, 3], [4, 5]], 'sensor': ['a', 'a', 'b']}
     """
 
-    def __init__(self, source: Iterable[object], length: int, *, stride: int = 1, by: str | None = None) -> None:
-        length, stride, by = whole("length", length), whole("stride", stride), optional_name("by", by)
-        pipe, label = as_pipe(source), call(STAGE, length, stride=stride, by=by)
+    def __init__(
+        self, source: Iterable[object], length: int, *, stride: int = 1, by: str | None = None, time: str | None = None
+    ) -> None:
+        length, stride = whole("length", length), whole("stride", stride)
+        by, time = optional_name("by", by), optional_name("time", time)
+        pipe = as_pipe(source)
+        label = call(STAGE, length, stride=stride, by=by)  # `time` changes no row, so a state doesn't depend on it
 
         if scattering := next(filter(_scatters_rows, pipe._program.chain), None):
             warn(
@@ -54,10 +59,14 @@ class ArrowWindower(ArrowPipe[pa.Table]):
         def windowed(node: Node) -> Node:
             require_counted(node, STAGE)
             require_fixed(node, STAGE)
-            series = Series.whole(node.length or 0) if by is None else _series_by(node, by)
+            series = Series.by(_column(node, by, "by")) if by else Series.whole(node.length or 0)
+            if time:
+                check_time(series, _column(node, time, "time"), time, by)
 
             def view(rows: Source) -> Source:
-                _warn_of_short(series, length, rows)
+                if length > 1 and not time:
+                    check_partitions(series, rows, by)
+                check_short(series, rows, length, by)
                 return Windows(rows, series, length, stride, by)
 
             return under_shufflers(node, view)
@@ -69,17 +78,7 @@ def _scatters_rows(stage: str) -> bool:
     return stage.startswith(("arrow_split(", "arrow_folds(")) and "by=" not in stage
 
 
-def _series_by(node: Node, by: str) -> Series:
-    column = columns_of(node, [by], STAGE)
-    check_groups(column.schema.field(0), STAGE)
-    return Series.by(column)
-
-
-def _warn_of_short(series: Series, length: int, rows: Source) -> None:
-    short = np.flatnonzero(series.sizes < length)
-    if len(short):
-        first = rows.locate(*rows.block_of(int(series.starts[short[0]])))
-        warn(
-            f"{STAGE}: {len(short):,} of {len(series.sizes):,} series are shorter than length={length}, so their "
-            f"{int(series.sizes[short].sum()):,} rows are in no window. The first begins at {first}."
-        )
+def _column(node: Node, name: str, option: str) -> Source:
+    column = columns_of(node, [name], STAGE)
+    check_groups(column.schema.field(0), STAGE, option)
+    return column

@@ -31,10 +31,13 @@ class Decode(Selective):
         label: str,
         seed: int | None,
         opaque: bool,
+        is_random: bool,
         suits_batches: bool,
     ) -> None:
         self._decoder, self.on_error, self.label = PerSchema(make), on_error, label
         self._seed, self.opaque = seed, opaque
+        #: Whether it crops or flips at random. A function of the user's may draw too.
+        self.is_random = is_random
         self.keeps_rows = on_error != "skip"
         #: Whether a batcher that follows should go first, so that this writes straight into each batch's memory.
         self.suits_batches = suits_batches and self.keeps_rows

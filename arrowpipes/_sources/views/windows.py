@@ -6,51 +6,24 @@ neighbours. They are shuffled in that form, and copied once, when a batch is mad
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from ..._arrow.digests import digest
-from ..._arrow.features import without_features
+from ..._arrow.features import METADATA_KEY, declared_features
 from ..._arrow.rows import Rows
 from ..._formats.cursor import Cursor
 from ..._plan.ranges import expand, offsets_of
 from ..._util.cached import cached_property
 from ..base import Derived, Source
 from ..taking import STEP_BYTES, ForwardReader
-from .scanning import each_block, for_each_row
-from .values import codes
+from .series import Series
 
 #: What a window holds beside its rows: an offset and a size.
 _VIEW_BYTES = 16
-
-
-class Series(NamedTuple):
-    """Runs of rows that windows must not cross."""
-
-    starts: np.ndarray
-    sizes: np.ndarray
-
-    @classmethod
-    def whole(cls, rows: int) -> Series:
-        return cls(np.zeros(int(rows > 0), np.int64), np.full(int(rows > 0), rows))
-
-    @classmethod
-    def by(cls, column: Source) -> Series:
-        """A series begins wherever the one column changes."""
-
-        def changes(block: int) -> tuple[np.ndarray, int, int]:
-            found = for_each_row(column, block, lambda table: codes(table.column(0)))
-            return np.flatnonzero(found[1:] != found[:-1]) + 1, int(found[0]), int(found[-1])
-
-        starts, previous = [np.zeros(0, np.int64)], None
-        for block, (inside, first, last) in each_block(column, changes, "Finding series"):
-            starts.append(column.starts[block] + (inside if first == previous else np.append(0, inside)))
-            previous = last
-        joined = np.concatenate(starts)
-        return cls(joined, np.diff(joined, append=column.starts[-1]))
 
 
 class Windows(Derived):
@@ -70,12 +43,16 @@ class Windows(Derived):
     @cached_property
     def schema(self) -> pa.Schema:
         stored = self.inner.schema
-        listed = [name for name in stored.names if name != self._by]
         fields = [
             field if field.name == self._by else pa.field(field.name, pa.large_list_view(field.with_name("item")))
             for field in stored
         ]
-        return pa.schema(fields, without_features(stored, listed).metadata)
+        features = declared_features(stored)
+        if not features:
+            return pa.schema(fields, stored.metadata)
+        for name in features.keys() - {self._by}:
+            features[name] = {"feature": features[name], "length": self._length, "_type": "List"}
+        return pa.schema(fields, {**stored.metadata, METADATA_KEY: json.dumps({"info": {"features": features}})})
 
     @property
     def row_bytes(self) -> int:  # type: ignore[override]

@@ -1,0 +1,168 @@
+"""The runs of rows that windows must not cross, and checks of the order in which they lie."""
+
+from __future__ import annotations
+
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..._util.warn import warn
+from ..base import Derived, Source
+from ..files.source import FileSource
+from .scanning import each_block, for_each_row, tables_of
+from .taken import Taken
+from .values import codes, plain_type
+
+Partition = dict[str, Any]
+
+
+class Series(NamedTuple):
+    """Runs of rows that lie end to end."""
+
+    starts: np.ndarray
+    sizes: np.ndarray
+    #: For each series, a number that it shares with the others of the same value.
+    values: np.ndarray
+
+    @classmethod
+    def whole(cls, rows: int) -> Series:
+        count = int(rows > 0)
+        return cls(np.zeros(count, np.int64), np.full(count, rows), np.zeros(count, np.uint64))
+
+    @classmethod
+    def by(cls, column: Source) -> Series:
+        """A series begins wherever the one column changes."""
+
+        def runs(block: int) -> tuple[np.ndarray, np.ndarray]:
+            found = for_each_row(column, block, lambda table: codes(table.column(0)))
+            firsts = _where_new(found)
+            return column.starts[block] + firsts, found[firsts]
+
+        by_block = [found for _, found in each_block(column, runs, "Finding series")]
+        if not by_block:
+            return cls.whole(0)
+        starts, values = map(np.concatenate, zip(*by_block))
+        firsts = _where_new(values)  # a run may go on in the next block
+        return cls(starts[firsts], np.diff(starts[firsts], append=column.starts[-1]), values[firsts])
+
+    def goes_on_at(self, rows: Any) -> np.ndarray:
+        """Whether each of these rows is in the same series as the row before it."""
+        return self.starts[np.searchsorted(self.starts, rows, "right") - 1] != rows
+
+
+def _where_new(values: np.ndarray) -> np.ndarray:
+    return np.flatnonzero(np.append(True, values[1:] != values[:-1]))
+
+
+def check_short(series: Series, rows: Source, length: int, by: str | None) -> None:
+    """Warns of series that are too short for a window. Raises if that is because they lie mixed with others."""
+    short = np.flatnonzero(series.sizes < length)
+    if not len(short):
+        return
+    _, groups = np.unique(series.values, return_inverse=True)
+    long_if_sorted = np.bincount(groups, series.sizes)[groups] >= length
+    scattered = short[long_if_sorted[short]]
+    lost, total = int(series.sizes[scattered].sum()), int(series.sizes.sum())
+    if 2 * lost > total:
+        raise ValueError(
+            f"arrow_window follows the rows' order, but the series are interleaved: {by!r} keeps changing and coming "
+            f"back, first from {_where(rows, series.starts[scattered[0]])} on, so {lost:,} of {total:,} rows would be "
+            f"in no window of length={length}. Store the rows sorted by {by!r} and then by time, or read one series "
+            "with filter=."
+        )
+    warn(
+        f"arrow_window: {len(short):,} of {len(series.sizes):,} series are shorter than length={length}, so their "
+        f"{int(series.sizes[short].sum()):,} rows are in no window. The first begins at "
+        f"{_where(rows, series.starts[short[0]])}."
+    )
+
+
+def check_time(series: Series, column: Source, time: str, by: str | None) -> None:
+    """Raises if the one column falls within a series, or lacks a value."""
+
+    def check_run(times: pa.Array, first: int) -> None:
+        """`times` begin at row `first`."""
+        missing = pc.is_null(times, nan_is_null=True)
+        if pc.any(missing).as_py():
+            raise ValueError(
+                f"arrow_window can't tell the rows' order: time={time!r} has no value at "
+                f"{_where(column, first + pc.index(missing, True).as_py())}. Leave such rows out with filter=."
+            )
+        falls = 1 + np.flatnonzero(pc.less(times[1:], times[:-1]).to_numpy(zero_copy_only=False))
+        falls = falls[series.goes_on_at(first + falls)]
+        if len(falls):
+            at = int(falls[0])
+            remedy = f"Store the rows sorted by {by!r} and then by {time!r}."
+            if by is None:
+                remedy = f"If another series begins there, pass by=. Otherwise store the rows sorted by {time!r}."
+            raise ValueError(
+                f"arrow_window follows the rows' order, but time={time!r} does not ascend: it goes from "
+                f"{times[at - 1]} back to {times[at]} at {_where(column, first + at)}. {remedy} If only the "
+                "files are out of order, pass them as a list in order."
+            )
+
+    def check_block(block: int) -> pa.Array:
+        """Returns the block's first and last time."""
+        ends = []
+        for start, table in tables_of(column, block):
+            times = _plain(table.column(0))
+            before = ends[-1:]
+            check_run(pa.concat_arrays([*before, times]), int(column.starts[block]) + start - len(before))
+            ends += [times.take([0]), times.take([len(times) - 1])]
+        return pa.concat_arrays([ends[0], ends[-1]])
+
+    for (_, earlier), (block, later) in pairwise(each_block(column, check_block, "Checking times")):
+        check_run(pa.concat_arrays([earlier[1:], later[:1]]), int(column.starts[block]) - 1)
+
+
+def _plain(column: pa.ChunkedArray) -> pa.Array:
+    """In a type that Arrow can compare."""
+    if pa.types.is_run_end_encoded(column.type):
+        column = pc.run_end_decode(column)
+    return column.cast(plain_type(column.type)).combine_chunks()
+
+
+def check_partitions(series: Series, rows: Source, by: str | None) -> None:
+    """For rows with no time to go by. Only a series that `by` names may cross partitions, and only to a later one."""
+    partitions = _partitions(rows)
+    for earlier, block in pairwise(np.flatnonzero(rows.counts).tolist()):
+        left, entered = partitions[earlier], partitions[block]
+        if left == entered or not series.goes_on_at(rows.starts[block]) or (by and _is_next(left, entered)):
+            continue
+        raise ValueError(
+            f"arrow_window follows the rows' order, so a window would run from the partition {_shown(left)} into "
+            f"{_shown(entered)}, at {rows.locate(block, 0)}. If these hold different series, name the column that "
+            "tells them apart with by=. If one series goes on, name its time column with time=, and the order is "
+            "checked."
+        )
+
+
+def _partitions(source: Source) -> list[Partition]:
+    """The partition of each block. It is empty where there is none, or where the user has chosen the rows' order."""
+    if isinstance(source, FileSource):
+        by_file = [{key: value.as_py() for key, value in part.partition.items()} for part in source.parts]
+        return [each for each, count in zip(by_file, source.blocks_per_file) for _ in range(count)]
+    if isinstance(source, Taken) or not isinstance(source, Derived):
+        return [{}] * len(source.counts)
+    inner = _partitions(source.inner)
+    if len(inner) == len(source.counts):
+        return inner
+    return [inner[source.inner.block_of(start)[0]] for start in source.starts[:-1]]  # the blocks were cut smaller
+
+
+def _is_next(left: Partition, entered: Partition) -> bool:
+    try:
+        return list(left.items()) < list(entered.items())
+    except TypeError:  # a null has no place in the order
+        return False
+
+
+def _shown(partition: Partition) -> str:
+    return "/".join(f"{key}={value}" for key, value in partition.items()) or "of no name"
+
+
+def _where(source: Source, row: Any) -> str:
+    return source.locate(*source.block_of(int(row)))

@@ -1,0 +1,139 @@
+"""Windows follow the rows' order, and refuse an order in which they would jump or get lost."""
+
+import datetime
+
+import datasets
+import deltalake
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.dataset
+import pyarrow.parquet as pq
+import pytest
+from media_helpers import saved
+from view_helpers import FORMATS, column, stored
+
+from arrowpipes import ArrowLoader, ArrowReader, ArrowWindower
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+
+def windows(*runs, length=3):
+    return [list(run[start : start + length]) for run in runs for start in range(len(run) - length + 1)]
+
+
+def by_day(folder):
+    """The files, in the order of time."""
+    files = [folder / f"day={day}" / "0.parquet" for day in range(1, 13)]
+    for day, file in enumerate(files, 1):
+        file.parent.mkdir()
+        pq.write_table(pa.table({"id": [2 * day, 2 * day + 1], "site": ["x"] * 2}), file)
+    return files
+
+
+@pytest.mark.parametrize("kind", FORMATS)
+@pytest.mark.parametrize(
+    "before",
+    [
+        lambda rows: rows,
+        lambda rows: rows.arrow_select("id").arrow_shuffle(),
+        lambda rows: rows.arrow_map(lambda table: {"twice": pc.multiply(table["id"], 2)}).arrow_skip(5),
+    ],
+)
+def test_windows_over_several_partitions_need_by_or_time(tmp_path, kind, before):
+    for sensor in range(3):
+        stored(tmp_path / f"sensor={sensor}", {"id": np.arange(20) + 100 * sensor}, kind, files=2, group=4)
+    with pytest.raises(ValueError, match=r"rows' order.*partition sensor=0 into sensor=1.*by=.*time="):
+        before(ArrowReader(tmp_path)).arrow_window(3)
+    runs = [range(start, start + 20) for start in (0, 100, 200)]
+    assert column(ArrowReader(tmp_path).arrow_window(3, by="sensor")) == windows(*runs)
+    assert column(ArrowReader(tmp_path, filter=pc.field("sensor") == 1).arrow_window(3)) == windows(runs[1])
+    assert column(ArrowReader(tmp_path).arrow_head(20).arrow_window(3)) == windows(runs[0])
+
+
+def test_partitions_are_seen_in_large_mapped_blocks(tmp_path):
+    for sensor in range(2):
+        stored(tmp_path / f"sensor={sensor}", {"id": np.arange(1_000_000)}, "arrow", files=1, group=None)
+    with pytest.raises(ValueError, match=r"into sensor=1, at .*0\.arrow, row 0"):
+        ArrowReader(tmp_path, columns=["id"]).arrow_window(3)
+
+
+@pytest.mark.parametrize("options", [{}, {"by": "site"}, {"time": "id"}, {"time": "day"}, {"by": "site", "time": "id"}])
+def test_days_that_come_out_of_order_are_refused(tmp_path, options):
+    days = pyarrow.dataset.dataset(sorted(map(str, by_day(tmp_path))), partitioning="hive")
+    with pytest.raises(ValueError, match="rows' order"):
+        ArrowWindower(ArrowReader(days), 3, **options)
+
+
+@pytest.mark.parametrize("options", [{"by": "site"}, {"time": "id"}, {"time": "day"}])
+def test_a_series_goes_on_through_days_that_are_in_order(tmp_path, options):
+    by_day(tmp_path)
+    rows = ArrowReader(tmp_path)
+    assert column(ArrowWindower(rows, 3, **options)) == windows(range(2, 26))
+
+
+def test_a_list_of_files_puts_days_in_order(tmp_path):
+    files = by_day(tmp_path)
+    assert column(ArrowWindower(ArrowReader(files), 3, time="id")) == windows(range(2, 26))
+    with pytest.raises(ValueError, match=r"from 25 back to 22.*as a list in order"):
+        ArrowWindower(ArrowReader(files[::-1]), 3, time="id")
+
+
+def test_the_partitions_of_a_delta_table(tmp_path):
+    deltalake.write_deltalake(tmp_path, pa.table({"id": range(8), "sensor": list("aaaabbbb")}), partition_by="sensor")
+    with pytest.raises(ValueError, match="from the partition sensor="):
+        ArrowReader(tmp_path).arrow_window(3)
+    assert sorted(column(ArrowReader(tmp_path).arrow_window(3, by="sensor"))) == windows(range(4), range(4, 8))
+
+
+@pytest.mark.parametrize("row", [1, 7, 8, 20, 59])
+def test_a_fall_in_time_is_found_inside_and_between_blocks_and_files(tmp_path, row):
+    hours = np.arange(60) - 5 * (np.arange(60) >= row)
+    rows = ArrowReader(stored(tmp_path, {"id": range(60), "hour": hours, "late": np.arange(60) >= row}, group=8))
+    message = rf"goes from {row - 1} back to {row - 5} at .*{row // 20}\.parquet, row {row % 20}\. .*pass by="
+    with pytest.raises(ValueError, match=message):
+        ArrowWindower(rows, 1, time="hour")
+    assert len(ArrowWindower(rows, 1, by="late", time="hour")) == 60
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        pa.array([1, 2, 2, 2**63 + 1], pa.uint64()),
+        pa.array([-1.5, 0, 0, 0.25], pa.float32()),
+        pa.array([datetime.datetime(2024, 1, day) for day in (1, 2, 2, 30)], pa.timestamp("ns", "UTC")),
+        pa.array(["2024-01-01", "2024-01-02", "2024-01-02", "2024-10-01"]).dictionary_encode(),
+    ],
+)
+def test_times_of_any_type_may_repeat_but_not_fall_or_lack(times):
+    assert len(ArrowWindower(ArrowReader(pa.table({"t": times})), 2, time="t")) == 3
+    with pytest.raises(ValueError, match=r"does not ascend.*row 3"):
+        ArrowWindower(ArrowReader(pa.table({"t": times.take([0, 1, 3, 2])})), 2, time="t")
+    with pytest.raises(ValueError, match=r"has no value at .*row 2"):
+        ArrowWindower(ArrowReader(pa.table({"t": times.take([0, 1, None, 3])})), 2, time="t")
+
+
+@pytest.mark.parametrize("sensors", [np.arange(600) % 3, np.random.default_rng(0).integers(0, 3, 600)])
+def test_interleaved_series_are_refused(sensors):
+    table = pa.table({"id": range(600), "sensor": sensors})
+    with pytest.raises(ValueError, match=r"interleaved.* of 600 rows .*sorted by 'sensor'"):
+        ArrowReader(table).arrow_window(4, by="sensor")
+    assert len(ArrowReader(table.sort_by("sensor")).arrow_window(4, by="sensor")) == 600 - 3 * 3
+
+
+def test_a_state_goes_on_once_time_is_added():
+    rows = ArrowReader(pa.table({"id": range(10)}))
+    first = ArrowLoader(rows.arrow_window(3).arrow_batch(2))
+    next(iter(first))
+    resumed = ArrowLoader(ArrowWindower(rows, 3, time="id").arrow_batch(2))
+    resumed.load_state_dict(first.state_dict())
+    assert column(resumed) == windows(range(2, 10))
+
+
+def test_features_become_lists_so_that_frames_are_decoded():
+    features = datasets.Features({"frame": datasets.Image(), "take": datasets.ClassLabel(names=["a"])})
+    rows = [{"frame": {"bytes": saved(np.full((2, 3), n, np.uint8))}, "take": 0} for n in range(4)]
+    pipe = ArrowReader(pa.Table.from_pylist(rows, features.arrow_schema)).arrow_window(3, by="take")
+    assert datasets.Features.from_arrow_schema(pipe.schema) == {**features, "frame": datasets.List(datasets.Image(), 3)}
+    frames = pipe.arrow_decode().arrow_batch(2).arrow_to_tensor().peek()["frame"]
+    assert frames.shape == (2, 3, 1, 2, 3) and frames[:, :, 0, 0, 0].tolist() == windows(range(4))
