@@ -113,6 +113,8 @@ def _leaves_apart(footer: Footer, chunks: Sequence[Chunk]) -> list[_Leaf]:
     """None of them, unless only structs lie between the column and each."""
     if any(chunk.leaf.physical == "INT96" or chunk.codec not in CODECS for chunk in chunks):
         return []
+    if any(chunk.leaf.max_repetition for chunk in chunks):  # A list may go on in the next page, whatever an index says.
+        return []
     field = footer.schema.field(chunks[0].leaf.path[0])
     leaves = [_Leaf(chunk, structs.fields_down(field, chunk.leaf.path)) for chunk in chunks]
     paths = {leaf.chunk.leaf.path[: len(leaf.fields)] for leaf in leaves}

@@ -1,4 +1,4 @@
-"""Small row groups of one local file, read whole in one call. Opening one costs more than decoding it."""
+"""Small row groups of one local file, read whole by one reader. Opening a cursor on one costs more than decoding it."""
 
 from __future__ import annotations
 
@@ -50,12 +50,14 @@ def _worst_bytes(leaf: Leaf, chunk: Any) -> int:
 
 
 def read_run(file: File, footer: Footer, groups: list[int], wanted: Wanted) -> list[pa.RecordBatch]:
+    """Given several row groups, pyarrow runs their pages together, so that damage in one shifts the rows of the next."""
+    leaves = columns_of(footer, wanted.names).leaves
     with file.open() as handle:
         reader = open_reader(handle, metadata=footer.metadata)
-        table = reader.read_row_groups(groups, columns_of(footer, wanted.names).leaves, use_threads=False)
-    if table.num_rows != sum(footer.metadata.row_group(group).num_rows for group in groups):
-        raise pa.ArrowInvalid("a row group has fewer rows than the footer says")
-    return [_coded(batch, wanted) for batch in table.to_batches()]
+        tables = [reader.read_row_group(group, leaves, use_threads=False) for group in groups]
+    if list(map(len, tables)) != [footer.metadata.row_group(group).num_rows for group in groups]:
+        raise pa.ArrowInvalid("a row group does not have the rows that the footer says")
+    return [_coded(batch, wanted) for batch in pa.concat_tables(tables).combine_chunks().to_batches()]
 
 
 def _coded(batch: pa.RecordBatch, wanted: Wanted) -> pa.RecordBatch:
