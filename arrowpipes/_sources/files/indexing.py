@@ -13,7 +13,6 @@ from ..._arrow.digests import digest
 from ..._formats.detect import is_text, sniff, unrecognised
 from ..._formats.entry import BadFile, Entry, damaged, is_decoding_error
 from ..._formats.ipc.index import index_feather_v1, index_ipc, sample_bytes
-from ..._formats.parquet.alike import index_alike
 from ..._formats.parquet.index import index_parquet
 from ..._formats.parquet.int96 import time_units
 from ..._storage.store import File, Range
@@ -29,8 +28,6 @@ _SMALL_FILE_BYTES = 64 << 10
 _QUICK_SECONDS = 0.002
 #: How far the files may fall behind that pace.
 _GRACE_SECONDS = 0.5
-#: How many footers are compared at a time.
-_LEAST_ALIKE, _MOST_ALIKE = 32, 512
 
 
 class Indexer:
@@ -51,7 +48,6 @@ class Indexer:
         self._options, self._schema, self._saved, self._skip = options, schema, saved, skip
         self._done: dict[int, Part] = {}
         self._schemas: dict[bytes, pa.Schema] = {}
-        self._found: dict[int, Entry] = {}
         self._checked: set[int] = set()
         self.skipped: dict[str, str] = {}
 
@@ -75,35 +71,14 @@ class Indexer:
     def _while_quick(self, listed: Sequence[Listed]) -> list[Part | str]:
         """The first files, up to where waiting for the disk, or large footers, make threads worth their cost."""
         results = []
-        deadline, next_try = time.perf_counter() + _GRACE_SECONDS, 0
-        for at in with_progress(iter(range(len(listed))), len(listed), "Indexing files"):
-            unknown = id(listed[at]) not in self._found
-            results.append(result := self._index_or_skip(listed[at]))
-            if unknown and at >= next_try and isinstance(result, Part) and result.entry.format == "parquet":
-                following = listed[at + 1 : at + 1 + _MOST_ALIKE]
-                found = self._find_alike(result.file, following)
-                deadline += _QUICK_SECONDS * found
-                # Where few files are alike, comparing them again and again would cost more than it saves.
-                next_try = at if found >= _LEAST_ALIKE else 2 * at + len(following)
+        deadline = time.perf_counter() + _GRACE_SECONDS
+        for item in with_progress(iter(listed), len(listed), "Indexing files"):
+            results.append(self._index_or_skip(item))
             now = time.perf_counter()
             if now > deadline:
                 break
             deadline = min(deadline + _QUICK_SECONDS, now + _GRACE_SECONDS)
         return results
-
-    def _find_alike(self, known: File, following: Sequence[Listed]) -> int:
-        """Notes the entries of those files whose footers are like a known one, and says how many there were."""
-        items = [item for item in following if item.format == "parquet" and id(item) not in self._found]
-        items = [item for item in items if self._saved is None or self._saved.get(item.file) is None]
-        if len(items) < _LEAST_ALIKE:
-            return 0
-        try:
-            entries = index_alike(known, [_held(item.file) for item in items])
-        except (OSError, pa.ArrowException):  # Each file will give its own error.
-            return 0
-        found = {id(item): entry for item, entry in zip(items, entries) if entry}
-        self._found.update(found)
-        return len(found)
 
     def _widen_times(self, parts: Sequence[Part]) -> None:
         """An INT96 column that needs microseconds in one file is read so in all, or nanoseconds would be chosen."""
@@ -157,7 +132,7 @@ class Indexer:
         file = item.file
         entry = self._saved.get(file) if self._saved is not None else None
         if entry is None:
-            entry = self._found.get(id(item)) or _index_binary(file, item.format == "parquet")
+            entry = _index_binary(file, item.format == "parquet")
             if self._saved is not None:
                 self._saved.add(file, entry)
         return entry if self._saved is None else self._saved.with_page_log(file, entry)
