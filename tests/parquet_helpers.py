@@ -1,5 +1,7 @@
 """Parquet files as many writers make them, and reading them through a source."""
 
+from itertools import pairwise
+
 import datasets
 import duckdb
 import numpy as np
@@ -7,7 +9,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from arrowpipes._formats.parquet import group
+from arrowpipes._formats.parquet import excerpts, footer, group, pages, thrift
 
 SMALL_PAGES = {"data_page_size": 2000, "write_batch_size": 50, "row_group_size": 400}
 PLAIN = {"compression": None, "use_dictionary": False}
@@ -75,6 +77,30 @@ def training_table(rows=700):
             "city": pa.array([f"city {n}" for n in rng.integers(0, 200, rows)], mask=rng.random(rows) < 0.1),
         }
     )
+
+
+def bit_packed(bits):
+    data = np.packbits(np.array(bits, np.uint8), bitorder="little").tobytes()
+    return thrift._varint(len(data) << 1 | 1) + data
+
+
+def write_lists_across_pages(path, lengths, cuts, kind):
+    """Lists of 0, 1, 2 and so on, in pages that end after `cuts` numbers, wherever a row stands."""
+    repetitions = [int(place > 0) for length in lengths for place in range(length)]
+    made = []
+    for start, stop in pairwise((0, *cuts, len(repetitions))):
+        levels = bit_packed(repetitions[start:stop]), bit_packed([1] * (stop - start))
+        sizes = list(map(len, levels))
+        if kind == pages.DATA:
+            levels = [len(each).to_bytes(4, "little") + each for each in levels]
+        body = b"".join(levels) + np.arange(start, stop, dtype="<i4").tobytes()
+        rows = repetitions[start:stop].count(0)
+        page = pages.Page(0, 0, len(body), kind, len(body), stop - start, pages.PLAIN, None, rows, *sizes)
+        made += [pages.header_of(page), body]
+    elements = [thrift.struct({1: thrift.i32(1), 3: thrift.i32(2), 4: thrift.binary(b"x")})]
+    column = excerpts.Column(elements, "INT32", footer.UNCOMPRESSED, len(repetitions), made)
+    path.write_bytes(excerpts.file_of([column], len(lengths)))
+    return path
 
 
 def use_own_readers_for_small_chunks(monkeypatch):

@@ -54,13 +54,14 @@ def compressed_pages(path: str) -> Iterator[tuple[bytes, int]]:
     """The compressed part of each page that has one, and its size once decompressed."""
     from arrowpipes._formats.parquet import thrift
 
+    shape = {SIZE: int, STORED_SIZE: int, V2: {DEFINITION_BYTES: int, REPETITION_BYTES: int, IS_COMPRESSED: bool}}
     content, footer = Path(path).read_bytes(), pq.read_metadata(path)
     for group in map(footer.row_group, range(footer.num_row_groups)):
         for chunk in map(group.column, range(group.num_columns)):
             at = chunk.dictionary_page_offset or chunk.data_page_offset
             end = at + chunk.total_compressed_size
             while at < end:
-                header, body = thrift.read(content, at)
+                header, body = thrift.read(content, at, shape)
                 at = body + header[STORED_SIZE]
                 v2 = header.get(V2, {})
                 levels = v2.get(DEFINITION_BYTES, 0) + v2.get(REPETITION_BYTES, 0)

@@ -1,7 +1,6 @@
 """The readers that look into pages give what pyarrow gives: the same rows, or an error that names the file."""
 
 import random
-from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -9,12 +8,19 @@ import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from parquet_helpers import WRITERS, in_pieces, training_table, use_own_readers_for_small_chunks
+from parquet_helpers import (
+    WRITERS,
+    bit_packed,
+    in_pieces,
+    training_table,
+    use_own_readers_for_small_chunks,
+    write_lists_across_pages,
+)
 from sources_helpers import write
 from types_helpers import expected_rows
 
 from arrowpipes._formats.ipc import watch
-from arrowpipes._formats.parquet import excerpts, footer, kernels, levels, pages, thrift, weights
+from arrowpipes._formats.parquet import footer, kernels, levels, pages, thrift, weights
 from arrowpipes._formats.parquet.reader import ParquetCursor
 from arrowpipes._sources.opening import open_source
 
@@ -140,27 +146,11 @@ def test_the_apache_files(shared, request, short_cuts):
             assert expected_rows(found.cast(plain.schema)) == expected_rows(pq.ParquetFile(path).read()), path.name
 
 
-def bit_packed(bits):
-    data = np.packbits(np.array(bits, np.uint8), bitorder="little").tobytes()
-    return thrift._varint(len(data) << 1 | 1) + data
-
-
+@pytest.mark.parametrize("kind", [pages.DATA, pages.DATA_V2])
 @pytest.mark.parametrize("cuts", [(3,), (1, 2, 3, 9), (7, 8, 30), (5, 10)], ids=str)
-def test_rows_that_span_pages(tmp_path, cuts, left_to_pyarrow):
+def test_rows_that_span_pages(tmp_path, cuts, kind, left_to_pyarrow):
     lengths = [5, 5, 1, 20, 2]
-    repetitions = [int(place > 0) for length in lengths for place in range(length)]
-    made = []
-    for start, stop in pairwise((0, *cuts, 33)):
-        own = bit_packed(repetitions[start:stop]), bit_packed([1] * (stop - start))
-        body = (
-            b"".join(len(each).to_bytes(4, "little") + each for each in own)
-            + np.arange(start, stop, dtype="<i4").tobytes()
-        )
-        made += [pages.bare_header(pages.DATA, stop - start, pages.PLAIN, len(body)), body]
-    elements = [thrift.struct({1: thrift.i32(1), 3: thrift.i32(2), 4: thrift.binary(b"x")})]
-    (path := tmp_path / "a.parquet").write_bytes(
-        excerpts.file_of([excerpts.Column(elements, "INT32", "UNCOMPRESSED", 33, made)], 5)
-    )
+    path = write_lists_across_pages(tmp_path / "a.parquet", lengths, cuts, kind)
     expected = pq.ParquetFile(path).read()
     assert [len(row) for row in expected["x"]] == lengths
     for edges in (WHOLE, IN_STEPS, (0.2, 0.4, 0.8, 1), (0.6, 0.8)):
@@ -193,7 +183,7 @@ def test_parsers_refuse_any_bytes_in_their_own_way(data, count):
     for parse in (
         lambda: pages.parse_header(data, 0),
         lambda: pages.parse_header(b"\x15\x06\x15\x40\x15\x40\x5c" + data, 0),
-        lambda: thrift.find_list(data, 0, 4),
+        lambda: thrift.read(data, 0, {4: [{1: [slice]}]}),
         lambda: levels.check_all_defined(data, count, 3),
         lambda: levels.row_edges(data, count, count)[:-1],
     ):

@@ -97,3 +97,11 @@ def test_an_index_spares_the_survey_only_where_rows_are_alike(tmp_path, monkeypa
     for _ in ("writes the index", "reads it"):
         source = open_source(tmp_path / "data", index=tmp_path / "index")[0]
         assert (source.underestimate > 1) == bool(looks) == (late_bytes > 10)
+
+
+def test_a_row_group_with_surplus_rows_leaves_the_next_one_alone(tmp_path):
+    table = pa.table({"x": [[row] * 40 for row in range(30)]})
+    path = write(tmp_path / "a.parquet", table, group=10, compression=None, use_dictionary=False)
+    path.write_bytes(path.read_bytes().replace(b"\x03\xfe", b"\x03\xfc", 1))  # the first row is now two
+    found = table_of(ArrowReader(path))
+    assert found[10:] == table[10:] and found != table

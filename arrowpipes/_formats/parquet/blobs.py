@@ -15,10 +15,10 @@ from ..._plan import constants
 from ..._storage.store import File
 from ..ipc.watch import may_lend
 from . import levels
-from .footer import decoding_pool
+from .footer import UNCOMPRESSED, decoding_pool
 from .mapped import Mapped, map_range
 from .page_index import PageIndex
-from .pages import DICTIONARY, PLAIN, Body, Chunk, Unusual
+from .pages import BIT_PACKED, DICTIONARY, PLAIN, RLE, Body, Chunk, Unusual, page_at
 
 #: Each value starts with its length.
 _PREFIX_BYTES = 4
@@ -28,10 +28,10 @@ _TYPES = (pa.binary(), pa.large_binary(), pa.string(), pa.large_string())
 def lies_in_place(kind: pa.DataType, chunk: Chunk) -> bool:
     """As far as the footer tells. Order depends on it."""
     return (
-        chunk.codec == "UNCOMPRESSED"
+        chunk.codec == UNCOMPRESSED
         and chunk.size >= constants.SEEKING_ROW_BYTES * chunk.values
         and not chunk.leaf.max_repetition
-        and set(chunk.encodings) <= {"PLAIN", "RLE", "BIT_PACKED"}
+        and chunk.encodings <= {PLAIN, RLE, BIT_PACKED}
         and kind in _TYPES
     )
 
@@ -45,7 +45,7 @@ def bytes_array(kind: pa.DataType, sizes: list[int], data: pa.Buffer) -> pa.Arra
 
 def _values_of(file: File, handle: Any, chunk: Chunk, index: PageIndex, number: int) -> tuple[int, int]:
     """Where a page's values start and stop. It raises Unusual if any is null."""
-    page = chunk.page_at(handle, index.starts[number])
+    page = page_at(handle, chunk, index.starts[number])
     rows = index.first_rows[number + 1] - index.first_rows[number]
     if page.kind == DICTIONARY or page.encoding != PLAIN or page.values != rows:
         raise Unusual

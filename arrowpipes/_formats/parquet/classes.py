@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from ..._storage.store import File
+from .footer import Chunk, Footer
 from .sizes import dictionary_entries
+from .statistics import statistics_of
 
 #: A column tells classes only if its values recur about this often.
 LEAST_RECURRENCE = 4
@@ -21,7 +23,7 @@ class Range(NamedTuple):
     #: Whether it is so small that its values must lie in long runs.
     in_runs: bool
     file: File
-    chunk: Any
+    chunk: Chunk
 
 
 def may_be_classes(kind: pa.DataType) -> bool:
@@ -29,16 +31,16 @@ def may_be_classes(kind: pa.DataType) -> bool:
     return pa.types.is_integer(kind) or kind in (pa.string(), pa.large_string())
 
 
-def narrow_range(file: File, chunk: Any) -> Range | None:
+def narrow_range(file: File, footer: Footer, chunk: Chunk) -> Range | None:
     """None unless the chunk seems to have few distinct values."""
-    statistics = chunk.statistics
-    if statistics is None or not statistics.has_min_max:
+    statistics, values = statistics_of(footer, chunk), chunk.values
+    if statistics.bounds is None:
         return None
-    low, high, values = statistics.min_raw, statistics.max_raw, chunk.num_values
+    low, high = statistics.bounds.to_pylist()
     is_number = isinstance(low, int)
     # Few distinct values take almost no room, beside the page headers and their statistics.
-    size = chunk.total_uncompressed_size - (8 * len(low) if not is_number else 0) - 128
-    may_be_grouped = values >= 8 * LEAST_RECURRENCE and not statistics.null_count and not (is_number and low < 0)
+    size = chunk.size - (8 * len(low) if not is_number else 0) - 128
+    may_be_grouped = values >= 8 * LEAST_RECURRENCE and not statistics.may_have_nulls and not (is_number and low < 0)
     in_runs = may_be_grouped and 4 * size < values
     few = (high - low + 1) * LEAST_RECURRENCE <= values if is_number else low == high or size < values
     return Range(low, high, in_runs, file, chunk) if few or in_runs else None
@@ -59,7 +61,7 @@ def count_classes(ranges: list[Range], blocks: int) -> int:
     else:
         first = next(each for each in ranges if each.low != each.high)
         entries = dictionary_entries(first.file, first.chunk)
-        if entries * LEAST_RECURRENCE > first.chunk.num_values or not (entries or apart):
+        if entries * LEAST_RECURRENCE > first.chunk.values or not (entries or apart):
             return 0
         if not entries and isinstance(lowest, int):
             entries = first.high - first.low + 1

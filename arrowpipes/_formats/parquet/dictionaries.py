@@ -16,7 +16,7 @@ from ..._arrow.memory import arrow_integers
 from ..._storage.store import File
 from ..cursor import Cursor
 from . import excerpts
-from .footer import decoding_pool
+from .footer import UNCOMPRESSED, decoding_pool
 from .pages import (
     CHECKED_CODECS,
     DATA,
@@ -29,6 +29,7 @@ from .pages import (
     Unusual,
     bare_header,
     header_of,
+    pages_of,
     read_exactly,
 )
 
@@ -46,7 +47,7 @@ def has_only_indices(file: File, handle: pa.NativeFile, chunk: Chunk) -> bool:
     """False too where the writer gave up on a dictionary that grew too large."""
     if chunk.codec not in CHECKED_CODECS or chunk.size > _MOST_BYTES or chunk.leaf.physical != "BYTE_ARRAY":
         return False
-    first, *others = chunk.walked(file, handle)
+    first, *others = pages_of(file, chunk, handle)
     return first.kind == DICTIONARY and 4 * first.values <= first.size and all(p.encoding in INDEXED for p in others)
 
 
@@ -79,7 +80,7 @@ class DictionaryCursor(Cursor):
         self._dictionaries: dict[int, pa.Array] = {}
         self.held_bytes = 0
         for position, (chunk, field) in enumerate(zip(chunks, fields)):
-            first, *_, last = chunk.walked(file)
+            first, *_, last = pages_of(file, chunk)
             values = _decoded(Body(handle, chunk, first).values(handle), first.values, field.type)
             if not ids_of[field.name]:
                 self._dictionaries[position] = values
@@ -131,14 +132,14 @@ def _of_one_length(data: pa.Buffer, count: int) -> tuple[np.ndarray, pa.Buffer] 
 
 def _of_any_lengths(data: pa.Buffer, count: int) -> tuple[np.ndarray, pa.Buffer]:
     pages = [bare_header(DATA, count, PLAIN, data.size), data]
-    column = excerpts.Column(excerpts.flat("BYTE_ARRAY"), "BYTE_ARRAY", "UNCOMPRESSED", count, pages)
+    column = excerpts.Column(excerpts.flat("BYTE_ARRAY"), "BYTE_ARRAY", UNCOMPRESSED, count, pages)
     values = excerpts.open_excerpt([column], count).read_column(0)
     if len(values) != count or values.num_chunks != 1:
         raise Unusual
     return kinds.offsets(values.chunk(0)), values.chunk(0).buffers()[2]
 
 
-def _dictionary_page(numbers: np.ndarray, codec: str) -> list[bytes]:
+def _dictionary_page(numbers: np.ndarray, codec: int) -> list[bytes]:
     data = numbers.astype("<i4", copy=False).tobytes()
-    body = data if codec == "UNCOMPRESSED" else pa.Codec(codec).compress(data, True, decoding_pool())
+    body = data if codec == UNCOMPRESSED else pa.Codec(CHECKED_CODECS[codec]).compress(data, True, decoding_pool())
     return [header_of(Page(0, 0, len(body), DICTIONARY, len(data), len(numbers), PLAIN, None)), body]

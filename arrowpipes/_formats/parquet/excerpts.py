@@ -11,7 +11,6 @@ import pyarrow as pa
 
 from . import thrift
 from .footer import Footer, Leaf, decoding_pool, open_reader
-from .pages import CODECS
 from .thrift import STRUCT, Encoded, binary, i32, i64, listed, struct
 
 _PHYSICAL = ["BOOLEAN", "INT32", "INT64", "INT96", "FLOAT", "DOUBLE", "BYTE_ARRAY", "FIXED_LEN_BYTE_ARRAY"]
@@ -26,7 +25,7 @@ class Column(NamedTuple):
     #: The schema's elements from the top-level field down to the leaf.
     elements: list[Encoded]
     physical: str
-    codec: str
+    codec: int
     values: int
     #: Headers and bodies, as bytes or buffers.
     pages: list[Any]
@@ -52,14 +51,12 @@ def elements_of(footer: Footer, leaf: int) -> list[Encoded]:
 
 
 def _paths(data: bytes) -> list[list[Encoded]]:
-    length, at = thrift.find_list(data, 0, 2)
     paths: list[list[Encoded]] = []
     ancestors: list[Encoded] = []
     children_left: list[int] = []
-    for _ in range(length):
-        fields, stop = thrift.read(data, at)
-        element = Encoded(STRUCT, data[at:stop])
-        at = stop
+    for place in thrift.read(data, 0, {2: [slice]})[0][2]:
+        fields, _ = thrift.read(data, place.start, {_CHILDREN_FIELD: int})
+        element = Encoded(STRUCT, data[place])
         if children_left:
             children_left[-1] -= 1
         if children := fields.get(_CHILDREN_FIELD):
@@ -84,7 +81,7 @@ def file_of(columns: Sequence[Column], rows: int, schema: pa.Schema | None = Non
     parts, chunks, at = [b"PAR1"], [], 4
     for column in columns:
         size = sum(map(len, column.pages))
-        kind, codec = i32(_PHYSICAL.index(column.physical)), i32(CODECS[column.codec])
+        kind, codec = i32(_PHYSICAL.index(column.physical)), i32(column.codec)
         sizes = {5: i64(column.values), 6: i64(size), 7: i64(size), 9: i64(at)}
         chunks.append(struct({2: i64(at), 3: struct({1: kind, 2: _NOTHING, 3: _NOTHING, 4: codec, **sizes})}))
         parts += column.pages

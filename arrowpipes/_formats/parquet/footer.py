@@ -5,7 +5,6 @@ from __future__ import annotations
 import base64
 import functools
 import os
-import re
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -20,9 +19,15 @@ from . import thrift
 
 T = TypeVar("T")
 TAIL_BYTES = 64 << 10
-_ARROW_SCHEMA = b"ARROW:schema\x18"  # the key, and the header of its value's field
-#: Has room for any chunk, and is never read.
-_BOUNDLESS = pa.foreign_buffer(0, 1 << 60)
+
+# Parquet's numbers for codecs.
+UNCOMPRESSED, SNAPPY, ZSTD = 0, 1, 6
+# The parts of FileMetaData and ColumnChunk that are used, by their numbers in parquet.thrift.
+_FILE = {4: [{1: [slice]}], 6: bytes, 7: [{1: {}}]}
+_KEYS = {5: [{1: bytes, 2: bytes}]}
+_STATISTICS = {1: bytes, 2: bytes, 3: int, 5: bytes, 6: bytes}
+_METADATA = {2: [int], 4: int, 5: int, 6: int, 7: int, 9: int, 11: int, 12: _STATISTICS, 16: {3: [int]}}
+_CHUNK = {3: _METADATA, 4: int, 5: int, 8: {}}
 
 
 class Leaf(NamedTuple):
@@ -38,6 +43,37 @@ class Leaf(NamedTuple):
 
 class Encrypted(pa.ArrowInvalid):
     """A column's metadata can't be read without a key."""
+
+
+class Chunk:
+    """One leaf column of one row group. pyarrow's own class for it aborts the process on several kinds of damage."""
+
+    def __init__(self, fields: dict[int, Any], group: int, rows: int, number: int, leaf: Leaf) -> None:
+        if 8 in fields:
+            raise Encrypted(f"column {leaf.path[0]!r} is encrypted")
+        self.group, self.rows = group, rows
+        self.number, self.leaf = number, leaf
+        stored = fields[3]
+        if len(stored.get(16, {}).get(3, ())) not in (0, leaf.max_definition + 1):
+            raise thrift.Malformed(f"the histogram of column {leaf.path[0]!r} does not match the schema")
+        self.encodings = set(stored[2])
+        self.codec: int = stored[4]
+        #: How many values it has, nulls and empty lists included.
+        self.values: int = stored[5]
+        #: The bytes of its pages once decompressed.
+        self.size: int = stored[6]
+        #: Where its pages lie in the file.
+        self.start: int = stored[9]
+        if (dictionary := stored.get(11)) and (dictionary < self.start or not self.start):
+            self.start = dictionary
+        self.stop: int = self.start + stored[7]
+        self.statistics: dict[int, Any] = stored.get(12, {})
+        #: Where its offset index lies.
+        self.offset_index: tuple[int, int] | None = None
+        if 4 in fields and 5 in fields:
+            self.offset_index = fields[4], fields[4] + fields[5]
+        #: For other modules' conclusions from its pages.
+        self.known: dict[Hashable, Any] = {}
 
 
 class Structure:
@@ -118,59 +154,46 @@ class Footer:
         return self.structure.columns
 
     @cached_property
-    def all_chunks_are_sound(self) -> bool:
-        """To plan a read, pyarrow checks all its chunks. It then finds the source closed, so nothing is read."""
-        source = pa.BufferReader(_BOUNDLESS)
-        probe = _opened(source, pre_buffer=True, metadata=self.metadata)
-        source.close()
+    def stored(self) -> dict[int, Any]:
+        """The footer's own fields. Of a column chunk, it has only the place."""
+        return thrift.read(self.data, 0, _FILE)[0]
+
+    def chunks(self, group: int, leaves: Sequence[int]) -> list[Chunk]:
+        """They are remembered, and so is what is learnt of their pages."""
+        known = self.remember(("chunks", group), dict)
+        if missing := [leaf for leaf in leaves if leaf not in known]:
+            rows = self.metadata.row_group(group).num_rows
+            for leaf in missing:
+                try:
+                    known[leaf] = Chunk(self.fields(group, leaf, _CHUNK), group, rows, leaf, self.columns[leaf])
+                except KeyError:
+                    raise thrift.Malformed(f"the metadata of row group {group} is incomplete") from None
+        return [known[leaf] for leaf in leaves]
+
+    def ranges(self, group: int, leaves: Sequence[int]) -> list[tuple[int, int]]:
+        """Where some chunks lie in the file."""
+        return sorted((chunk.start, chunk.stop) for chunk in self.chunks(group, leaves))
+
+    def fields(self, group: int, leaf: int, shape: thrift.Shape) -> dict[int, Any]:
+        """Some fields of a column chunk."""
         try:
-            probe.read_all(use_threads=False)
-        except (OSError, pa.ArrowException) as error:
-            return "closed BufferReader" in str(error)
-        return False
-
-    def chunks(self, group: int, leaves: Sequence[int]) -> list[Any]:
-        """The metadata of some column chunks.
-
-        Asked directly for one that is encrypted or has inconsistent size statistics, pyarrow aborts the process. A
-        read makes the same check first and raises, so they are tried against a file where it gets no further.
-        """
-        if not self.all_chunks_are_sound:
-            self._check(group, leaves)
-        return list(map(self.metadata.row_group(group).column, leaves))
-
-    def _check(self, group: int, leaves: Sequence[int]) -> None:
-        probe = open_reader(pa.BufferReader(b""), metadata=self.metadata)
-        for leaf in leaves:
-            try:
-                probe.read_row_group(group, [leaf], use_threads=False)
-            except (OSError, pa.ArrowException) as error:
-                if "decrypt" in str(error).lower():
-                    raise Encrypted(str(error)) from None
-                if re.search("histogram|unencoded byte array", str(error), re.IGNORECASE):
-                    raise pa.ArrowInvalid(str(error)) from None
-
-    def stored_chunks(self, group: int) -> list[thrift.Fields]:
-        """A row group's column chunks as they are stored, for the fields that pyarrow hides. It is slow."""
-        starts = self.remember("groups", lambda: {0: thrift.find_list(self.data, 0, 4)[1]})
-        for number in range(min(group, len(starts) - 1), group + 1):
-            fields, starts[number + 1] = thrift.read(self.data, starts[number])
-        return fields[1]
+            place = self.stored[4][group][1][leaf]
+        except LookupError:
+            raise thrift.Malformed(f"row group {group} lacks a column") from None
+        return thrift.read(self.data, place.start, shape)[0]
 
     def encrypted(self, group: int) -> list[str]:
         """The top-level columns that need a key."""
-        chunks = self.stored_chunks(group)
-        return [name for name, leaves in self.leaves.items() if any(8 in chunks[leaf] for leaf in leaves)]
+        return [name for name, own in self.leaves.items() if any(self.fields(group, leaf, {8: {}}) for leaf in own)]
 
 
 def _without_wide_integers(footer: bytes) -> bytes:
     """Polars notes 128-bit integers in the footer's Arrow schema, which pyarrow refuses. The pages hold bytes."""
     try:
-        text, stop = thrift.read(footer, footer.rindex(_ARROW_SCHEMA) + len(_ARROW_SCHEMA), thrift.BINARY)
-        patched = base64.b64encode(readable_schema(base64.b64decode(text)))
-    except ValueError:
+        [text] = [pair[2] for pair in thrift.read(footer, 0, _KEYS)[0][5] if pair[1] == b"ARROW:schema"]
+        return footer.replace(text, base64.b64encode(readable_schema(base64.b64decode(text))))
+    except (ValueError, KeyError):
         return footer
-    return footer[: stop - len(text)] + patched + footer[stop:]
 
 
 def decoding_pool() -> pa.MemoryPool:

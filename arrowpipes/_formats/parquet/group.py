@@ -23,7 +23,7 @@ from . import blobs, dictionaries, int96, lists, structs
 from .dictionaries import IdsOf
 from .footer import Footer, footer_of
 from .page_index import page_index
-from .pages import Chunk, chunks_of, is_unusual, unless_unusual
+from .pages import DELTA_BYTE_ARRAY, Chunk, is_unusual, unless_unusual
 from .reader import BUFFER_BYTES, ParquetCursor
 from .weights import Weight, weigh
 
@@ -74,7 +74,7 @@ def columns_of(footer: Footer, names: tuple[str, ...]) -> Columns:
 def _share_bytes(footer: Footer, strings: list[int]) -> bool:
     """Whether a small row group of these strings may be large once decoded."""
     with suppress(pa.ArrowInvalid):  # Reading the first row group will report it.
-        return any("DELTA_BYTE_ARRAY" in chunk.encodings for chunk in chunks_of(footer, 0, strings))
+        return any(DELTA_BYTE_ARRAY in chunk.encodings for chunk in footer.chunks(0, strings))
     return False
 
 
@@ -109,7 +109,7 @@ class GroupCursor(Cursor):
             stored = footer.metadata.row_group(group).total_byte_size
             delta = footer.remember(("delta", wanted.names), partial(_share_bytes, footer, columns.strings))
             light = stored < LIGHT_CHUNK_BYTES * len(footer.columns) and not delta
-            self._chunks = chunks_of(footer, group, columns.repeated if light else columns.varying)
+            self._chunks = footer.chunks(group, columns.repeated if light else columns.varying)
         #: By leaf: the cursors that read pages themselves.
         self._own: dict[int, Cursor] = {}
         with unless_unusual():
@@ -136,7 +136,7 @@ class GroupCursor(Cursor):
             elif file.store.local and _repays_list_reader(chunk) and lists.is_list_of_numbers(field.type, chunk):
                 own[chunk.number] = _LeafCursor([field], lists.ListReader(file, chunk, field.type).read, in_place=False)
         if (coded := self._wanted.dictionaries) and file.store.local and self._rows >= LEAST_DICTIONARY_ROWS:
-            chunks = chunks_of(footer, self._group, sorted(footer.leaves[name][0] for name in coded))
+            chunks = footer.chunks(self._group, sorted(footer.leaves[name][0] for name in coded))
             with file.open() as handle:
                 if chunks := [each for each in chunks if dictionaries.has_only_indices(file, handle, each)]:
                     fields = [footer.schema.field(chunk.leaf.path[0]) for chunk in chunks]
@@ -170,7 +170,7 @@ class GroupCursor(Cursor):
         """Values that lie in place are read a few rows at a time, for which a decoder would be slow."""
         if not self._in_place():
             return None
-        size = rough_bytes(chunks_of(self._footer, self._group, leaves))
+        size = rough_bytes(self._footer.chunks(self._group, leaves))
         if size > constants.SEEKING_REST_BYTES:
             return None
         # Many cursors may be open on one row group.
@@ -195,7 +195,7 @@ class GroupCursor(Cursor):
             whole = held + 2 * min(estimate, BUFFER_BYTES * len(self._columns.leaves))
             return whole if whole >= max(2 * self._rows * self._row_bytes, BATCH_BYTES) else held
         # What is fetched stays until the cursor is closed, and nobody has looked at the pages.
-        stored = sum(chunk.stop - chunk.start for chunk in chunks_of(self._footer, self._group, self._columns.leaves))
+        stored = sum(chunk.stop - chunk.start for chunk in self._footer.chunks(self._group, self._columns.leaves))
         return estimate + min(stored, AHEAD_BYTES)
 
     def read(self, start: int, stop: int) -> list[pa.RecordBatch]:

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-from typing import Any
-
 import numpy as np
 
 from ..._storage.store import File
 from ..entry import Entry, damaged
 from . import int96
-from .footer import Encrypted, Footer, Structure
+from .footer import Chunk, Encrypted, Footer
 from .sizes import estimate_sizes, leaf_sizes, rows_are_alike
 from .statistics import names_with_nulls
 
@@ -18,7 +15,8 @@ from .statistics import names_with_nulls
 class _Columns:
     """What indexing needs of a schema."""
 
-    def __init__(self, structure: Structure) -> None:
+    def __init__(self, footer: Footer) -> None:
+        structure = footer.structure
         self.sizes = leaf_sizes(structure.stored)
         self.times = [leaf for leaf, column in enumerate(structure.columns) if column.physical == "INT96"]
         names = structure.schema.names
@@ -45,47 +43,27 @@ def index_parquet(file: File) -> Entry:
     if not any(counts):
         nothing = np.zeros(len(footer.schema), np.int64)
         return Entry("parquet", footer.schema, np.array(counts, np.int64), nothing, nothing, footer.digest, False, {})
-    chunks = _readable_chunks(footer, counts.index(max(counts)))
-    sizes = [group.total_byte_size for group in groups]
-    entry = entry_of(file, footer.structure, footer.data, footer.digest, counts, sizes, chunks)
-    times = [leaf for leaf in _columns_of(footer.structure).times if leaf in chunks]
-    if times and (fields := int96.widened(file, footer, times)):
-        schema = entry.schema
-        positions = [schema.get_field_index(field.name) for field in fields]
-        for position, field in zip(positions, fields):
-            schema = schema.set(position, field)
-        return replace(entry, schema=schema, layout={**entry.layout, "widened": np.array(positions, np.int64)})
-    return entry
-
-
-def entry_of(
-    file: File,
-    structure: Structure,
-    footer: bytes,
-    digest: str,
-    counts: list[int],
-    sizes: list[int],
-    chunks: dict[int, Any],
-) -> Entry:
-    """`counts` and `sizes` are each row group's. `chunks` are those of the first of the largest row groups, by leaf."""
-    columns, rows, total = _columns_of(structure), max(counts), sum(counts)
+    rows, total = max(counts), sum(counts)
+    chunks = _readable_chunks(footer, counts.index(rows))
+    columns = footer.structure.known.get(_Columns) or footer.structure.known.setdefault(_Columns, _Columns(footer))
     decoded, held = map(columns.summed, estimate_sizes(file, rows, columns.sizes, chunks))
-    if total > rows:
-        decoded = [size * total // rows for size in decoded]
-    layout = {}
-    if nulls := names_with_nulls(footer) & columns.positions.keys():
+    decoded = [size * total // rows for size in decoded]
+
+    schema, layout = footer.schema, {}
+    if nulls := names_with_nulls(footer):
         layout["nulls"] = np.array(sorted(columns.positions[name] for name in nulls), np.int64)
-    if total > rows and rows_are_alike(counts, sizes):
+    if total > rows and rows_are_alike(counts, [group.total_byte_size for group in groups]):
         layout["alike"] = np.ones(1, np.int64)
+    times = [leaf for leaf in columns.times if leaf in chunks]
+    if times and (fields := int96.widened(file, footer, times)):
+        for field in fields:
+            schema = schema.set(columns.positions[field.name], field)
+        layout["widened"] = np.array([columns.positions[field.name] for field in fields], np.int64)
     numbers = np.array(counts, np.int64), np.array(decoded, np.int64), np.array(held, np.int64)
-    return Entry("parquet", structure.schema, *numbers, digest, False, layout)
+    return Entry("parquet", schema, *numbers, footer.digest, False, layout)
 
 
-def _columns_of(structure: Structure) -> _Columns:
-    return structure.known.get(_Columns) or structure.known.setdefault(_Columns, _Columns(structure))
-
-
-def _readable_chunks(footer: Footer, group: int) -> dict[int, Any]:
+def _readable_chunks(footer: Footer, group: int) -> dict[int, Chunk]:
     """By leaf. An encrypted column does no harm unless it is read."""
     leaves = list(range(footer.metadata.num_columns))
     try:

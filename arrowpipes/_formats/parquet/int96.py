@@ -12,7 +12,6 @@ from ..._util.warn import warn
 from ..cursor import Cursor
 from ..entry import BadFile
 from .footer import Footer, open_reader
-from .sizes import chunk_range
 
 #: How many of a file's first rows indexing looks at. INT96 has no statistics.
 PROBED_ROWS = 1 << 20
@@ -32,7 +31,7 @@ def widened(file: File, footer: Footer, leaves: list[int]) -> list[pa.Field]:
     left = PROBED_ROWS
     with suppress(pa.ArrowException):  # Reading the column will report it.
         for group in range(footer.metadata.num_row_groups):
-            with file.open(sorted(map(chunk_range, footer.chunks(group, leaves)))) as handle:
+            with file.open(footer.ranges(group, leaves)) as handle:
                 reader = open_reader(handle, metadata=footer.metadata, coerce_int96_timestamp_unit="us")
                 fine = open_reader(handle, metadata=footer.metadata).read_row_groups([], leaves).schema
                 for batch in reader.iter_batches(1 << 16, [group], leaves, use_threads=False):

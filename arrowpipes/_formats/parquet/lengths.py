@@ -8,7 +8,7 @@ from ..._arrow import kinds
 from ..._storage.store import File
 from . import levels
 from .footer import Footer
-from .pages import CHECKED_CODECS, DICTIONARY, Body, Unusual, chunks_of
+from .pages import CHECKED_CODECS, DICTIONARY, Body, Unusual, pages_of
 from .weights import check_expansion
 
 #: pyarrow decodes fewer items than this in the time that their levels take here.
@@ -17,7 +17,7 @@ LEAST_ITEMS = 1 << 15
 
 def list_lengths(file: File, footer: Footer, group: int, name: str) -> np.ndarray:
     """Raises Unusual unless the column is a large one of lists, none of them nested, null or empty."""
-    chunk, *others = chunks_of(footer, group, footer.leaves[name])
+    chunk, *others = footer.chunks(group, footer.leaves[name])
     is_list = kinds.is_any_list(kinds.storage_type(footer.schema.field(name).type))
     if others or not is_list or chunk.leaf.max_repetition != 1:
         raise Unusual
@@ -25,7 +25,7 @@ def list_lengths(file: File, footer: Footer, group: int, name: str) -> np.ndarra
         raise Unusual
     starts, before = [], 0
     with file.open() as handle:
-        pages = chunk.walked(file, handle)
+        pages = pages_of(file, chunk, handle)
         check_expansion(file, chunk, pages)
         for page in pages:
             if page.kind != DICTIONARY and page.values:

@@ -21,7 +21,7 @@ from ..._storage.store import File
 from ..._util.cached import cached_property
 from ..ipc.watch import may_lend
 from . import excerpts, levels
-from .footer import decoding_pool
+from .footer import UNCOMPRESSED, decoding_pool
 from .kernels import LookUp, loader
 from .mapped import Mapped, map_range
 from .pages import (
@@ -35,6 +35,7 @@ from .pages import (
     Page,
     Unusual,
     bare_header,
+    pages_of,
     read_exactly,
 )
 
@@ -125,7 +126,7 @@ class _Numbers:
         pages = [*pages, bare_header(DATA, self.count, self._encoding, values.size), values]
         leaf = self._chunk.leaf
         elements = excerpts.flat(leaf.physical, leaf.length)
-        column = excerpts.Column(elements, leaf.physical, "UNCOMPRESSED", self.count, pages)
+        column = excerpts.Column(elements, leaf.physical, UNCOMPRESSED, self.count, pages)
         return partial(_decoded, excerpts.Batches(excerpts.open_excerpt([column], self.count)), self._dtype)
 
 
@@ -149,7 +150,7 @@ class ListReader:
     """Reads forward, and holds no descriptor between reads. It raises Unusual at a null or an empty list."""
 
     def __init__(self, file: File, chunk: Chunk, kind: pa.DataType) -> None:
-        self._file, self._pages = file, chunk.walked(file)
+        self._file, self._pages = file, pages_of(file, chunk)
         self._chunk, self._kind, self._storage = chunk, kind, kinds.storage_type(kind)
         self._dtype = kinds.stored_as(self._storage.value_type)
         #: The dictionary page's header and body, until the last page that needs it.

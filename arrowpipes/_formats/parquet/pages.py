@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -12,26 +12,24 @@ import pyarrow as pa
 from ..._storage.store import File
 from ..entry import is_decoding_error
 from . import thrift
-from .footer import Footer, decoding_pool
+from .footer import SNAPPY, UNCOMPRESSED, ZSTD, Chunk, decoding_pool
 from .mapped import Mapped
-from .sizes import chunk_range
 
-# Parquet's numbers for kinds of pages, encodings and codecs.
+# Parquet's numbers for kinds of pages, and for encodings.
 DATA, DICTIONARY, DATA_V2 = 0, 2, 3
-PLAIN, PLAIN_DICTIONARY, RLE, DELTA_BINARY_PACKED, DELTA_BYTE_ARRAY, RLE_DICTIONARY = 0, 2, 3, 5, 7, 8
-INDEXED = (PLAIN_DICTIONARY, RLE_DICTIONARY)
-CODECS = {"UNCOMPRESSED": 0, "SNAPPY": 1, "GZIP": 2, "BROTLI": 4, "ZSTD": 6, "LZ4": 7}
-#: For the others, `pa.Codec` can't tell that a page came out short.
-CHECKED_CODECS = ("UNCOMPRESSED", "SNAPPY", "ZSTD")
+PLAIN, PLAIN_DICTIONARY, RLE, BIT_PACKED, DELTA_BINARY_PACKED, DELTA_BYTE_ARRAY, RLE_DICTIONARY = 0, 2, 3, 4, 5, 7, 8
+INDEXED = frozenset([PLAIN_DICTIONARY, RLE_DICTIONARY])
+#: For the other codecs, `pa.Codec` can't tell that a page came out short.
+CHECKED_CODECS = {UNCOMPRESSED: "uncompressed", SNAPPY: "snappy", ZSTD: "zstd"}
 
 _HEADER_BYTES = (256, 16 << 10, 16 << 20)  # statistics may hold whole values
 _I32_MAX = 2**31 - 1
-#: The kind of each field of a page header. Statistics may gain new ones.
-_HEADER: thrift.Kinds = {
-    **dict.fromkeys([1, 2, 3, 4], thrift.I32),
-    5: {**dict.fromkeys([1, 2, 3, 4], thrift.I32), 5: thrift.STRUCT},
-    7: {1: thrift.I32, 2: thrift.I32, 3: thrift.TRUE},
-    8: {**dict.fromkeys([1, 2, 3, 4, 5, 6], thrift.I32), 7: thrift.TRUE, 8: thrift.STRUCT},
+#: PageHeader, by the numbers of parquet.thrift.
+_HEADER = {
+    **dict.fromkeys([1, 2, 3, 4], int),
+    5: dict.fromkeys([1, 2, 3, 4], int),
+    7: dict.fromkeys([1, 2], int),
+    8: {**dict.fromkeys([1, 2, 3, 4, 5, 6], int), 7: bool},
 }
 
 
@@ -76,7 +74,7 @@ class Page(NamedTuple):
 
 def parse_header(data: bytes, start: int) -> Page:
     """The header that `data`, which lies at `start` of its file, begins with."""
-    header, length = thrift.read_known(data, 0, _HEADER)
+    header, length = thrift.read(data, 0, _HEADER)
     try:
         kind, size, stored = _counts(header, 1, 2, 3)
         checksum = header[4] & 0xFFFFFFFF if 4 in header else None
@@ -96,7 +94,7 @@ def parse_header(data: bytes, start: int) -> Page:
     raise Unusual
 
 
-def _counts(fields: thrift.Fields, *numbers: int) -> list[int]:
+def _counts(fields: dict[int, int], *numbers: int) -> list[int]:
     found = [fields[number] for number in numbers]
     if min(found) < 0 or max(found) > _I32_MAX:
         raise Unusual
@@ -123,64 +121,39 @@ def bare_header(kind: int, values: int, encoding: int, size: int) -> bytes:
     return header_of(Page(0, 0, size, kind, size, values, encoding, None))
 
 
-class Chunk:
-    """One leaf column of one row group. It holds no values and no descriptor."""
-
-    def __init__(self, footer: Footer, group: int, number: int, metadata: Any) -> None:
-        self.group, self.number, self.leaf = group, number, footer.columns[number]
-        self.rows: int = footer.metadata.row_group(group).num_rows
-        self.start, self.stop = chunk_range(metadata)
-        self.codec: str = metadata.compression
-        self.encodings: tuple[str, ...] = metadata.encodings
-        self.values: int = metadata.num_values
-        #: The bytes of its pages once decompressed.
-        self.size: int = metadata.total_uncompressed_size
-        self.has_offset_index: bool = metadata.has_offset_index
-        self._pages: list[Page] | None = None
-        #: Its page index, once it has been needed.
-        self.index: Any = None
-
-    def walked(self, file: File, handle: pa.NativeFile | None = None) -> list[Page]:
-        """Its pages, from one walk over their headers. Only the first can be a dictionary."""
-        if self._pages is None:
-            if not 0 < self.start < self.stop <= file.size:
-                raise Unusual
-            with nullcontext(handle) if handle else file.open() as opened:
-                self._pages = self._walk(opened)
-        return self._pages
-
-    def _walk(self, handle: pa.NativeFile) -> list[Page]:
-        pages: list[Page] = []
-        at, values = self.start, 0
-        while values < self.values:
-            page = self.page_at(handle, at)
-            if page.kind == DICTIONARY and (pages or page.encoding not in (PLAIN, PLAIN_DICTIONARY)):
-                raise Unusual
-            pages.append(page)
-            at = page.stop
-            values += 0 if page.kind == DICTIONARY else page.values
-        if values != self.values or not pages:
+def pages_of(file: File, chunk: Chunk, handle: pa.NativeFile | None = None) -> list[Page]:
+    """A chunk's pages, from one walk over their headers. Only the first can be a dictionary."""
+    if "pages" not in chunk.known:
+        if not 0 < chunk.start < chunk.stop <= file.size:
             raise Unusual
-        return pages
+        with nullcontext(handle) if handle else file.open() as opened:
+            chunk.known["pages"] = _walk(opened, chunk)
+    return chunk.known["pages"]
 
-    def page_at(self, handle: pa.NativeFile, at: int) -> Page:
-        for size in _HEADER_BYTES:
-            try:
-                page = parse_header(handle.read_at(min(size, self.stop - at), at), at)
-            except thrift.Malformed:
-                continue
-            if page.stop <= self.stop:
-                return page
+
+def _walk(handle: pa.NativeFile, chunk: Chunk) -> list[Page]:
+    pages: list[Page] = []
+    at, values = chunk.start, 0
+    while values < chunk.values:
+        page = page_at(handle, chunk, at)
+        if page.kind != DICTIONARY:
+            values += page.values
+        elif pages or page.encoding not in (PLAIN, PLAIN_DICTIONARY):
+            raise Unusual
+        pages.append(page)
+        at = page.stop
+    if values != chunk.values or not pages:
         raise Unusual
+    return pages
 
 
-def chunks_of(footer: Footer, group: int, leaves: list[int]) -> list[Chunk]:
-    """Remembered with the footer, and so are their pages."""
-    known = footer.remember(("chunks", group), dict)
-    if missing := [leaf for leaf in leaves if leaf not in known]:
-        for leaf, metadata in zip(missing, footer.chunks(group, missing)):
-            known[leaf] = Chunk(footer, group, leaf, metadata)
-    return [known[leaf] for leaf in leaves]
+def page_at(handle: Any, chunk: Chunk, at: int) -> Page:
+    for size in _HEADER_BYTES:
+        with suppress(thrift.Malformed):
+            page = parse_header(handle.read_at(min(size, chunk.stop - at), at), at)
+            if page.stop <= chunk.stop:
+                return page
+    raise Unusual
 
 
 def read_exactly(handle: pa.NativeFile | Mapped, start: int, stop: int) -> pa.Buffer:
@@ -200,7 +173,7 @@ class Body:
 
     def __init__(self, handle: pa.NativeFile, chunk: Chunk, page: Page) -> None:
         self.page, self._codec = page, chunk.codec
-        self._compressed = page.compressed and chunk.codec != "UNCOMPRESSED"
+        self._compressed = page.compressed and chunk.codec != UNCOMPRESSED
         if not self._compressed and page.size != page.stop - page.body:
             raise Unusual
         #: The body, where it could not be left in the file.
@@ -254,11 +227,11 @@ class Body:
         return self._next(handle, int.from_bytes(self._next(handle, 4), "little"))
 
     def _decompressed(self, stored: pa.Buffer, size: int) -> pa.Buffer:
-        if self._codec == "SNAPPY":  # Its data starts with its length. Arrow checks that of zstd.
+        if self._codec == SNAPPY:  # Its data starts with its length. Arrow checks that of zstd.
             try:
                 length, _ = thrift.read_varint(stored.slice(0, min(5, stored.size)).to_pybytes(), 0)
             except IndexError:
                 raise Unusual from None
             if length != size:
                 raise Unusual
-        return pa.Codec(self._codec).decompress(stored, size, memory_pool=decoding_pool())
+        return pa.Codec(CHECKED_CODECS[self._codec]).decompress(stored, size, memory_pool=decoding_pool())

@@ -18,7 +18,7 @@ from .footer import Footer, footer_of
 from .group import in_place
 from .mapped import map_range
 from .page_index import PageIndex, page_index
-from .pages import CODECS, INDEXED, Chunk, Unusual, chunks_of, parse_header
+from .pages import INDEXED, Chunk, Unusual, parse_header
 from .thrift import Malformed
 from .weights import check_expansion
 
@@ -38,7 +38,7 @@ class PagedGroup:
     def __init__(self, file: File, entry: Entry, group: int, schema: pa.Schema) -> None:
         self._file, self._footer = file, (footer := footer_of(file, entry))
         self._index_of = partial(page_index, file, entry, footer)
-        stored = {name: chunks_of(footer, group, footer.leaves[name]) for name in schema.names if name in footer.leaves}
+        stored = {name: footer.chunks(group, footer.leaves[name]) for name in schema.names if name in footer.leaves}
         sizes = {name: sum(chunk.stop - chunk.start for chunk in chunks) for name, chunks in stored.items()}
         #: The bytes of all the columns, as stored.
         self.size = sum(sizes.values())
@@ -111,7 +111,7 @@ class PagedGroup:
 
 def _leaves_apart(footer: Footer, chunks: Sequence[Chunk]) -> list[_Leaf]:
     """None of them, unless only structs lie between the column and each."""
-    if any(chunk.leaf.physical == "INT96" or chunk.codec not in CODECS for chunk in chunks):
+    if any(chunk.leaf.physical == "INT96" or chunk.codec < 0 for chunk in chunks):
         return []
     if any(chunk.leaf.max_repetition for chunk in chunks):  # A list may go on in the next page, whatever an index says.
         return []

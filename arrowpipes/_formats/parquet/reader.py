@@ -14,7 +14,6 @@ from ..cursor import Cursor
 from ..entry import damaged
 from .excerpts import Batches
 from .footer import Footer, _cached_footer, decoding_pool, footer_of, open_reader  # noqa: F401
-from .sizes import chunk_range
 
 BUFFER_BYTES = 64 << 10
 _SKIP_BYTES = 4 << 20
@@ -49,7 +48,7 @@ class ParquetCursor(Cursor):
     def _start(self) -> None:
         file, buffer_size = self._file, BUFFER_BYTES
         if not file.store.local:
-            self._handle = file.open(sorted(map(chunk_range, self._footer.chunks(self._group, self._leaves))))
+            self._handle = file.open(self._footer.ranges(self._group, self._leaves))
         elif len(_holding_descriptors) < _MAX_DESCRIPTORS and not self._mapped:
             _holding_descriptors.add(self)
             self._handle = file.open()

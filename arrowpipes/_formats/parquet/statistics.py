@@ -1,47 +1,89 @@
-"""The statistics of top-level columns, found in a footer's bytes. pyarrow aborts the process on a damaged bound."""
+"""What a footer's statistics say of flat columns, as far as they can be trusted."""
 
 from __future__ import annotations
 
-import re
+import json
+from typing import NamedTuple
 
-from . import thrift
-from .footer import Footer
-from .sizes import WIDTHS
+import numpy as np
+import pyarrow as pa
+from pyarrow import types
 
-_NUMBER = rb"[\x80-\xff]{0,9}[\x00-\x7f]"
-# Thrift's field headers from a chunk's path on: the codec, three sizes, and one to three offsets.
-_AFTER_PATH = rb"\x15%b(?:\x16%b){3}\x26%b(?:[\x16\x26]%b){0,2}" % ((_NUMBER,) * 4)
-_OPENING = rb"[\x1c\x2c\x3c]"
-# The old forms of the bounds come before the null count. Those of integers and bools have 1, 4 or 8 bytes.
-_NULLS = rb"(?:\x18(?:\x01.|\x04.{4}|\x08.{8})){0,2}[\x16\x36][^\x00]"
-_PATH = rb"\x19\x18[\x80-\xff]?[\x01-\x7f]([^\x15\x19]+)"
-_CHUNK_WITH_NULLS = re.compile(_PATH + _AFTER_PATH + _OPENING + _NULLS, re.S)
-_CHUNK = re.compile(_AFTER_PATH + b"(%b)?" % _OPENING)
-_BOUNDS = 1, 2, 5, 6
+from ..._arrow import kinds
+from .footer import Chunk, Footer
 
-
-def names_with_nulls(footer: bytes) -> set[str]:
-    """Among them are the integer, time and bool columns for which some row group counts a null."""
-    return {name.decode(errors="replace") for name in set(_CHUNK_WITH_NULLS.findall(footer))}
+# Fields of Statistics. The old bounds were found by signed comparison, whatever the column's type.
+_OLD_MAX, _OLD_MIN, _NULLS, _MAX, _MIN = 1, 2, 3, 5, 6
+_ONLY_NULLS = {3: {12: {_NULLS: int}}}
+_NUMBERS = {"BOOLEAN": "?", "INT32": "<i4", "INT64": "<i8", "FLOAT": "<f4", "DOUBLE": "<f8"}
+_UNITS = {"milliseconds": "ms", "microseconds": "us", "nanoseconds": "ns"}
+#: Others, such as Arrow up to 3.0, have compared the bytes of decimals wrongly.
+_SOUND_ON_DECIMALS = (b"parquet-mr ", b"parquet-cpp-arrow ")
 
 
-def are_readable(footer: Footer, name: str) -> bool:
-    """Whether pyarrow may be asked for the statistics of this flat column."""
-    return footer.remember(("readable statistics", name), lambda: _have_whole_bounds(footer, name))
+class Statistics(NamedTuple):
+    #: The least and the greatest value, NaN left out. None if they are unknown.
+    bounds: pa.Array | None
+    may_have_nulls: bool
+    has_only_nulls: bool
 
 
-def _have_whole_bounds(footer: Footer, name: str) -> bool:
-    leaf = footer.columns[footer.leaves[name][0]]
-    if leaf.physical == "BYTE_ARRAY":
-        return True
-    path = re.escape(b"\x19\x18" + thrift.binary(name.encode()).data)
-    found = (_CHUNK.match(footer.data, each.end()) for each in re.finditer(path, footer.data))
-    chunks = list(filter(None, found))
+def names_with_nulls(footer: Footer) -> set[str]:
+    """The flat columns for which some row group counts a null."""
+    groups = range(footer.metadata.num_row_groups)
+    return {
+        leaf.path[0]
+        for number, leaf in enumerate(footer.columns)
+        if len(leaf.path) == 1 and leaf.max_definition and not leaf.max_repetition
+        if any(footer.fields(group, number, _ONLY_NULLS).get(3, {}).get(12, {}).get(_NULLS) for group in groups)
+    }
+
+
+def statistics_of(footer: Footer, chunk: Chunk) -> Statistics:
+    """For the chunk of a flat column."""
+    nulls = chunk.statistics.get(_NULLS)
     try:
-        statistics = [thrift.read(footer.data, chunk.end())[0] for chunk in chunks if chunk[1]]
-    except thrift.Malformed:
-        return False
-    bounds = [each[field] for each in statistics for field in _BOUNDS if field in each]
-    width = WIDTHS.get(leaf.physical, leaf.length)
-    whole = all(isinstance(bound, bytes) and len(bound) >= width for bound in bounds)
-    return whole and len(chunks) == footer.metadata.num_row_groups
+        bounds = _bounds(footer, chunk)
+    except (ValueError, LookupError):  # They are absent, or no values of the column's type.
+        bounds = None
+    return Statistics(bounds, nulls != 0, bounds is None and nulls == chunk.values)
+
+
+def _bounds(footer: Footer, chunk: Chunk) -> pa.Array | None:
+    physical, stored = chunk.leaf.physical, chunk.statistics
+    kind = footer.schema.field(chunk.leaf.path[0]).type
+    if types.is_dictionary(kind):
+        kind = kind.value_type
+    if physical in _NUMBERS and not types.is_unsigned_integer(kind):
+        fields = (_MIN, _MAX) if _MIN in stored else (_OLD_MIN, _OLD_MAX)
+    elif footer.stored[7][chunk.number]:  # The file says that it follows the order of the column's type.
+        fields = _MIN, _MAX
+    else:
+        return None
+    ends = [stored[field] for field in fields]
+
+    if physical in _NUMBERS:
+        return _from_numbers(footer, chunk, kind, np.array([np.frombuffer(end, _NUMBERS[physical]) for end in ends]))
+    if kinds.is_text(kind):
+        return pa.array(ends, pa.binary()).cast(pa.string()).cast(kind)
+    if types.is_decimal(kind) and footer.stored[6].startswith(_SOUND_ON_DECIMALS):
+        return _decimals([int.from_bytes(end, "big", signed=True) for end in ends], kind)
+    return None
+
+
+def _from_numbers(footer: Footer, chunk: Chunk, kind: pa.DataType, ends: np.ndarray) -> pa.Array | None:
+    ends = ends.reshape(2)
+    if types.is_decimal(kind):
+        return _decimals(ends.tolist(), kind)
+    if types.is_unsigned_integer(kind):
+        ends = ends.view(f"<u{ends.itemsize}")
+    elif types.is_timestamp(kind):
+        logical = json.loads(footer.structure.stored.column(chunk.number).logical_type.to_json())
+        kind = pa.timestamp(_UNITS[logical["timeUnit"]], kind.tz)
+    elif kinds.is_time(kind) and not types.is_date32(kind):
+        return None
+    return pa.array(ends.tolist(), kind)
+
+
+def _decimals(unscaled: list[int], kind: pa.DataType) -> pa.Array:
+    return pa.array([f"{number}E{-kind.scale}" for number in unscaled]).cast(kind)

@@ -12,9 +12,8 @@ from ..entry import Entry
 from .classes import LEAST_RECURRENCE, Range, count_classes, may_be_classes, narrow_range
 from .footer import Footer, footer_of
 from .group import Columns, columns_of, in_place, rough_bytes
-from .pages import chunks_of, unless_unusual
+from .pages import unless_unusual
 from .sizes import rows_are_alike
-from .statistics import are_readable
 
 _SORTED_GROUPS, _SORTED_COLUMNS = 8, 64
 
@@ -52,7 +51,7 @@ class Survey:
         most = min(constants.SEEKING_REST_BYTES, constants.WIDE_BYTES // min(blocks, constants.WIDE_BLOCKS))
         with unless_unusual():
             for _, entry, footer, columns in self._samples():
-                chunks = chunks_of(footer, int(entry.counts.argmax()), columns.leaves)
+                chunks = footer.chunks(int(entry.counts.argmax()), columns.leaves)
                 rest = [chunk for chunk in chunks if not in_place(footer, chunk)]
                 if len(rest) == len(chunks) or rough_bytes(rest) > most:
                     return False
@@ -82,12 +81,12 @@ class Survey:
             for sample in self._samples():
                 fields = [field for field in sample.columns.schema if may_be_classes(field.type)][:_SORTED_COLUMNS]
                 for group in sample.groups(_SORTED_GROUPS):
-                    names = [f.name for f in fields if f.name not in unlike and are_readable(sample.footer, f.name)]
+                    names = [f.name for f in fields if f.name not in unlike]
                     chunks = sample.footer.chunks(group, [sample.footer.leaves[name][0] for name in names])
                     for name, chunk in zip(names, chunks):
-                        if (own := narrow_range(sample.file, chunk)) is not None:
+                        if (own := narrow_range(sample.file, sample.footer, chunk)) is not None:
                             ranges.setdefault(name, []).append(own)
-                        elif chunk.num_values >= 8 * LEAST_RECURRENCE:
+                        elif chunk.values >= 8 * LEAST_RECURRENCE:
                             unlike.add(name)
         found = [Sorting(name, count_classes(own, blocks)) for name, own in ranges.items() if name not in unlike]
         return max((each for each in found if each.classes), key=lambda each: each.classes, default=None)
@@ -100,4 +99,4 @@ def _stored_bytes(sample: _Sample, groups: list[int]) -> list[int]:
     if not sample.columns.varying or rows_are_alike(rows, sizes):
         # That spares a look at each column. How well rows are encoded is not their size.
         return [(sizes[0] // rows[0] + 1) * count for count in rows]
-    return [rough_bytes(chunks_of(sample.footer, group, sample.columns.leaves)) for group in groups]
+    return [rough_bytes(sample.footer.chunks(group, sample.columns.leaves)) for group in groups]

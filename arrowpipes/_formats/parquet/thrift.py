@@ -5,117 +5,126 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-TRUE, FALSE, BYTE, I16, I32, I64, DOUBLE, BINARY, LIST, SET, MAP, STRUCT = range(1, 13)
-_MOST_DEPTH = 16
+import pyarrow as pa
 
-#: A struct's values by field number.
-Fields = dict[int, Any]
-#: A struct's kinds by field number: TRUE for a bool, and for a struct either STRUCT or its own kinds.
-Kinds = dict[int, Any]
+STOP, TRUE, FALSE, BYTE, I16, I32, I64, DOUBLE, BINARY, LIST, SET, MAP, STRUCT, UUID = range(14)
+_MOST_DEPTH = 32
+_FIXED_BYTES = {BYTE: 1, DOUBLE: 8, UUID: 16}
+
+#: What to keep of a value: `int`, `bool`, `bytes`, `[shape]` for a list, `{field number: shape}` for a struct, or
+#: `slice` for only the place of a value of any kind. A field that is not named, or is of another kind, is passed over.
+Shape = Any
+_KINDS = {int: (I16, I32, I64), bool: (TRUE, FALSE), bytes: (BINARY,), list: (LIST, SET), dict: (STRUCT,)}
 
 
-class Malformed(ValueError):
-    """The bytes are not Thrift, or they end too soon."""
+class Malformed(pa.ArrowInvalid):
+    """The bytes are not Thrift, they end too soon, or they lack a field."""
+
+    def __init__(self, problem: str = "its metadata can't be parsed") -> None:
+        super().__init__(problem)
 
 
-def read(data: bytes, at: int, kind: int = STRUCT) -> tuple[Any, int]:
-    """The value at `at`, and where it ends."""
+def read(data: bytes, at: int, shape: dict[int, Shape]) -> tuple[dict[int, Any], int]:
+    """The struct at `at`, and where it ends."""
     try:
-        return _value(data, at, kind, 0)
+        return _struct(data, at, shape, 0)
     except IndexError:
         raise Malformed from None
-
-
-def read_known(data: bytes, at: int, kinds: Kinds) -> tuple[Fields, int]:
-    """The struct at `at`, which may have only these fields, and where it ends."""
-    fields: Fields = {}
-    number = 0
-    try:
-        while data[at]:
-            number, kind, at = read_field(data, at, number)
-            expected = kinds[number]
-            if kind == expected or (kind, expected) == (FALSE, TRUE):
-                fields[number], at = _value(data, at, kind, 0)
-            elif kind == STRUCT and isinstance(expected, dict):
-                fields[number], at = read_known(data, at, expected)
-            else:
-                raise Malformed
-    except LookupError:
-        raise Malformed from None
-    return fields, at + 1
-
-
-def find_list(data: bytes, at: int, field: int) -> tuple[int, int]:
-    """The length and the first item's position of a list in the struct at `at`. Later fields are not parsed."""
-    number = 0
-    try:
-        while data[at]:
-            number, kind, at = read_field(data, at, number)
-            if (number, kind) == (field, LIST):
-                length, _, at = read_list_header(data, at)
-                return length, at
-            _, at = _value(data, at, kind, 0)
-    except IndexError:
-        pass
-    raise Malformed
 
 
 def read_varint(data: bytes, at: int) -> tuple[int, int]:
     """Raises IndexError where the data ends."""
+    if data[at] < 0x80:
+        return data[at], at + 1
     value = 0
     for shift in range(0, 70, 7):
         byte = data[at]
         at += 1
         value |= (byte & 0x7F) << shift
         if byte < 0x80:
-            return value, at
+            return value & (2**64 - 1), at
     raise Malformed
 
 
-def _value(data: bytes, at: int, kind: int, depth: int) -> tuple[Any, int]:
-    if I16 <= kind <= I64:
+def _fits(kind: int, shape: Shape) -> bool:
+    return shape is slice or kind in _KINDS[shape if isinstance(shape, type) else type(shape)]
+
+
+def _struct(data: bytes, at: int, shape: dict[int, Shape], depth: int) -> tuple[dict[int, Any], int]:
+    fields = {}
+    number = 0
+    while kind := data[at] & 0xF:
+        if step := data[at] >> 4:
+            number += step
+            at += 1
+        else:
+            number, at = _value(data, at + 1, I16, int, depth)
+            number &= 0xFFFF
+        if number in shape and _fits(kind, shape[number]):
+            fields[number], at = _value(data, at, kind, shape[number], depth + 1)
+        else:
+            at = _end(data, at, kind, depth + 1)
+    return fields, at + 1
+
+
+def _value(data: bytes, at: int, kind: int, shape: Shape, depth: int) -> tuple[Any, int]:
+    if shape is int:
         zigzag, at = read_varint(data, at)
         return (zigzag >> 1) ^ -(zigzag & 1), at
-    if kind in (TRUE, FALSE):
+    if shape is bool:
         return kind == TRUE, at
-    if kind in (BINARY, BYTE, DOUBLE):
-        size, at = read_varint(data, at) if kind == BINARY else (1 if kind == BYTE else 8, at)
-        if at + size > len(data):
-            raise Malformed
-        return data[at : at + size], at + size
+    if shape is slice:
+        stop = _end(data, at, kind, depth)
+        return slice(at, stop), stop
+    if shape is bytes:
+        stop = _end(data, at, kind, depth)
+        return data[read_varint(data, at)[1] : stop], stop
+    if kind == STRUCT:
+        return _struct(data, at, shape, depth)
+    length, kind, at = _list_header(data, at)
+    if length and not _fits(kind, shape[0]):
+        raise Malformed
+    items = []
+    for _ in range(length):
+        item, at = _value(data, at, kind, shape[0], depth + 1)
+        items.append(item)
+    return items, at
+
+
+def _end(data: bytes, at: int, kind: int, depth: int) -> int:
+    """Where the value at `at` ends."""
+    if I16 <= kind <= I64:
+        return read_varint(data, at)[1]
     if depth > _MOST_DEPTH:
         raise Malformed
     if kind == STRUCT:
-        fields: Fields = {}
-        number = 0
-        while data[at]:
-            number, kind, at = read_field(data, at, number)
-            fields[number], at = _value(data, at, kind, depth + 1)
-        return fields, at + 1
-    if kind in (LIST, SET):
-        length, kind, at = read_list_header(data, at)
-        items = []
+        return _struct(data, at, {}, depth)[1]
+    if kind == BINARY:
+        size, at = read_varint(data, at)
+        at += size
+    elif kind in (LIST, SET):
+        length, kind, at = _list_header(data, at)
         for _ in range(length):
-            item, at = _value(data, at, BYTE if kind in (TRUE, FALSE) else kind, depth + 1)
-            items.append(item)
-        return items, at
-    raise Malformed  # Parquet has no maps.
+            at = _end(data, at, kind, depth + 1)
+    elif kind in _FIXED_BYTES:
+        at += _FIXED_BYTES[kind]
+    elif kind not in (TRUE, FALSE):
+        raise Malformed  # Parquet has no maps.
+    if at > len(data):
+        raise Malformed
+    return at
 
 
-def read_field(data: bytes, at: int, previous: int) -> tuple[int, int, int]:
-    """A field's number, its kind, and where its value starts."""
-    step, kind = divmod(data[at], 16)
-    if step:
-        return previous + step, kind, at + 1
-    number, at = _value(data, at + 1, I16, 0)
-    return number, kind, at
-
-
-def read_list_header(data: bytes, at: int) -> tuple[int, int, int]:
+def _list_header(data: bytes, at: int) -> tuple[int, int, int]:
+    """A list's length, the kind of its items, and where they start."""
     length, kind = divmod(data[at], 16)
-    length, at = read_varint(data, at + 1) if length == 15 else (length, at + 1)
+    at += 1
+    if length == 15:
+        length, at = read_varint(data, at)
     if length > len(data) - at:
         raise Malformed
+    if kind in (TRUE, FALSE):  # In a list, a bool takes a byte.
+        kind = BYTE
     return length, kind, at
 
 

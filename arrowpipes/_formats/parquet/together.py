@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import pyarrow as pa
 
 from ..._storage.store import File
 from . import dictionaries
-from .footer import Footer, Leaf, open_reader
+from .footer import Chunk, Footer, open_reader
 from .group import Wanted, columns_of
+from .pages import PLAIN, RLE
 
 #: A larger row group repays a cursor of its own, and may have a quicker reader.
 GROUP_BYTES = 1 << 20
@@ -26,12 +26,10 @@ def runs(footer: Footer, groups: Sequence[int], wanted: Wanted) -> Iterator[list
     if columns.int96:  # It has a cursor of its own.
         yield from ([group] for group in groups)
         return
-    varying = columns.varying
-    leaves = [footer.columns[leaf] for leaf in varying]
     run: list[int] = []
     total = 0
     for group in groups:
-        size = sum(map(_worst_bytes, leaves, footer.chunks(group, varying))) if varying else 0
+        size = sum(map(_worst_bytes, footer.chunks(group, columns.varying)))
         if run and total + size > _WORST_BYTES:
             yield run
             run, total = [], 0
@@ -40,17 +38,16 @@ def runs(footer: Footer, groups: Sequence[int], wanted: Wanted) -> Iterator[list
     yield run
 
 
-def _worst_bytes(leaf: Leaf, chunk: Any) -> int:
-    size, values = chunk.total_uncompressed_size, chunk.num_values
-    if not (0 <= size <= _CHUNK_BYTES and values >= 0):
+def _worst_bytes(chunk: Chunk) -> int:
+    if not (0 <= chunk.size <= _CHUNK_BYTES and chunk.values >= 0):
         return _WORST_BYTES + 1
-    # Strings that share bytes may each be as long as the chunk.
-    shares = leaf.physical == "BYTE_ARRAY" and not {"PLAIN", "RLE"}.issuperset(chunk.encodings)
-    return size + values * (size if shares else max(leaf.length, 12))
+    if chunk.leaf.physical == "BYTE_ARRAY" and not chunk.encodings <= {PLAIN, RLE}:
+        return chunk.size * (1 + chunk.values)  # Strings that share bytes may each be as long as the chunk.
+    return chunk.size + chunk.values * max(chunk.leaf.length, 12)
 
 
 def read_run(file: File, footer: Footer, groups: list[int], wanted: Wanted) -> list[pa.RecordBatch]:
-    """Given several row groups, pyarrow runs their pages together, so that damage in one shifts the rows of the next."""
+    """Given several row groups, pyarrow runs their pages together, and damage in one shifts the next one's rows."""
     leaves = columns_of(footer, wanted.names).leaves
     with file.open() as handle:
         reader = open_reader(handle, metadata=footer.metadata)

@@ -10,8 +10,8 @@ import pyarrow as pa
 from ..._storage.store import File
 from ..entry import MAX_EXPANSION, BadFile
 from . import excerpts
+from .footer import UNCOMPRESSED
 from .pages import (
-    CODECS,
     DATA,
     DELTA_BINARY_PACKED,
     DELTA_BYTE_ARRAY,
@@ -21,6 +21,7 @@ from .pages import (
     Chunk,
     Page,
     header_of,
+    pages_of,
     read_exactly,
     unless_unusual,
 )
@@ -41,11 +42,11 @@ def weigh(file: File, chunk: Chunk) -> Weight:
 
 def _needs_walk(file: File, chunk: Chunk) -> bool:
     """Small chunks can be large once decoded only if their strings share bytes. Remotely, a header is a request."""
-    if chunk.size <= _SMALL_BYTES and "DELTA_BYTE_ARRAY" in chunk.encodings:
+    if chunk.size <= _SMALL_BYTES and DELTA_BYTE_ARRAY in chunk.encodings:
         return True
     if not file.store.local:
         return False
-    indexed = chunk.leaf.physical == "BYTE_ARRAY" and any("DICTIONARY" in each for each in chunk.encodings)
+    indexed = chunk.leaf.physical == "BYTE_ARRAY" and bool(chunk.encodings & INDEXED)
     return chunk.size > _SMALL_BYTES or (indexed and chunk.size * chunk.values > MOST_ROW_BYTES)
 
 
@@ -57,7 +58,7 @@ class Weight:
         if handle is None:
             pages = [Page(chunk.start, chunk.start, chunk.stop, DATA, chunk.size, chunk.values, PLAIN, None)]
         else:
-            pages = chunk.walked(file, handle)
+            pages = pages_of(file, chunk, handle)
             check_expansion(file, chunk, pages)
         dictionary = pages[0] if pages[0].kind == DICTIONARY else None
         data_pages = pages[1:] if dictionary else pages
@@ -76,7 +77,7 @@ class Weight:
         self.held = 0
         if handle is not None:
             self.held = max(page.stop - page.body for page in pages) + self.dictionary
-            self.held += 0 if chunk.codec == "UNCOMPRESSED" else max(page.size for page in pages)
+            self.held += 0 if chunk.codec == UNCOMPRESSED else max(page.size for page in pages)
 
     def reach(self, start: int, size: int) -> int | None:
         """The row up to which those from `start` take about `size` bytes; None if all the rest take less."""
@@ -101,7 +102,7 @@ def _decoded_bytes(handle: pa.NativeFile | None, chunk: Chunk, page: Page, dicti
     size = page.size + 4 * page.values
     if page.encoding in INDEXED and dictionary:
         return size + page.values * dictionary.size // max(dictionary.values, 1)
-    if page.encoding == DELTA_BYTE_ARRAY and page.values and handle is not None and chunk.codec in CODECS:
+    if page.encoding == DELTA_BYTE_ARRAY and page.values and handle is not None and chunk.codec >= 0:
         return size + _shared_bytes(handle, chunk, page)
     return size
 

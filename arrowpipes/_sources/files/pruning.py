@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import json
 import math
 import operator
 import re
@@ -17,12 +16,11 @@ from pyarrow import types
 
 from ..._arrow import kinds
 from ..._arrow.expressions import comparable
-from ..._formats.parquet.reader import footer_of
-from ..._formats.parquet.statistics import are_readable
+from ..._formats.parquet.footer import footer_of
+from ..._formats.parquet.statistics import Statistics, statistics_of
 from .source import Part
 
 _MAX_CASES = 32
-_UNITS = {"milliseconds": "ms", "microseconds": "us", "nanoseconds": "ns"}
 
 
 def may_match(expression: Any, schema: pa.Schema, facts: Sequence[list[list[Any]]]) -> np.ndarray:
@@ -95,14 +93,12 @@ def candidate_blocks(part: Part, expression: Any, schema: pa.Schema) -> np.ndarr
         stored, wanted = comparable(entry.schema.field(field.name).type), comparable(field.type)
         if not (_keeps_order(stored, wanted) and _bounds_decide(str(expression), field.name, wanted)):
             continue
-        if not are_readable(footer, field.name):
-            continue
         for group, columns in enumerate(facts):
             try:
                 [chunk] = footer.chunks(group, footer.leaves[field.name])
             except pa.ArrowInvalid:  # Reading the row group will report it.
                 continue
-            if cases := _cases(field.name, chunk.statistics, stored, wanted):
+            if cases := _cases(field.name, statistics_of(footer, chunk), wanted):
                 columns.append(cases)
     return may_match(expression, schema, facts)
 
@@ -137,28 +133,21 @@ def _keeps_order(stored: pa.DataType, wanted: pa.DataType) -> bool:
     return any(family(stored) and family(wanted) for family in families)
 
 
-def _cases(name: str, statistics: Any, stored: pa.DataType, wanted: pa.DataType) -> list[Any]:
+def _cases(name: str, statistics: Statistics, wanted: pa.DataType) -> list[Any]:
     import pyarrow.compute as pc
 
-    if statistics is None:
-        return []
     column = pc.field(name)
-    if not statistics.has_min_max:
-        return [column.is_null()] if statistics.has_null_count and not statistics.num_values else []
+    if statistics.bounds is None:
+        return [column.is_null()] if statistics.has_only_nulls else []
     try:
-        if types.is_timestamp(stored):
-            unit = _UNITS[json.loads(statistics.logical_type.to_json())["timeUnit"]]
-            bounds = pa.array([statistics.min_raw, statistics.max_raw], pa.timestamp(unit, stored.tz))
-        else:
-            bounds = pa.array([statistics.min, statistics.max], stored)
-        low, high = bounds.cast(wanted)
-    except (ValueError, TypeError, KeyError, OverflowError):
+        low, high = statistics.bounds.cast(wanted)
+    except (ValueError, TypeError, OverflowError):
         return []
     cases = [(column >= low) & (column <= high)]
     if types.is_floating(wanted):
         if not low.as_py() <= high.as_py():
             return []
         cases.append(column == pa.scalar(math.nan, wanted))  # Statistics leave NaN out.
-    if not statistics.has_null_count or statistics.null_count:
+    if statistics.may_have_nulls:
         cases.append(column.is_null())
     return cases
