@@ -8,7 +8,8 @@ from collections.abc import Iterable
 import pyarrow as pa
 from pyarrow import types
 
-from .._util.warn import warn
+from .class_names import with_all_classes
+from .features import METADATA_KEY, declared_features
 
 _TEXT = (pa.string(), pa.large_string(), pa.string_view())
 _BYTES = (pa.binary(), pa.large_binary(), pa.binary_view())
@@ -33,7 +34,7 @@ def unify(named: Iterable[tuple[str, pa.Schema]], remedy: str) -> pa.Schema:
             seen.setdefault(field.name, []).append((name, field))
     fields = [_unify_column(versions, remedy) for versions in seen.values()]
     fields = [f if len(seen[f.name]) == len(distinct) else f.with_nullable(True) for f in fields]
-    return pa.schema(fields, _merge_metadata(distinct))
+    return pa.schema(fields, merged_metadata(schema for _, schema in distinct))
 
 
 def _unify_column(versions: list[tuple[str, pa.Field]], remedy: str) -> pa.Field:
@@ -122,27 +123,17 @@ def _merge_leaves(a: pa.DataType, b: pa.DataType) -> pa.DataType:
     raise _Conflict
 
 
-def _merge_metadata(named: list[tuple[str, pa.Schema]]) -> dict[bytes, bytes] | None:
-    """The first value of each key, except that the features of `datasets` are merged column by column."""
+def merged_metadata(schemas: Iterable[pa.Schema]) -> dict[bytes, bytes] | None:
+    """The first value of each key, except that the features of `datasets` are merged, and their classes joined."""
     merged: dict[bytes, bytes] = {}
-    features: dict[str, tuple[str, object]] = {}
-    for name, schema in named:
-        metadata = schema.metadata or {}
-        merged = {**metadata, **merged}
-        try:
-            declared = json.loads(metadata[b"huggingface"])["info"]["features"].items()
-        except (KeyError, TypeError, ValueError, AttributeError):
-            continue
-        for column, feature in declared:
-            first, kept = features.setdefault(column, (name, feature))
-            labels = [f.get("names") if isinstance(f, dict) else None for f in (kept, feature)]
-            if all(labels) and labels[0] != labels[1] and column in schema.names:
-                warn(
-                    f"Column {column!r} has different class names in {first} and {name}, so one number may mean "
-                    "two classes. The numbers are passed on unchanged."
-                )
-    if features:
-        merged[b"huggingface"] = json.dumps({"info": {"features": {c: f for c, (_, f) in features.items()}}}).encode()
+    versions: dict[str, list[object]] = {}
+    for schema in schemas:
+        merged = {**(schema.metadata or {}), **merged}
+        for column, feature in declared_features(schema).items():
+            versions.setdefault(column, []).append(feature)
+    if versions:
+        features = {column: with_all_classes(each) for column, each in versions.items()}
+        merged[METADATA_KEY] = json.dumps({"info": {"features": features}}).encode()
     return merged or None
 
 

@@ -9,7 +9,8 @@ from typing import Any
 import pyarrow as pa
 
 from .._arrow.expressions import mentioned_columns, referenced_columns, unknown_column
-from .._arrow.unify import conform, unify
+from .._arrow.features import METADATA_KEY
+from .._arrow.unify import conform, merged_metadata, unify
 from .._util.warn import warn
 
 MAX_NESTING = 32
@@ -60,8 +61,8 @@ def _impose(given: pa.Schema, named: list[tuple[str, pa.Schema]]) -> pa.Schema:
             conform(pa.RecordBatch.from_arrays([pa.nulls(0, t) for t in schema.types], schema=schema), given)
         except ValueError as error:
             raise ValueError(f"{where} does not fit schema=. {error}") from None
-        if features := (schema.metadata or {}).get(b"huggingface"):
-            metadata.setdefault(b"huggingface", features)
+    if features := (merged_metadata(schema for _, schema in named) or {}).get(METADATA_KEY):
+        metadata.setdefault(METADATA_KEY, features)
     present = {name for _, schema in named for name in schema.names}
     if present and (absent := [name for name in given.names if name not in present]):
         warn(f"schema= names {absent}, which the data does not have. They will be null.")

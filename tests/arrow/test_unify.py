@@ -84,12 +84,11 @@ def test_a_cast_that_would_change_a_value_raises():
         conform(pa.record_batch({"c": [2**53 + 1]}), pa.schema({"c": pa.float64()}))
 
 
-def test_features_merge_and_differing_class_names_warn():
+def test_features_merge_and_classes_are_joined():
     def labelled(column, names):
         features = {column: {"_type": "ClassLabel", "names": names}}
         return column, pa.schema({column: pa.int64()}, {"huggingface": json.dumps({"info": {"features": features}})})
 
-    merged = unify([labelled("a", ["cat"]), labelled("b", ["dog"])], "")
-    assert list(json.loads(merged.metadata[b"huggingface"])["info"]["features"]) == ["a", "b"]
-    with pytest.warns(UserWarning, match="different class names"):
-        unify([labelled("a", ["cat"]), labelled("a", ["dog"])], "")
+    merged = unify([labelled("a", ["fox"]), labelled("b", ["yak"]), labelled("a", ["dog", "cat"])], "")
+    features = json.loads(merged.metadata[b"huggingface"])["info"]["features"]
+    assert {name: each["names"] for name, each in features.items()} == {"a": ["dog", "cat", "fox"], "b": ["yak"]}

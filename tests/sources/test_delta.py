@@ -132,11 +132,23 @@ def test_deletion_vectors_are_applied(tmp_path, filesystem):
     assert (len(shuffled), sorted(pa.concat_tables(shuffled)["x"].to_pylist())) == (6, [0, 2, 3, 9, 10, 11])
 
 
-def test_what_cannot_be_read_right_is_refused_by_name(table, tmp_path):
-    write_deltalake(tmp_path / "mapped", pa.table({"x": [1]}), configuration={"delta.columnMapping.mode": "name"})
-    with pytest.raises(ValueError, match=r"Delta Lake table .* column mapping.*scan"):
-        ArrowReader(tmp_path / "mapped")
-    assert xs(DeltaTable(tmp_path / "mapped").scan()) == [1]
+@pytest.mark.parametrize("mode", ["name", "id"])
+def test_mapped_columns_are_found_after_a_rename(tmp_path, mode):
+    data = pa.table({"x": [1, 2, 3], "user id": [7, 8, 9], "key": list("aab"), "s": [[{"a b": 1}], None, [None]]})
+    write_deltalake(tmp_path, data, partition_by=["key"], configuration={"delta.columnMapping.mode": mode})
+    assert whole(tmp_path).sort_by("x").to_pydict() == data.to_pydict()
+    # deltalake has no call that renames, so this commits the schema with two names swapped.
+    actions = map(json.loads, (tmp_path / "_delta_log" / f"{0:020}.json").read_text().splitlines())
+    [metadata] = [action["metaData"] for action in actions if "metaData" in action]
+    schema = json.loads(metadata["schemaString"])
+    schema["fields"][0]["name"], schema["fields"][1]["name"] = "user id", "x"
+    commit = {"metaData": {**metadata, "schemaString": json.dumps(schema)}}
+    (tmp_path / "_delta_log" / f"{1:020}.json").write_text(json.dumps(commit))
+    assert xs(tmp_path, filter=(x > 7) & (pc.field("key") == "a")) == [8]
+    assert xs(tmp_path, version=0) == [1, 2, 3]
+
+
+def test_what_cannot_be_read_right_is_refused_by_name(table):
     for filesystem in (None, LocalFileSystem()):
         with pytest.raises(ValueError, match="version 9 of the Delta Lake table"):
             ArrowReader(table, version=9, filesystem=filesystem)

@@ -162,21 +162,57 @@ def test_other_deletes_and_formats_are_refused_by_name(table, content, format, n
         ArrowReader(table)
 
 
-def test_a_renamed_or_replaced_column_is_refused_by_name(table, tmp_path):
-    table.add_files([str(write(tmp_path / "added.parquet", rows(0)))])
-    with table.update_schema() as update:
-        update.rename_column("s.a", "b")
-    with pytest.raises(ValueError, match=r"Column 's\.b' .* was renamed.*added\.parquet stores it as 's\.a'"):
-        ArrowReader(table)
-    table.overwrite(rows(1).drop_columns("s"))
-    table.update_schema().delete_column("at").commit()
+def assert_same_as_pyiceberg(table, key):
+    expected = table.scan().to_arrow().sort_by(key).to_pylist()
+    assert whole(table).sort_by(key).to_pylist() == expected
+    reader = ArrowReader(table)
+    assert reader.take(range(len(reader))[::-1]).sort_by(key).to_pylist() == expected
+
+
+def test_columns_are_found_by_id_after_renames_and_replacements(table, tmp_path):
+    table.add_files([str(write(tmp_path / "without ids.parquet", rows(0)))])
+    table.append(rows(1, 2))
+    table.update_schema().rename_column("s.a", "b").commit()
+    assert_same_as_pyiceberg(table, "x")
+    table.delete("x = 0")
+    table.update_schema().delete_column("at").add_column(("s", "a"), LongType()).commit()
     table.update_schema().add_column("at", LongType()).commit()
-    with pytest.raises(ValueError, match=r"Column 'at' .* dropped and added again"):
+    table.append(pa.table({"x": pa.array([3], pa.int32()), "at": [30]}))
+    assert whole(table).sort_by("x")["at"].to_pylist() == [None, None, 30]
+    assert whole(table, filter=x == 1)["s"].to_pylist() == [{"b": [1], "a": None}]
+    for old, new in [("x", "y"), ("at", "x")]:
+        table.update_schema().rename_column(old, new).commit()
+    assert whole(table, columns=["y"], filter=x == 30).to_pylist() == [{"y": 3}]
+    assert whole(table, columns=["x"], filter=pc.field("y") == 1).to_pylist() == [{"x": None}]
+
+
+def test_names_that_avro_forbids_at_any_depth(tmp_path):
+    item = pa.struct([pa.field("1st", pa.int64(), nullable=False), ("click-rate", pa.float64())])
+    items = [None if n % 3 == 0 else {"1st": n, "click-rate": 0.5} for n in range(5000)]
+    data = pa.table(
+        {
+            "user id": range(5000),
+            "a name": [f"name {n % 7}" for n in range(5000)],
+            "one": pa.array(items, item),
+            "a list": pa.array([[each] * (n % 3) for n, each in enumerate(items)], pa.list_(item)),
+            "a map": pa.array([[("k", each)] for each in items], pa.map_(pa.string(), item)),
+        }
+    )
+    table = create(tmp_path).catalog.create_table("db.odd", data.schema)
+    table.append(data)
+    assert_same_as_pyiceberg(table, "user id")
+    batches = ArrowReader(table).arrow_shuffle(100).arrow_batch(64)
+    assert pa.concat_tables(batches).sort_by("user id").to_pylist() == data.to_pylist()
+    ids = [pa.concat_tables(ArrowReader(each).arrow_ids("a name", buckets=99))["a name"] for each in (table, data)]
+    assert ids[0].to_pylist() == ids[1].to_pylist()
+
+
+def test_a_default_that_a_file_does_not_store_is_refused_by_name(table):
+    table.append(rows(0))
+    table.update_schema().add_column("new", LongType(), default_value=7).commit()
+    with pytest.raises(ValueError, match=r"\.parquet: 'new' has a default value.*columns="):
         ArrowReader(table)
-    assert whole(table, columns=["x", "s"]).to_pylist() == [{"x": 1, "s": None}]
-    table.update_schema().rename_column("x", "y").commit()
-    with pytest.raises(ValueError, match=r"Column 'y' .* was renamed"):
-        ArrowReader(table, columns=["y"])
+    assert xs(table, columns=["x"]) == [0]
 
 
 def test_a_log_that_cannot_be_read(table):

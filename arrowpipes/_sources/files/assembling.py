@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import product
 from typing import Any
 
 import pyarrow as pa
 
+from ..._arrow.class_names import class_names
+from ..._arrow.classes import renumbering
 from ..._arrow.expressions import mentioned_columns
 from ..._formats.detect import TEXT, is_text
 from ..._formats.entry import BadFile
+from ..base import narrowed
 from ..request import Request
 from ..schemas import choose
 from ..views.matches import Matches
@@ -21,7 +26,7 @@ from .pruning import may_match, partition_facts
 from .range_index import fitting, named_ranges, without_ranges
 from .rules import FileRules
 from .saved_index import SavedIndex
-from .source import FileSource, Part
+from .source import FileSource, Part, by_schema
 from .unrelated import related_parts
 from .valueless import guessed_types, without_guesses
 
@@ -104,11 +109,32 @@ def assemble(
     kinds = _one_of_each_kind(parts)
     named = [(part.file.name, _with_ranges(without_guesses(_stored(part), guessed), part)) for part in kinds]
     delivered, needed = choose([*named, *declared], request.columns, request.filter, request.schema)
+    _join_classes(parts, [delivered] if needed is None else [delivered, needed])
     source = FileSource(parts, without_ranges(delivered), skipped)
     source.filtered = () if needed is None else needed.names
     if request.schema is None and (guessed or any(part.ranges for part in kinds)):
         _keep_states_valid(source, kinds, request)
     return source, None if needed is None else Matches(FileSource(parts, needed, {}), request.filter)
+
+
+def _join_classes(parts: list[Part], targets: list[pa.Schema]) -> None:
+    """Where files number their classes differently, each gets the numbers of the joined names."""
+    groups = list(by_schema(parts).values())
+    if len(groups) < 2:
+        return
+    versions = defaultdict(set)
+    for members in groups:
+        for path, names in class_names(members[0].entry.schema).items():
+            versions[path].add(tuple(names))
+    disputed = {path[0] for path, names in versions.items() if len(names) > 1}
+    for members, target in product(groups, targets):
+        target = narrowed(target, sorted(disputed.intersection(target.names)))
+        try:
+            changes = renumbering(members[0].entry.schema, target)
+        except ValueError as error:
+            raise ValueError(f"The files differ in their classes, so schema= must name them all. {error}") from None
+        for part in members if changes else ():
+            part.renumbering = {**part.renumbering, **changes}
 
 
 def _keep_states_valid(source: FileSource, kinds: list[Part], request: Request) -> None:

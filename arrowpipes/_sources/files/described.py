@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -18,6 +18,7 @@ from ..table import TableSource
 from ..views.subset import Selection
 from ..views.undeleted import Undeleted
 from .assembling import assemble, indexer_for
+from .field_ids import FieldIds, under_table_names
 from .listed import Listed
 from .pruning import may_match, partition_facts, range_facts
 from .source import Part
@@ -42,8 +43,8 @@ class Description(NamedTuple):
     schema: pa.Schema
     files: Sequence[DescribedFile]
     version: int | None = None
-    #: Raises unless a file stores these columns under the names that the schema gives them.
-    check_columns: Callable[[Part, list[str]], None] | None = None
+    #: None if the files are matched to the schema by name.
+    field_ids: FieldIds | None = None
     schema_id: int | None = None
 
 
@@ -65,19 +66,38 @@ def open_described(description: Description, request: Request) -> tuple[Source, 
     by_file = {id(file): each for file, each in zip(files, described)}
     indexer = indexer_for(request)
     parts = indexer.index_all([Listed(file, "parquet", "") for file in files])
+    if description.field_ids:
+        used = request.used(description.schema.names)
+        _rename(parts, [by_file[id(part.file)] for part in parts], description.field_ids, used)
     for part in parts:
         file = by_file[id(part.file)]
         stored, known = part.entry.schema, file.partition
         part.partition = {name: value for name, value in known.items() if not stored.get_all_field_indices(name)}
         part.lies_in = dict(file.lies_in) or {name: value.as_py() for name, value in known.items()}
-    if description.check_columns:
-        for part in {(id(part.entry.schema), *part.partition): part for part in parts}.values():
-            description.check_columns(part, request.used(description.schema.names))
     source, matches = assemble(parts, request, indexer.skipped, declared)
     deleted = [by_file[id(part.file)].deleted for part in parts]
     if all(rows is None for rows in deleted):
         return source, matches
     return source, Undeleted(source.counts, _numbered(parts, deleted), matches)
+
+
+def _rename(parts: list[Part], files: list[DescribedFile], ids: FieldIds, used: list[str]) -> None:
+    """Gives each file's columns the names that the table has for them now."""
+    renamed: dict[Any, pa.Schema | None] = {}
+    for part, file in zip(parts, files):
+        stored = part.entry.schema
+        key = id(stored), *file.partition
+        if key not in renamed:
+            try:
+                schema = under_table_names(stored, ids, used, file.partition)
+            except ValueError as error:
+                raise ValueError(
+                    f"Cannot read {part.file.name}: {error}. Leave it out with columns=, or rewrite the data files."
+                ) from None
+            renamed[key] = None if schema.equals(stored) else schema
+        if renamed[key] is not None:
+            part.renamed_from = part.entry
+            part.entry = replace(part.entry, schema=renamed[key])
 
 
 def _facts(file: DescribedFile, expression: Any, schema: pa.Schema) -> list[list[Any]]:

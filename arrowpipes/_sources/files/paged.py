@@ -44,7 +44,7 @@ class PagedSource(Source):
 
     @cached_property
     def is_parquet(self) -> bool:
-        return bool(self.counts.any()) and all(part.format == "parquet" for part in self.parts)
+        return bool(self.counts.any()) and all(part.is_plain_parquet for part in self.parts)
 
     @property
     def _survey(self) -> Survey:
@@ -72,7 +72,7 @@ class PagedSource(Source):
     def list_lengths(self, block: int, name: str) -> np.ndarray | None:
         number, within = self.find(block)
         part, kind = self.parts[number], kinds.storage_type(self.schema.field(name).type)
-        is_local_parquet = part.format == "parquet" and part.file.store.local  # remotely, each page is a request
+        is_local_parquet = part.is_plain_parquet and part.file.store.local  # remotely, each page is a request
         if is_local_parquet and kinds.is_any_list(kind) and name in part.entry.schema.names:
             check_unchanged(part.file)
             with unless_unusual():
@@ -109,7 +109,7 @@ class PagedSource(Source):
         """None unless most of the block lies in large Parquet columns."""
         number, within = self.find(block)
         part = self.parts[number]
-        if part.format != "parquet" or int(self.counts[block]) * self.row_bytes < picking.LEAST_PAGED_BYTES:
+        if not part.is_plain_parquet or int(self.counts[block]) * self.row_bytes < picking.LEAST_PAGED_BYTES:
             return None
         if part.file.store.local:
             check_unchanged(part.file)

@@ -83,7 +83,7 @@ def candidate_blocks(part: Part, expression: Any, schema: pa.Schema) -> np.ndarr
     known = partition_facts(part.partition, schema)
     if known and not may_match(expression, schema, [known])[0]:
         return np.zeros(len(entry.counts), bool)
-    if entry.format != "parquet":
+    if not part.is_plain_parquet:
         return np.ones(len(entry.counts), bool)
     footer = footer_of(part.file, entry)
     facts = [list(known) for _ in entry.counts]

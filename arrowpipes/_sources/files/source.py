@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from ..._arrow.classes import Renumbering, renumbered
 from ..._arrow.culprits import culprit
 from ..._arrow.digests import digest
 from ..._arrow.memory import arrow_integers
@@ -50,6 +51,15 @@ class Part:
     ranges: dict[str, range] = field(default_factory=dict)
     #: All values of the partition that the file lies in, also those that it stores itself or that a transform made.
     lies_in: dict[str, Any] = field(default_factory=dict)
+    #: If the file stores columns under other names than `entry` gives them: its entry with those names.
+    renamed_from: Entry | None = None
+    #: For labels whose classes have other numbers in the source than in the file.
+    renumbering: Renumbering = field(default_factory=dict)
+
+    @property
+    def is_plain_parquet(self) -> bool:
+        """Whether its pages and its footer hold the source's values, under the source's names."""
+        return self.format == "parquet" and not self.renamed_from and not self.renumbering
 
     @property
     def format(self) -> str:
@@ -101,14 +111,14 @@ class FileSource(PagedSource):
         self.mapped = not self.remote
         for key, members in by_schema(parts).items():
             entries = [part.entry for part in members]
-            projection = projections[key] = _Projection(entries[0].schema, schema, wanted)
+            projection = projections[key] = _Projection(members[0], schema, wanted)
             rows = int(np.concatenate([entry.counts for entry in entries]).sum())
             column_bytes = np.array([entry.column_bytes for entry in entries], np.int64)[:, projection.positions]
             open_bytes = np.array([entry.open_bytes for entry in entries], np.int64)[:, projection.positions]
             decoded += int(column_bytes.sum()) + 8 * rows * projection.added
             held += int(open_bytes.sum(axis=1) @ [len(entry.counts) for entry in entries])
             self.mapped = self.mapped and all(
-                (entry.mapped and not projection.casts) or not entry.counts.any() for entry in entries
+                (entry.mapped and not projection.changes) or not entry.counts.any() for entry in entries
             )
         self._projections = [projections[id(part.entry.schema)] for part in parts]
         self.row_bytes = max(1, decoded // max(1, int(self.counts.sum())))
@@ -118,7 +128,13 @@ class FileSource(PagedSource):
     @cached_property
     def fingerprint(self) -> str:  # type: ignore[override]
         content = [(part.entry.digest, [(k, v.as_py()) for k, v in part.partition.items()]) for part in self.parts]
-        return digest(self.schema.names, self.counts, content)
+        renumbered = [
+            (path, numbers.to_pylist())
+            for members in by_schema(self.parts).values()
+            for path, numbers in members[0].renumbering.items()
+            if path[0] in self.schema.names
+        ]
+        return digest(self.schema.names, self.counts, content + renumbered)
 
     @property
     def revision(self) -> str:
@@ -164,7 +180,7 @@ class FileSource(PagedSource):
         """The small row groups of a local Parquet file, if most rows lie in such."""
         numbers = np.full(len(self.parts), -1)
         for number, (part, projection) in enumerate(zip(self.parts, self._projections)):
-            is_plain = part.format == "parquet" and part.file.store.local and projection.names and not part.ranges
+            is_plain = part.is_plain_parquet and part.file.store.local and projection.names and not part.ranges
             if is_plain and len(part.entry.counts) > 1:
                 numbers[number] = number
         most_rows = together.GROUP_BYTES // self.row_bytes
@@ -238,7 +254,8 @@ class FileSource(PagedSource):
 class _Projection:
     """Which of a file's columns are read, and what must happen to them."""
 
-    def __init__(self, found: pa.Schema, schema: pa.Schema, wanted: set[str]) -> None:
+    def __init__(self, part: Part, schema: pa.Schema, wanted: set[str]) -> None:
+        found = part.entry.schema
         names = found.names
         self.positions = [position for position, name in enumerate(names) if name in wanted]
         present = set(names)
@@ -251,13 +268,21 @@ class _Projection:
         self.subset = self.positions if len(self.positions) < len(names) else None
         self.added = len(wanted) - len(self.positions)
         self._cast = {name for name, kind in kinds.items() if kind != schema.field(name).type}
-        self.casts = bool(self._cast)
+        self.changes = bool(self._cast or part.renumbering)
         self.wanted = Wanted(tuple(self.names), schema, {})
+        #: If the file has other names for them: the columns, under the source's names.
+        self.renamed: pa.Schema | None = None
+        if part.renamed_from:
+            stored = part.renamed_from.schema
+            self.wanted = Wanted(
+                tuple(stored.field(found.get_field_index(name)).name for name in self.names), stored, {}
+            )
+            self.renamed = narrowed(found, self.names)
 
     def has_plain_strings(self, name: str) -> bool:
         plain = pa.string(), pa.large_string(), pa.binary(), pa.large_binary()
         is_as_stored = name in self.names and name not in self._cast and name not in self.wanted.dictionaries
-        return is_as_stored and self.wanted.schema.field(name).type in plain
+        return is_as_stored and self.renamed is None and self.wanted.schema.field(name).type in plain
 
     def as_dictionaries(self, names: Sequence[str], ids: Ids | None) -> _Projection:
         twin = copy.copy(self)
@@ -274,12 +299,18 @@ def _with_partition(batch: pa.RecordBatch, part: Part, schema: pa.Schema) -> pa.
     return batch
 
 
+def _under_names(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    columns = [column if column.type == kind else column.view(kind) for column, kind in zip(batch, schema.types)]
+    return pa.RecordBatch.from_arrays(columns, schema.names)
+
+
 class _FileCursor(Cursor):
     """Brings a file's batches to the source's schema, and names the file in errors."""
 
     def __init__(self, source: FileSource, block: int, part: Part, within: int, projection: _Projection) -> None:
         self._source, self._block, self._part = source, block, part
-        entry = part.entry
+        entry = part.renamed_from or part.entry
+        self._renamed = projection.renamed
         self._inner: Cursor
         self._unchecked: list[str] = []
         try:
@@ -312,6 +343,8 @@ class _FileCursor(Cursor):
     def stream(self, start: int, stop: int) -> Iterator[pa.RecordBatch]:
         try:
             for batch in self._inner.stream(start, stop):
+                if self._renamed:
+                    batch = _under_names(batch, self._renamed)
                 for name in self._unchecked:
                     self._check(batch.column(name), name, start)
                 yield self._conformed(batch, start)
@@ -348,7 +381,7 @@ class _FileCursor(Cursor):
             if schema.get_field_index(name) >= 0:
                 own = values[self._source.place(self._block, start).row :][: batch.num_rows]
                 batch = batch.append_column(name, arrow_integers(own.start + own.step * np.arange(len(own))))
-        return conform(batch, schema)
+        return renumbered(conform(batch, schema), self._part.renumbering)
 
     def _explain(self, error: Exception, row: int) -> None:
         if is_decoding_error(error):

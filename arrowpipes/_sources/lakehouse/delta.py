@@ -20,6 +20,7 @@ from ..._storage.store import File, scheme_of
 from ..._util.extras import require
 from ..._util.parallel import in_parallel
 from ..files.described import DescribedFile, Description
+from ..files.field_ids import FieldIds
 from ..files.listed import base_name, below
 from .finding import DELTA, TableFolder, Unsupported
 
@@ -69,13 +70,24 @@ def describe(folder: TableFolder, version: int | None) -> Description:
             files.append(DescribedFile(store, where, partition, deleted=deleted.pop(unquote(path), None)))
     if deleted:
         raise Unsupported(f"has a deletion vector for {next(iter(deleted))}, which lies outside its folder.")
-    return Description(f"version {version} of {folder}", schema, files, version)
+    return Description(f"version {version} of {folder}", schema, files, version, _field_ids(table, schema))
+
+
+def _field_ids(table: Any, schema: pa.Schema) -> FieldIds | None:
+    """Under column mapping, files know a column by a physical name or by an id, which no rename changes."""
+    mode = table.metadata().configuration.get("delta.columnMapping.mode", "none").lower()
+    if mode == "none":
+        return None
+
+    def keys(field: pa.Field) -> list[int | str]:
+        name = field.metadata[b"delta.columnMapping.physicalName"].decode()
+        return [int(field.metadata[b"delta.columnMapping.id"]), name] if mode == "id" else [name]
+
+    return FieldIds(schema, keys)
 
 
 def _check_features(table: Any) -> None:
     remedy = "To read it into memory instead, pass DeltaTable(...).scan()."
-    if table.metadata().configuration.get("delta.columnMapping.mode", "none") != "none":
-        raise Unsupported(f"uses column mapping, so its files store renamed columns under other names. {remedy}")
     if unknown := sorted(set(table.protocol().reader_features or ()) - _FEATURES):
         raise Unsupported(f"needs the reader features {unknown}, which are not applied. {remedy}")
 

@@ -20,14 +20,13 @@ from ..._storage.store import Store, scheme_of
 from ..._util.extras import require
 from ..._util.parallel import in_parallel
 from ..files.described import DescribedFile, Description
+from ..files.field_ids import FIELD_ID, FieldIds
 from ..files.listed import base_name
-from ..files.source import Part
 from .finding import ICEBERG, TableFolder, Unsupported
 
 Locate = Callable[[str], tuple[Store, str]]
 
 _METADATA_NUMBER = re.compile(r"v?([0-9]+)[-.]")
-_IN_MEMORY = "To read it into memory instead, pass table.scan().to_arrow()."
 
 
 def folder_of_object(table: Any, filesystem: Any, options: Any) -> TableFolder:
@@ -79,8 +78,8 @@ def describe(folder: TableFolder, version: int | None, wanted_bounds: Callable[[
         for file in data
     ]
     name = f"snapshot {snapshot.snapshot_id} of {folder}"
-    check = functools.partial(_check_columns, name, schema, metadata.name_mapping() or schema.name_mapping)
-    return Description(name, arrow_schema, files, snapshot.snapshot_id, check, schema.schema_id)
+    ids = _field_ids(schema, metadata.name_mapping() or schema.name_mapping)
+    return Description(name, arrow_schema, files, snapshot.snapshot_id, ids, schema.schema_id)
 
 
 def _current_metadata(folder: TableFolder) -> str:
@@ -209,29 +208,22 @@ def _bounds(file: Any, fields: list[Any], arrow_schema: pa.Schema) -> dict[str, 
     return bounds
 
 
-def _check_columns(table: str, schema: Any, name_mapping: Any, part: Part, used: list[str]) -> None:
-    """Iceberg knows a column by its id, and the reader by its name, so the two must agree."""
-    from pyiceberg.io.pyarrow import pyarrow_to_schema
-    from pyiceberg.schema import index_name_by_id
+def _field_ids(schema: Any, name_mapping: Any) -> FieldIds:
+    """Files that were added as they are have no ids. The name mapping says which names stand for each."""
+    from pyiceberg.io.pyarrow import schema_to_pyarrow
 
-    try:
-        stored = index_name_by_id(pyarrow_to_schema(part.entry.schema, name_mapping, downcast_ns_timestamp_to_us=True))
-    except Exception as error:  # pyiceberg has several kinds, with no common base.
-        raise ValueError(f"Cannot match the columns of {part.file.name} to those of {table}: {error}") from None
-    stored_names = set(stored.values())
-    for number, name in sorted(index_name_by_id(schema.select(*used)).items()):
-        if stored.get(number, name) != name:
-            problem = f"was renamed: {part.file.name} stores it as {stored[number]!r}"
-        elif number not in stored and name in stored_names:
-            problem = f"was dropped and added again: {part.file.name} stores the earlier one"
-        elif (
-            number not in stored
-            and name not in part.partition
-            and schema.find_field(number).initial_default is not None
-        ):
-            problem = f"has a default value, which {part.file.name} does not store"
-        else:
-            continue
-        raise ValueError(
-            f"Column {name!r} of {table} {problem}. Leave it out with columns=, or rewrite the data files. {_IN_MEMORY}"
-        )
+    names = {}
+    pending = list(name_mapping)
+    while pending:
+        mapped = pending.pop()
+        names[mapped.field_id] = mapped.names
+        pending += mapped.fields
+
+    def keys(field: pa.Field) -> list[int | str]:
+        number = int(field.metadata[FIELD_ID])
+        return [number, *names.get(number, ())]
+
+    def has_default(field: pa.Field) -> bool:
+        return schema.find_field(int(field.metadata[FIELD_ID])).initial_default is not None
+
+    return FieldIds(schema_to_pyarrow(schema), keys, has_default)

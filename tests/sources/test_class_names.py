@@ -1,0 +1,73 @@
+"""Files that number their classes differently are joined by name. `datasets` tells what each label means."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pytest
+from datasets import ClassLabel, Dataset, Features, List, Value
+from sources_helpers import write
+
+from arrowpipes import ArrowReader
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+NAMES = [["dog", "fox"], ["cat", "dog", "emu"], ["emu", "cat"]]
+
+
+def features(names):
+    label = ClassLabel(names=names)
+    return Features({"truth": Value("string"), "label": label, "tags": List(label), "boxes": List({"of": label})})
+
+
+def labelled(names, repeats=1):
+    rows = [{"truth": name, "label": name, "tags": [name, name], "boxes": [{"of": name}]} for name in names]
+    blank = [{"truth": None, "label": -1, "tags": None, "boxes": [{"of": None}]}]
+    return Dataset.from_list((rows + blank) * repeats, features(names)).data.table
+
+
+def assert_right(table):
+    names = Dataset(table).features["label"].names
+    assert len(table) and sorted(names) == ["cat", "dog", "emu", "fox"]
+    for row in table.to_pylist():
+        if row["truth"] is None:
+            assert (row["label"], row["tags"], row["boxes"]) == (-1, None, [{"of": None}])
+        else:
+            number = names.index(row["truth"])
+            assert (row["label"], row["tags"], row["boxes"]) == (number, [number, number], [{"of": number}])
+
+
+@pytest.fixture(params=["parquet", "file"])
+def folder(tmp_path, request):
+    for number, names in enumerate(NAMES):
+        suffix = "parquet" if request.param == "parquet" else "arrow"
+        write(tmp_path / f"{number}.{suffix}", labelled(names, 20), request.param, group=7)
+    return tmp_path
+
+
+def test_every_way_of_reading_gives_each_row_its_own_class(folder):
+    reader = ArrowReader(folder)
+    assert_right(pa.concat_tables(reader))
+    assert_right(pa.concat_tables(reader.arrow_shuffle(30).arrow_batch(16)))
+    assert_right(reader.take([199, 3, 0, 61, 150]))
+
+
+def test_a_filter_sees_the_joined_numbers(folder):
+    for number, name in enumerate(["cat", "dog", "emu", "fox"]):
+        chosen = ArrowReader(folder, columns=["truth"], filter=pc.field("label") == number)
+        assert pa.concat_tables(chosen)["truth"].to_pylist() == [name] * 20 * sum(name in names for names in NAMES)
+
+
+def test_a_schema_chooses_the_numbers(folder):
+    table = pa.concat_tables(ArrowReader(folder, schema=features(["fox", "emu", "dog", "cat"])))
+    assert_right(table)
+    assert table["label"][0].as_py() == 2
+    plain = ArrowReader(folder, schema=labelled(NAMES[0]).schema.remove_metadata())
+    assert_right(pa.concat_tables(plain))
+    with pytest.raises(ValueError, match=r"schema= must name them all.*'fox'"):
+        ArrowReader(folder, schema=features(NAMES[1]))
+
+
+def test_a_label_without_a_class_is_named(tmp_path):
+    write(tmp_path / "0.parquet", labelled(NAMES[1]))
+    table = labelled(NAMES[0])
+    write(tmp_path / "1.parquet", table.set_column(1, "label", pa.array([0, 2, 1])))
+    with pytest.raises(ValueError, match=r"1\.parquet, row 1: Column 'label' has the label 2, but only 2 classes"):
+        list(ArrowReader(tmp_path))
