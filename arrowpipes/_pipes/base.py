@@ -295,10 +295,15 @@ class ArrowPipe(LoaderHooks[T_co], IterDataPipe[T_co]):
         return pipes.ArrowRepeater(self, times)
 
     def arrow_cache(
-        self, folder: str | os.PathLike[str], *, max_bytes: int | None = None, key: str | None = None
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        max_bytes: int | None = None,
+        key: str | None = None,
+        keep_draws: bool = False,
     ) -> pipes.ArrowCacher:
         """See `ArrowCacher`."""
-        return pipes.ArrowCacher(self, folder, max_bytes=max_bytes, key=key)
+        return pipes.ArrowCacher(self, folder, max_bytes=max_bytes, key=key, keep_draws=keep_draws)
 
     def arrow_select(self, *columns: Columns) -> ArrowPipe[pa.Table]:
         """Keeps these columns, in this order. The reader's `columns=` also spares reading the others."""
