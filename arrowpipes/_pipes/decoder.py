@@ -9,21 +9,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from .._arrow.rows import Rows
 from .._columns.media.decoder import MediaDecoder
-from .._columns.media.finding import file_paths, marked_media
-from .._columns.media.leaves import find_path
 from .._columns.media.options import Options
-from .._flow.program import Program
 from .._flow.steps.decoding import ON_ERROR, Decode
 from .._flow.steps.mapping import name_of
 from .arguments import call, column_names, one_of, seed_of
 from .base import ArrowPipe, Columns
 from .encoder import as_pipe
+from .first_files import refuse_twin_views, sample_for
 
 
 class ArrowDecoder(ArrowPipe[pa.Table]):
-    """Decodes JPEG, PNG and WebP images to uint8 CHW, and WAV, FLAC and MP3 audio to float samples with their rate.
+    """Decodes images to arrays of (channels, height, width), and audio to float samples with their rate.
 
     It also crops, resizes and flips, and decodes no more of a file than that needs. A row's random draws depend only
     on `seed`, its source, the epoch, the pass and its number, so they are the same on any topology and after a resume.
@@ -34,7 +31,7 @@ class ArrowDecoder(ArrowPipe[pa.Table]):
             marked as Image or Audio. Files may lie inside lists and structs; "column.field" names a struct's field.
         size: Resize images to (height, width).
         mode: Convert images to "RGB", "L" or "RGBA"; or "P" for a palette's numbers.
-        sample_rate: Resample audio to this rate.
+        sample_rate: Resample audio to this rate. The default is that of the column's `Audio` feature, if it has one.
         on_error: "raise", or "skip" the row, or make the value "null". Both warn, and count in `failures`.
         max_pixels: A larger image is refused before it is decoded. The default is 8,192 x 8,192.
         crop: "random", as torchvision's `RandomResizedCrop` to `size`; or "center", after `resize`. For audio, which
@@ -44,12 +41,16 @@ class ArrowDecoder(ArrowPipe[pa.Table]):
         scale: The least and the most of an image's area that a random crop takes. The default is (0.08, 1).
         ratio: The least and the most width over height of a random crop. The default is (3/4, 4/3).
         transform: `transform(array, rng)` gets each image last, as (height, width, channels), in threads. It returns
-            such an array, a tensor of (channels, height, width) or a Pillow image.
-        dtype: "uint8", "uint16" for 16-bit images as stored, or "float32"; or a dict from column to one of these.
+            an array, a tensor or a Pillow image, with the channels first or last.
+        dtype: "uint8", "uint16" or "float32"; or a dict from column to one of these. The default is uint8 with a
+            `mode`, and otherwise the type in which the first image is stored.
         masks: Columns of label images, which are decoded as stored and follow the first image column's crop and flip.
         boxes: Columns of boxes that follow it too, or a dict from column to "xyxy" (the default), "xywh" or "cxcywh".
+            With an "n" at its end, a format is in fractions of the image's size.
         keypoints: The same for points, with the formats "xy" (the default) and "xyv".
         flip_pairs: The keypoints of an object that trade places in a flip, as pairs of their numbers.
+        annotated: Whether masks, boxes and keypoints were drawn on the "upright" image, or on the "stored" pixels
+            before their EXIF turn. By default a mask's shape tells, and coordinates are upright.
         mono: Give audio as a plain list of samples, the mean of its channels.
         duration: The most seconds that `crop` keeps of each clip.
         seed: Changes the random draws.
@@ -87,6 +88,7 @@ class ArrowDecoder(ArrowPipe[pa.Table]):
         boxes: Columns | Mapping[str, str] | None = None,
         keypoints: Columns | Mapping[str, str] | None = None,
         flip_pairs: Iterable[tuple[int, int]] | None = None,
+        annotated: str | None = None,
         mono: bool = False,
         duration: float | None = None,
         seed: int = 0,
@@ -109,9 +111,11 @@ class ArrowDecoder(ArrowPipe[pa.Table]):
             boxes=boxes,
             keypoints=keypoints,
             flip_pairs=flip_pairs,
+            annotated=annotated,
             mono=mono,
             duration=duration,
         )
+        draws = crop == "random" or 0 < (flip or 0) < 1 or transform is not None
         label = call(
             "arrow_decode",
             columns=named,
@@ -119,16 +123,16 @@ class ArrowDecoder(ArrowPipe[pa.Table]):
             on_error=on_error != "raise" and on_error,
             max_pixels=max_pixels,
             **_shown(options),
-            seed=(options.is_random and seed) or None,
+            seed=(draws and seed) or None,
         )
-        sample = _sample(pipe._program, named) if isinstance(named, list) else None
-        make = partial(MediaDecoder, columns=named, options=options, sample=sample)
-        # Released chains stay as they were written, since a later shuffler's order depends on where they decode.
-        suits_batches = bool(crop or resize or mono) and transform is None
-        is_random = crop == "random" or 0 < (flip or 0) < 1
-        draws = seed if options.is_random else None
-        step = Decode(make, on_error, label, draws, transform is not None, is_random, suits_batches)
-        super().__init__(pipe._program.then(step), pipe)
+        sample = sample_for(pipe._program.unbatched, named, options)
+        step = Decode(
+            partial(MediaDecoder, columns=named, options=options, sample=sample), options, on_error, seed, label
+        )
+        program = pipe._program.then(step)
+        if step.needs_keys:
+            refuse_twin_views(pipe._program.unbatched, step)
+        super().__init__(program, pipe)
 
 
 def _shown(options: Options) -> dict[str, Any]:
@@ -136,19 +140,3 @@ def _shown(options: Options) -> dict[str, Any]:
     names = ["crop", "resize", "flip", "scale", "ratio", "dtype", "masks", "boxes", "keypoints", "flip_pairs"]
     shown = {name: getattr(options, name) or None for name in [*names, "mono", "duration"]}
     return {**shown, "transform": options.transform and name_of(options.transform)}
-
-
-def _sample(program: Program, names: list[str]) -> pa.Table | None:
-    """The first files, where only they can tell images from audio."""
-    schema = program.unbatched.known_schema
-    if schema is not None and {path for name in names for path in file_paths(schema, name)} <= set(
-        marked_media(schema)
-    ):
-        return None
-    sample = program.unbatched.sample()
-    if sample is None:
-        return None
-    paths = filter(None, (find_path(sample.schema, name) for name in names))
-    wanted = sample.select(list(dict.fromkeys(path[0] for path in paths)))
-    first = np.arange(min(16, wanted.num_rows))
-    return Rows.of(wanted, False, str).take(first).table()  # a slice would keep its parent

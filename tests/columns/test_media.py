@@ -91,7 +91,7 @@ SAMPLES = [
 @pytest.mark.parametrize("mode", [None, "RGB", "L", "RGBA"])
 @pytest.mark.parametrize("size", [None, (9, 14), (5, 20)])
 def test_images_match_pillow(mode, size):
-    column, failures = decode([data for data, _ in SAMPLES], mode=mode, size=size)
+    column, failures = decode([data for data, _ in SAMPLES], mode=mode, size=size, dtype="uint8")
     assert not failures
     if mode and size:
         assert column.type == pa.fixed_shape_tensor(pa.uint8(), (len(mode), *size))
@@ -105,7 +105,7 @@ def test_images_match_pillow(mode, size):
 
 def test_sixteen_bit_grey_keeps_its_high_byte():
     data = saved(Image.fromarray(np.array([[0, 300, 65535]], np.uint16)))
-    assert decode([data])[0].to_pylist() == [[[[0, 1, 255]]]]
+    assert decode([data], dtype="uint8")[0].to_pylist() == [[[[0, 1, 255]]]]
 
 
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP"])

@@ -32,16 +32,24 @@ def two_bit_grey(values):
 
 
 @pytest.mark.parametrize("channels", [1, 2, 3, 4])
-def test_sixteen_bits_come_as_stored_or_with_a_warning(channels):
+def test_sixteen_bits_come_as_stored_unless_mode_or_dtype_asks_for_eight(channels):
     pixels = np.ascontiguousarray(DEEP[:, :, :channels])
     files = [imagecodecs.png_encode(pixels)] * 2
-    for dtype in ("uint16", np.uint16, torch.float32):
+    for dtype in (None, "uint16", np.uint16, torch.float32):
         assert np.array_equal(decoded(files, dtype=dtype)[0], pixels)
+    assert np.array_equal(decoded(files, dtype="uint8")[0], pixels >> 8)
     with pytest.warns(UserWarning, match=r"'x' at .*row \d is a 16-bit image.*dtype=\"uint16\"") as caught:
-        narrowed = decoded(files)
+        narrowed = decoded(files, mode="RGB")
     assert len(caught) == 1
-    assert np.array_equal(narrowed[0][:, :, 0], pixels[:, :, 0] >> 8)
-    assert np.array_equal(decoded(files, dtype="uint8"), narrowed)
+    assert np.array_equal(narrowed[0], Image.fromarray((pixels >> 8).astype(np.uint8).squeeze()).convert("RGB"))
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_column_of_two_depths_needs_a_dtype(order):
+    files = [saved(LABELS), saved(DEEP[:, :, 0].copy())][::order]
+    with pytest.raises(ValueError, match=r"row 1: its values are uint.*Pass dtype="):
+        decoded(files, on_error="skip")
+    assert np.array_equal(decoded(files, dtype="uint16")[::order][1], DEEP[:, :, :1])
 
 
 def test_sixteen_bits_survive_modes_resizing_and_other_formats():

@@ -73,7 +73,7 @@ def test_random_crops_are_distributed_as_torchvisions():
     rng, count = np.random.default_rng(0), 4000
     draws = Draws(rng.integers(0, 2**63, count).astype(np.uint64))
     cuts = [Geometry((8, 8), "random", flip=0.25).cut(375, 500, draws.uniforms(n)) for n in range(count)]
-    ours = [(y.start, x.start, y.stop - y.start, x.stop - x.start) for _, _, y, x, _ in cuts]
+    ours = [(y.start, x.start, y.stop - y.start, x.stop - x.start) for _, _, y, x, *_ in cuts]
     theirs = [by_the_paper(rng, 375, 500) for _ in range(count)]
     quantiles = [0, 0.1, 0.5, 0.9]
     np.testing.assert_allclose(np.quantile(ours, quantiles, axis=0), np.quantile(theirs, quantiles, axis=0), atol=10)

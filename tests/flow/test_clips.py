@@ -28,9 +28,9 @@ def test_mono_clips_are_lists_that_can_be_padded():
     assert clips([None, files[1]])[0] is None
 
 
-def test_mono_warns_of_mixed_rates():
+def test_mono_refuses_mixed_rates():
     files = [recorded(RAMP[:800], 8000), recorded(RAMP[:1600])]
-    with pytest.warns(UserWarning, match=r"row 1 is sampled at 16000 Hz and another clip at 8000 Hz.*sample_rate="):
+    with pytest.raises(ValueError, match=r"row 1: it is sampled at 16000 Hz and another clip at 8000 Hz.*sample_rate="):
         clips(files)
     assert [len(clip) for clip in clips(files, sample_rate=8000)] == [800, 800]
 

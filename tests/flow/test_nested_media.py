@@ -89,11 +89,10 @@ def test_the_kind_inside_a_struct_is_told_by_the_files():
         ArrowReader(table).arrow_decode("s")
 
 
-def test_by_default_lists_beside_a_plain_image_column_stay_encoded_with_a_warning():
+def test_by_default_lists_beside_a_plain_image_column_are_decoded_too():
     features = datasets.Features({"cover": datasets.Image(), "pages": [datasets.Image()]})
     table = pa.Table.from_pylist(
         [{"cover": {"bytes": shade(1)}, "pages": [{"bytes": shade(2)}]}], features.arrow_schema
     )
-    with pytest.warns(UserWarning, match=r"columns=\['cover', 'pages'\]"):
-        assert ArrowReader(table).arrow_decode().peek()["pages"] == table["pages"]
-    assert ArrowReader(table).arrow_decode(["cover", "pages"]).peek()["pages"][0].as_py() == [[[[2] * 3] * 2]]
+    assert ArrowReader(table).arrow_decode().peek()["pages"][0].as_py() == [[[[2] * 3] * 2]]
+    assert ArrowReader(table).arrow_decode("cover").peek()["pages"] == table["pages"]

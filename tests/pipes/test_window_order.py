@@ -11,6 +11,7 @@ import pyarrow.dataset
 import pyarrow.parquet as pq
 import pytest
 from media_helpers import saved
+from pyiceberg.catalog.sql import SqlCatalog
 from view_helpers import FORMATS, column, stored
 
 from arrowpipes import ArrowLoader, ArrowReader, ArrowWindower
@@ -77,6 +78,21 @@ def test_a_list_of_files_puts_days_in_order(tmp_path):
     assert column(ArrowWindower(ArrowReader(files), 3, time="id")) == windows(range(2, 26))
     with pytest.raises(ValueError, match=r"from 25 back to 22.*as a list in order"):
         ArrowWindower(ArrowReader(files[::-1]), 3, time="id")
+
+
+def test_an_iceberg_table_that_is_partitioned_by_day(tmp_path):
+    catalog = SqlCatalog("local", uri=f"sqlite:///{tmp_path}/catalog.db", warehouse=tmp_path.as_uri())
+    catalog.create_namespace("plant")
+    data = pa.table({"id": range(8), "day": [1] * 4 + [2] * 4})
+    table = catalog.create_table("plant.readings", data.schema)
+    with table.update_spec() as spec:
+        spec.add_identity("day")
+    for day in (data[4:], data[:4]):
+        table.append(day)
+    with pytest.raises(ValueError, match="from the partition day=2 into day=1"):
+        ArrowReader(table).arrow_window(3)
+    with pytest.raises(ValueError, match="does not ascend"):
+        ArrowWindower(ArrowReader(table), 3, time="id")
 
 
 def test_the_partitions_of_a_delta_table(tmp_path):

@@ -3,26 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from ..._arrow import kinds
-from ..._arrow.features import ROW_IS_ARRAY, without_features
+from ..._arrow.features import ROW_IS_ARRAY, declared_features, without_features
 from ..._arrow.memory import Allocate
 from ..._arrow.rows import Rows
 from .annotations import BadAnnotation, Follower
 from .audio import AudioCodec
 from .draws import Draws
 from .files import files_in, files_of
-from .finding import file_paths, find_media, named_path
+from .finding import file_paths, find_media, first_dtype, named_path
 from .geometry import Cut
 from .images import ImageCodec
-from .leaves import Path, item_type, leaves_of, shown, type_at, with_leaf
+from .leaves import Path, feature_at, item_type, leaves_of, shown, type_at, with_leaf
 from .options import Options
 from .rendering import Renderer
-from .work import Spread, TransformFailed, Work
+from .work import Refused, Spread, Work
 
 
 class Finding(NamedTuple):
@@ -63,12 +63,14 @@ class MediaDecoder:
         self._masks = masks
         #: The images that masks, boxes and keypoints follow.
         self._leader = _leader(schema, media) if masks or self._followers else None
-        self._codecs = _codecs(schema, media, masks, options)
+        self._codecs = _codecs(schema, media, masks, options, sample, self._leader)
+        #: Where the files are that are decoded, but for the masks.
+        self.media = list(media)
         #: Whether the latest files were of a kind whose codec holds the GIL.
         self.holds_gil = False
 
         leaves = {
-            path: pa.field("", codec.type, metadata={ROW_IS_ARRAY: b""} if codec.nests_arrays else None)
+            path: pa.field("", codec.type, metadata=_as_array(codec.usual_shape))
             for path, codec in self._codecs.items()
         }
         leaves |= {path: pa.field("", pa.from_numpy_dtype(each.dtype)) for path, each in self._followers.items()}
@@ -77,7 +79,8 @@ class MediaDecoder:
         fields = list(schema)
         for path, leaf in leaves.items():
             at = schema.get_field_index(path[0])
-            fields[at] = with_leaf(fields[at], path[1:], leaf)
+            is_boxes = path in self._followers and shown(path) in options.boxes and _depth(type_at(schema, path)) == 2
+            fields[at] = with_leaf(fields[at], path[1:], leaf, _as_array((0, 4)) if is_boxes else None)
             self._types[path] = fields[at].type
         self.columns = list(dict.fromkeys(path[0] for path in leaves))
         self.schema = without_features(pa.schema(fields, schema.metadata), self.columns)
@@ -97,10 +100,10 @@ class MediaDecoder:
                 work.cuts = [cuts[row] for row in row_of]
             try:
                 values = self._decode(path, work)
-            except TransformFailed as failed:
-                where = rows.origin()(int(row_of[failed.index]))
-                message = f"transform= failed on column {shown(path)!r} at {where}: {str(failed).rstrip('.')}."
-                raise ValueError(message) from failed.__cause__
+            except Refused as refusal:
+                where = rows.origin()(int(row_of[refusal.index]))
+                message = f"{refusal.heading} column {shown(path)!r} at {where}: {str(refusal).rstrip('.')}."
+                raise ValueError(message) from refusal.__cause__
             if path == self._leader:
                 cuts = work.cuts
             decoded.columns[path[0]] = leaves.rebuild(values, self._types[path]) if leaves else values
@@ -120,6 +123,16 @@ class MediaDecoder:
         codec = self._codecs[path]
         self.holds_gil = not work.files or not codec.gains_from_threads(work.files)
         return codec.decode(work, threads=not self.holds_gil, keeps_cuts=path == self._leader)
+
+
+def _as_array(usual_shape: tuple[int, ...] | None) -> dict[bytes, bytes] | None:
+    """The metadata of a field whose nested lists are one array."""
+    return None if usual_shape is None else {ROW_IS_ARRAY: ",".join(map(str, usual_shape)).encode()}
+
+
+def _depth(type: pa.DataType) -> int:
+    type = kinds.storage_type(type)
+    return 1 + _depth(type.value_type) if kinds.is_any_list(type) else 0
 
 
 def _column(rows: Rows, name: str, decoded: Decoded) -> pa.Array:
@@ -165,12 +178,18 @@ def _followers(schema: pa.Schema, options: Options) -> dict[Path, Follower]:
         if path in followers:
             raise ValueError(f"Column {name!r} is named in both boxes= and keypoints=.")
         dtype = np.dtype(np.float64 if pa.types.is_float64(number) else np.float32)
-        followers[path] = Follower(format, dtype, options.flip_pairs if name in options.keypoints else ())
+        pairs = options.flip_pairs if name in options.keypoints else ()
+        followers[path] = Follower(format, dtype, options.annotated, pairs)
     return followers
 
 
 def _codecs(
-    schema: pa.Schema, media: dict[Path, str], masks: list[Path], options: Options
+    schema: pa.Schema,
+    media: dict[Path, str],
+    masks: list[Path],
+    options: Options,
+    sample: pa.Table | None,
+    leader: Path | None,
 ) -> dict[Path, ImageCodec | AudioCodec]:
     """Masks come last, since they need their images' cuts."""
     images = [path for path, kind in media.items() if kind == "image"]
@@ -181,11 +200,20 @@ def _codecs(
             raise ValueError(f"dtype= names {stray}, but only images and masks that are decoded have a dtype.")
     codecs: dict[Path, ImageCodec | AudioCodec] = {}
     for path, kind in media.items():
-        if kind == "image":
-            renderer = Renderer(options.geometry, options.mode, dtypes.get(path), options.max_pixels, options.transform)
-            codecs[path] = ImageCodec(renderer)
-        else:
-            codecs[path] = AudioCodec(options.sample_rate, options.mono, options.crop, options.duration)
+        recorded: dict[str, Any] = feature_at(declared_features(schema), path) or {}
+        if kind == "audio":
+            rate = options.sample_rate or recorded.get("sampling_rate")
+            codecs[path] = AudioCodec(rate, options.mono, options.crop, options.duration)
+            continue
+        mode = options.mode or (recorded["mode"] if recorded.get("mode") in ("L", "RGB", "RGBA") else None)
+        dtype = dtypes.get(path, np.dtype(np.uint8))
+        if mode is None and path not in dtypes:
+            dtype = first_dtype(sample, path)
+        leads = path == leader
+        renderer = Renderer(options.geometry, mode, dtype, path in dtypes, options.max_pixels, options.transform, leads)
+        codecs[path] = ImageCodec(renderer)
     for path in masks:
-        codecs[path] = ImageCodec(Renderer(options.geometry, None, dtypes.get(path), options.max_pixels), follows=True)
+        dtype = dtypes.get(path, np.dtype(np.uint8))
+        renderer = Renderer(options.geometry, None, dtype, True, options.max_pixels, annotated=options.annotated)
+        codecs[path] = ImageCodec(renderer, follows=True)
     return codecs

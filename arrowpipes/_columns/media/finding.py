@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from ..._arrow.features import declared_features, holds_files, kind_of
 from ..._arrow.kinds import is_bytes, is_text
-from ..._util.warn import warn
-from .audio import looks_like_audio
+from .audio_codecs import looks_like_audio
 from .files import files_of
 from .headers import format_of
+from .image_codecs import stored_dtype
 from .leaves import Path, feature_at, find_path, item_type, leaves_of, shown, type_at, walk
 from .work import read_file
 
@@ -84,15 +86,7 @@ def _by_default(schema: pa.Schema, marked: dict[Path, str]) -> dict[Path, str]:
             f"There is nothing to decode: none of the columns {schema.names} is marked as a `datasets` Image or "
             "Audio. Name the columns that hold encoded files with columns=."
         )
-    top_level = {path: kind for path, kind in marked.items() if holds_files(schema.field(path[0]).type)}
-    if top_level and len(top_level) < len(marked):
-        # A program that has always had these as bytes goes on getting them so.
-        warn(
-            f"arrow_decode() leaves the files inside {[shown(path) for path in marked if path not in top_level]} "
-            f"encoded, since other columns hold files directly. Name the columns to decode, as in "
-            f"columns={list(dict.fromkeys(path[0] for path in marked))}."
-        )
-    return top_level or marked
+    return marked
 
 
 def _can_hold_files(type: pa.DataType) -> bool:
@@ -104,15 +98,34 @@ def _can_hold_files(type: pa.DataType) -> bool:
     return is_bytes(type) or pa.types.is_null(type) or pa.types.is_fixed_size_binary(type)
 
 
-def _sniff(sample: pa.Table | None, path: Path) -> str | None:
+def first_files(sample: pa.Table | None, path: Path) -> list[bytes | str]:
+    """The first few at a path."""
     if sample is None or find_path(sample.schema, shown(path)) != path:
-        return None
-    for chunk in sample[path[0]].slice(0, 16).chunks:
-        for file in files_of(leaves_of(chunk, path[1:]).values.slice(0, 16)):
-            if isinstance(file, str):
-                file = read_file(file, 16) if os.path.isfile(file) else None
-            if file and looks_like_audio(file):
-                return "audio"
-            if file and format_of(file):
-                return "image"
+        return []
+    files = (files_of(leaves_of(chunk, path[1:]).values.slice(0, 16)) for chunk in sample[path[0]].chunks)
+    return [file for each in files for file in each if file]
+
+
+def _contents(sample: pa.Table | None, path: Path) -> Iterator[bytes]:
+    for file in first_files(sample, path):
+        if isinstance(file, bytes):
+            yield file
+        elif os.path.isfile(file):
+            yield read_file(file)
+
+
+def _sniff(sample: pa.Table | None, path: Path) -> str | None:
+    for data in _contents(sample, path):
+        if format_of(data):
+            return "image"
+        if looks_like_audio(data):
+            return "audio"
     return None
+
+
+def first_dtype(sample: pa.Table | None, path: Path) -> np.dtype:
+    """That of the values of the first image at a path, as they are stored."""
+    for data in filter(format_of, _contents(sample, path)):
+        with suppress(Exception):  # a damaged file is reported when it is decoded
+            return stored_dtype(data)
+    return np.dtype(np.uint8)

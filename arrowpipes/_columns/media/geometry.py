@@ -41,6 +41,8 @@ class Cut(NamedTuple):
     rows: Span
     columns: Span
     flipped: bool
+    #: The EXIF orientation by which the image was brought upright.
+    orientation: int = 1
 
 
 class Turn(NamedTuple):
@@ -83,7 +85,7 @@ class Geometry:
     scale: tuple[float, float] = SCALE
     ratio: tuple[float, float] = RATIO
 
-    def cut(self, height: int, width: int, draws: Sequence[float]) -> Cut:
+    def cut(self, height: int, width: int, draws: Sequence[float], orientation: int = 1) -> Cut:
         """`draws` are the row's uniform numbers. They may be empty if nothing is random."""
         if self.size and self.crop == "random":
             top, left, rows, columns = self._random_box(height, width, draws)
@@ -92,7 +94,8 @@ class Geometry:
             resized = self._resized(height, width)
             kept = self.size or resized
             spans = _middle(height, resized[0], kept[0]), _middle(width, resized[1], kept[1])
-        return Cut(height, width, *spans, self.flip == 1 or (self.flip > 0 and draws[FLIP] < self.flip))
+        flipped = self.flip == 1 or (self.flip > 0 and draws[FLIP] < self.flip)
+        return Cut(height, width, *spans, flipped, orientation)
 
     def _resized(self, height: int, width: int) -> tuple[int, int]:
         """The size of the whole image after resizing, rounded as torchvision's `Resize` does."""

@@ -6,6 +6,8 @@ import re
 import struct
 from typing import Any, NamedTuple
 
+from . import tiff
+
 _JPEG = b"\xff\xd8\xff"
 _JPEG_END = b"\xff\xd9"
 #: Baseline, extended and progressive.
@@ -60,7 +62,7 @@ def format_of(data: bytes) -> str | None:
         return "GIF"
     if data.startswith(b"BM"):
         return "BMP"
-    return "TIFF" if data.startswith((b"II*\0", b"MM\0*")) else None
+    return "TIFF" if data.startswith(tiff.SIGNATURES) else None
 
 
 def jpeg_header(data: bytes) -> Jpeg | None:

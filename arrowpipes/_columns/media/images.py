@@ -32,8 +32,10 @@ class ImageCodec:
         self._render = renderer.render_mask if follows else renderer.render
         size, mode, value = renderer.geometry.size, renderer.mode, pa.from_numpy_dtype(renderer.dtype)
         self._shape = (CHANNELS[mode], *size) if size and mode and not renderer.transform else None
-        #: Whether each value is one array, kept as nested lists.
-        self.nests_arrays = self._shape is None
+        #: For values that are nested lists: the shape that a row without any gives them. 0 is a size that may vary.
+        self.usual_shape: tuple[int, ...] | None = None
+        if not self._shape:
+            self.usual_shape = (1 if follows else CHANNELS.get(mode or "", 0), *(size or (0, 0)))
         if self._shape:
             self.type = pa.fixed_shape_tensor(value, self._shape)
         else:
@@ -93,7 +95,7 @@ class ImageCodec:
             return None
 
         def read(data: Any) -> Any:
-            return image_codecs.read_plain(data, renderer.max_pixels)
+            return image_codecs.read_plain(data, renderer.max_pixels).pixels  # type: ignore[union-attr]
 
         try:
             shape = height, width, channels = read(files[0]).shape

@@ -98,17 +98,22 @@ def _item_feature(feature: Any) -> Any:
     return feature
 
 
-def with_leaf(field: pa.Field, fields: Path, leaf: pa.Field) -> pa.Field:
-    """`field`, with the type and metadata of `leaf` for the values that the names `fields` lead to."""
+def with_leaf(field: pa.Field, fields: Path, leaf: pa.Field, metadata: dict | None = None) -> pa.Field:
+    """`field`, with the type and metadata of `leaf` for the values that the names `fields` lead to.
+
+    `metadata` is for the field that the names end in, if that has lists around the values.
+    """
     type = kinds.storage_type(field.type)
     if kinds.is_any_list(type):
-        item = with_leaf(type.value_field, fields, leaf)
+        item = with_leaf(type.value_field, fields, leaf, metadata if fields else None)
         if pa.types.is_fixed_size_list(type):
-            return pa.field(field.name, pa.list_(item, type.list_size))
-        return pa.field(field.name, pa.list_(item) if pa.types.is_list(type) else pa.large_list(item))
+            type = pa.list_(item, type.list_size)
+        else:
+            type = pa.list_(item) if pa.types.is_list(type) else pa.large_list(item)
+        return pa.field(field.name, type, metadata=None if fields else metadata)
     if not fields:
         return leaf.with_name(field.name)
-    children = [with_leaf(child, fields[1:], leaf) if child.name == fields[0] else child for child in type]
+    children = [with_leaf(child, fields[1:], leaf, metadata) if child.name == fields[0] else child for child in type]
     return pa.field(field.name, pa.struct(children))
 
 

@@ -38,6 +38,7 @@ class Options:
         boxes: str | Iterable[str] | Mapping[str, str] | None = None,
         keypoints: str | Iterable[str] | Mapping[str, str] | None = None,
         flip_pairs: Iterable[tuple[int, int]] | None = None,
+        annotated: str | None = None,
         mono: bool = False,
         duration: float | None = None,
     ) -> None:
@@ -47,6 +48,9 @@ class Options:
             )
         if crop not in (None, "random", "center"):
             raise ValueError(f"crop must be 'random', 'center' or None, not {crop!r}.")
+        if annotated not in (None, "upright", "stored"):
+            raise ValueError(f"annotated must be 'upright', 'stored' or None, not {annotated!r}.")
+        self.annotated = annotated
         if transform is not None and not callable(transform):
             raise TypeError(f"transform must be a function of an array and a random generator, not {transform!r}.")
         self.mode, self.crop, self.transform, self.mono = mode, crop, transform, bool(mono)
@@ -69,10 +73,6 @@ class Options:
         self.keypoints = _formats("keypoints", keypoints, KEYPOINT_FORMATS)
         self.flip_pairs = [] if flip_pairs is None else _pairs(flip_pairs)
         self._check_together()
-
-    @property
-    def is_random(self) -> bool:
-        return self.crop == "random" or 0 < (self.flip or 0) < 1 or self.transform is not None
 
     @property
     def geometry(self) -> Geometry:
@@ -99,6 +99,8 @@ class Options:
             raise ValueError("resize= goes with size= only for crop='center'. Otherwise size= alone sets the size.")
         if self.resize and self.size and self.resize < min(self.size):
             raise ValueError(f"resize={self.resize} would leave images smaller than the crop, size={self.size}.")
+        if self.annotated and not (self.masks or self.boxes or self.keypoints):
+            raise ValueError("annotated= needs masks=, boxes= or keypoints=.")
         if self.flip_pairs and not self.keypoints:
             raise ValueError("flip_pairs= needs keypoints=.")
 

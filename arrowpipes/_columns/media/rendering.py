@@ -11,9 +11,9 @@ import torch
 
 from . import headers, image_codecs
 from .geometry import TURNS, Cut, Geometry, Span
-from .image_codecs import LOST_LOW_BYTE
+from .image_codecs import LOST_LOW_BYTE, Picture
 from .resampling import Window, exact_window, nearest, part_of, resample, uncopied_part, whole_window
-from .work import TransformFailed, Work
+from .work import Refused, TransformFailed, Work
 
 Transform = Callable[[np.ndarray, np.random.Generator], Any]
 
@@ -27,14 +27,15 @@ _EXACT_HEADROOM = 2.5
 class Renderer:
     geometry: Geometry
     mode: str | None
-    #: None for uint8 with a warning where that loses something.
-    stated_dtype: np.dtype | None
+    dtype: np.dtype
+    #: Whether the user chose the dtype.
+    dtype_is_stated: bool
     max_pixels: int
     transform: Transform | None = None
-
-    @property
-    def dtype(self) -> np.dtype:
-        return np.dtype(np.uint8) if self.stated_dtype is None else self.stated_dtype
+    #: Whether masks, boxes or keypoints follow these images.
+    leads: bool = False
+    #: For masks: whether they were drawn on the "upright" image or on the "stored" pixels. None to go by their shape.
+    annotated: str | None = None
 
     def render(self, data: bytes, index: int, work: Work) -> np.ndarray:
         pixels = self.render_padded(data, index, work)
@@ -50,11 +51,10 @@ class Renderer:
         elif crops and (jpeg := headers.jpeg_header(data)):
             pixels, cut = self._jpeg_part(data, jpeg, draws)
         else:
-            pixels, loss = image_codecs.read(data, self.max_pixels, self.mode, self.dtype != np.uint8)
-            if loss and not (loss is LOST_LOW_BYTE and self.stated_dtype is not None):
-                work.losses.setdefault(loss, index)
-            cut = self._cut(pixels.shape[0], pixels.shape[1], draws)
-            pixels = self._resized(pixels, cut)
+            picture = self._read(data, index, work)
+            cut = self._cut(picture.pixels.shape[0], picture.pixels.shape[1], draws, picture.orientation)
+            pixels = self._resized(picture, cut)
+        self._check_dtype(pixels.dtype, index)
         work.cuts[index] = cut
         return pixels[:, ::-1] if cut.flipped else pixels
 
@@ -62,13 +62,47 @@ class Renderer:
         """The part of a mask that its image's cut shows. The two may differ in size."""
         if (cut := work.cuts[index]) is None:
             return None
-        labels = self._stored_labels(data)
+        labels, orientation, *_ = self._stored_labels(data)
+        if orientation == 1 and cut.orientation != 1 and self._lies_as_stored(labels, cut, index):
+            labels = TURNS[cut.orientation].upright(labels)
         rows, columns = cut.rows.times(labels.shape[0] / cut.height), cut.columns.times(labels.shape[1] / cut.width)
         labels = nearest(labels, rows, columns)
         return labels[:, ::-1] if cut.flipped else labels
 
-    def _cut(self, height: int, width: int, draws: Sequence[float]) -> Cut:
-        cut = self.geometry.cut(height, width, draws)
+    def _lies_as_stored(self, mask: np.ndarray, cut: Cut, index: int) -> bool:
+        """Whether a mask was drawn on the pixels as they are stored, and not on the upright image."""
+        if self.annotated:
+            return self.annotated == "stored"
+        height, width = mask.shape[:2]
+        if not TURNS[cut.orientation].swaps or height == width or cut.height == cut.width:
+            raise Refused(
+                index,
+                f"its image is turned by EXIF orientation {cut.orientation}, and the mask's shape doesn't tell which "
+                "way up it was drawn. Pass annotated='upright' if on the turned image, or annotated='stored'",
+            )
+        return (height > width) != (cut.height > cut.width)
+
+    def _read(self, data: bytes, index: int, work: Work) -> Picture:
+        narrows = self.dtype == np.uint8 and (self.dtype_is_stated or self.mode is not None)
+        picture = image_codecs.read(data, self.max_pixels, self.mode, wide=not narrows)
+        if picture.loss and not (picture.loss is LOST_LOW_BYTE and self.dtype_is_stated):
+            work.losses.setdefault(picture.loss, index)
+        return picture
+
+    def _check_dtype(self, stored: np.dtype, index: int) -> None:
+        if stored == self.dtype or (self.mode == "P" and stored.kind == "u"):
+            return
+        if not self.dtype_is_stated and self.mode is None:
+            raise Refused(
+                index,
+                f"its values are {stored}, and the column is {self.dtype}, as its first image is. Pass dtype='float32' "
+                "or 'uint16' for all values as stored, or dtype='uint8' for the high byte of 16 bits",
+            )
+        if self.dtype.kind != "f" and not np.can_cast(stored, self.dtype):
+            raise Refused(index, f"its values are {stored}, which {self.dtype} can't hold. Pass dtype='float32'")
+
+    def _cut(self, height: int, width: int, draws: Sequence[float], orientation: int) -> Cut:
+        cut = self.geometry.cut(height, width, draws, orientation)
         if self.geometry.resize and not self.geometry.crop:  # a thin strip may grow without bound
             image_codecs.check_size(cut.rows.length, cut.columns.length, self.max_pixels)
         return cut
@@ -81,7 +115,7 @@ class Renderer:
         image_codecs.check_size(jpeg.height, jpeg.width, self.max_pixels)
         turn = TURNS[jpeg.orientation]
         height, width = (jpeg.width, jpeg.height) if turn.swaps else (jpeg.height, jpeg.width)
-        cut = self._cut(height, width, draws)
+        cut = self._cut(height, width, draws, jpeg.orientation)
         stored_rows, stored_columns = turn.stored(cut)
 
         is_random = self.geometry.crop == "random"
@@ -95,29 +129,41 @@ class Renderer:
         part = uncopied_part(pixels, rows, columns) if is_random else part_of(pixels, rows, columns)
         return turn.upright(resample(part, rows, columns, has_alpha=False)), cut
 
-    def _resized(self, pixels: np.ndarray, cut: Cut) -> np.ndarray:
+    def _resized(self, picture: Picture, cut: Cut) -> np.ndarray:
+        pixels = picture.pixels
+        is_bands = picture.is_bands and pixels.shape[2] not in (1, 3)
         if not self.geometry.crop and (cut.rows.length, cut.columns.length) == pixels.shape[:2]:
             return pixels
-        if not self.geometry.crop and not self.geometry.resize and pixels.dtype == np.uint8:
+        if not self.geometry.crop and not self.geometry.resize and pixels.dtype == np.uint8 and not is_bands:
             # `size=` alone gives Pillow's pixels exactly. torch's kernel rounds some of them the other way.
             bilinear = image_codecs.library("PIL.Image").Resampling.BILINEAR
             image = image_codecs.as_pillow(pixels).resize((cut.columns.length, cut.rows.length), bilinear)
             return image_codecs.pixels_of(image)
         rows, columns = self._window(cut.rows, cut.height), self._window(cut.columns, cut.width)
-        return resample(part_of(pixels, rows, columns), rows, columns, has_alpha=pixels.shape[2] in (2, 4))
+        return resample(
+            part_of(pixels, rows, columns), rows, columns, has_alpha=pixels.shape[2] in (2, 4) and not is_bands
+        )
 
     def _labels(self, data: bytes, draws: Sequence[float]) -> tuple[np.ndarray, Cut]:
-        labels = self._stored_labels(data)
+        labels, orientation, *_ = self._stored_labels(data)
         if labels.shape[2] != 1:
             raise ValueError(f'it has {labels.shape[2]} channels and no palette, so mode="P" has no numbers to give')
-        cut = self._cut(labels.shape[0], labels.shape[1], draws)
+        cut = self._cut(labels.shape[0], labels.shape[1], draws, orientation)
         return nearest(labels, cut.rows, cut.columns), cut
 
-    def _stored_labels(self, data: bytes) -> np.ndarray:
-        labels = image_codecs.read_labels(data, self.max_pixels)
-        if labels.dtype != self.dtype == np.uint8 and (largest := labels.max()) > 255:
-            raise ValueError(f'it is a 16-bit mask with values up to {largest}; pass dtype="uint16" for its column')
-        return labels
+    def _stored_labels(self, data: bytes) -> Picture:
+        """In the column's dtype."""
+        picture = image_codecs.read_labels(data, self.max_pixels)
+        stored = picture.pixels
+        with np.errstate(invalid="ignore"):
+            labels = stored.astype(self.dtype, copy=False)
+        if not np.can_cast(stored.dtype, self.dtype) and not np.array_equal(labels, stored, equal_nan=True):
+            wider = "uint16" if stored.dtype == np.uint16 else "float32"
+            raise ValueError(
+                f"it is a mask of {stored.dtype}, from {stored.min()} with values up to {stored.max()}; "
+                f'pass dtype="{wider}" for its column'
+            )
+        return picture._replace(pixels=labels)
 
     def _transformed(self, pixels: np.ndarray, index: int, work: Work) -> np.ndarray:
         assert self.transform
@@ -127,20 +173,37 @@ class Renderer:
             result = self.transform(given, work.draws.generator(index))
         except Exception as error:
             raise TransformFailed(index, f"it raised {type(error).__name__}: {error}") from error
-        if isinstance(result, torch.Tensor) and result.ndim in (2, 3):
+        is_tensor = isinstance(result, torch.Tensor)
+        if is_tensor:
             result = result.detach().cpu().numpy()
-            result = result.transpose(1, 2, 0) if result.ndim == 3 else result
         elif isinstance(result, image_codecs.library("PIL.Image").Image):
             result = np.asarray(result)
         if not isinstance(result, np.ndarray) or result.ndim not in (2, 3) or not result.size:
             shape = f" of shape {tuple(result.shape)}" if hasattr(result, "shape") else ""
             raise TransformFailed(
                 index,
-                f"it returned a {type(result).__name__}{shape}, and must return an array of (height, width, channels), "
-                "a tensor of (channels, height, width) or a Pillow image",
+                f"it returned a {type(result).__name__}{shape}, and must return one image, as an array, a "
+                "tensor or a Pillow image",
             )
         if not np.can_cast(result.dtype, self.dtype, "same_kind" if self.dtype.kind == "f" else "safe"):
             raise TransformFailed(
-                index, f'it returned {result.dtype} values, which {self.dtype} can\'t hold; pass dtype="float32"'
+                index,
+                f'it returned {result.dtype} values, which {self.dtype} can\'t hold; pass dtype="float32"',
+            )
+        if result.ndim == 3 and _has_channels_first(result.shape, given.shape, is_tensor):
+            result = result.transpose(1, 2, 0)
+        if self.leads and result.shape[:2] != given.shape[:2]:
+            raise TransformFailed(
+                index,
+                f"it changed the size from {given.shape[:2]} to {result.shape[:2]}, which masks, boxes and "
+                "keypoints can't follow. Use size=, resize= and crop= for that",
             )
         return np.atleast_3d(result).copy("K")  # the function may fill its array again
+
+
+def _has_channels_first(shape: tuple[int, ...], given: tuple[int, ...], is_tensor: bool) -> bool:
+    """For what a transform made of (height, width, channels). Where both orders fit, a tensor has them first."""
+    first, last = shape[1:] == given[:2], shape[:2] == given[:2]
+    if not first and not last:  # it has changed the size
+        first, last = (count in (1, 3, 4, given[2]) for count in (shape[0], shape[2]))
+    return is_tensor if first == last else first

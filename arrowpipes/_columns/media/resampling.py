@@ -79,16 +79,18 @@ def uncopied_part(pixels: np.ndarray, rows: Window, columns: Window) -> np.ndarr
 
 
 def resample(part: np.ndarray, rows: Window, columns: Window, has_alpha: bool) -> np.ndarray:
-    """`part` holds the windows' pixels, as uint8 or uint16."""
+    """`part` holds the windows' pixels."""
     if part.dtype == np.uint8 and not has_alpha:
         return _bilinear(part, rows, columns)
-    values = part.astype(np.float32)
+    values = part.astype(np.promote_types(part.dtype, np.float32))
     if has_alpha:  # colours count by their opacity, so that hidden ones don't bleed
         values[:, :, :-1] *= values[:, :, -1:]
     values = _bilinear(values, rows, columns)
     if has_alpha:
         values[:, :, :-1] /= np.maximum(values[:, :, -1:], 1e-6)
-    return values.round().clip(0, np.iinfo(part.dtype).max).astype(part.dtype)
+    if part.dtype.kind != "f":
+        values = values.round().clip(np.iinfo(part.dtype).min, np.iinfo(part.dtype).max)
+    return values.astype(part.dtype)
 
 
 def _bilinear(part: np.ndarray, rows: Window, columns: Window) -> np.ndarray:

@@ -16,12 +16,18 @@ T = TypeVar("T")
 Spread = Callable[[Callable[[int, int], Any], int], object]
 
 
-class TransformFailed(Exception):
-    """A fault of the user's function and not of a file, so `on_error` doesn't apply to it."""
+class Refused(Exception):
+    """A fault of the call and not of the value at `index`, so `on_error` doesn't apply to it."""
+
+    heading = "Cannot decode"
 
     def __init__(self, index: int, reason: str) -> None:
         super().__init__(reason)
         self.index = index
+
+
+class TransformFailed(Refused):
+    heading = "transform= failed on"
 
 
 class Work:
@@ -44,7 +50,7 @@ class Work:
                     continue
                 try:
                     results[index] = decode(read_file(file) if isinstance(file, str) else file, index)
-                except TransformFailed:
+                except Refused:
                     raise
                 except Exception as error:  # codecs report damage with all sorts of exceptions
                     reason = str(error) or type(error).__name__
@@ -58,8 +64,8 @@ class Work:
         return results
 
 
-def read_file(path: str, limit: int = -1) -> bytes:
+def read_file(path: str) -> bytes:
     if not os.path.isfile(path):
         raise FileNotFoundError("the value has no bytes, and its path is not a local file")
     with open(path, "rb") as file:
-        return file.read(limit)
+        return file.read()

@@ -10,6 +10,7 @@ import pyarrow as pa
 from ..._arrow.per_schema import PerSchema
 from ..._arrow.rows import Rows
 from ..._columns.media.decoder import Finding, MediaDecoder
+from ..._columns.media.options import Options
 from ..._plan import constants
 from ..._plan.seeds import scramble
 from ..._util.warn import warn
@@ -20,39 +21,38 @@ ON_ERROR = ("raise", "skip", "null")
 
 
 class Decode(Selective):
-    """`seed` is None if nothing is random. It is `opaque` if it calls a function of the user's."""
+    """`make` gives the decoder of a schema. It is `opaque` if it calls a function of the user's."""
 
     resizes = slow = True
 
     def __init__(
-        self,
-        make: Callable[[pa.Schema], MediaDecoder],
-        on_error: str,
-        label: str,
-        seed: int | None,
-        opaque: bool,
-        is_random: bool,
-        suits_batches: bool,
+        self, make: Callable[[pa.Schema], MediaDecoder], options: Options, on_error: str, seed: int, label: str
     ) -> None:
-        self._decoder, self.on_error, self.label = PerSchema(make), on_error, label
-        self._seed, self.opaque = seed, opaque
+        self.decoder, self.options = PerSchema(make), options
+        self.on_error, self.seed, self.label = on_error, seed, label
+        self.opaque = options.transform is not None
         #: Whether it crops or flips at random. A function of the user's may draw too.
-        self.is_random = is_random
+        self.is_random = options.crop == "random" or 0 < (options.flip or 0) < 1
+        self.needs_keys = self.is_random or self.opaque
+        moved = [*options.boxes, *options.keypoints]
+        self.changed = {*moved, *(name.partition(".")[0] for name in moved)}
         self.keeps_rows = on_error != "skip"
-        #: Whether a batcher that follows should go first, so that this writes straight into each batch's memory.
-        self.suits_batches = suits_batches and self.keeps_rows
-        self.needs_keys = seed is not None
+        #: Whether a batcher that follows should go first, so that this writes straight into each batch's memory. The
+        #: order of a later shuffler depends on it, so it is part of a state.
+        self.suits_batches = (
+            bool(options.crop or options.resize or options.mono) and self.keeps_rows and not self.opaque
+        )
         self._warned: set[tuple[str, str]] = set()
 
     def schema(self, schema: pa.Schema | None) -> pa.Schema | None:
-        return None if schema is None else self._decoder(schema).schema
+        return None if schema is None else self.decoder(schema).schema
 
     def window(self, row_bytes: int) -> int:
         return constants.DECODE_WINDOW.rows(row_bytes)
 
     def judge(self, rows: Rows, run: PassContext) -> tuple[Rows, np.ndarray | None]:
-        decoder = self._decoder(rows.schema)
-        keys = None if self._seed is None else scramble(rows.item_keys(), ("decode", self._seed, run.epoch))
+        decoder = self.decoder(rows.schema)
+        keys = scramble(rows.item_keys(), ("decode", self.seed, run.epoch)) if self.needs_keys else None
         columns, failures, losses = decoder.decode_rows(rows, keys, run.pool.spread, run.allocate)
         self.holds_gil = decoder.holds_gil
         if failures:

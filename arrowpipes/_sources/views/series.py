@@ -106,7 +106,7 @@ def check_time(series: Series, column: Source, time: str, by: str | None) -> Non
 
     def check_block(block: int) -> pa.Array:
         """Returns the block's first and last time."""
-        ends = []
+        ends: list[pa.Array] = []
         for start, table in tables_of(column, block):
             times = _plain(table.column(0))
             before = ends[-1:]
@@ -143,8 +143,7 @@ def check_partitions(series: Series, rows: Source, by: str | None) -> None:
 def _partitions(source: Source) -> list[Partition]:
     """The partition of each block. It is empty where there is none, or where the user has chosen the rows' order."""
     if isinstance(source, FileSource):
-        by_file = [{key: value.as_py() for key, value in part.partition.items()} for part in source.parts]
-        return [each for each, count in zip(by_file, source.blocks_per_file) for _ in range(count)]
+        return [part.lies_in for part, count in zip(source.parts, source.blocks_per_file) for _ in range(count)]
     if isinstance(source, Taken) or not isinstance(source, Derived):
         return [{}] * len(source.counts)
     inner = _partitions(source.inner)
