@@ -191,9 +191,11 @@ class GcsServer(HttpServer):
         if name:
             return _json(objects[name]) if name in objects else (404, {}, b"")
         if request.path.endswith("/o"):
-            return _json(
-                {"items": [item for key, item in objects.items() if key.startswith(*query.get("prefix", [""]))]}
-            )
+            (prefix,) = query.get("prefix", [""])
+            below = [key.removeprefix(prefix) for key in objects if key.startswith(prefix)]
+            deeper = {key for key in below if "/" in key and "delimiter" in query}
+            prefixes = sorted({f"{prefix}{key.partition('/')[0]}/" for key in deeper})
+            return _json({"items": [objects[prefix + key] for key in below if key not in deeper], "prefixes": prefixes})
         return _json({"name": "bucket"})
 
 

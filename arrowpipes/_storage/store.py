@@ -1,17 +1,20 @@
-"""Where files live: the local disk here, anything else behind the same four questions."""
+"""Where files live: the local disk here, anything else behind the same questions."""
 
 from __future__ import annotations
 
 import glob
 import os
+import platform
 import re
 import stat
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pyarrow as pa
 
 Range = tuple[int, int]
+WILDCARD = re.compile(r"[*?\[]")
+_HOST = platform.node()
 
 
 @dataclass(frozen=True, repr=False)
@@ -23,6 +26,8 @@ class File:
     size: int
     #: Modification time in nanoseconds or an ETag; empty if the store gives neither.
     stamp: str
+    #: For a local file: the host that listed it, its inode, and when that last changed.
+    inode: tuple[str, int, int] | None = field(default=None, compare=False, kw_only=True)
 
     @property
     def name(self) -> str:
@@ -33,6 +38,16 @@ class File:
     def identity(self) -> str:
         """For keys: unlike the name, it tells apart URLs that differ only in their query."""
         return self.store.identity(self.path)
+
+    def is_still(self, status: os.stat_result) -> bool:
+        """Whether a local file with this status is the one that was listed, as it was then."""
+        if status.st_size != self.size or str(status.st_mtime_ns) != self.stamp:
+            return False
+        if self.inode is None:
+            return True
+        # Each alone may differ for the same file: chmod moves the time, and FUSE mounts give out new inodes.
+        host, inode, changed = self.inode
+        return host != _HOST or status.st_ino == inode or status.st_ctime_ns == changed
 
     def open(self, ranges: Sequence[Range] = ()) -> pa.NativeFile:
         """Open for random access. `ranges` of (start, stop) say what will be read, so a store can fetch ahead."""
@@ -65,6 +80,10 @@ class Store:
     def is_folder(self, path: str) -> bool:
         return os.path.isdir(path)
 
+    def subfolders(self, folder: str) -> list[str]:
+        """The names of the folders directly in `folder`, in no order."""
+        return [entry.name for entry in os.scandir(folder) if entry.is_dir()]
+
     def walk(self, folder: str) -> list[File]:
         """Every file under `folder`, in no order. A broken link is listed, so that it fails when it is read."""
         return list(self._walk(folder, frozenset()))
@@ -90,7 +109,8 @@ class Store:
             return handle.read(stop - start)
 
     def _file(self, path: str, status: os.stat_result) -> File:
-        return File(self, os.path.abspath(path), status.st_size, str(status.st_mtime_ns))
+        inode = _HOST, status.st_ino, status.st_ctime_ns
+        return File(self, os.path.abspath(path), status.st_size, str(status.st_mtime_ns), inode=inode)
 
     def _stat_or_link(self, path: str) -> File | None:
         file = self.stat(path)

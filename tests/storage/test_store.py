@@ -119,7 +119,8 @@ def test_every_store_lists_and_reads_alike(place):
     assert names(store.glob(root + "/**/*.bin")) == ["a.bin", "k=1/c.bin", "k=1/e/f.bin"]
     assert names(store.glob(root + "/*/?.bin")) == ["k=1/c.bin"]
     assert names(store.glob(root + "/[!b-z].*")) == ["a.bin"]
-    assert store.glob(root + "/none/*") == []
+    assert store.glob(root + "/none/*") == store.glob(root + "/a.bin/*") == []
+    assert store.subfolders(root) == ["k=1"]
     file = store.stat(root + "/a.bin")
     assert file in files
     with pickle.loads(pickle.dumps(file)).open([(10, 5000)]) as handle:

@@ -8,6 +8,7 @@ import posixpath
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from ..._formats.detect import format_by_name, suffix
@@ -47,7 +48,8 @@ class Wanted:
 
 def list_files(locations: Sequence[Any], wanted: Wanted, filesystem: Any, options: Any) -> list[Listed] | TableFolder:
     """The files; or, if the one location is a table's folder, that table, since only its log can tell."""
-    places = [resolve(location, filesystem, options) for location in locations]
+    in_store = partial(resolve, filesystem=filesystem, storage_options=options)
+    places = [place for location in locations for place in patterns.places_of(location, in_store)]
     undo_killed_swaps(path for store, path in places if store.local)
     remote = any(not store.local for store, _ in places)
     files_named = list(in_parallel(lambda place: place[0].stat(place[1]), places, "Finding files", remote))

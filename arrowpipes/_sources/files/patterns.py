@@ -1,18 +1,25 @@
-"""Glob patterns, in paths whose real names may hold the same characters."""
+"""Globs and braces, in paths whose real names may hold the same characters."""
 
 from __future__ import annotations
 
 import glob
+import math
 import os
 import posixpath
 import re
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import islice
 from typing import NamedTuple
 
-from ..._storage.store import File, Store
+from braceexpand import UnbalancedBracesError, braceexpand
+
+from ..._storage.store import WILDCARD, File, Store
 from .listed import some_names
 from .rules import FileRules
 
-WILDCARD = re.compile(r"[*?\[]")
+_RANGE = re.compile(r"\{(-?\d+)\.\.(-?\d+)")
+_MOST_NAMES = 1_000_000
 
 
 class Matched(NamedTuple):
@@ -21,9 +28,59 @@ class Matched(NamedTuple):
     root: str
 
 
+def places_of(location: str | os.PathLike[str], resolve: Callable[[str], tuple[Store, str]]) -> list[tuple[Store, str]]:
+    """One place; or one for each name that braces spell, as in `shard-{000..123}.tar`, unless they are a real name's.
+
+    Each of those must exist. Braces after a wildcard are left for `match`, where one choice is enough.
+    """
+    location = os.fsdecode(location)
+    start = WILDCARD.split(location)[0]
+    if start.count("{") > start.count("}"):  # The wildcard is within braces.
+        start = location
+    names = _spelled(start)
+    if names == [start]:
+        return [resolve(location)]
+    end_of_name = location.find("/", start.rindex("}"))
+    if _exists(*resolve(location if end_of_name < 0 else location[:end_of_name])):
+        return [resolve(location)]
+    return [resolve(name + location[len(start) :]) for name in names]
+
+
+def _spelled(text: str) -> list[str]:
+    if "{" not in text:
+        return [text]
+    # The library makes each range whole before it gives a name.
+    if math.prod(abs(int(last) - int(first)) + 1 for first, last in _RANGE.findall(text)) <= _MOST_NAMES:
+        try:
+            names = list(islice(braceexpand(text, escape=False), _MOST_NAMES + 1))
+        except UnbalancedBracesError:
+            return [text]
+        if len(names) <= _MOST_NAMES:
+            return names
+    raise ValueError(f"The braces in the path spell more than {_MOST_NAMES:,} names. Check the range, or pass a glob.")
+
+
+def _exists(store: Store, path: str) -> bool:
+    with suppress(OSError):  # A server may refuse a name that it doesn't have.
+        return bool(store.stat(path)) or store.is_folder(path)
+    return False
+
+
 def match(store: Store, pattern: str, rules: FileRules) -> Matched:
-    """Brackets that spell a real folder's name stand for that folder."""
+    """The files that a glob matches as it is written, or else with any of the choices in its braces."""
     pattern = pattern.replace(os.sep, "/") if store.local else pattern
+    written = _match(store, pattern, rules)
+    start = WILDCARD.split(pattern)[0]
+    endings = _spelled(pattern[len(start) :])
+    if written.files or [start + ending for ending in endings] == [pattern]:
+        return written
+    choices = [_match(store, start + ending, rules) for ending in endings]
+    files = {file.path: file for choice in choices for file in choice.files}
+    return Matched(list(files.values()), choices[0].root)
+
+
+def _match(store: Store, pattern: str, rules: FileRules) -> Matched:
+    """Brackets that spell a real folder's name stand for that folder."""
     plain = Matched(store.glob(pattern), _fixed_folder(pattern))
     if rules.by_name_only or "[" not in pattern:
         return plain

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import os
+import posixpath
 import random
 import re
 import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from contextlib import suppress
+from typing import Any, NamedTuple, TypeVar
 
 import pyarrow as pa
 
 from ..._util.warn import warn
-from ..store import File, Range, Store
+from ..store import WILDCARD, File, Range, Store
 from .errors import Refusal, StatusError, asked_wait, lasting_kind, redact, secrets_in, status_of
 from .file import RangedFile, fetch_whole
 from .threads import requests
@@ -29,10 +31,18 @@ LONGEST_LIMIT = 900.0
 _jitter = random.SystemRandom()  # leaves the program's seeded generator alone
 
 
+class Listing(NamedTuple):
+    files: list[File]
+    #: The paths of the folders, with no slash at the end.
+    folders: list[str]
+
+
 class RemoteStore(Store):
     """Subclasses make single attempts in `_connect`, `_stat`, `_is_folder`, `_list` and `_fetch`."""
 
     local = False
+    #: Whether a listing of one level leaves out folders, so that only a recursive one finds what is in them.
+    _hides_folders = False
 
     def __init__(self, prefix: str, options: dict[str, Any]) -> None:
         self._prefix = prefix
@@ -64,20 +74,42 @@ class RemoteStore(Store):
         except FileNotFoundError:
             return False
 
+    def subfolders(self, folder: str) -> list[str]:
+        if self._hides_folders:
+            below = (file.path.removeprefix(folder).lstrip("/") for file in self.walk(folder))
+            return list({path.partition("/")[0] for path in below if "/" in path})
+        return [posixpath.basename(path) for path in self._listing(folder, recursive=False).result().folders]
+
     def walk(self, folder: str) -> list[File]:
-        return self._attempt(folder, lambda: self._list(folder, True)).result()
+        return self._listing(folder, recursive=True).result().files
 
     def glob(self, pattern: str) -> list[File]:
-        fixed = re.split(r"[*?\[]", pattern)[0]
-        folder = fixed[: fixed.rfind("/") + 1]
-        rest = pattern[len(folder) :]
-        folder = folder.rstrip("/") or folder
-        try:
-            files = self._attempt(pattern, lambda: self._list(folder, "/" in rest or "**" in rest)).result()
-        except FileNotFoundError:
-            return []
-        matcher = _compile_glob(pattern.lstrip("/"))
-        return [file for file in files if matcher.fullmatch(file.path.lstrip("/"))]
+        """It goes down level by level, so it lists only folders that can match."""
+        *levels, name = pattern.split("/")
+        folders, recursive = [""], "**" in name
+        for depth, level in enumerate(levels):
+            if "**" in level or (self._hides_folders and WILDCARD.search(level)):
+                recursive = True
+                break
+            if WILDCARD.search(level):
+                matches = _matcher("/".join(levels[: depth + 1]))
+                folders = [f"{path}/" for path in self._in_all(folders, recursive=False).folders if matches(path)]
+            else:
+                folders = [f"{folder}{level}/" for folder in folders]
+        matches = _matcher(pattern)
+        return [file for file in self._in_all(folders, recursive).files if matches(file.path)]
+
+    def _in_all(self, folders: list[str], recursive: bool) -> Listing:
+        """Some of the folders may not exist."""
+        found = Listing([], [])
+        for future in [self._listing(folder.rstrip("/") or folder, recursive) for folder in folders]:
+            with suppress(FileNotFoundError):
+                found.files.extend(future.result().files)
+                found.folders.extend(future.result().folders)
+        return found
+
+    def _listing(self, folder: str, recursive: bool) -> Future[Listing]:
+        return self._attempt(folder, lambda: self._list(folder, recursive))
 
     def open(self, file: File, ranges: Sequence[Range]) -> pa.NativeFile:
         return pa.PythonFile(RangedFile(lambda start, stop: self._request(file, start, stop), file.size, ranges), "r")
@@ -151,14 +183,15 @@ class RemoteStore(Store):
     def _is_folder(self, path: str) -> bool:
         raise NotImplementedError
 
-    def _list(self, folder: str, recursive: bool) -> list[File]:
+    def _list(self, folder: str, recursive: bool) -> Listing:
         raise NotImplementedError
 
     def _fetch(self, file: File, start: int, stop: int) -> bytes:
         raise NotImplementedError
 
 
-def _compile_glob(pattern: str) -> re.Pattern[str]:
+def _matcher(pattern: str) -> Callable[[str], object]:
+    """fsspec's translation refuses `**` within a name, which the READMEs of data sets use."""
     wildcards = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
     def translate(match: re.Match[str]) -> str:
@@ -166,4 +199,5 @@ def _compile_glob(pattern: str) -> re.Pattern[str]:
             return f"(?!/)[{'^' if match['not'] else ''}{re.escape(match['set']).replace(chr(92) + '-', '-')}]"
         return wildcards.get(match[0]) or re.escape(match[0])
 
-    return re.compile(re.sub(r"\*\*/?|\[(?P<not>!)?(?P<set>[^/][^\]/]*)\]|.", translate, pattern), re.DOTALL)
+    expression = re.sub(r"\*\*/?|\[(?P<not>!)?(?P<set>[^/][^\]/]*)\]|.", translate, pattern.lstrip("/"))
+    return re.compile(f"/*(?!/){expression}", re.DOTALL).fullmatch

@@ -19,7 +19,7 @@ _PUBLIC_OPTION = re.compile(r"region|scheme|endpoint|^host$|^protocol$|^fo$", re
 _DENIED = re.compile(
     r"ACCESS_DENIED|INVALID_ACCESS_KEY_ID|SIGNATURE_DOES_NOT_MATCH|PERMISSION_DENIED|UNAUTHENTICATED|HTTP status 40[13]"
 )
-_MISSING = re.compile(r"NO_SUCH_BUCKET|NO_SUCH_KEY|RESOURCE_NOT_FOUND|^No such file or directory")
+_MISSING = re.compile(r"NO_SUCH_BUCKET|NO_SUCH_KEY|RESOURCE_NOT_FOUND|^No such file or directory|^Cannot use file ")
 
 
 class Refusal(Exception):
@@ -60,11 +60,15 @@ def lasting_kind(error: Exception) -> type[Exception] | None:
     status = status_of(error)
     if isinstance(error, PermissionError) or status in (401, 403) or _DENIED.search(str(error)):
         return PermissionError
-    if isinstance(error, FileNotFoundError) or status in (404, 410) or _MISSING.search(str(error)):
+    if (
+        isinstance(error, (FileNotFoundError, NotADirectoryError))
+        or status in (404, 410)
+        or _MISSING.search(str(error))
+    ):
         return FileNotFoundError
     if isinstance(status, int) and 400 <= status < 500 and status not in (408, 425, 429):
         return OSError
-    if isinstance(error, (Refusal, IsADirectoryError, NotADirectoryError, NotImplementedError)):
+    if isinstance(error, (Refusal, IsADirectoryError, NotImplementedError)):
         return OSError
     if isinstance(error, OSError):
         return None

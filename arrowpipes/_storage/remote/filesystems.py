@@ -9,7 +9,7 @@ import os
 from typing import Any
 
 from ..store import File
-from .base import RemoteStore
+from .base import Listing, RemoteStore
 from .errors import changed, secrets_in
 
 # Opening an object asks the store for its size, so handles are kept. Only those of GCS hold a connection.
@@ -25,6 +25,8 @@ class _FilesystemStore(RemoteStore):
         self._scheme = scheme
         self._given = filesystem
         self._process = os.getpid()
+        # pyarrow's GCS client shows a folder only if an empty object stands for it.
+        self._hides_folders = scheme == "gs" if filesystem is None else _type_name(filesystem) == "gcs"
         self._secrets.update(secrets_in(_settings(filesystem)))
 
     def _given_here(self) -> Any:
@@ -94,11 +96,12 @@ class ArrowStore(_FilesystemStore):
 
         return self._connection[0].get_file_info(path).type == FileType.Directory
 
-    def _list(self, folder: str, recursive: bool) -> list[File]:
-        from pyarrow.fs import FileSelector
+    def _list(self, folder: str, recursive: bool) -> Listing:
+        from pyarrow.fs import FileSelector, FileType
 
         infos = self._connection[0].get_file_info(FileSelector(folder, recursive=recursive))
-        return [self._describe(info) for info in infos if info.is_file]
+        folders = [info.path.rstrip("/") for info in infos if info.type == FileType.Directory]
+        return Listing([self._describe(info) for info in infos if info.is_file], folders)
 
     def _describe(self, info: Any) -> File:
         stamp = info.mtime_ns
@@ -137,18 +140,18 @@ class FsspecStore(_FilesystemStore):
     def _is_folder(self, path: str) -> bool:
         return self._connection.info(path)["type"] == "directory"  # isdir() would take a failure for a no
 
-    def _list(self, folder: str, recursive: bool) -> list[File]:
-        files, folders = [], [folder]
-        while folders:  # Not find(): it passes over the folders that it fails to list.
-            folder = folders.pop()
-            # By name, since a cache of listings that threads have filled may hold a file twice.
-            entries = {info["name"].rstrip("/"): info for info in self._connection.ls(folder, detail=True)}
-            for path, info in entries.items():
-                if info["type"] != "directory":
-                    files.append(self._describe(path, info))
-                elif recursive and path.strip("/") != folder.strip("/"):
-                    folders.append(path)
-        return files
+    def _list(self, folder: str, recursive: bool) -> Listing:
+        found = Listing([], [])
+        # By name, since a cache of listings that threads have filled may hold a file twice.
+        entries = {info["name"].rstrip("/"): info for info in self._connection.ls(folder, detail=True)}
+        for path, info in entries.items():
+            if info["type"] != "directory":
+                found.files.append(self._describe(path, info))
+            elif path.strip("/") != folder.strip("/"):
+                found.folders.append(path)
+        for path in found.folders if recursive else ():  # Not find(): it passes over folders that it fails to list.
+            found.files.extend(FsspecStore._list(self, path, recursive).files)
+        return found
 
     def _describe(self, path: str, info: dict[str, Any]) -> File:
         if info.get("size") is None:

@@ -16,7 +16,7 @@ from urllib.request import getproxies, proxy_bypass
 from ..._util import budgets
 from ..._util.extras import require
 from ..store import File
-from .base import RemoteStore
+from .base import Listing, RemoteStore
 from .errors import Refusal, StatusError, changed, secrets_in
 from .threads import MAX_REQUESTS
 
@@ -52,7 +52,7 @@ class HttpStore(RemoteStore):
     def is_folder(self, path: str) -> bool:
         return False
 
-    def _list(self, folder: str, recursive: bool) -> list[File]:
+    def _list(self, folder: str, recursive: bool) -> Listing:
         raise Refusal("HTTP can't list folders or match patterns. Pass a list of the files' URLs")
 
     def _stat(self, path: str) -> File:

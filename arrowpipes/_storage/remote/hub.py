@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from ..store import File
+from .base import Listing
 from .errors import Refusal
 from .filesystems import FsspecStore
 from .threads import within
@@ -40,12 +41,13 @@ class HubStore(FsspecStore):
     def _is_folder(self, path: str) -> bool:
         return self._at_commit(path, super()._is_folder)
 
-    def _list(self, folder: str, recursive: bool) -> list[File]:
+    def _list(self, folder: str, recursive: bool) -> Listing:
         list_files = super()._list
 
-        def renamed(pinned: str) -> list[File]:
-            files = list_files(pinned, recursive)
-            return [dataclasses.replace(file, path=folder + file.path.removeprefix(pinned)) for file in files]
+        def renamed(pinned: str) -> Listing:
+            files, folders = list_files(pinned, recursive)
+            files = [dataclasses.replace(file, path=folder + file.path.removeprefix(pinned)) for file in files]
+            return Listing(files, [folder + path.removeprefix(pinned) for path in folders])
 
         return self._at_commit(folder, renamed)
 
