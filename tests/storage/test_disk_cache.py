@@ -122,3 +122,29 @@ def test_a_cache_may_be_deleted_at_any_moment(tmp_path):
             assert [values(pipe) for pipe in pipes * 4] == [list(range(2000))] * 8
         finally:
             done.set()
+
+
+def test_the_home_cache_may_be_deleted_at_any_moment(tmp_path, monkeypatch):
+    monkeypatch.setenv("ARROWPIPES_CACHE", str(tmp_path / "home"))
+    paths = [tmp_path / f"{number}.csv" for number in range(3)]
+    for number, path in enumerate(paths):
+        path.write_text(f"id\n{number}\n")
+    reader = ArrowReader(paths)
+    shutil.rmtree(tmp_path / "home")
+    ArrowReader(paths[:1])  # another rank makes this copy again
+    assert values(reader) == [0, 1, 2]
+
+    fetch, deletions = DiskCache.fetch, set()
+
+    def fetch_and_lose(cache, name, write):
+        path = fetch(cache, name, write)
+        if name not in deletions:
+            deletions.add(name)
+            shutil.rmtree(tmp_path / "home")
+        return path
+
+    monkeypatch.setattr(DiskCache, "fetch", fetch_and_lose)
+    assert values(ArrowReader(paths[:1])) == [0]
+    deletions.clear()
+    shutil.rmtree(tmp_path / "home")
+    assert values(reader) == [0, 1, 2]

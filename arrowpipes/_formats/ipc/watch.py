@@ -61,7 +61,8 @@ def may_lend() -> bool:
 
 
 def note_map(file: File) -> None:
-    if (files := _noted.get()) is not None:
+    """A file without a stamp is a copy in the cache, which is never written to, and may be made again at any time."""
+    if file.stamp and (files := _noted.get()) is not None:
         files.append(MappedFile(file, os.stat(file.path).st_ino))
 
 

@@ -15,6 +15,7 @@ from ..._formats.entry import BadFile, Entry, damaged, is_decoding_error
 from ..._formats.ipc.index import index_feather_v1, index_ipc, sample_bytes
 from ..._formats.parquet.index import index_parquet
 from ..._formats.parquet.int96 import time_units
+from ..._storage.cache.disk import despite_deletion
 from ..._storage.store import File, Range
 from ..._util.parallel import in_parallel, with_progress
 from ..._util.warn import warn
@@ -137,6 +138,7 @@ class Indexer:
                 self._saved.add(file, entry)
         return entry if self._saved is None else self._saved.with_page_log(file, entry)
 
+    @despite_deletion
     def _index_text(self, item: Listed) -> Part:
         from ..._formats.text import Wanted, corrections_in
 

@@ -8,7 +8,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
 from typing import Any
@@ -29,6 +29,7 @@ from ..._formats.parquet import together
 from ..._formats.parquet.footer import footer_of
 from ..._formats.parquet.group import LEAST_DICTIONARY_ROWS, GroupCursor, Wanted
 from ..._formats.parquet.pages import unless_unusual
+from ..._storage.cache.disk import despite_deletion
 from ..._storage.locations import resolve
 from ..._storage.store import File
 from ..._util.cached import cached_property
@@ -82,7 +83,18 @@ def parse_text(file: File, text: tuple[str, Any, pa.Schema | None, Any]) -> File
     copy = store.stat(path)
     if copy is None:
         raise FileNotFoundError(f"The parsed copy of {file.name} was removed at once. Check its cache folder: {path}")
-    return copy
+    return replace(copy, stamp="")  # It may be made again at any time, so its time says nothing.
+
+
+@despite_deletion
+def _open_copy(part: Part, block: int, positions: list[int] | None) -> Cursor:
+    assert part.text and part.copy
+    if not os.path.exists(part.copy.path):
+        copy = parse_text(part.file, part.text)
+        if copy.size != part.copy.size:
+            raise changed(part.file, "parses differently")
+        part.copy = copy
+    return IpcCursor(part.copy, part.entry, block, positions)
 
 
 class FileSource(PagedSource):
@@ -321,14 +333,11 @@ class _FileCursor(Cursor):
                 held = int(entry.open_bytes[projection.positions].sum())
                 self._inner = GroupCursor(part.file, entry, within, projection.wanted, row_bytes, held)
                 self._unchecked = projection.unchecked_in_parquet
+            elif part.text:
+                self._inner = _open_copy(part, within, projection.subset)
             else:
-                if part.text and part.copy and not os.path.exists(part.copy.path):
-                    copy = parse_text(part.file, part.text)
-                    if copy.size != part.copy.size:
-                        raise changed(part.file, "parses differently")
-                    part.copy = copy
-                self._inner = IpcCursor(part.copy or part.file, entry, within, projection.subset)
-                self._unchecked = [] if part.text else projection.unchecked_in_ipc
+                self._inner = IpcCursor(part.file, entry, within, projection.subset)
+                self._unchecked = projection.unchecked_in_ipc
         except Exception as error:
             self._explain(error, 0)
             raise
