@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -22,6 +23,7 @@ class ArrowCacher(ArrowPipe[pa.Table]):
         folder: Where the blocks go. Several processes may share it.
         max_bytes: Evict blocks to stay under this size.
         key: Stands for your functions in the chain, whose changes can't be seen. Change it when they change.
+        keep_draws: Allow a stage before the cache that draws at random. Every epoch then gets the same draws.
 
     >>> import pyarrow as pa
     >>> from arrowpipes import ArrowReader
@@ -40,8 +42,10 @@ class ArrowCacher(ArrowPipe[pa.Table]):
         *,
         max_bytes: int | None = None,
         key: str | None = None,
+        keep_draws: bool = False,
     ) -> None:
         if key is not None and not isinstance(key, (str, int)):
             raise TypeError(f"key must be a string, not {type(key).__name__}.")
         pipe, limit = as_pipe(source), optional_whole("max_bytes", max_bytes)
-        super().__init__(pipe._program.rebuilt("arrow_cache()", lambda node: cached(node, folder, limit, key)), pipe)
+        keep = partial(cached, folder=folder, max_bytes=limit, key=key, keep_draws=keep_draws)
+        super().__init__(pipe._program.rebuilt("arrow_cache()", keep), pipe)

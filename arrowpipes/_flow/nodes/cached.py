@@ -19,6 +19,7 @@ from ..._plan.seeds import Key
 from ..._sources.base import Source
 from ..._sources.cached import CachedSource
 from ..._storage.cache.blocks import BlockCache
+from ..draws import refuse_random
 from ..fitting import fitted
 from ..lane import Lane, PassContext
 from ..positions import RowReader
@@ -31,7 +32,9 @@ from .windowed import Windowed
 _turns: dict[int, threading.RLock] = {}
 
 
-def cached(node: Node, folder: str | os.PathLike[str], max_bytes: int | None, key: str | None) -> Node:
+def cached(
+    node: Node, folder: str | os.PathLike[str], max_bytes: int | None, key: str | None, keep_draws: bool
+) -> Node:
     *stages, scan = node.walk()
     steps = [stage.step for stage in stages if type(stage) is Windowed]
     if not isinstance(scan, Scan) or len(steps) < len(stages):
@@ -39,11 +42,14 @@ def cached(node: Node, folder: str | os.PathLike[str], max_bytes: int | None, ke
             "arrow_cache keeps the blocks of one reader, so it must come before any shuffle, repeat or mix, and can't "
             "follow a pipe of unknown length. To store such rows, use write(folder)."
         )
-    if key is None and (not scan.source.tells_changes or any(step.opaque for step in steps)):
+    runs_users_code = not scan.source.tells_changes or any(step.opaque for step in steps)
+    if key is None and runs_users_code:
         raise ValueError(
             "arrow_cache needs key= after a function or Python rows, whose changes it can't see. Pass a name such as "
             "key='tokenizer-v1', and change it whenever they change."
         )
+    if not keep_draws:
+        refuse_random(node, steps, runs_users_code)
     identity = repr(([step.label for step in steps], key))
     if not steps:
         return Scan(_Kept(scan.source, folder, max_bytes, identity))
@@ -52,7 +58,7 @@ def cached(node: Node, folder: str | os.PathLike[str], max_bytes: int | None, ke
         return Scan(_Kept(blocks, folder, max_bytes, identity))
     identity = digest(blocks.revision, blocks.counts, str(blocks.schema), identity)
     cache = BlockCache(folder, max_bytes, identity, blocks.schema)
-    return _Fetched(Scan(_BlockNumbers(scan.source)), _Fetch(blocks, cache, node))
+    return _Fetched(Scan(_BlockNumbers(scan.source)), Fetch(blocks, cache, node))
 
 
 class _Kept(CachedSource):
@@ -125,7 +131,7 @@ class _BlockNumbers(Source):
         return self.inner.locate(int(self._blocks[row]), 0)
 
 
-class _Fetch(Step):
+class Fetch(Step):
     """Turns a block's number into its rows, of which there may be any number."""
 
     label = "arrow_cache()"
@@ -153,9 +159,9 @@ class _Fetch(Step):
 
 
 class _Fetched(Windowed):
-    step: _Fetch
+    step: Fetch
 
-    def __init__(self, child: Node, step: _Fetch, size: int | None = None) -> None:
+    def __init__(self, child: Node, step: Fetch, size: int | None = None) -> None:
         super().__init__(child, step, size)
         self.uncounted = step.node.uncounted
 

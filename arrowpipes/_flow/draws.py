@@ -1,0 +1,69 @@
+"""Finding the random draws that a cache would freeze."""
+
+from __future__ import annotations
+
+import pickle
+import random
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from .._plan import constants
+from .lane import Lane, PassContext
+from .nodes.base import Node
+from .nodes.keyed import keyed_if_needed
+from .steps.base import Step
+
+
+def refuse_random(node: Node, steps: Sequence[Step], runs_users_code: bool) -> None:
+    labels = [step.label for step in steps if _is_random(step)]
+    if not labels and runs_users_code and _draws_when_tried(node):
+        labels = [" or ".join(step.label for step in steps if step.opaque) or "The source"]
+    if labels:
+        raise ValueError(
+            f"{labels[0]} draws at random, and arrow_cache would give every epoch the same draws. Put arrow_cache "
+            "before the random stage. If one draw for all epochs is what you want, pass keep_draws=True."
+        )
+
+
+def _is_random(step: Step) -> bool:
+    # A function of the user's may be given a generator that it doesn't use.
+    return getattr(step, "is_random", False) or (step.needs_keys and not step.opaque)
+
+
+def _draws_when_tried(node: Node) -> bool:
+    """Whether the first rows differ between two epochs, or making them moves a global generator.
+
+    The second sign also finds a change that is made only now and then. The first call is not watched for it, since a
+    function may set up a model then.
+    """
+    first = _first_rows(node, epoch=0)
+    before = _global_generators()
+    second = _first_rows(node, epoch=1)
+    return _global_generators() != before or not _same(first, second)
+
+
+def _first_rows(node: Node, epoch: int) -> pa.Table:
+    run = PassContext(epoch=epoch, shuffle=False, peeking=True, sampling=True)
+    piece = keyed_if_needed(node).reader(Lane(run)).take(constants.MEASURED_ROWS)
+    if piece is None:
+        return pa.table({})
+    # A copy, since a function may fill its arrays again.
+    return pa.ipc.open_stream(_serialized(piece.rows.table())).read_all()
+
+
+def _global_generators() -> object:
+    return random.getstate(), pickle.dumps(np.random.get_state()), torch.get_rng_state().tolist()
+
+
+def _same(one: pa.Table, other: pa.Table) -> bool:
+    return one.equals(other) or _serialized(one).equals(_serialized(other))  # NaN does not equal itself
+
+
+def _serialized(table: pa.Table) -> pa.Buffer:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    return sink.getvalue()
