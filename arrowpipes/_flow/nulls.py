@@ -1,57 +1,208 @@
-"""Warning of nulls that will keep a column from becoming a tensor, before the run meets one."""
+"""The nulls that footers, or a table in memory, show before a row is read, and what they mean for tensors."""
 
 from __future__ import annotations
 
-import re
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from dataclasses import replace
+from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
-from .._columns.tensors.casts import NAN
+from .._arrow import kinds
+from .._columns.tensors.leaves import holds_decimals, holds_numbers, leaf_type
+from .._columns.tensors.nulls import as_nan, lists_among
 from .._columns.tensors.options import TensorOptions
+from .._formats.ipc.checks import check_offsets
+from .._formats.nulls import FieldPath, paths_of
+from .._sources.base import Source
 from .._sources.contents import layers_of
 from .._sources.files.source import FileSource
+from .._sources.table import DatasetSource, TableSource
 from .._sources.transformed import Transformed
+from .._sources.views.numbered import Numbered
+from .._sources.views.subset import Subset
+from .._sources.views.taken import Taken
 from .._util.warn import warn
 from .nodes.base import Node
+from .nodes.cached import Fetch
 from .nodes.windowed import Windowed
+from .program import Program
+from .steps.base import Step
 from .steps.columns import Project
+from .steps.features import Operate
+from .steps.filtering import FilterByExpression
 
 
-def warn_of_nulls(node: Node, options: TensorOptions) -> None:
-    """Goes by what indexing found, so it reads nothing."""
-    for field in node.known_schema or ():
-        if _comes_as_list(field, options) and (file := _file_with_nulls(node, field.name)):
-            warn(
-                f"Column {field.name!r} has nulls, as in {file}, so in batches that hold one it will come as a list "
-                f"with None, not as a tensor. To keep the dtype, pass fill_null={{{field.name!r}: 0}} to "
-                "arrow_to_tensor."
-            )
+class Null(NamedTuple):
+    path: FieldPath
+    #: A file, a table or a pipe that has it.
+    place: str
+    #: Whether the place lacks the column altogether.
+    lacking: bool = False
+
+    @property
+    def column(self) -> str:
+        return self.path[0]
 
 
-def _comes_as_list(field: pa.Field, options: TensorOptions) -> bool:
-    dtype, fill = options.dtype_for(field.name, field.type), options.fill_for(field.name)
-    return dtype is not None and dtype not in NAN and (fill is None or isinstance(fill, (str, bytes)))
+def settle_nulls(program: Program, options: TensorOptions) -> TensorOptions:
+    """The options, told which columns must be lists in every batch because they would be in some."""
+    lists: set[FieldPath] = set()
+    for node in [branch.unbatched for branch in program.branches or [program]]:
+        for field, nulls in _by_column(node):
+            name = field.name
+            if (place := _lacking(nulls)) and as_nan(field, options):
+                raise ValueError(
+                    f"Column {name!r} is not in {place}, so its rows there would be NaN. If it has another name there, "
+                    f"make them agree. Otherwise pass fill_null={{{name!r}: 0}}, or float('nan'), or leave it out."
+                )
+            paths = {null.path for null in nulls}
+            found = lists_among(field, paths, options)
+            if found != lists_among(field, paths, replace(options, fill_null=0)):
+                warn(
+                    f"Column {name!r} has nulls, as in {nulls[0].place}, so it comes as a list with None in every "
+                    f"batch. For a tensor, pass fill_null={{{name!r}: 0}} to arrow_to_tensor."
+                )
+            lists |= found
+    return replace(options, lists=frozenset(lists))
 
 
-def _file_with_nulls(node: Node, name: str) -> str | None:
-    """None also where a stage on the way may have filled or dropped the nulls."""
+def places_lacking(node: Node) -> dict[str, str]:
+    """By column, a file or a pipe of a mix that has rows but no such column."""
+    return {field.name: place for field, nulls in _by_column(node) if (place := _lacking(nulls))}
+
+
+def _lacking(nulls: list[Null]) -> str | None:
+    return next((null.place for null in nulls if null.lacking), None)
+
+
+def _by_column(node: Node) -> list[tuple[pa.Field, list[Null]]]:
+    found: dict[str, list[Null]] = {}
+    for null in _in_node(node):
+        found.setdefault(null.column, []).append(null)
+    return [(field, found[field.name]) for field in node.known_schema or () if field.name in found]
+
+
+def _in_node(node: Node) -> list[Null]:
+    """It leaves out those that a stage on the way may have filled or dropped."""
+    after = node.known_schema
+    if after is None:
+        return []
     if source := getattr(node, "source", None):
-        *layers, stored = layers_of(source)
-        if any(isinstance(layer, Transformed) and name in layer.operation.outputs for layer in layers):
-            return None
-        return stored.files_with_nulls.get(name) if isinstance(stored, FileSource) and source.tells_changes else None
+        return _in_source(source)
     if isinstance(node, Windowed):
-        before = _name_before(node, name)
-        return before and _file_with_nulls(node.children[0], before)
-    return next(filter(None, (_file_with_nulls(child, name) for child in node.children)), None)
+        return _after_step(node.step, node.children[0], after)
+    nulls = []
+    for child in node.children:
+        nulls += _in_node(child)
+        if (before := child.known_schema) is not None and len(node.children) > 1:
+            missing = set(after.names).difference(before.names)
+            nulls += [Null((name,), "one of the pipes of the mix", lacking=True) for name in missing]
+    return nulls
 
 
-def _name_before(node: Windowed, name: str) -> str | None:
-    step = node.step
+def _after_step(step: Step, child: Node, after: pa.Schema) -> list[Null]:
+    if isinstance(step, Fetch):
+        return _in_node(step.node)
+    before = child.known_schema
+    if before is None or step.opaque:
+        return []
+    nulls = [null for null in _in_node(child) if before.get_field_index(null.column) >= 0]
     if isinstance(step, Project):
-        before, after = node.children[0].known_schema, node.known_schema
-        if before is None or after is None or name not in after.names:
-            return None
-        return before.names[after.get_field_index(name)] if step.label.startswith("arrow_rename(") else name
-    # A step's label names every column that it changes or judges rows by.
-    return None if step.opaque or re.search(rf"(?<!\w){re.escape(name)}(?!\w)", step.label) else name
+        positions, _ = step._plan(before)
+        names = {before.field(at).name: name for at, name in zip(positions, after.names)}
+        return [null._replace(path=(names[null.column], *null.path[1:])) for null in nulls if null.column in names]
+    if isinstance(step, FilterByExpression):
+        nulls = [null for null in nulls if null.column not in step._needed(before)]
+    if isinstance(step, Operate):
+        nulls = [null for null in nulls if null.column not in step.operation_for(before).outputs]
+    if step.resizes:  # Padding and packing leave no null list.
+        nulls = [null for null in nulls if null.path == _path_to_leaf(before.field(null.column))]
+    return _carried(nulls, before, after)
+
+
+def _in_source(source: Source) -> list[Null]:
+    if node := getattr(source, "_node", None):  # stages, seen as a source
+        return _in_node(node)
+    if isinstance(source, FileSource):
+        return list(_in_footers(source))
+    *views, stored = layers_of(source)
+    if isinstance(stored, TableSource) and all(isinstance(view, (Subset, Numbered, Taken)) for view in views):
+        return list(_in_memory(source, stored))
+    if not views:
+        return []
+    inner = [*views, stored][1]
+    nulls = _in_source(inner)
+    if isinstance(source, Transformed):
+        nulls = [null for null in nulls if null.column not in source.operation.outputs]
+    return _carried(nulls, inner.schema, source.schema)
+
+
+def _carried(nulls: list[Null], before: pa.Schema, after: pa.Schema) -> list[Null]:
+    """Those of the columns that stay as they were, or whose numbers are only put into other lists."""
+    carried = []
+    for null in nulls:
+        if min(before.get_field_index(null.column), after.get_field_index(null.column)) < 0:
+            continue
+        old, new = before.field(null.column), after.field(null.column)
+        if old.type == new.type:
+            carried.append(null)
+        elif leaf_type(old.type) == leaf_type(new.type) and null.path == _path_to_leaf(old):
+            carried.append(null._replace(path=_path_to_leaf(new)))
+    return carried
+
+
+def _path_to_leaf(field: pa.Field) -> FieldPath:
+    kind = kinds.storage_type(field.type)
+    if kinds.is_any_list(kind):
+        return (field.name, *_path_to_leaf(kind.value_field.with_name("")))
+    return (field.name,)
+
+
+def _in_footers(source: FileSource) -> Iterator[Null]:
+    yield from (Null((name,), file) for name, file in source.files_with_nulls.items())
+    yield from (Null((name,), file, lacking=True) for name, file in source.files_lacking.items())
+    read = set(source.schema.names).difference(source.filtered)
+    alike = {(id(part.entry.schema), *part.entry.layout.get("nulls", ())): part for part in source.parts}
+    for (_, *numbers), part in alike.items():
+        if numbers:
+            paths = paths_of(part.entry.schema, numbers)
+            yield from (Null(path, part.file.name) for path in paths if len(path) > 1 and path[0] in read)
+
+
+def _in_memory(source: Source, stored: TableSource) -> Iterator[Null]:
+    """`source` is the table or a view of it. A view is read, since it may leave out the rows with nulls."""
+    table = stored._table
+    for field, column in zip(table.schema, table.columns):
+        is_numeric = holds_numbers(field.type) or holds_decimals(field.type)
+        if not is_numeric or source.schema.get_field_index(field.name) < 0:
+            continue
+        paths = {path for chunk in column.chunks for path in _in_array(chunk, (field.name,))}
+        if paths and (source is not stored or isinstance(stored, DatasetSource)):
+            paths = _in_first_block_with_nulls(source.select([field.name]))
+        yield from (Null(path, "the table") for path in paths)
+
+
+def _in_first_block_with_nulls(column: Source) -> set[FieldPath]:
+    for block in np.flatnonzero(column.counts).tolist():
+        with closing(column.open(block)) as cursor:
+            batches = cursor.read(0, int(column.counts[block]))
+        if paths := {path for batch in batches for path in _in_array(batch.column(0), (column.schema.names[0],))}:
+            return paths
+    return set()
+
+
+def _in_array(array: pa.Array, path: FieldPath) -> Iterator[FieldPath]:
+    array = getattr(array, "storage", array)
+    if array.null_count:
+        yield path
+    if pa.types.is_struct(array.type):
+        for at, field in enumerate(array.type):
+            yield from _in_array(array.field(at), (*path, field.name))
+    elif kinds.is_any_list(array.type) and any(_in_array(array.values, path)):
+        # The values may be those of other rows too. Flattening trusts the offsets, which nothing has checked yet.
+        with suppress(pa.ArrowInvalid):
+            check_offsets(array)
+            yield from _in_array(array.flatten(), (*path, ""))

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
 
 from .._columns.tensors.options import TensorOptions
-from .._flow.nulls import warn_of_nulls
+from .._flow.nulls import settle_nulls
 from .arguments import call
 from .base import ArrowPipe
 from .encoder import as_pipe
@@ -25,7 +26,7 @@ class ArrowToTensor(ArrowPipe[dict[str, Any]]):
         copy: None shares memory that the pipeline owns and copies the caller's. True always copies. False shares the
             caller's too, so that writing to a tensor changes their table, and raises where it can't share.
         fill_null: What nulls become: one value, or a dict by column. Without it, floats get NaN, and integers and
-            booleans that hold a null come as a list.
+            booleans with nulls come as a list.
         valid_mask: Add `<column>_mask`, which is true where the value is not null.
         ragged: "auto" stacks lists where their shapes are equal. "list" and "jagged" always give a list of tensors, or
             a jagged nested tensor.
@@ -52,8 +53,8 @@ class ArrowToTensor(ArrowPipe[dict[str, Any]]):
         options = TensorOptions(dtype, _device(device), copy, fill_null, bool(valid_mask), ragged)
         shown = {"copy": copy, "fill_null": fill_null, "valid_mask": valid_mask, "ragged": ragged != "auto" and ragged}
         pipe, label = as_pipe(source), call("arrow_to_tensor", dtype=dtype, device=device and str(device), **shown)
-        super().__init__(pipe._program.converted(options, label), pipe)
-        warn_of_nulls(self._program.unbatched, options)
+        program = pipe._program.converted(options, label)
+        super().__init__(replace(program, tensors=settle_nulls(program, options)), pipe)
 
 
 def _device(given: torch.device | str | int | None) -> torch.device | None:

@@ -124,7 +124,7 @@ def test_a_null_in_one_tensor_leaves_the_shape_of_all():
     kind = pa.fixed_shape_tensor(pa.int8(), [2, 3], permutation=[1, 0])
     storage = pa.array([range(6), None, [None, 1, 2, 3, 4, 5]], kind.storage_type)
     whole, null, holed = batches(pa.ExtensionArray.from_storage(kind, storage), 1)
-    same(whole, [[[0, 3], [1, 4], [2, 5]]], torch.int8)
+    same(*whole, [[0, 3], [1, 4], [2, 5]], torch.int8)
     assert (null, comparable(holed)) == ([None], [[[None, 3], [1, 4], [2, 5]]])
 
 
@@ -227,8 +227,7 @@ def test_other_nulls_make_a_list_with_one_warning(kind):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         found = batches(pa.chunked_array([chunk] * 3), 2)
-    assert all(isinstance(batch, torch.Tensor) for batch in found[::2])
-    assert found[1::2] == [[value, None]] * 3
+    assert found == [[value, value], [value, None]] * 3
     (warning,) = caught
     assert "'x'" in str(warning.message) and "fill_null=" in str(warning.message)
 

@@ -49,14 +49,23 @@ class _Place:
     depth: int = 0
     #: The depth of the field that is marked as one array for each value, once that has been entered.
     array_depth: int | None = None
+    #: The sizes that the levels from here down have where there is no value to tell them.
+    usual_shape: tuple[int, ...] = ()
 
     def into(self, field: pa.Field) -> _Place:
-        return replace(self, array_depth=self.depth) if ROW_IS_ARRAY in (field.metadata or {}) else self
+        marked = (field.metadata or {}).get(ROW_IS_ARRAY)
+        if marked is None:
+            return self
+        usual_shape = tuple(int(size) for size in marked.split(b",") if size)
+        return replace(self, array_depth=self.depth, usual_shape=usual_shape)
 
     def under(self, offsets: np.ndarray) -> _Place:
         origin = self.origin
         return replace(
-            self, origin=lambda item: origin(int(np.searchsorted(offsets, item, "right")) - 1), depth=self.depth + 1
+            self,
+            origin=lambda item: origin(int(np.searchsorted(offsets, item, "right")) - 1),
+            depth=self.depth + 1,
+            usual_shape=self.usual_shape[1:],
         )
 
 
@@ -70,10 +79,12 @@ class ColumnConverter:
         self._dense = kinds.stored_as(self._leaf) is not None and (options.ragged == "auto" or is_rectangular(field))
         self._dense &= not has_inner_tensor(field.type)
         self._fill = options.fill_for(field.name)
-        self._fills_numbers = self._fill is not None and not isinstance(self._fill, (str, bytes))
-        self._warned = False
+        self._fills_numbers = options.fills_numbers(field.name)
+        #: The paths within the column that always come as a list. The pipe warned of those when it was built.
+        self.lists = [path[1:] for path in options.lists if path[0] == field.name]
+        self._warned = bool(self.lists)
         self._natural = natural_dtype(self._leaf)
-        self._moves = self._dense and options.dtype_for(field.name, self._leaf) == self._natural
+        self._moves = self._dense and options.dtype_for(field.name, self._leaf) == self._natural and not self.lists
         #: For a flat column whose numbers need no cast: their dtype.
         self.flat = kinds.stored_as(field.type) if self._moves else None
 
@@ -207,7 +218,7 @@ class ColumnConverter:
                 self._warn_of_nulls()
             else:  # a null row is an empty one
                 valid = None
-        return Lists(offsets, child, valid, ragged, fixed[0] or 0)
+        return Lists(offsets, child, valid, ragged, fixed[0] or next(iter(place.usual_shape), 0))
 
     def _numbers(self, array: np.ndarray, kind: pa.DataType, valid: np.ndarray | None, place: _Place) -> Numbers:
         dtype = self._options.dtype_for(self._name, kind)

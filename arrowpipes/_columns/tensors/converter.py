@@ -13,6 +13,8 @@ from ..._arrow.memory import Allocate, Copies
 from ..._arrow.per_schema import PerSchema
 from ..._arrow.rows import Rows
 from .column import ColumnConverter
+from .documents import fields_of
+from .nulls import as_lists
 from .options import TensorOptions
 from .per_batch import as_marked, options_for
 from .values import Fields, Numbers, Values
@@ -57,8 +59,10 @@ class Converter:
                 values, valid = column.as_gathered(gathered[position]), None
             else:
                 values, valid = column.convert(rows, position, allocate, later)
+            for within in column.lists:
+                values = as_lists(values, within)
             fields[field.name] = as_marked(field, values)
             if self._options.valid_mask:
                 mask = np.ones(len(rows), bool) if valid is None else valid.copy()
                 fields[f"{field.name}_mask"] = Numbers(mask, torch.bool, None, lambda: None)
-        return Fields(fields)
+        return fields_of(rows.schema, fields)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from .leaves import holds_decimals, holds_numbers, leaf_type, natural_dtype
 RAGGED = ("auto", "list", "jagged")
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class TensorOptions:
     dtype: torch.dtype | Mapping[str, torch.dtype] | None = None
     device: torch.device | None = None
@@ -27,6 +27,8 @@ class TensorOptions:
     fill_null: Any = None
     valid_mask: bool = False
     ragged: str = "auto"
+    #: The columns, and fields of structs, that come as a list in every batch, since nulls make them one in some.
+    lists: frozenset[tuple[str, ...]] = dataclasses.field(default=frozenset(), compare=False)
 
     def __post_init__(self) -> None:
         dtypes: Any = () if self.dtype is None else [self.dtype]
@@ -60,6 +62,9 @@ class TensorOptions:
 
     def fill_for(self, column: str) -> Any:
         return self.fill_null.get(column) if isinstance(self.fill_null, Mapping) else self.fill_null
+
+    def fills_numbers(self, column: str) -> bool:
+        return not isinstance(self.fill_for(column), (str, bytes, type(None)))
 
     def fills_objects(self, column: pa.Field, kind: pa.DataType) -> bool:
         """Whether the column's fill value is meant for its values of type `kind`, which come as Python objects."""

@@ -142,16 +142,16 @@ class Lists(Values):
 
 class Fields(Values):
     def __init__(self, fields: dict[str, Values], valid: np.ndarray | None = None) -> None:
-        self._fields, self._valid = fields, valid
+        self.fields, self._valid = fields, valid
 
     def batch(self, start: int, stop: int) -> dict[str, Any]:
-        return {name: field.batch(start, stop) for name, field in self._fields.items()}
+        return {name: field.batch(start, stop) for name, field in self.fields.items()}
 
     def batches(self, bounds: Sequence[int]) -> Iterable[dict[str, Any]]:
-        return self._zip([field.batches(bounds) for field in self._fields.values()], len(bounds) - 1)
+        return self._zip([field.batches(bounds) for field in self.fields.values()], len(bounds) - 1)
 
     def rows(self, start: int, stop: int) -> Iterable[dict[str, Any]]:
-        return self._zip([field.rows(start, stop) for field in self._fields.values()], stop - start)
+        return self._zip([field.rows(start, stop) for field in self.fields.values()], stop - start)
 
     def lists(self, offsets: list[int]) -> Iterable[list[Any]]:
         start, stop = offsets[0], offsets[-1]
@@ -162,7 +162,7 @@ class Fields(Values):
 
     def _zip(self, columns: list[Iterable[Any]], count: int) -> Iterable[dict[str, Any]]:
         # Built from C iterators alone, so that a batch costs no Python frame.
-        return map(dict, map(zip, repeat(tuple(self._fields)), zip(*columns) if columns else repeat((), count)))
+        return map(dict, map(zip, repeat(tuple(self.fields)), zip(*columns) if columns else repeat((), count)))
 
 
 def _cut(whole: Any, offsets: list[int]) -> Iterable[Any]:

@@ -2,6 +2,7 @@
 
 An entry's layout holds `schema` (start, stop), `batches` (start, stop, rows), `dictionaries` (start, stop, id, is a
 delta), `blocks` (each block's first batch, then the batch count) and `plain` (whether a batch can be read by itself).
+It may hold `nulls`, as `_formats/nulls.py` describes.
 """
 
 from __future__ import annotations
@@ -19,6 +20,7 @@ from ..._arrow.digests import digest, sample_ranges
 from ..._storage.store import File
 from ..._util.memory_map import map_private
 from ..entry import Entry, damaged, truncated
+from ..nulls import numbered
 from .checks import check_expansion
 from .messages import DICTIONARY, RECORD_BATCH, SCHEMA, Flatbuffer, Message, readable_schema, schema_message
 
@@ -77,6 +79,7 @@ def _entry(
     batches: list[tuple[int, int, int]] = []
     blocks: list[int] = []
     dictionaries, compressed, body_bytes, largest = [], False, 0, None
+    has_nulls = np.zeros(1, bool)
     for message in messages:
         if message.kind == DICTIONARY:
             dictionaries.append(
@@ -93,6 +96,7 @@ def _entry(
                 blocks.append(len(batches))
             batches.append((message.start, message.stop, message.rows))
             compressed |= message.compressed
+            has_nulls = has_nulls | (message.null_counts > 0)
             body_bytes += message.stop - message.body
             if largest is None or message.stop - message.body > largest.stop - largest.body:
                 largest = message
@@ -102,6 +106,8 @@ def _entry(
         "dictionaries": np.array(dictionaries, np.int64).reshape(-1, 4),
         "blocks": np.array([*blocks, len(batches)], np.int64),
     }
+    if has_nulls.any():
+        layout["nulls"] = numbered(schema, has_nulls)
     in_place = not compressed and raw.number(0, "<h") == (sys.byteorder == "big")
     layout["plain"] = np.array([in_place and not dictionaries], np.int64)
     counts = np.diff(np.concatenate([[0], layout["batches"][:, 2].cumsum()])[layout["blocks"]])

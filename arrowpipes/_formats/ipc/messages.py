@@ -80,6 +80,11 @@ class Message:
         return self.header.number(0, "<q")
 
     @property
+    def null_counts(self) -> np.ndarray:
+        """For each array of a record batch, depth first."""
+        return self.header.vector(1, 2)[:, 1]
+
+    @property
     def compressed(self) -> bool:
         return self.header.has(3)
 
