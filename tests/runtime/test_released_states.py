@@ -1,13 +1,16 @@
 """States that a release saved go on with the same rows, and new runs have the order that it gave."""
 
 import json
+from itertools import islice
 
 import pytest
+import run_scenarios
 from order_helpers import shuffle_in_order_1
-from state_scenarios import GOLDEN, SCENARIOS, checksum, play, what_follows
+from state_scenarios import COMPARED, GOLDEN, SCENARIOS, checksum, play, what_follows
 
 RELEASED = json.loads((GOLDEN / "runs-v1.json").read_text())
 VERSION_2 = json.loads((GOLDEN / "runs-v2.json").read_text())
+EVERY_CHAIN = json.loads((GOLDEN / "every-chain-v2.json").read_text())
 
 
 @pytest.mark.parametrize("name", SCENARIOS)
@@ -18,6 +21,18 @@ def test_a_state_of_version_1_goes_on_unchanged(name, tmp_path):
 @pytest.mark.parametrize("name", VERSION_2)
 def test_a_state_of_version_2_goes_on_unchanged(name, tmp_path):
     assert what_follows(SCENARIOS[name], VERSION_2[name]["state"], tmp_path) == VERSION_2[name]["after"]
+
+
+@pytest.mark.parametrize("name", EVERY_CHAIN)
+def test_every_chain_of_version_2_finishes_its_epoch_here_and_on_other_lanes(name, tmp_path):
+    golden = EVERY_CHAIN[name]
+    loader = run_scenarios.resumed(name, golden["state"], tmp_path)
+    batches = list(islice(loader, 2))
+    saved_again = run_scenarios.resumed(name, loader.state_dict(), tmp_path)
+    assert checksum([*batches, *islice(saved_again, COMPARED - 2)]) == golden["after"]
+    if "left" in golden:
+        resized = run_scenarios.resumed(name, golden["state"], tmp_path, lanes=2, batch_size=100)
+        assert run_scenarios.values(resized) == golden["left"]
 
 
 def resizes_passes(scenario):
