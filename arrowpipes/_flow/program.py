@@ -70,6 +70,11 @@ class Program:
         return bool(self.branches or (self.batching and self.batching.budget))
 
     @property
+    def steps(self) -> list[Step]:
+        """All the chain's steps, in no order."""
+        return [*self.tail, *(step for node in self.node.walk() for step in node.steps)]
+
+    @property
     def shuffles(self) -> bool:
         return any(map(is_shuffler, self.node.walk()))
 

@@ -17,6 +17,7 @@ from ..._plan.split import Split
 from ..._util.cached import cached_property
 from ..lane import Lane, PassContext
 from ..positions import START, Position, PositionedRows, RowReader, numbered
+from ..steps.base import Step
 
 NodeT = TypeVar("NodeT", bound="Node")
 
@@ -89,6 +90,11 @@ class Node:
         """About how many rows of the sources one pass draws on, counting an endless repeat once; None if unknown."""
         extents = [child.extent for child in self.children]
         return None if None in extents else sum(filter(None, extents))
+
+    @property
+    def steps(self) -> list[Step]:
+        """Those that this node runs itself."""
+        return []
 
     @property
     def fingerprints(self) -> list[str]:

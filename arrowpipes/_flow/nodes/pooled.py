@@ -30,8 +30,10 @@ from ..._util.threads import Pool, Task
 from ..joiners.base import Joiner, Maker
 from ..joiners.batches import BatchJoiner
 from ..joiners.items import hollow_items
+from ..joiners.packed import PackJoiner
 from ..lane import Lane
 from ..sources import as_source
+from ..steps.base import Step
 from ..views import Chain, columns_of
 from .base import Node
 from .drawn import Numbering, keys_for
@@ -142,6 +144,10 @@ class Pooled(Numbering):
     @property
     def fingerprints(self) -> list[str]:
         return [*super().fingerprints, digest(self._counts)]
+
+    @property
+    def steps(self) -> list[Step]:
+        return [self.joiner.step] if isinstance(self.joiner, PackJoiner) else []
 
     def over(self, child: Node, joiner: Joiner | None = None) -> Node:
         return type(self)(child, joiner or self.joiner.afresh(), self._columns)

@@ -116,6 +116,10 @@ class Windowed(Node):
         foreseeable = self.step.resizes and not any(isinstance(n, Windowed) and n.step.opaque for n in self.walk())
         return self.measured_row_bytes if foreseeable and self.step.slow else self.children[0].row_bytes
 
+    @property
+    def steps(self) -> list[Step]:
+        return [self.step]
+
     def over(self, child: Node) -> Node:
         return type(self)(child, self.step, self._given_window)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from itertools import accumulate, pairwise
 
 import pyarrow as pa
@@ -35,6 +35,12 @@ class Step(ABC):
     cheap_rows = 0
     #: Whether it adds the column that tells `arrow_labels` where documents and padding lie.
     makes_spans = False
+    #: Whether it may tell `run.on_failure` of rows, which `pipe.failures` then counts.
+    reports_failures = False
+    #: The columns whose values it makes or changes. One that is new, or whose type changes, need not be listed.
+    changed: Collection[str] = ()
+    #: The columns by which it drops rows.
+    judged: Collection[str] = ()
 
     def schema(self, schema: pa.Schema | None) -> pa.Schema | None:
         """The schema after the step, if it can be told; raises if the step doesn't suit the one given."""
