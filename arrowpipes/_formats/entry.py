@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
 from dataclasses import dataclass
@@ -61,10 +60,13 @@ def changed(file: File, how: str = "has changed") -> BadFile:
 
 def check_unchanged(file: File) -> None:
     if file.store.local:  # Every cursor checks, and this is several times quicker than the store's stat.
-        with contextlib.suppress(OSError):
+        try:
             status = os.stat(file.path)
-            if status.st_size == file.size and str(status.st_mtime_ns) == file.stamp:
-                return
+        except (FileNotFoundError, NotADirectoryError):
+            raise changed(file, "has been removed") from None
+        if not file.is_still(status):
+            raise changed(file)
+        return
     now = file.store.stat(file.path)
     if now is None:
         raise changed(file, "has been removed")

@@ -55,3 +55,16 @@ def test_a_file_that_is_replaced_by_another_still_gives_its_own_rows(files):
     first = next(batches)
     os.replace(new, old)
     assert (np.sort(pa.concat_tables([first, *batches])["id"].to_numpy()) == np.arange(ROWS)).all()
+
+
+@pytest.mark.parametrize("name", CHAINS)
+def test_a_file_that_is_replaced_with_the_same_size_and_time_is_noticed(files, name):
+    old, new = files
+    pipe = CHAINS[name](old)
+    os.chmod(old, 0o600)
+    os.link(old, old.with_name("link"))
+    assert list(pipe)
+    os.utime(new, (0, 0))
+    os.replace(new, old)
+    with pytest.raises(OSError, match=r"old\.arrow has changed"):
+        list(pipe)
