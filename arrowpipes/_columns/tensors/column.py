@@ -83,15 +83,8 @@ class ColumnConverter:
         #: The paths within the column that always come as a list. The pipe warned of those when it was built.
         self.lists = [path[1:] for path in options.lists if path[0] == field.name]
         self._warned = bool(self.lists)
-        self._natural = natural_dtype(self._leaf)
-        self._moves = self._dense and options.dtype_for(field.name, self._leaf) == self._natural and not self.lists
-        #: For a flat column whose numbers need no cast: their dtype.
-        self.flat = kinds.stored_as(field.type) if self._moves else None
-
-    def as_gathered(self, array: np.ndarray) -> Numbers:
-        """A fresh copy of a `flat` column that has no nulls."""
-        assert self._natural
-        return Numbers(array, self._natural, None, self._warn_of_nulls)
+        is_cast = options.dtype_for(field.name, self._leaf) != natural_dtype(self._leaf)
+        self._moves = self._dense and not is_cast and not self.lists
 
     def only_moves(self, rows: Rows, column: int) -> bool:
         """Whether gathering is all there is to do, so that nothing here reads the gathered values."""
