@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import operator
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, SupportsIndex
+from typing import TYPE_CHECKING, Any, Literal, SupportsIndex
 
 import pyarrow as pa
 
@@ -39,7 +39,7 @@ class ArrowReader(ArrowPipe[pa.Table]):
             "webdataset" read the images, clips or tar shards of a folder that holds data files too.
         format_options: Overrides what is guessed about CSV and JSON files.
         schema: The columns and types to deliver, which settles conflicts between files.
-        split: The split of a `DatasetDict`, or of a folder that has several.
+        split: The split of a `DatasetDict`, or of a folder that has several. "all" reads a folder's together.
         filesystem: A pyarrow or fsspec filesystem that the paths lie in.
         storage_options: Endpoint, credentials and the like, for URLs.
         rank: With `world_size`, overrides what `torch.distributed` says.
@@ -50,6 +50,8 @@ class ArrowReader(ArrowPipe[pa.Table]):
         row_index: The name of a new int64 column: the row's number in all the files, before `filter`. See `locate`.
         config: The config of a Hub repository, as its README.md defines it.
         version: A Delta Lake table's version, or an Iceberg snapshot's id. The attribute `version` has the one read.
+        classes: The folders of images or clips that are classes, in the order of their labels. With False, folders
+            give no label, and the stored labels of files are not joined by their classes' names.
         file_rules: 1 chooses a folder's files by their names alone, as release 0.1.0 did, so that its states load.
 
     >>> import pyarrow as pa, pyarrow.parquet as pq
@@ -78,6 +80,7 @@ class ArrowReader(ArrowPipe[pa.Table]):
         row_index: str | None = None,
         config: str | None = None,
         version: int | None = None,
+        classes: Sequence[str] | Literal[False] | None = None,
         file_rules: int = 2,
     ) -> None:
         placement = _placement(rank, world_size, lanes)
@@ -95,6 +98,7 @@ class ArrowReader(ArrowPipe[pa.Table]):
             on_bad_file=on_bad_file,
             config=config,
             version=version,
+            classes=classes,
             file_rules=file_rules,
             every_file=row_index is not None,
         )

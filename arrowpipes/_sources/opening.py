@@ -18,14 +18,15 @@ from . import objects, plugin
 from .base import Source
 from .files.assembling import open_files
 from .files.described import open_described
-from .files.listing import Wanted, list_files
+from .files.listed import Wanted
+from .files.listing import list_files
 from .files.rules import CURRENT, FileRules
 from .files.splits import pick_split
 from .lakehouse.finding import TableFolder
 from .lakehouse.tables import TableVersion, describe, table_object
 from .media.formats import MEDIA_FORMATS
 from .media.opening import open_media
-from .request import Request
+from .request import Classes, Request
 from .schemas import choose
 from .table import DatasetSource, TableSource
 from .views.matches import Matches
@@ -49,6 +50,7 @@ def open_source(
     on_bad_file: str = "raise",
     config: str | None = None,
     version: int | None = None,
+    classes: Any = None,
     file_rules: int = CURRENT,
     every_file: bool = False,
 ) -> tuple[Source, Selection | None]:
@@ -63,13 +65,15 @@ def open_source(
         raise ValueError(f'on_bad_file must be "raise" or "skip", not {on_bad_file!r}.')
     if format_options is not None and not isinstance(format_options, Mapping):
         raise TypeError(f"format_options must be a dict, not {type(format_options).__name__}.")
-    request = Request(names, filter, schema, format_options, _index_path(index), on_bad_file == "skip", every_file)
+    request = Request(
+        names, filter, schema, format_options, _index_path(index), on_bad_file == "skip", every_file, _classes(classes)
+    )
     split, config = (None if name is None else str(name) for name in (split, config))
     version, rules = _version(version), FileRules(file_rules)
     if isinstance(source, Mapping) and source and all(map(_is_dataset, source.values())):
         by_name = {str(name): dataset for name, dataset in source.items()}
         source, split = by_name[pick_split(list(by_name), split, "The DatasetDict")], None
-    for_folders = {"format_options": format_options, "split": split, "config": config}
+    for_folders = {"format_options": format_options, "split": split, "config": config, "classes": classes}
 
     if _is_in_memory(source) or objects.is_object(source):
         description = objects.describe_dataset(source)
@@ -86,7 +90,7 @@ def open_source(
         table, loaded = held
         version = loaded if version is None else version
     else:
-        wanted = Wanted(rules, _format_name(format), split, config, request.index)
+        wanted = Wanted(rules, _format_name(format), split, config, request.index, filter, request.classes)
         found = list_files(_locations(source), wanted, filesystem, storage_options)
         if not isinstance(found, TableFolder):
             _leave_out({"version": version}, "Delta Lake and Iceberg tables", found[0].file.name)
@@ -159,6 +163,17 @@ def _column_names(columns: Any) -> list[str] | None:
     if not names or len(set(names)) < len(names):
         raise ValueError(f"columns must name at least one column, each once, not {names}. For all, leave it out.")
     return sorted(names) if isinstance(columns, (set, frozenset)) else names
+
+
+def _classes(classes: Any) -> Classes:
+    if classes is None or classes is False:
+        return classes
+    if isinstance(classes, (str, set, frozenset)) or not isinstance(classes, Iterable):
+        raise TypeError(f"classes must be a list of folders' names, or False, not {classes!r}.")
+    names = [str(name) for name in classes]
+    if not names or len(set(names)) < len(names):
+        raise ValueError(f"classes must name at least one class, each once, not {names}. For no labels, pass False.")
+    return names
 
 
 def _format_name(format: Any) -> str | None:

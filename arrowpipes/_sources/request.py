@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import pyarrow as pa
 
 from .._arrow.expressions import mentioned_columns
+
+#: The classes of a folder's files, in order; or False to go by no class's name.
+Classes = list[str] | Literal[False] | None
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,7 @@ class Request:
     skip_bad_files: bool = False
     #: Whether to index even the files that the filter rules out by their partitions.
     every_file: bool = False
+    classes: Classes = None
 
     @property
     def named_columns(self) -> list[str] | None:

@@ -46,11 +46,11 @@ def test_a_mix_takes_a_list_of_pipes():
     assert values(numbers(2).arrow_mux([numbers(2), numbers(2)])) == [0, 0, 0, 1, 1, 1]
 
 
-def test_hive_splits_read_together_are_warned_of(tmp_path):
+def test_hive_splits_are_not_read_together_unasked(tmp_path):
     for split in ("train", "test"):
         write(tmp_path / f"split={split}" / "0.parquet", {"id": range(3)})
-    with pytest.warns(UserWarning, match="read together"):
-        assert len(ArrowReader(tmp_path)) == 6
+    with pytest.raises(ValueError, match="Choose one with split="):
+        ArrowReader(tmp_path)
     assert len(ArrowReader(tmp_path, split="train")) == 3
 
 

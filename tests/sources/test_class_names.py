@@ -65,6 +65,11 @@ def test_a_schema_chooses_the_numbers(folder):
         ArrowReader(folder, schema=features(NAMES[1]))
 
 
+def test_the_stored_numbers_can_be_kept(folder):
+    stored = [label for names in NAMES for label in labelled(names, 20)["label"].to_pylist()]
+    assert pa.concat_tables(ArrowReader(folder, classes=False))["label"].to_pylist() == stored
+
+
 def test_a_label_without_a_class_is_named(tmp_path):
     write(tmp_path / "0.parquet", labelled(NAMES[1]))
     table = labelled(NAMES[0])

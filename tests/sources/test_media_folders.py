@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 from media_helpers import recorded, saved
+from pyarrow.fs import LocalFileSystem
 from servers import S3Server
 
 from arrowpipes import ArrowLoader, ArrowReader
@@ -98,12 +99,87 @@ def test_splits_share_their_classes_numbers(tmp_path):
         ArrowReader(tmp_path, split="dev")
 
 
-def test_a_class_may_be_called_train(tmp_path):
-    assert labelled(lay_out(tmp_path, "train/a.png", "test_tube/b.png", "bus/c.png")) == [
-        ("c.png", 0),
-        ("b.png", 1),
-        ("a.png", 2),
-    ]
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["bus", "test_tube", "train"],
+        ["bullet_train", "test_tube"],
+        ["bullet_train", "steam_train"],
+        ["invalid", "valid"],
+    ],
+)
+def test_classes_that_look_like_splits(tmp_path, names):
+    reader = ArrowReader(lay_out(tmp_path, *(f"{name}/a.png" for name in names)))
+    assert (class_names(reader), len(reader)) == (names, len(names))
+
+
+@pytest.mark.parametrize(
+    ("train", "test"),
+    [
+        ("seg_train/{}", "seg_test/{}"),
+        ("seg_train/seg_train/{}", "seg_test/seg_test/{}"),
+        ("Train/{}", "Test1/{}"),
+        ("train_data/images/{}", "test/{}/images"),
+        ("split=train/{}", "split=test/{}"),
+        ("{}/train", "{}/test"),
+        ("{}", "test/{}"),
+    ],
+)
+def test_splits_are_neither_mixed_nor_classes(tmp_path, train, test):
+    lay_out(tmp_path, f"{train.format('cat')}/a.png", f"{train.format('dog')}/b.png", f"{test.format('dog')}/c.png")
+    with pytest.raises(ValueError, match=r"has the splits .*split="):
+        ArrowReader(tmp_path)
+    assert labelled(tmp_path, split="train") == [("a.png", 0), ("b.png", 1)]
+    assert labelled(tmp_path, split="test") == [("c.png", 1)]
+    for source, split in ((tmp_path, "all"), (list(tmp_path.rglob("*.png")), None)):
+        assert sorted(labelled(source, split=split)) == [("a.png", 0), ("b.png", 1), ("c.png", 1)]
+
+
+def test_a_test_folder_among_loose_files(tmp_path):
+    lay_out(tmp_path, "a.png", "test/b.png")
+    with pytest.raises(ValueError, match="has the splits"):
+        ArrowReader(tmp_path)
+    assert labelled(tmp_path, split="train") == [("a.png", None)]
+
+
+def test_splits_with_names_of_ones_own(tmp_path):
+    lay_out(tmp_path, "fit/cat/a.png", "fit/dog/b.png", "check/dog/c.png", "plots/x/d.png", "plots/y/e.png")
+    assert labelled(tmp_path, split="check") == [("c.png", 1)]
+
+
+@pytest.mark.parametrize("filesystem", [None, LocalFileSystem()], ids=["local", "ranged"])
+def test_the_training_split_numbers_the_classes(tmp_path, filesystem):
+    training = ["train/b/images/b.png", "train/c/images/c.png", "train/d/images/d.png"]
+    lay_out(tmp_path, *training, "val/a/a.png", "val/d/d.png", "test/Unknown/x.png")
+    (tmp_path / "train/bb").mkdir()
+    expected = {
+        "train": [("b.png", 0), ("c.png", 1), ("d.png", 2)],
+        "val": [("a.png", 3), ("d.png", 2)],
+        "test": [("x.png", None)],
+    }
+    for split, rows in expected.items():
+        assert labelled(tmp_path, split=split, filesystem=filesystem) == rows
+        for source in (tmp_path / split, f"{tmp_path}/{split}/**/*.png"):
+            assert labelled(source, filesystem=filesystem) == rows
+    assert labelled(sorted(tmp_path.glob("val/*/*"))) == labelled(sorted(tmp_path.glob("val/*"))) == expected["val"]
+    every_row = sorted(row for rows in expected.values() for row in rows)
+    assert sorted(labelled(tmp_path, split="all")) == sorted(labelled(sorted(tmp_path.iterdir()))) == every_row
+
+
+def test_some_classes_of_each_split_are_numbered_alike(tmp_path):
+    lay_out(tmp_path, *(f"{split}/{name}/{name}.png" for split in ("train", "val") for name in "abc"))
+    assert labelled(f"{tmp_path}/val/[bc]/*") == labelled(f"{tmp_path}/train/[bc]/*") == [("b.png", 0), ("c.png", 1)]
+
+
+def test_classes_may_be_given(tmp_path):
+    lay_out(tmp_path, "test/a.png", "train/b.png")
+    assert labelled(tmp_path, classes=["train", "bus", "test"]) == [("a.png", 2), ("b.png", 0)]
+    assert labelled(tmp_path, classes=False, split="all") == [("a.png", None), ("b.png", None)]
+    with pytest.raises(ValueError, match=r"classes= must name every class.*\['test'\]"):
+        ArrowReader(tmp_path, classes=["train"])
+    for classes in ("train", [], ["a", "a"], True):
+        with pytest.raises((TypeError, ValueError), match="classes must"):
+            ArrowReader(tmp_path, classes=classes)
 
 
 def test_what_is_left_out_is_named(tmp_path):
@@ -115,17 +191,58 @@ def test_what_is_left_out_is_named(tmp_path):
         assert len(labelled(tmp_path)) == 2
 
 
-def test_data_files_win_unless_the_format_is_given(tmp_path):
+def test_metadata_adds_columns_but_other_tables_are_the_data(tmp_path):
     lay_out(tmp_path, "cat/a.png", "dog/b.png")
     (tmp_path / "metadata.csv").write_text("file_name,caption\ndog/b.png,barks\n./cat\\a.png,purrs\n")
-    assert ArrowReader(tmp_path).peek().schema.names == ["file_name", "caption"]
-    rows = rows_of(ArrowReader(tmp_path, format="imagefolder"))
+    assert ArrowReader(tmp_path, format="csv").peek().schema.names == ["file_name", "caption"]
+    rows = rows_of(ArrowReader(tmp_path))
     assert [(row["image"]["bytes"], row["label"], row["caption"]) for row in rows] == [
         (grey(0), 0, "purrs"),
         (grey(1), 1, "barks"),
     ]
     chosen = ArrowReader(tmp_path, format="imagefolder", columns=["caption"], filter=pc.field("label") == 1)
     assert rows_of(chosen) == [{"caption": "barks"}]
+    (tmp_path / "metadata.csv").write_text("id,caption\nb,barks\n")
+    assert rows_of(ArrowReader(tmp_path)) == [{"id": "b", "caption": "barks"}]
+
+
+def describe(root, *rows):
+    (root / "metadata.jsonl").write_text("\n".join(map(json.dumps, rows)))
+
+
+def test_more_columns_that_name_files(tmp_path):
+    lay_out(tmp_path, "photos/a.png", "photos/b.png", "masks/a.png", "views/0.png", "views/1.png")
+    first = {"mask_file_name": "masks/a.png", "view_file_names": ["views/1.png", "views/0.png"]}
+    describe(
+        tmp_path,
+        {"file_name": "photos/b.png", "old_file_name": "IMG_2.png"},
+        {"file_name": "photos/a.png", "old_file_name": "IMG_1.png", **first},
+    )
+    reader = ArrowReader(tmp_path)
+    assert reader.schema.names == ["image", "mask", "view", "old_file_name"]
+    a, b = rows_of(reader)
+    assert [file["bytes"] for file in (a["image"], a["mask"], *a["view"])] == [grey(0), grey(2), grey(4), grey(3)]
+    assert (b["image"]["bytes"], b["mask"], b["view"]) == (grey(1), None, None)
+    assert reader.take([1, 0]).to_pylist() == [b, a]
+    decoded = rows_of(reader.arrow_decode())[0]
+    assert (np.shape(decoded["mask"]), np.shape(decoded["view"])) == ((3, 4, 6), (2, 3, 4, 6))
+    describe(tmp_path, *({"a_file_name": "photos/a.png", "b_file_name": f"views/{n}.png"} for n in (0, 9)))
+    with pytest.raises(FileNotFoundError, match=r"row 1 names 'views/9\.png'"):
+        ArrowReader(tmp_path)
+
+
+def test_pairs_have_the_rows_and_columns_of_datasets(tmp_path, monkeypatch):
+    import datasets
+
+    monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)  # Else it reports each load to a server.
+    root = lay_out(tmp_path / "pairs", "in/0.png", "in/1.png", "out/0.png", "out/1.png")
+    describe(root, *({"in_file_name": f"in/{n}.png", "out_file_name": f"out/{n}.png", "n": n} for n in (1, 0)))
+    theirs = datasets.load_dataset("imagefolder", data_dir=str(root), cache_dir=str(tmp_path / "cache"))["train"]
+    ours = datasets.Dataset(pa.concat_tables(ArrowReader(root)))
+    assert ours.features == theirs.features
+    assert [(row["n"], row["in"].tobytes(), row["out"].tobytes()) for row in ours] == [
+        (row["n"], row["in"].tobytes(), row["out"].tobytes()) for row in theirs
+    ]
 
 
 def test_metadata_for_each_split_or_for_all(tmp_path):
@@ -218,6 +335,6 @@ def test_a_remote_folder():
 
 
 def test_a_lone_json_file_is_read_with_a_word_of_the_images(tmp_path):
-    (lay_out(tmp_path, "cat/a.png", "dog/b.png") / "stats.json").write_text('[{"mean": 3}]')
-    with pytest.warns(UserWarning, match=r'Only .*stats\.json is read.*format="imagefolder"'):
+    (lay_out(tmp_path, "cat/a.png", "dog/b.png") / "boxes.json").write_text('[{"mean": 3}]')
+    with pytest.warns(UserWarning, match=r'Only .*boxes\.json is read.*format="imagefolder"'):
         assert rows_of(ArrowReader(tmp_path)) == [{"mean": 3}]

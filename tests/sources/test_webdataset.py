@@ -141,6 +141,13 @@ def test_beside_data_files_and_in_splits(tmp_path):
     assert ArrowReader(tmp_path, format="webdataset", split="train").peek()["cls"].to_pylist() == [1]
 
 
+def test_a_list_of_the_shards_is_not_the_data(tmp_path):
+    shard(tmp_path / "0.tar", numbered([1]))
+    (tmp_path / "sizes.json").write_text('{"0.tar": 1}')
+    with pytest.warns(UserWarning, match=r"Ignored .*sizes\.json"):
+        assert ArrowReader(tmp_path).peek()["cls"].to_pylist() == [1]
+
+
 def test_uneven_shards_are_dealt_evenly_and_resume_on_other_ranks(tmp_path):
     for name, numbers in {"a": range(70), "b": range(70, 75), "c": [], "d": range(75, 101)}.items():
         shard(tmp_path / f"{name}.tar", numbered(numbers))

@@ -4,10 +4,13 @@ import glob
 import json
 import os
 
+import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 from pyarrow.fs import LocalFileSystem
 from sources_helpers import read, write
 
+from arrowpipes import ArrowReader
 from arrowpipes._sources.opening import open_source
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -55,11 +58,35 @@ def test_words_that_only_look_like_splits_are_not(tmp_path):
     assert xs(tmp_path) == [0, 1, 2, 3]
 
 
-def test_one_named_split_beside_unnamed_files(tmp_path):
-    numbered(tmp_path, "part-0.parquet", "test.parquet")
-    with pytest.warns(UserWarning, match=r"split 'test' .*test\.parquet.*split=\"train\""):
-        assert xs(tmp_path) == [0, 1]
-    assert (xs(tmp_path, split="train"), xs(tmp_path, split="test")) == ([0], [1])
+@pytest.mark.parametrize("held_out", ["test.parquet", "rows_test.parquet", "test/0.parquet", "split=test/0.parquet"])
+def test_a_held_out_split_beside_unnamed_files(tmp_path, held_out):
+    numbered(tmp_path, "part-0.parquet", held_out)
+    with pytest.raises(ValueError, match=r'split .test. .*\.parquet.*split="train".*split="all"'):
+        open_source(tmp_path)
+    assert [xs(tmp_path, split=split) for split in ("train", "test", "all")] == [[0], [1], [0, 1]]
+
+
+@pytest.mark.parametrize("key", ["split", "set"])
+def test_partitions_that_are_splits(tmp_path, key):
+    numbered(tmp_path, f"{key}=train/day=1/train-0.parquet", f"{key}=test/day=1/test-0.parquet")
+    for filter in (None, pc.field("day") == 1):
+        with pytest.raises(ValueError, match=r"splits \['test', 'train'\]"):
+            open_source(tmp_path, filter=filter)
+    assert [xs(tmp_path, split=split) for split in ("train", "test", "all")] == [[0], [1], [0, 1]]
+    assert pa.concat_tables(ArrowReader(tmp_path, filter=pc.field(key) != "test"))["x"].to_pylist() == [0]
+
+
+def test_partitions_that_are_no_splits(tmp_path):
+    numbered(tmp_path, "split=0/mode=train/a.parquet", "split=1/mode=bus/a.parquet")
+    assert (xs(tmp_path), xs(tmp_path, split=1)) == ([0, 1], [1])
+
+
+@pytest.mark.parametrize("split", [None, "train"])
+def test_a_held_out_file_in_the_training_folder(tmp_path, split):
+    numbered(tmp_path, "train/a.parquet", "train/test.parquet")
+    with pytest.raises(ValueError, match=r"test\.parquet seems to be held out"):
+        open_source(tmp_path, split=split)
+    assert xs(f"{tmp_path}/train/**") == [0, 1]
 
 
 @pytest.mark.parametrize(
@@ -67,10 +94,10 @@ def test_one_named_split_beside_unnamed_files(tmp_path):
     [
         (["train.parquet", "train_val.parquet", "test.parquet"], "train", [0], r"leaves out .*train_val\.parquet"),
         (["train_val.parquet", "test.parquet"], "train", [0], r"reads .*train_val\.parquet"),
-        (["train/a.parquet", "train/test.parquet"], "train", [0, 1], r"reads .*test\.parquet"),
-        (["train/a.parquet", "train/test.parquet"], None, [0, 1], r"test\.parquet may be of another split"),
+        (["train/a.parquet", "train/blood_test.parquet"], "train", [0, 1], r"reads .*test\.parquet"),
+        (["train/a.parquet", "train/blood_test.parquet"], None, [0, 1], r"test\.parquet may be of another split"),
+        (["train.parquet", "more.parquet"], None, [0, 1], "beside files that name none"),
         (["en/train.parquet", "en/test.parquet", "de/train.parquet"], "en", [0, 1], r"\['test', 'train'\]"),
-        (["set=train/a.parquet", "set=holdout/a.parquet"], None, [0, 1], "set=.*filter="),
     ],
 )
 def test_doubtful_names_are_reported(tmp_path, names, split, rows, warning):
@@ -105,6 +132,7 @@ def test_a_readme_defines_configs_and_splits(tmp_path, filesystem):
     chosen = {
         ("en", "train"): [0, 1],
         ("en", "test"): [2],
+        ("en", "all"): [0, 1, 2],
         ("de", "test"): [4],
         (2024, None): [2],
         (2024, "train"): [2],
@@ -192,6 +220,7 @@ def test_saved_data_sets_at_any_depth(tmp_path):
     fit.map(lambda row: {"x": 10})
     fit.map(lambda row: {"x": 20}, cache_file_name=str(tmp_path / "deep/en/fit/mapped.arrow"))
     assert xs(tmp_path, split="fit") == [1]
+    assert xs(tmp_path / "deep" / "en", split="all") == [1, 2]
     with pytest.raises(ValueError, match=r"splits \['check', 'fit'\]"):
         open_source(tmp_path)
     with pytest.warns(UserWarning, match=r"Ignored .*cache-"):
@@ -263,9 +292,32 @@ def test_a_file_that_shares_no_column(tmp_path):
 
 def test_a_folder_that_shares_only_a_key_is_reported(tmp_path):
     write(tmp_path / "data" / "a.parquet", {"x": [1], "task": [0]})
-    write(tmp_path / "meta" / "tasks.parquet", {"task": [0], "name": ["lift"]})
+    write(tmp_path / "more" / "tasks.parquet", {"task": [0], "name": ["lift"]})
     with pytest.warns(UserWarning, match=r"None of the columns \['x'\] is in .*tasks\.parquet"):
         open_source(tmp_path, columns=["x"])
+
+
+def test_tables_in_meta_describe_the_data(tmp_path):
+    write(tmp_path / "data" / "a.parquet", {"x": [1], "task": [0]})
+    tasks = write(tmp_path / "meta" / "tasks.parquet", {"task": [0], "name": ["lift"]})
+    (tmp_path / "meta" / "episodes.jsonl").write_text('{"episode": 0}')
+    with pytest.warns(UserWarning, match=r"episodes\.jsonl"), pytest.warns(UserWarning, match=r"tasks\.parquet"):
+        assert read(tmp_path).to_pylist() == [{"x": 1, "task": 0}]
+    assert read(tasks)["name"].to_pylist() == ["lift"]
+
+
+def test_meta_may_be_a_name_like_any_other(tmp_path):
+    write(tmp_path / "apple" / "a.parquet", {"x": [1], "y": [0]})
+    write(tmp_path / "meta" / "a.parquet", {"x": [2], "y": [0], "z": [0]})
+    assert xs(tmp_path) == [1, 2]
+
+
+@pytest.mark.parametrize("shard", ["shard.00000.mds", "shard.00000.mds.zstd", "chunk-0-0.bin"])
+def test_the_index_of_another_format_is_not_the_data(tmp_path, shard):
+    (tmp_path / "index.json").write_text('{"version": 2, "shards": [{"samples": 9}]}')
+    (tmp_path / shard).write_bytes(b"\x09\0\0\0rows")
+    with pytest.raises(FileNotFoundError, match=rf"index\.json only describes files such as .*{shard}"):
+        open_source(tmp_path)
 
 
 @stores

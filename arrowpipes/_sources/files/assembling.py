@@ -38,6 +38,11 @@ _IN_STATES = ("fingerprint", "row_bytes", "open_bytes", "mapped")
 def open_files(listed: list[Listed], request: Request, rules: FileRules) -> tuple[FileSource, Matches | None]:
     if request.format_options and not any(is_text(item.format) for item in listed):
         raise ValueError(f"format_options= applies to {TEXT} files, and {listed[0].file.name} is none. Leave it out.")
+    if request.classes:
+        raise ValueError(
+            f"classes= names the folders of images or clips, and {listed[0].file.name} is none. To number a column's "
+            "classes, give schema= a ClassLabel."
+        )
     indexer = indexer_for(request)
     values = typed_values([item.partition for item in listed], request.schema)
     if request.filter is not None and not request.every_file and mentioned_columns(request.filter, list(values)):
@@ -109,7 +114,8 @@ def assemble(
     kinds = _one_of_each_kind(parts)
     named = [(part.file.name, _with_ranges(without_guesses(_stored(part), guessed), part)) for part in kinds]
     delivered, needed = choose([*named, *declared], request.columns, request.filter, request.schema)
-    _join_classes(parts, [delivered] if needed is None else [delivered, needed])
+    if request.classes is not False:
+        _join_classes(parts, [delivered] if needed is None else [delivered, needed])
     source = FileSource(parts, without_ranges(delivered), skipped)
     source.filtered = () if needed is None else needed.names
     if request.schema is None and (guessed or any(part.ranges for part in kinds)):

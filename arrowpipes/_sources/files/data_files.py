@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Iterable, Sequence
+from itertools import islice
 from typing import Any
 
 from ..._formats.detect import BINARY, LFS_POINTER, format_by_name, is_text, sniff, suffix
@@ -19,6 +20,9 @@ _SIDE_NAMES = re.compile(
 _SIDE_SUFFIX = re.compile(
     r"crc|md|rst|py|ipynb|sh|ya?ml|toml|cfg|log|lock|html|pdf|md5|sha256|png|jpe?g|gif|webp|wav|mp3|flac"
 )
+# What MosaicML Streaming, LitData, WebDataset, img2dataset, TFDS and Zarr keep beside their shards.
+_DESCRIPTION = re.compile(r"((.+\.)?index|shardindex|manifest|info|([0-9]+_)?stats|sizes|features|zarr)\.json")
+_META_FOLDERS = {"meta", "metadata"}
 _DIGITS = re.compile("([0-9]+)")
 LEFTOVER_SUFFIXES = ("tmp", "temp", "part", "partial", "incomplete", "crdownload", "bak")
 
@@ -51,6 +55,8 @@ def data_files(files: Iterable[File], root: str, format: str | None, where: str)
     """Those that hold data, in natural order."""
     files = sorted(files, key=lambda file: natural_key(file.path))
     guesses = [(file, format_by_name(base_name(file)) or _sniffed(file)) for file in files]
+    if format is None and not all(map(is_description, files)):
+        guesses = [(file, None if is_description(file) else kind) for file, kind in guesses]
     kinds = {kind for _, kind in guesses if kind}
     shards = [file for file in files if format_of_name(path_of(file)) == SHARDS]
     if shards and (format == SHARDS or not (format or kinds)):
@@ -67,6 +73,11 @@ def data_files(files: Iterable[File], root: str, format: str | None, where: str)
     else:
         if kinds - {"json"} and kinds != {"json", "jsonl"}:  # Beside other data, JSON describes it.
             guesses = [(file, None if kind == "json" else kind) for file, kind in guesses]
+        # So does text in meta/ beside Parquet or Arrow.
+        if any(kind and not is_text(kind) for _, kind in guesses):
+            guesses = [
+                (file, None if kind and is_text(kind) and is_in_meta(file, root) else kind) for file, kind in guesses
+            ]
         kept = [Listed(file, kind, root) for file, kind in guesses if kind]
         unknown = [file for file, kind in guesses if kind is None and file.size]
         if len(examples := {is_text(item.format): item.file.name for item in kept}) > 1:
@@ -75,7 +86,7 @@ def data_files(files: Iterable[File], root: str, format: str | None, where: str)
                 "Choose with format= or a glob, or list the files to read both."
             )
     if not kept:
-        hint = f" It holds {unknown[0].name}; if that is text, pass format=." if unknown else ""
+        hint = _what_it_holds(unknown)
         raise FileNotFoundError(f"{where} has no Parquet, Arrow, CSV, JSON, image, audio or tar files.{hint}")
     if unknown:
         media = next(filter(None, (format_of_name(path_of(file)) for file in unknown)), None)
@@ -84,8 +95,29 @@ def data_files(files: Iterable[File], root: str, format: str | None, where: str)
     return kept
 
 
-def holds_data(files: Sequence[File]) -> bool:
-    return any(format_by_name(base_name(file)) for file in files) or any(map(_sniffed, files))
+def _what_it_holds(unknown: list[File]) -> str:
+    descriptions = list(filter(is_description, unknown))
+    others = [file for file in unknown if not is_description(file)]
+    if descriptions and others:
+        return (
+            f" {descriptions[0].name} only describes files such as {others[0].name}, whose format is not read. "
+            'Convert them to Parquet. To read the description itself, pass format="json".'
+        )
+    return f" It holds {unknown[0].name}; if that is text, pass format=." if unknown else ""
+
+
+def is_description(file: File) -> bool:
+    return file.path.endswith(".json") and bool(_DESCRIPTION.fullmatch(base_name(file)))
+
+
+def is_in_meta(file: File, root: str) -> bool:
+    return "meta" in file.path and not _META_FOLDERS.isdisjoint(below(root, file).split("/")[:-1])
+
+
+def tables_in(files: Sequence[File]) -> list[File]:
+    """Those that are data files. First bytes are looked at only if no name tells, and only until one does."""
+    named = [file for file in files if format_by_name(base_name(file)) and not is_description(file)]
+    return named or list(islice(filter(_sniffed, files), 1))
 
 
 def _sniffed(file: File) -> str | None:

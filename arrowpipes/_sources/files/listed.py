@@ -5,8 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from ..._storage.store import File
+from ..request import Classes
+from .rules import FileRules
 
 _NAMES_SHOWN = 5
 
@@ -21,6 +24,20 @@ class Listed:
     partition: dict[str, str | None] = field(default_factory=dict)
     #: Whether a path or a pattern named it. Such a file is read even if it looks out of place.
     on_purpose: bool = False
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The reader's arguments that choose among a folder's files."""
+
+    rules: FileRules
+    format: str | None = None
+    split: str | None = None
+    config: str | None = None
+    #: The path of the saved index, which may lie among the data.
+    index: str | None = None
+    filter: Any = None
+    classes: Classes = None
 
 
 def path_of(file: File) -> str:

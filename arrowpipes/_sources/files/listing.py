@@ -7,7 +7,7 @@ import os
 import posixpath
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -25,25 +25,13 @@ from . import patterns
 from .card import Config, read_config
 from .copies import check_shards, leftovers, warn_of_repeats
 from .data_files import data_files, is_side_file
-from .listed import Listed, base_name, folder_of, path_of, some_names
+from .listed import Listed, Wanted, base_name, folder_of, path_of, some_names
 from .partitions import parse_folders
 from .rules import FileRules
 from .saved_datasets import dataset_dicts, json_key, saved_shards, unlisted
-from .splits import pick_files, pick_split
+from .splits import ALL, pick_files, pick_split
 
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
-
-
-@dataclass(frozen=True)
-class Wanted:
-    """The reader's arguments that choose among a folder's files."""
-
-    rules: FileRules
-    format: str | None = None
-    split: str | None = None
-    config: str | None = None
-    #: The path of the saved index, which may lie among the data.
-    index: str | None = None
 
 
 def list_files(locations: Sequence[Any], wanted: Wanted, filesystem: Any, options: Any) -> list[Listed] | TableFolder:
@@ -77,7 +65,7 @@ def list_files(locations: Sequence[Any], wanted: Wanted, filesystem: Any, option
             listed += _list_pattern(store, path, wanted)
     if named and wanted.split is not None:
         above = "/".join(_common_folders(named)[:-1])  # The folder that they share may itself name the split.
-        picked = pick_files(named, wanted.split, above, "the files given", wanted.rules)
+        picked = pick_files(named, wanted, above, "the files given")
         dropped = set(map(id, named)) - set(map(id, picked))
         listed = [item for item in listed if id(item) not in dropped]
     folders = {folder_of(item.file) for item in listed if item.file.store.local}
@@ -111,13 +99,13 @@ def _list_pattern(store: Store, pattern: str, wanted: Wanted) -> list[Listed]:
     files, root = patterns.match(store, pattern, wanted.rules)
     if not files:
         raise FileNotFoundError(f"No file matches {where}. Check the spelling and the working directory.")
-    if media := find_folder(files, root, wanted.format, wanted.split, where):
+    if media := find_folder(files, root, wanted, where):
         return [media]
     listed = _data_among([file for file in files if not is_side_file(file, root)], root, wanted, where)
     for item in listed:
         item.on_purpose = True
     if wanted.split is not None:
-        listed = pick_files(listed, wanted.split, root, where, wanted.rules)
+        listed = pick_files(listed, wanted, root, where)
     check_shards(listed, wanted.rules, whole=wanted.split is not None)
     return listed
 
@@ -167,11 +155,12 @@ def _list_config(store: Store, root: str, config: Config, wanted: Wanted) -> lis
             raise FileNotFoundError(f"No file matches {config.splits[str(wanted.split)]} in {where}. Fetch that split.")
         return []
     try:
-        split = pick_split(list(config.splits) if wanted.split else present, wanted.split, where)
+        if wanted.split != ALL or ALL in config.splits:
+            present = [pick_split(list(config.splits) if wanted.split else present, wanted.split, where)]
     except ValueError as error:
         raise wanted.rules.refusal(f"{str(error)[0].upper()}{str(error)[1:]}") from None
     wanted.rules.corrected(correction)
-    files = found[split]
+    files = list({file.path: file for split in present for file in found[split]}.values())
     if table := table_around(store, _folders_to_check(files)):
         if table.path == root:
             return table
@@ -199,14 +188,15 @@ def _matching(store: Store, folder: str, card_patterns: list[str]) -> list[File]
 def _list_by_names(store: Store, folder: str, wanted: Wanted) -> list[Listed] | TableFolder:
     where, rules = store.name(folder), wanted.rules
     everything = store.walk(folder)
-    if media := find_folder(everything, folder, wanted.format, wanted.split, where):
+    if media := find_folder(everything, folder, wanted, where):
         return [media]
     by_path = {path_of(file): file for file in everything}
-    if splits := json_key(by_path.get(posixpath.join(folder, "dataset_dict.json")), "splits"):
+    splits = json_key(by_path.get(posixpath.join(folder, "dataset_dict.json")), "splits")
+    if splits and (wanted.split != ALL or ALL in splits):
         split = pick_split(splits, wanted.split, where)
         return _list_by_names(store, posixpath.join(folder, split), replace(wanted, split=None))
     if shards := saved_shards(by_path, folder):
-        if wanted.split is not None:
+        if wanted.split not in (None, ALL):
             own = json_key(by_path[posixpath.join(folder, "state.json")], "_split") or posixpath.basename(folder)
             pick_split([own], wanted.split, where)
         return [Listed(file, "arrow", folder) for file in shards]
@@ -216,7 +206,7 @@ def _list_by_names(store: Store, folder: str, wanted: Wanted) -> list[Listed] | 
         return tables[folder]
     files = [file for file in everything if not is_side_file(file, folder)]
     if rules.by_name_only:
-        listed = pick_files(_data_among(files, folder, wanted, where), wanted.split, folder, where, rules)
+        listed = pick_files(_data_among(files, folder, wanted, where), wanted, folder, where)
     else:
         if table := table_around(store, [posixpath.dirname(folder)]):
             raise _in_table(table, f"{where} lies in", rules)
@@ -226,7 +216,7 @@ def _list_by_names(store: Store, folder: str, wanted: Wanted) -> list[Listed] | 
             raise _in_table(next(iter(tables.values())), f"{where} holds", rules)
         listed = _data_among(files, folder, wanted, where, everything)
         _refuse_tables(listed if wanted.split is None else [], tables, where, rules)
-        listed = pick_files(listed, wanted.split, folder, where, rules, dataset_dicts(everything))
+        listed = pick_files(listed, wanted, folder, where, dataset_dicts(everything))
         _refuse_tables(listed, tables, where, rules)
     check_shards(listed, rules, whole=True)
     return listed

@@ -8,9 +8,9 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from ..._arrow.expressions import mentioned_columns
 from ..._util.warn import warn
-from .listed import Listed, below, some_names
-from .rules import FileRules
+from .listed import Listed, Wanted, base_name, below, folder_of, some_names
 
 _FIRST_WORDS = "train|training|validation|valid|val|dev|test|testing|eval|evaluation"
 _WORDS = f"{_FIRST_WORDS}|validate|hold[-_]?out|held[-_]?out"
@@ -21,6 +21,10 @@ _SHARD = re.compile(r"(.+)-[0-9]{5}-of-[0-9]{5}(?![0-9])")
 _ANY_SIGN = re.compile(f"{_WORDS}|-of-")
 _FIRST_WHOLE = re.compile(_FIRST_WORDS, re.I)
 _FIRST_INSIDE = re.compile(rf"(?:^|[-_. ])({_FIRST_WORDS})(?=[-_. 0-9]|$)", re.I)
+_HELD_OUT_NAME = re.compile(rf"(?!train)({_WORDS})([-_][0-9][^.]*)?\.", re.I)
+#: The `split=` that reads them together.
+ALL = "all"
+_TOGETHER = f'To read them together, pass split="{ALL}".'
 
 
 class _Word(NamedTuple):
@@ -31,6 +35,11 @@ class _Word(NamedTuple):
     place: int
     #: Whether it is a folder's whole name, which outweighs any other word.
     whole: bool
+
+
+def words_in(name: str) -> list[str]:
+    """The words for splits in the name of a file or a folder."""
+    return _INSIDE.findall(name)
 
 
 def pick_split(available: Sequence[str], split: str | None, where: str) -> str:
@@ -45,35 +54,40 @@ def pick_split(available: Sequence[str], split: str | None, where: str) -> str:
 
 
 def _choose_one(available: Sequence[str], where: str) -> str:
-    return f"{where} has the splits {list(available)}. Choose one with split=; to read several, pass a glob or a list."
+    return f"{where} has the splits {list(available)}. Choose one with split=."
 
 
 def pick_files(
-    listed: list[Listed], split: str | None, root: str, where: str, rules: FileRules, dicts: Collection[str] = ()
+    listed: list[Listed], wanted: Wanted, root: str, where: str, dicts: Collection[str] = ()
 ) -> list[Listed]:
     """The files of one split. Without `split`, all of them, unless that would mix splits.
 
     Every subfolder of a folder in `dicts` is a split.
     """
+    split, rules = wanted.split, wanted.rules
     relative = [below(root, item.file) for item in listed]
     if split is None and not dicts and not _ANY_SIGN.search("/".join(relative).lower()):
         return listed
     paths = [path.split("/") for path in relative]
     plain = [_by_first_word(path, split) for path in paths]
-    if split is None:
-        _warn_of_partitions(paths, where)
+    keys = _split_keys(paths, split)
+    if split == ALL and ALL not in plain:
+        return listed
+    if split is None and wanted.filter is not None and mentioned_columns(wanted.filter, keys):
+        return listed
     if rules.by_name_only:
         if split is not None or len(_distinct(plain)) > 1:
             pick_split(_distinct(plain), split, where)
         return [item for item, name in zip(listed, plain) if split in (None, name)]
 
-    words = _telling([_words_in(path, root, dicts, split is not None) for path in paths], paths)
+    words = _telling([_words_in(path, root, dicts, keys) for path in paths], paths)
     names = [_split_of(path, own) for path, own in zip(paths, words)]
     if split is None:
         if len(_distinct(names)) > 1:
-            message = _choose_one(_distinct(names), where)
+            message = f"{_choose_one(_distinct(names), where)} {_TOGETHER}"
             raise ValueError(message) if len(_distinct(plain)) > 1 else rules.refusal(message)
-        _warn_of_mixing(listed, names, words, where)
+        _refuse_held_out(listed, _TOGETHER)
+        _check_mixing(listed, names, words, where)
         return listed
 
     chosen = _choose(split, names, plain, words)
@@ -84,8 +98,23 @@ def pick_files(
         rules.corrected(
             f"split={split!r} now goes by every word of a path, which changes it for {some_names(changed)}."
         )
+    picked = [item for item, keep in zip(listed, chosen) if keep]
+    if is_training(split):
+        shared = posixpath.commonpath([folder_of(item.file) for item in picked])
+        _refuse_held_out(picked, f"To read it too, pass the glob {picked[0].file.store.name(shared) + '/**'!r}.")
     _warn_of_doubts(listed, chosen, words, split)
-    return [item for item, keep in zip(listed, chosen) if keep]
+    return picked
+
+
+def _refuse_held_out(listed: list[Listed], remedy: str) -> None:
+    """A file named test.parquet is held out, even in a folder named train."""
+    files = [item.file for item in listed if _HELD_OUT_NAME.match(base_name(item.file))]
+    in_training = [file for file in files if any(map(is_training, words_in(posixpath.basename(folder_of(file)))))]
+    if in_training and len(files) < len(listed):
+        raise ValueError(
+            f"{some_names(in_training)} seems to be held out, but lies among the training split's files. Move it, or "
+            f"pass a glob that leaves it out. {remedy}"
+        )
 
 
 def _distinct(names: Sequence[str | None]) -> list[str]:
@@ -104,13 +133,13 @@ def _by_first_word(path: list[str], asked: str | None) -> str | None:
     return found[1] if found else None
 
 
-def _words_in(path: list[str], root: str, dicts: Collection[str], with_partitions: bool) -> list[_Word]:
+def _words_in(path: list[str], root: str, dicts: Collection[str], keys: Collection[str]) -> list[_Word]:
     *folders, name = path
     words = []
     for place, folder in enumerate(folders):
         key, equals, value = folder.partition("=")
         if equals:
-            if with_partitions and key == "split":
+            if key in keys:
                 words.append(_Word(value, place, True))
         elif _WHOLE.fullmatch(folder) or (dicts and posixpath.join(root, *folders[:place]) in dicts):
             words.append(_Word(folder, place, True))
@@ -160,23 +189,21 @@ def _choose(split: str, names: list[str | None], plain: list[str | None], words:
 
 
 def _has_training(words: list[list[_Word]]) -> bool:
-    return any(_is_training(word.text) for own in words for word in own)
+    return any(is_training(word.text) for own in words for word in own)
 
 
-def _is_training(word: str) -> bool:
+def is_training(word: str) -> bool:
     return word.lower().startswith("train")
 
 
-def _warn_of_mixing(listed: list[Listed], names: list[str | None], words: list[list[_Word]], where: str) -> None:
-    """One word may be chance, as in blood_test.parquet, so the files are read."""
+def _check_mixing(listed: list[Listed], names: list[str | None], words: list[list[_Word]], where: str) -> None:
     named = [item.file for item, own in zip(listed, words) if own]
     if named and len(named) < len(listed):
         [split] = _distinct(names)
-        others = "" if _has_training(words) else ', or split="train" for the others'
-        warn(
-            f"{where} has the split {split!r} ({some_names(named)}) beside files that name none, and all are read "
-            f"together. Pass split={split!r} for that one{others}, or a glob to read them all."
-        )
+        found = f"{where} has the split {split!r} ({some_names(named)}) beside files that name none"
+        if not _has_training(words):
+            raise ValueError(f'{found}. Pass split="train" for those, or split={split!r}. {_TOGETHER}')
+        warn(f'{found}, and all are read together. Choose with split={split!r} or split="{ALL}".')
     elif len(spellings := {frozenset(word.text for word in own) for own in words}) > 1:
         common = frozenset.intersection(*spellings)
         odd = [item.file for item, own in zip(listed, words) if any(word.text not in common for word in own)]
@@ -200,16 +227,14 @@ def _warn_of_doubts(listed: list[Listed], chosen: list[bool], words: list[list[_
         warn(f"split={split!r} leaves out {some_names(left_out)}, as those paths also name another split. {remedy}")
 
 
-def _warn_of_partitions(paths: list[list[str]], where: str) -> None:
+def _split_keys(paths: list[list[str]], split: str | None) -> list[str]:
+    """The keys of the Hive folders that are splits: split=test or set=holdout, but neither env=dev nor split=3."""
     values = defaultdict(set)
     for folder in {folder for path in paths for folder in path[:-1]}:
         key, equals, value = folder.partition("=")
-        if equals and _WHOLE.fullmatch(value):
-            values[key].add(value)
-    for key, found in sorted(values.items()):
-        if len(found) > 1 and (key == "split" or any(map(_is_training, found))):
-            remedy = "split=" if key == "split" else "filter="
-            warn(
-                f"{where} has the partitions {key}={sorted(found)}, which are read together. "
-                f"To read one, pass {remedy}."
-            )
+        if equals:
+            values[key].update(words_in(value))
+    keys = [key for key, words in values.items() if len(words) > 1 and any(map(is_training, words))]
+    if split is not None or values["split"]:
+        keys.append("split")
+    return keys

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from ..._util.warn import warn
+from .data_files import is_in_meta
 from .listed import Listed, folder_of, some_names
 from .rules import FileRules
 from .saved_index import is_saved_index
@@ -23,6 +24,7 @@ def related_parts(
     if len(by_schema(parts)) == 1:
         return parts
     parts = _without_indexes(parts, listed, rules)
+    parts = _without_meta(parts, listed, rules)
     by_folder = defaultdict(list)
     for part in parts:
         if not (item := listed[id(part.file)]).on_purpose and not rules.by_name_only:
@@ -44,6 +46,26 @@ def _without_indexes(parts: list[Part], listed: Mapping[int, Listed], rules: Fil
         return parts
     rules.corrected(f"Ignored a saved index: {some_names(list(indexes.values()))}.", aloud=False)
     return [part for part in parts if id(part) not in indexes]
+
+
+def _without_meta(parts: list[Part], listed: Mapping[int, Listed], rules: FileRules) -> list[Part]:
+    """Tables in meta/ describe the data, as LeRobot's do. One with most of the data's columns is part of it."""
+    items = [listed[id(part.file)] for part in parts]
+    inside = [part for part, item in zip(parts, items) if not item.on_purpose and is_in_meta(item.file, item.root)]
+    if not inside or rules.by_name_only:
+        return parts
+    outside = _without(parts, inside)
+    columns = {name for members in by_schema(outside).values() for name in members[0].entry.schema.names}
+    tables = [part for part in inside if 2 * len(columns.intersection(part.entry.schema.names)) <= len(columns)]
+    if not outside or not tables:
+        return parts
+    warn(f"Ignored what describes the data: {some_names([part.file for part in tables])}. To read one, pass its path.")
+    return _without(parts, tables)
+
+
+def _without(parts: list[Part], others: list[Part]) -> list[Part]:
+    gone = set(map(id, others))
+    return [part for part in parts if id(part) not in gone]
 
 
 def _strangers(parts: list[Part], wanted: Sequence[str] | None, rules: FileRules) -> list[Part]:

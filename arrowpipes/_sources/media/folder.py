@@ -3,39 +3,52 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from ..._arrow.digests import digest
+from ..._arrow.memory import pack_bits
 from ..._formats.entry import BadFile, changed
+from ..._plan.ranges import offsets_of
 from ..._storage.store import File
+from ..files.listed import path_of
 from ..plugin import Source
 from .blocks import block_counts, block_rows
-from .columns import FILE, MOST_BYTES, Contents, printable, runs_that_fit, strings, taken, with_features
+from .columns import FEATURES, FILE, MOST_BYTES, Contents, printable, runs_that_fit, strings, taken, with_features
+from .formats import IMAGES, format_of_name
 
 
 class FolderSource(Source):
-    """The column `name` holds the files, and `others` the columns that are known without reading them."""
+    """`file_columns` have a file, a list of files or None for each row. `others` are known without reading those."""
 
     def __init__(
-        self, name: str, files: Sequence[File], others: Mapping[str, Any], features: Mapping[str, Any], fingerprint: str
+        self,
+        file_columns: Mapping[str, Sequence[Any]],
+        others: Mapping[str, Any],
+        features: Mapping[str, Any],
+        fingerprint: str,
     ) -> None:
-        self._name, self.files, self._others = name, _FileList(files), dict(others)
         #: Why each row of the metadata was left out, by the path that it names.
         self.skipped: dict[str, str] = {}
-        sizes = self.files.sizes
-        if sizes.max() > MOST_BYTES:
-            raise BadFile(f"{files[int(sizes.argmax())].name} is larger than the limit of 2 GiB a file. Split it.")
-        row_bytes = max(1, int(sizes.sum()) // len(files))
-        self._block_rows = block_rows(len(files), row_bytes)
-        schema = pa.schema({name: FILE, **{other: column.type for other, column in others.items()}})
+        self._others = dict(others)
+        self._columns: dict[str, _FileColumn] = {}
+        files: list[File] = []
+        for name, values in file_columns.items():
+            own = files_in(values)
+            self._columns[name] = _FileColumn(values, own, len(files))
+            files += own
+        self.files = _FileList(files)
+        rows = len(next(iter(file_columns.values())))
+        row_bytes = max(1, int(self.files.sizes.sum()) // rows)
+        self._block_rows = block_rows(rows, row_bytes)
+        schema = pa.schema({name: column.type for name, column in (self._columns | self._others).items()})
         super().__init__(
-            with_features(schema, features),
-            block_counts(len(files), self._block_rows),
-            fingerprint=digest(fingerprint, sizes),
+            with_features(schema, {**features, **{name: each.feature for name, each in self._columns.items()}}),
+            block_counts(rows, self._block_rows),
+            fingerprint=digest(fingerprint, self.files.sizes),
             row_bytes=row_bytes,
         )
         self.remote = any(not store.local for store in self.files.stores)
@@ -43,20 +56,68 @@ class FolderSource(Source):
 
     def read(self, block: int, rows: np.ndarray, columns: list[str]) -> dict[str, Any]:
         numbers = block * self._block_rows + rows
-        others = {name: taken(self._others[name], numbers) for name in columns if name != self._name}
-        return {self._name: self._read(numbers), **others} if self._name in columns else others
+        known = {name: taken(self._others[name], numbers) for name in columns if name in self._others}
+        return known | {name: self._columns[name].read(self.files, numbers) for name in columns if name not in known}
 
-    def locate(self, block: int, row: int) -> tuple[str, int]:
-        return self.files.at(np.array([block * self._block_rows + row]))[0].name, 0
+    def locate(self, block: int, row: int) -> tuple[str | None, int]:
+        """The row's first file."""
+        number = block * self._block_rows + row
+        for column in self._columns.values():
+            if column.counts[number] > 0:
+                return self.files.at(column.firsts[number : number + 1])[0].name, 0
+        return None, number
 
-    def _read(self, numbers: np.ndarray) -> pa.ChunkedArray:
-        chunks = []
-        for run in runs_that_fit(sizes := self.files.sizes[numbers]):
-            files, contents = self.files.at(numbers[run]), Contents(sizes[run])
-            for row, file in enumerate(files):
-                _read_into(file, contents.place(row))
-            chunks.append(contents.files(strings([printable(file.name) for file in files])))
-        return pa.chunked_array(chunks)
+
+def files_in(values: Iterable[Any]) -> list[File]:
+    """Of a column whose rows are files, lists of files or None."""
+    files: list[File] = []
+    for value in values:
+        if isinstance(value, list):
+            files += filter(None, value)
+        elif value:
+            files.append(value)
+    return files
+
+
+class _FileColumn:
+    """Each row is a run of the source's files, which have this column's from `start` on."""
+
+    def __init__(self, values: Sequence[Any], files: list[File], start: int) -> None:
+        self._has_lists = any(isinstance(value, list) for value in values)
+        self._valid = np.array([value is not None for value in values])
+        self.counts = self._valid.astype(np.int64)
+        self.type = FILE
+        self.feature: dict[str, Any] = FEATURES[format_of_name(path_of(files[0])) or IMAGES] if files else {}
+        if self._has_lists:
+            self.counts = np.array([len(value or ()) for value in values], np.int64)
+            self.type, self.feature = pa.list_(FILE), {"_type": "List", "feature": self.feature}
+        offsets = offsets_of(self.counts)
+        self.firsts = start + offsets[:-1]
+        self._sizes = np.diff(offsets_of(np.array([file.size for file in files], np.int64))[offsets])
+        if self._sizes.max() > MOST_BYTES:
+            name = files[offsets[self._sizes.argmax()]].name
+            raise BadFile(f"{name} is larger than the limit of 2 GiB a file, or a row's list of files. Split it.")
+
+    def read(self, all_files: _FileList, rows: np.ndarray) -> pa.ChunkedArray:
+        return pa.chunked_array([self._read_run(all_files, rows[run]) for run in runs_that_fit(self._sizes[rows])])
+
+    def _read_run(self, all_files: _FileList, rows: np.ndarray) -> pa.Array:
+        counts, valid = self.counts[rows], self._valid[rows]
+        offsets = offsets_of(counts)
+        files = all_files.at(np.repeat(self.firsts[rows] - offsets[:-1], counts) + np.arange(offsets[-1]))
+        if not self._has_lists:
+            found = iter(files)
+            return _read([next(found) if is_valid else None for is_valid in valid.tolist()])
+        buffers = [pack_bits(valid), pa.py_buffer(offsets.astype(np.int32))]
+        return pa.Array.from_buffers(self.type, len(rows), buffers, children=[_read(files)])
+
+
+def _read(files: Sequence[File | None]) -> pa.Array:
+    contents = Contents(np.array([file.size if file else -1 for file in files], np.int64))
+    for row, file in enumerate(files):
+        if file:
+            _read_into(file, contents.place(row))
+    return contents.files(strings([file and printable(file.name) for file in files]))
 
 
 class _FileList:

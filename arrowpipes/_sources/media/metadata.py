@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import posixpath
+import re
 import unicodedata
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from ..._arrow.kinds import is_text
+from ..._arrow import kinds
 from ..._storage.store import File
 from ..._util.warn import warn
 from ..files.assembling import open_files
@@ -18,13 +19,19 @@ from ..files.listed import Listed, folder_of, path_of, some_names
 from ..files.rules import FileRules
 from ..request import Request
 from .columns import integers
+from .folder import files_in
+from .formats import IMAGES, format_of_name
 
 KEY = "file_name"
+#: As in `datasets`, mask_file_name gives the column mask, and mask_file_names a list of files under that name.
+_FILE_COLUMN = re.compile(r"(.+_)?file_names?")
 
 
 class Joined(NamedTuple):
-    #: For each row, the number of its file. A file that several rows name comes once for each.
-    files: np.ndarray
+    #: Each row's own file, from `file_name`; None where there is no such column. A file may come several times.
+    files: list[File] | None
+    #: For the other columns that name files, each row's file, list of files or None.
+    file_columns: dict[str, list[Any]]
     columns: pa.Table
     fingerprint: str
     revision: str
@@ -32,38 +39,109 @@ class Joined(NamedTuple):
     skipped: dict[str, str]
 
 
-def join_metadata(files: Sequence[File], listed: list[Listed], request: Request, elsewhere: Sequence[str]) -> Joined:
-    """`elsewhere` has the paths of files that are not read but may be named, such as another split's."""
-    source, _ = open_files(listed, Request(format_options=request.format_options), FileRules())
-    if KEY not in source.schema.names or not is_text(source.schema.field(KEY).type):
+class _Metadata:
+    """The rows of the metadata files, and the files that they name."""
+
+    def __init__(self, listed: list[Listed], options: dict[str, Any], all_media: Sequence[File]) -> None:
+        self.source, _ = open_files(listed, Request(format_options=options), FileRules())
+        self.table = self.source.take(np.arange(self.source.starts[-1])).table()
+        self._folders = [folder_of(part.file) for part in self.source.parts for _ in range(part.entry.counts.sum())]
+        self._media = {_plain(path_of(file)): file for file in all_media}
+        #: Why each row is left out, by the path that it names.
+        self.skipped: dict[str, str] = {}
+        self.bad_rows: set[int] = set()
+
+    def names_media(self, column: str) -> bool:
+        """A column such as original_file_name may be mere text."""
+        values = self.table[column]
+        if not _FILE_COLUMN.fullmatch(column) or not kinds.is_text(getattr(values.type, "value_type", values.type)):
+            return False
+        named = ((row, name) for row, value in enumerate(values.to_pylist()) for name in _as_list(value))
+        return any(self._path(row, name) in self._media for row, name in named)
+
+    def files_of(self, column: str) -> list[Any]:
+        """Only the row's own file must be named."""
+        files: list[Any] = []
+        for row, value in enumerate(self.table[column].to_pylist()):
+            if isinstance(value, list):
+                files.append([self._find(row, name) for name in value])
+            elif value or column == KEY:
+                files.append(self._find(row, value))
+            else:
+                files.append(None)
+        return files
+
+    def _path(self, row: int, name: str | None) -> str:
+        return _plain(posixpath.join(self._folders[row], name or ""))
+
+    def _find(self, row: int, name: str | None) -> File | None:
+        path = self._path(row, name)
+        if path not in self._media:
+            where = self.source.locate(*self.source.block_of(row))
+            self.skipped[path] = f"{where} names {name!r}, which is not among the files."
+            self.bad_rows.add(row)
+        return self._media.get(path)
+
+
+def join_metadata(files: Sequence[File], listed: list[Listed], request: Request, all_media: Sequence[File]) -> Joined:
+    """`files` are those of the split that is read. The metadata may name any of `all_media`."""
+    options = dict(request.format_options or {})
+    chosen = options.pop("file_columns", None)
+    metadata = _Metadata(listed, options, all_media)
+    table = metadata.table
+    others = [name for name in table.schema.names if name != KEY and (chosen is None or name in chosen)]
+    named = {name: metadata.files_of(name) for name in others if metadata.names_media(name)}
+    has_key = KEY in table.schema.names and kinds.is_text(table[KEY].type)
+    if not has_key and not named:
         raise ValueError(
             f"{listed[0].file.name} needs a column {KEY!r} with each file's path from its folder, but has only "
-            f"{source.schema.names}."
+            f"{table.schema.names}. To read it as a table, pass its path."
         )
-    table = source.take(np.arange(source.starts[-1])).table()
-    names = table[KEY].to_pylist()
-    folders = {item.file.name: folder_of(item.file) for item in listed}
-    numbers = {_plain(path_of(file)): number for number, file in enumerate(files)}
-    unread = set(map(_plain, elsewhere))
-    pairs, skipped = [], {}
-    for block in np.flatnonzero(source.counts).tolist():
-        folder, first = folders[str(source.place(block, 0).path)], int(source.starts[block])
-        for row in range(first, int(source.starts[block + 1])):
-            path = _plain(posixpath.join(folder, names[row] or ""))
-            if path in numbers:
-                pairs.append((numbers[path], row))
-            elif path not in unread:
-                where = source.locate(block, row - first)
-                skipped[path] = f"{where} names {names[row]!r}, which is not among the files."
-    _report(list(skipped.values()), request.skip_bad_files)
+    own = metadata.files_of(KEY) if has_key else None
+    _report(list(metadata.skipped.values()), request.skip_bad_files)
 
-    if undescribed := sorted(set(range(len(files))) - {number for number, _ in pairs}):
-        shown = some_names([files[number] for number in undescribed])
+    good_rows = [row for row in range(len(table)) if row not in metadata.bad_rows]
+    rows: list[int | None]
+    if own is None:
+        paths = {file.path for file in files}
+        rows = [row for row in good_rows if not paths.isdisjoint(_paths(each[row] for each in named.values()))]
+    else:
+        mentioned = _paths(value for values in [own, *named.values()] for value in values)
+        own, rows = _by_file(files, own, good_rows, mentioned, listed)
+    if not rows:
+        raise ValueError(f"No row of {some_names([item.file for item in listed])} names a file that is read.")
+    plural = "images" if format_of_name(path_of(files[0])) == IMAGES else "audios"
+    file_columns = {
+        name.rpartition(f"_{KEY}")[0] or plural: [None if row is None else values[row] for row in rows]
+        for name, values in named.items()
+    }
+    columns = table.drop_columns([*named, KEY] if has_key else list(named)).take(integers(rows)).combine_chunks()
+    source = metadata.source
+    return Joined(own, file_columns, columns, source.fingerprint, source.revision, metadata.skipped)
+
+
+def _by_file(
+    files: Sequence[File], own: list[Any], good_rows: list[int], mentioned: set[str], listed: list[Listed]
+) -> tuple[list[File], list[int | None]]:
+    """The rows in the order of their files. A file that no row mentions has a row of nulls."""
+    rows_of: dict[str, list[int | None]] = {file.path: [] for file in files}
+    for row in good_rows:
+        rows_of.get(own[row].path, []).append(row)
+    undescribed = [file for file in files if file.path not in mentioned]
+    if undescribed:
+        shown = some_names(undescribed)
         warn(f"No row of {some_names([item.file for item in listed])} names {shown}, so their columns are null.")
-    ordered = np.array(sorted([*pairs, *((number, -1) for number in undescribed)]), np.int64)
-    rows = integers([None if row < 0 else row for row in ordered[:, 1].tolist()])
-    columns = table.drop_columns(KEY).take(rows).combine_chunks()
-    return Joined(ordered[:, 0], columns, source.fingerprint, source.revision, skipped)
+    for file in undescribed:
+        rows_of[file.path] = [None]
+    return [file for file in files for _ in rows_of[file.path]], [row for file in files for row in rows_of[file.path]]
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _paths(values: Any) -> set[str]:
+    return {file.path for file in files_in(values)}
 
 
 def _plain(path: str) -> str:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
-
-import numpy as np
 
 from ..._arrow.digests import digest
 from ..._arrow.features import declared_features
@@ -16,13 +16,15 @@ from ..._util.warn import warn
 from .. import base
 from ..files.listed import Listed, base_name, path_of, some_names
 from ..plugin import PluginSource
-from ..request import Request
-from .columns import FEATURES, integers, printable
-from .finding import Folder, class_at, shared_folders
-from .folder import FolderSource
+from ..request import Classes, Request
+from .columns import integers, printable
+from .finding import Folder, way_to
+from .folder import FolderSource, files_in
 from .formats import SHARDS
+from .labels import UNLABELLED, beside_training, labelled
 from .metadata import join_metadata
 from .shards import Shard, ShardSource
+from .splits import divided
 
 
 def media_in(source: base.Source) -> FolderSource | ShardSource | None:
@@ -44,6 +46,8 @@ def open_media(listed: Sequence[Listed], request: Request) -> FolderSource | Sha
     if request.format_options and not any(isinstance(item, Folder) and item.metadata for item in listed):
         raise ValueError(f"format_options= applies to text files, and {listed[0].file.name} is none. Leave it out.")
     if listed[0].format == SHARDS:
+        if request.classes:
+            raise ValueError(f"classes= applies to folders of images or clips, not to {listed[0].file.name}.")
         return _open_shards([item.file for item in listed], request.skip_bad_files)
     return _open_folders([item if isinstance(item, Folder) else _alone(item) for item in listed], request)
 
@@ -75,45 +79,80 @@ def _alone(item: Listed) -> Folder:
 
 def _open_folders(folders: list[Folder], request: Request) -> FolderSource:
     name = folders[0].format.removesuffix("folder")
-    paths = [path for folder in folders for path in folder.files]
     files = [file for folder in folders for file in folder.files.values()]
-    metadata = [item for folder in folders for item in folder.metadata]
-    labels, classes = _labels(folders, files)
-    numbers, skipped, revision = np.arange(len(files)), {}, ""
-    columns: dict[str, Any] = {}
-    features: dict[str, Any] = {name: FEATURES[folders[0].format]}
-    content = digest(paths, classes)
-    if metadata:
-        joined = join_metadata(files, metadata, request, [path for folder in folders for path in folder.elsewhere])
-        if name in joined.columns.schema.names:
-            raise ValueError(f"{metadata[0].file.name} has a column {name!r}, as the files have. Rename it.")
-        numbers, skipped, revision = joined.files, joined.skipped, joined.revision
-        columns = dict(zip(joined.columns.schema.names, joined.columns.columns))
-        features |= declared_features(joined.columns.schema)
-        content = digest(content, joined.fingerprint)
-    elif any(labels) and not all(labels):
+    labels, classes = _labels(folders, request.classes)
+    content = digest([path for folder in folders for path in folder.files], classes)
+    if any(folder.metadata for folder in folders):
+        return _with_metadata(name, folders, dict(zip(files, labels)), classes, content, request)
+    if any(labels) and None in labels:
         strays = some_names([file for file, label in zip(files, labels) if label is None])
         warn(f"Ignored what lies beside the folders of the classes: {strays}")
-        numbers = np.flatnonzero([label is not None for label in labels])
-    # Beside metadata, a single folder only keeps the files together.
-    if any(labels) and "label" not in columns and (len(classes) > 1 or not metadata):
-        number_of = {label: number for number, label in enumerate(classes)}
-        columns = {"label": integers([number_of.get(labels[each]) for each in numbers.tolist()]), **columns}
-        features["label"] = {"_type": "ClassLabel", "names": list(map(printable, classes))}
-    source = FolderSource(name, [files[number] for number in numbers.tolist()], columns, features, content)
-    source.revision = digest(source.revision, revision)
-    source.skipped = skipped
+        files = [file for file, label in zip(files, labels) if label is not None]
+        labels = [label for label in labels if label is not None]
+    return FolderSource({name: files}, *_label_column(labels, classes), content)
+
+
+def _with_metadata(
+    name: str, folders: list[Folder], label_of: dict[File, Any], classes: list[str], content: str, request: Request
+) -> FolderSource:
+    metadata = [item for folder in folders for item in folder.metadata]
+    joined = join_metadata(list(label_of), metadata, request, [file for each in folders for file in each.all_media])
+    columns = dict(zip(joined.columns.schema.names, joined.columns.columns))
+    own = {} if joined.files is None else {name: joined.files}
+    if repeated := [each for each, count in Counter([*own, *joined.file_columns, *columns]).items() if count > 1]:
+        raise ValueError(f"{metadata[0].file.name} has a column {repeated[0]!r}, as the files have. Rename it.")
+    labels = [label_of[file] for file in joined.files or ()]
+    # A folder of masks is no class, and a single folder only keeps the files together.
+    companions = {label_of.get(file) for values in joined.file_columns.values() for file in files_in(values)}
+    classes = [each for each in classes if each not in companions.difference(labels)]
+    features = declared_features(joined.columns.schema)
+    if "label" not in columns and len(classes) > 1:
+        label_column, label_feature = _label_column(labels, classes)
+        columns, features = label_column | columns, features | label_feature
+    source = FolderSource(own | joined.file_columns, columns, features, digest(content, joined.fingerprint))
+    source.revision = digest(source.revision, joined.revision)
+    source.skipped = joined.skipped
     return source
 
 
-def _labels(folders: list[Folder], files: list[File]) -> tuple[list[Any], list[str]]:
+def _label_column(labels: list[Any], classes: list[str]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The column and its feature, by name; neither if no file has a class."""
+    if not any(labels):
+        return {}, {}
+    number_of = {label: number for number, label in enumerate(classes)}
+    feature = {"_type": "ClassLabel", "names": list(map(printable, classes))}
+    return {"label": integers([number_of.get(label) for label in labels])}, {"label": feature}
+
+
+def _labels(folders: list[Folder], given: Classes) -> tuple[list[Any], list[str]]:
     """Each file's class or None, and all classes. A list of files, or of classes' folders, has them further up."""
-    labels = [label for folder in folders for label in folder.labels]
-    classes = set().union(*(folder.classes for folder in folders))
-    if len(folders) > 1 and not classes:
-        paths = list(map(path_of, files))
-        depth = shared_folders(paths)
-        found = [class_at(path, depth) for path in paths]
-        if all(found):
-            return found, sorted(set(filter(None, found)))
-    return labels, sorted(classes)
+    if len(folders) > 1 and given is not False and not any(each.has_splits or any(each.labels) for each in folders):
+        folders = _as_one(folders, given) or folders
+    labels: list[Any] = []
+    versions = []
+    for folder in folders:
+        own, classes = folder.labels, folder.classes
+        if given is None and any(own) and not folder.has_splits:
+            file, label = next((file, label) for file, label in zip(folder.files.values(), own) if label)
+            classes = beside_training(file, label, classes)
+            own = own if classes else [UNLABELLED] * len(own)
+        labels += own
+        versions.append(classes)
+    longest, every_class = max(versions, key=len), set().union(*versions)
+    return labels, longest if len(longest) == len(every_class) else sorted(every_class)
+
+
+def _as_one(folders: list[Folder], given: list[str] | None) -> list[Folder]:
+    """One folder above them all, if every file then has a class."""
+    files = [file for folder in folders for file in folder.files.values()]
+    ways = [way_to(path_of(file)) for file in files]
+    distinct = set(ways)
+    if len(distinct) == 1 and given is None:
+        return []
+    splits = divided(distinct, None, given or ())
+    class_of, classes = labelled(splits, list(splits), given, "the files")
+    labels = [class_of.get(way) for way in ways]
+    if None in labels or not any(labels):
+        return []
+    by_number = {str(number): file for number, file in enumerate(files)}
+    return [replace(folders[0], files=by_number, labels=labels, classes=classes, has_splits=len(splits) > 1)]
