@@ -2,12 +2,14 @@
 
 import datetime
 import json
+import pickle
 import struct
 import uuid
 import zlib
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable, WriterProperties, write_deltalake
 from pyarrow.fs import LocalFileSystem
@@ -61,6 +63,19 @@ def test_a_filter_skips_partitions(table):
     assert len(source.files) == 1
     assert xs(table, filter=(pc.field("key") == "007") & (x > 1), columns=["x"]) == [5]
     assert len(ArrowReader(table, filter=pc.field("day") > DAY)) == 0
+
+
+@pytest.mark.parametrize("kind", ["table", "folder"])
+def test_rows_keep_their_numbers_where_a_filter_skips_files(tmp_path, kind):
+    data = pa.table({"x": range(30), "key": [n % 3 for n in range(30)]})
+    if kind == "table":
+        write_deltalake(tmp_path, data, partition_by=["key"], writer_properties=WriterProperties(max_row_group_size=4))
+    else:
+        pq.write_to_dataset(data, tmp_path, ["key"], max_rows_per_group=4)
+    everything = whole(tmp_path)["x"].to_pylist()
+    source = pickle.loads(pickle.dumps(open_source(tmp_path, filter=pc.field("key") != 1)[0]))
+    firsts = source.take(source.starts[:-1]).table()["x"].to_pylist()
+    assert len(firsts) == 6 and source.unfiltered_starts().tolist() == list(map(everything.index, firsts))
 
 
 def test_workers_read_it(table):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -45,6 +46,7 @@ def open_files(listed: list[Listed], request: Request, rules: FileRules) -> tupl
         )
     indexer = indexer_for(request)
     values = typed_values([item.partition for item in listed], request.schema)
+    every_file = listed
     if request.filter is not None and not request.every_file and mentioned_columns(request.filter, list(values)):
         listed = _prune_partitions(listed, values, indexer, request)
     parts = indexer.index_all(listed)
@@ -58,8 +60,19 @@ def open_files(listed: list[Listed], request: Request, rules: FileRules) -> tupl
         part.lies_in = {key: known[texts.get(key)].as_py() for key, known in values.items()}
     source, matches = assemble(parts, request, indexer.skipped)
     source.files_lacking = _files_lacking(source)
+    if len(listed) < len(every_file):
+        source.unfiltered_files = partial(_count_rows, every_file, request, rules)
     source.corrections = (*rules.corrections, *indexer.corrections, *_filter_corrections(source, request.filter))
     return source, matches
+
+
+def _count_rows(listed: list[Listed], request: Request, rules: FileRules) -> list[tuple[str, int]]:
+    parts = indexer_for(request).index_all(listed)
+    return rows_by_file(related_parts(parts, {id(item.file): item for item in listed}, request.named_columns, rules))
+
+
+def rows_by_file(parts: list[Part]) -> list[tuple[str, int]]:
+    return [(part.file.name, int(part.entry.counts.sum())) for part in parts]
 
 
 def _files_lacking(source: FileSource) -> dict[str, str]:

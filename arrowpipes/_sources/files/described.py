@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from ..schemas import choose
 from ..table import TableSource
 from ..views.subset import Selection
 from ..views.undeleted import Undeleted
-from .assembling import assemble, indexer_for
+from .assembling import assemble, indexer_for, rows_by_file
 from .field_ids import FieldIds, under_table_names
 from .listed import Listed
 from .pruning import may_match, partition_facts, range_facts
@@ -61,8 +62,7 @@ def open_described(description: Description, request: Request) -> tuple[Source, 
         possible = may_match(request.filter, needed, [_facts(each, request.filter, needed) for each in described])
         described = [each for each, may in zip(described, possible) if may] or described[:1]
 
-    remote = any(not each.store.local for each in described)
-    files = list(in_parallel(lambda each: _find(each, description.name), described, "Finding files", remote))
+    files = _find_all([(each.store, each.path) for each in described], description.name)
     by_file = {id(file): each for file, each in zip(files, described)}
     indexer = indexer_for(request)
     parts = indexer.index_all([Listed(file, "parquet", "") for file in files])
@@ -75,6 +75,9 @@ def open_described(description: Description, request: Request) -> tuple[Source, 
         part.partition = {name: value for name, value in known.items() if not stored.get_all_field_indices(name)}
         part.lies_in = dict(file.lies_in) or {name: value.as_py() for name, value in known.items()}
     source, matches = assemble(parts, request, indexer.skipped, declared)
+    if len(described) < len(description.files):
+        places = [(each.store, each.path) for each in description.files]
+        source.unfiltered_files = partial(_count_rows, places, description.name, request)
     deleted = [by_file[id(part.file)].deleted for part in parts]
     if all(rows is None for rows in deleted):
         return source, matches
@@ -104,11 +107,21 @@ def _facts(file: DescribedFile, expression: Any, schema: pa.Schema) -> list[list
     return partition_facts(file.partition, schema) + range_facts(file.bounds, expression, schema)
 
 
-def _find(described: DescribedFile, owner: str) -> File:
-    if file := described.store.stat(described.path):
+def _count_rows(places: list[tuple[Store, str]], owner: str, request: Request) -> list[tuple[str, int]]:
+    listed = [Listed(file, "parquet", "") for file in _find_all(places, owner)]
+    return rows_by_file(indexer_for(request).index_all(listed))
+
+
+def _find_all(places: list[tuple[Store, str]], owner: str) -> list[File]:
+    remote = any(not store.local for store, _ in places)
+    return list(in_parallel(lambda place: _find(*place, owner), places, "Finding files", remote))
+
+
+def _find(store: Store, path: str, owner: str) -> File:
+    if file := store.stat(path):
         return file
     raise ValueError(
-        f"{described.store.name(described.path)} is missing, but {owner} lists it. "
+        f"{store.name(path)} is missing, but {owner} lists it. "
         "It may have been vacuumed or expired: read a later version, or restore the file."
     )
 

@@ -6,7 +6,7 @@ import copy
 import os
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -29,12 +29,15 @@ from ..._formats.parquet import together
 from ..._formats.parquet.footer import footer_of
 from ..._formats.parquet.group import LEAST_DICTIONARY_ROWS, GroupCursor, Wanted
 from ..._formats.parquet.pages import unless_unusual
+from ..._plan.ranges import offsets_of
 from ..._storage.cache.disk import despite_deletion
 from ..._storage.locations import resolve
 from ..._storage.store import File
 from ..._util.cached import cached_property
 from ..base import Ids, Place, Source, narrowed
 from .paged import PagedSource
+
+_KNOWN_FROM_OPENING = ("filtered", "files_lacking", "unfiltered_files")
 
 
 @dataclass
@@ -102,6 +105,8 @@ class FileSource(PagedSource):
     filtered: Sequence[str] = ()
     #: By column, a file that has rows but not that column. A table's added columns and the filter's don't count.
     files_lacking: Mapping[str, str] = {}
+    #: If the filter ruled out whole files: gives the name and the rows of each file that is read without it.
+    unfiltered_files: Callable[[], list[tuple[str, int]]] | None = None
     #: For a source that `as_dictionaries` made: the one that it was called on, and the arguments.
     _made_by: tuple[FileSource, Sequence[str], Ids | None] | None = None
 
@@ -172,6 +177,19 @@ class FileSource(PagedSource):
                 for name in set(self.schema.names).difference(whole, present, self.filtered):
                     found.setdefault(name, part.file.name)
         return found
+
+    def unfiltered_starts(self) -> np.ndarray | None:
+        """The number that each block's first row has without the filter. This indexes the files that it ruled out."""
+        if self.unfiltered_files is None:
+            return None
+        files, rows = zip(*self.unfiltered_files())
+        firsts = defaultdict(list)
+        for name, first in zip(files, offsets_of(np.array(rows, np.int64)).tolist()):
+            firsts[name].append(first)  # A list may name a file twice.
+        if unknown := set(self.files).difference(firsts):
+            raise ValueError(f"{min(unknown)} is read only under this filter=. Pass a glob that matches just the data.")
+        starts = [firsts[part.file.name].pop(0) + offsets_of(part.entry.counts)[:-1] for part in self.parts]
+        return np.concatenate(starts)
 
     def find(self, block: int) -> tuple[int, int]:
         """The file that holds a block, and the block's number in it."""
@@ -251,7 +269,8 @@ class FileSource(PagedSource):
             source, coded, ids = self._made_by
             return source.select(names).as_dictionaries(coded, ids)
         narrow = FileSource(self.parts, narrowed(self.schema, names), self.skipped)
-        narrow.filtered, narrow.files_lacking = self.filtered, self.files_lacking
+        for name in _KNOWN_FROM_OPENING:
+            setattr(narrow, name, getattr(self, name))
         return narrow
 
     def place(self, block: int, row: int) -> Place:
