@@ -71,7 +71,7 @@ def test_rows_keep_their_numbers_where_a_filter_skips_files(tmp_path, kind):
     if kind == "table":
         write_deltalake(tmp_path, data, partition_by=["key"], writer_properties=WriterProperties(max_row_group_size=4))
     else:
-        pq.write_to_dataset(data, tmp_path, ["key"], max_rows_per_group=4)
+        pq.write_to_dataset(data, tmp_path, ["key"], row_group_size=4)
     everything = whole(tmp_path)["x"].to_pylist()
     source = pickle.loads(pickle.dumps(open_source(tmp_path, filter=pc.field("key") != 1)[0]))
     firsts = source.take(source.starts[:-1]).table()["x"].to_pylist()

@@ -91,7 +91,10 @@ def _training_folder(store: Store, home: list[str]) -> str | None:
         word = split_word(name)
         if word is None or is_training(word) or depth < max(1, len(home) - 3):
             continue
-        for other in training_splits(store.subfolders("/".join(home[:depth]) or "/")):
+        parent = "/".join(home[:depth]) or "/"
+        if not store.is_folder(parent):  # HTTP has none.
+            return None
+        for other in training_splits(store.subfolders(parent)):
             folder = "/".join([*home[:depth], *(other if each == name else each for each in home[depth:])])
             if splits_among([name, other]) and store.is_folder(folder):
                 return folder
