@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
 from torch.utils.data import get_worker_info
 
-from .._columns.sequences.labels import LOSS_MASK
-from .._columns.sequences.pack import OVERFLOW, STRATEGIES, Overflow, Packing
-from .._columns.sequences.runs import by_column
+from .._columns.sequences.documents import STAGE, Packing, documents_of, layout_for, own_marks
+from .._columns.sequences.pack import OVERFLOW, STRATEGIES, Overflow
+from .._columns.sequences.runs import Sequences, by_column
+from .._columns.sequences.targets import ATTENTION, IDS, LOSS_MASK, Tokens, list_items, pad_values, targets_in
+from .._flow.first_rows import first_rows
 from .._flow.joiners.packed import PackJoiner
 from .._flow.nodes.base import Node
 from .._flow.nodes.pooled import Pooled
@@ -29,25 +32,31 @@ COUNTED = "arrow_pack(counted=True)"
 
 
 class ArrowPacker(ArrowPipe[pa.Table]):
-    """Packs documents into rows of one length. Other columns are dropped, unless `keep` names them.
+    """Packs documents into rows of one length.
+
+    `labels` and masks go with `input_ids`, and padding that an `attention_mask` marks is left out. Other columns are
+    dropped, unless `keep` names them.
 
     Args:
         source: The pipe of documents.
         columns: List columns that are equally long in each row.
         length: The length of a packed row.
         strategy: "concat" lays documents end to end, and cuts them where a row ends. "best_fit" cuts only those that
-            are longer than a row, and pads the gaps.
-        eos: An item to end each document: one for all columns, or a dict, whose missing columns get their padding.
-        pad_value: One value, or a dict by column.
+            are longer than a row, and pads the gaps. The default is "best_fit" with a mask or labels, else "concat".
+        eos: An item to end each document: one for all columns, or a dict, whose missing columns get their padding. It
+            is trained on if the token before it is. `input_ids` that end with it already get no second.
+        pad_value: One value, or a dict by column, as for `arrow_pad`.
         position_ids: The name of a new column that counts from 0 in each document's part of a row, and in the padding.
         segment_ids: The name of a new column that numbers the documents of a row from 1. Padding is 0.
         buffer_size: How many documents are packed at a time; by default enough for hundreds of rows.
         bos: An item to begin each document, given as `eos` is.
         overflow: What becomes of a document that, with its marks, is longer than a row. "split" loses no token.
             "truncate" keeps its first `length` items, so it gets no `eos`. "drop" leaves it out, and "raise" raises.
+            By default it is split, but under "best_fit" one that has a mask or labels raises.
         keep: Scalar columns. Each becomes a list, with a value for each document in the packed row.
         counted: Plan the packing from the stored lengths, which are read once when the pipe is built. The pipe then has
             a `len()`, gives ranks equal steps, and resumes on any topology from one rank's state.
+        as_stored: Pack stored padding as if it were tokens, and add marks also to documents that have them.
 
     >>> import pyarrow as pa
     >>> from arrowpipes import ArrowReader
@@ -61,38 +70,49 @@ class ArrowPacker(ArrowPipe[pa.Table]):
         columns: Columns,
         length: int,
         *,
-        strategy: str = "concat",
+        strategy: str | None = None,
         eos: Any = None,
-        pad_value: Any = 0,
+        pad_value: Any = None,
         position_ids: str | bool | None = None,
         segment_ids: str | bool | None = None,
         buffer_size: int | None = None,
         bos: Any = None,
-        overflow: str = "split",
+        overflow: str | None = None,
         keep: Columns = (),
         counted: bool = False,
+        as_stored: bool = False,
     ) -> None:
-        names, length = column_names(columns), whole("length", length)
-        pad_values = by_column(pad_value, names, dict.fromkeys(names, 0), "pad_value")
+        names, length, pipe = column_names(columns), whole("length", length), as_pipe(source)
+        node = pipe._program.unbatched
+        targets = _targets(node, names)
+        if strategy is None:
+            strategy = "best_fit" if targets else "concat"
+        keeps_chats_whole = bool(targets) and strategy == "best_fit" and overflow is None
+        values = pad_values(pad_value, list(dict.fromkeys([*names, *targets])), "pad_value")
         options = Packing(
-            pad_values,
+            values,
             length,
             one_of("strategy", strategy, STRATEGIES),
-            eos=None if eos is None else by_column(eos, names, pad_values, "eos"),
+            eos=_marks("eos", eos, values, targets),
             position_ids=_new_column("position_ids", position_ids),
             segment_ids=_new_column("segment_ids", segment_ids),
-            bos=None if bos is None else by_column(bos, names, pad_values, "bos"),
-            overflow=one_of("overflow", overflow, OVERFLOW),
+            bos=_marks("bos", bos, values, targets),
+            overflow="raise" if keeps_chats_whole else one_of("overflow", overflow or "split", OVERFLOW),
             keep=tuple(column_names(keep)) if keep else (),
+            follow_last=tuple(name for name in targets if not (isinstance(eos, Mapping) and name in eos)),
+            splits_text=keeps_chats_whole,
         )
+        trimmed = False
+        if IDS in names and not as_stored:
+            options, trimmed = _trimming(node, options)
         rows = optional_whole("buffer_size", buffer_size)
         label = call(
-            "arrow_pack",
+            STAGE,
             names,
             length,
             strategy=strategy,
             eos=eos,
-            pad_value=pad_value,
+            pad_value=0 if pad_value is None else pad_value,
             buffer_size=rows,
             position_ids=options.position_ids,
             segment_ids=options.segment_ids,
@@ -100,12 +120,9 @@ class ArrowPacker(ArrowPipe[pa.Table]):
             overflow=None if overflow == "split" else overflow,
             keep=list(options.keep) or None,
             counted=bool(counted),
+            trimmed=trimmed,
         )
-        pipe = as_pipe(source)
-        schema = pipe._program.unbatched.known_schema
-        if schema is not None and LOSS_MASK in schema.names and LOSS_MASK not in names:
-            warn(f"arrow_pack drops {LOSS_MASK!r}, so every token will be trained on. Pack it too, or drop it first.")
-        check_token_shares(pipe._program.unbatched, names[0])
+        check_token_shares(node, names[0])
         self._overflow = OverflowCounter(options)
         # Tokenizing is slow, and the first batch waits for the packer's first window.
         starts_small = any(stage.startswith("arrow_tokenize(") for stage in pipe._program.chain)
@@ -160,6 +177,47 @@ class OverflowCounter:
                 f"arrow_pack has so far {done} {total.documents:,} documents that are longer than "
                 f"length={self._options.length}, which lost {total.tokens:,} tokens. Its `overflowed` keeps count."
             )
+
+
+def _targets(node: Node, names: list[str]) -> list[str]:
+    """The masks and labels that belong to these columns, whether they are named or not."""
+    if IDS in names:
+        return targets_in(node.schema)
+    schema = node.known_schema
+    goes_along = schema is not None and LOSS_MASK in targets_in(schema) and IDS not in schema.names
+    return [LOSS_MASK] if names[0] != LOSS_MASK and (LOSS_MASK in names or goes_along) else []
+
+
+def _marks(option: str, given: Any, padding: dict[str, Any], targets: list[str]) -> dict[str, Any] | None:
+    """Each column's item for a start or an end mark. One value is a token, so masks and labels don't get it."""
+    if given is None:
+        return None
+    marks = by_column(given, list(padding), padding, option)
+    if not isinstance(given, Mapping):
+        marks |= {name: padding[name] for name in targets}
+    if ATTENTION in marks and not (isinstance(given, Mapping) and ATTENTION in given):
+        marks[ATTENTION] = 1
+    return marks
+
+
+def _trimming(node: Node, options: Packing) -> tuple[Packing, bool]:
+    """The options for what the first rows show, and whether those rows lose padding or have marks of their own.
+
+    Marks are looked for only if these rows have some, as a tokenizer gives them to all: counted packing would else
+    have to read every token.
+    """
+    item = list_items(node.schema, IDS)
+    if item is None or not pa.types.is_integer(item):
+        return options, False
+    options = replace(options, reads_layout=True)
+    layout = layout_for(node.schema, options)
+    rows = next(first_rows(node), None) if layout or options.marks else None
+    if rows is None:
+        return options, False
+    documents = documents_of(rows, [IDS], layout, options)
+    has_marks = any(map(any, own_marks(Tokens(documents.rows, IDS, STAGE), options)))
+    has_padding = documents.lengths.sum() < Sequences(rows, IDS).length.sum()
+    return replace(options, checks_marks=has_marks), bool(has_marks or has_padding)
 
 
 def _new_column(option: str, given: str | bool | None) -> str | None:

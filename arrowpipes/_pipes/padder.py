@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from .._columns.sequences.pad import Padding
-from .._columns.sequences.runs import by_column
+from .._columns.sequences.targets import pad_values
 from .._flow.steps.sequences import Pad
 from .arguments import call, column_names, one_of, optional_name, optional_whole
 from .base import ArrowPipe, Columns
@@ -18,10 +18,13 @@ from .encoder import as_pipe
 class ArrowPadder(ArrowPipe[pa.Table]):
     """Pads list columns to the longest row of each batch, or to a fixed length. A null row counts as empty.
 
+    Decoded images are padded below and on the right to the largest of their batch, and `mask` is then [height, width].
+
     Args:
         source: The pipe to pad.
         columns: The columns to pad.
-        value: What to pad with: one value, or a dict by column.
+        value: What to pad with: one value, or a dict by column. The default is 0, and -100 for `labels`. One value
+            is for the tokens, and leaves the labels and masks beside them their defaults.
         length: A fixed length. A longer row raises, unless `truncate` is set.
         multiple_of: Round the padded length up to a multiple of this.
         side: Where the padding goes: "right" or "left".
@@ -40,7 +43,7 @@ class ArrowPadder(ArrowPipe[pa.Table]):
         source: Iterable[Any],
         columns: Columns,
         *,
-        value: Any = 0,
+        value: Any = None,
         length: int | None = None,
         multiple_of: int | None = None,
         side: str = "right",
@@ -52,9 +55,10 @@ class ArrowPadder(ArrowPipe[pa.Table]):
         if truncate and length is None:
             raise ValueError(f"truncate={truncate!r} needs length=, to know where to cut.")
         cut = one_of("truncate", truncate, ("left", "right")) if isinstance(truncate, str) else truncate and "right"
-        values = by_column(value, names, dict.fromkeys(names, 0), "value")
+        values = pad_values(value, names, "value")
         options = Padding(values, length, multiple_of or 1, left, cut or None, optional_name("mask", mask))
         shown = {
+            "value": 0 if value is None else value,
             "length": length,
             "multiple_of": multiple_of,
             "side": left and side,
@@ -62,4 +66,4 @@ class ArrowPadder(ArrowPipe[pa.Table]):
             "mask": mask,
         }
         pipe = as_pipe(source)
-        super().__init__(pipe._program.then(Pad(options, call("arrow_pad", names, value=value, **shown))), pipe)
+        super().__init__(pipe._program.then(Pad(options, call("arrow_pad", names, **shown))), pipe)

@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 from torch.utils.data import IterDataPipe
 
-from .._columns.sequences.labels import LOSS_MASK, SEGMENTS
+from .._columns.sequences.targets import LOSS_MASK, SEGMENTS
 from .._flow.steps.labels import Labels
 from .._loading.downstream import Downstream
 from .._loading.loader import ArrowLoader

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from .._columns.sequences.labels import IGNORED
+from .._columns.sequences.targets import IGNORED
 from .._loading.loader import ArrowLoader
 
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 from stage_helpers import with_workers
 from tokenizer_helpers import tiny_llama
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, scaled_dot_product_attention
 
 from arrowpipes import ArrowLoader, ArrowReader
 
@@ -47,7 +47,9 @@ LAYOUTS = {
 
 @pytest.fixture(scope="module")
 def model():
-    return tiny_llama().double().requires_grad_(False)
+    model = tiny_llama().double().requires_grad_(False)
+    model.config.use_cache = True  # as in a pretrained model
+    return model
 
 
 @pytest.fixture(scope="module")
@@ -78,6 +80,34 @@ def test_the_loss_is_that_of_the_documents_run_one_by_one(model, one_by_one, lay
             starts = (batch["position_ids"][0] == 0).nonzero().flatten().tolist()
             assert batch["cu_seq_lens_q"].tolist() == [*starts, batch["input_ids"].shape[1]]
             assert batch["max_length_k"] == batch["position_ids"].max() + 1
+    assert total == pytest.approx(one_by_one, rel=1e-5)
+
+
+def attend(q, k, v, **others):
+    planes = (each.transpose(-2, -3) for each in (q, k, v))
+    return scaled_dot_product_attention(*planes, is_causal=True).transpose(-2, -3)
+
+
+def attend_within(q, k, v, cu_seqlens_q, max_seqlen_q, **others):
+    assert cu_seqlens_q.dtype == torch.int32 and cu_seqlens_q.diff().max() == max_seqlen_q
+    return torch.cat(
+        [attend(*parts) for parts in zip(*(each.split(cu_seqlens_q.diff().tolist()) for each in (q, k, v)))]
+    )
+
+
+@pytest.mark.parametrize("attention", ["eager", "flash_attention_2"])
+@pytest.mark.parametrize("rows", [1, 3])
+def test_packed_documents_stay_apart_under_any_attention(monkeypatch, one_by_one, attention, rows):
+    """transformers chooses the kernel as it does on a GPU. Only the kernels are written in plain torch."""
+    pytest.importorskip("transformers", "5.27")
+    from transformers import modeling_flash_attention_utils as flash
+
+    kernels = (attend, attend_within, None, None, None), (dict, dict)
+    monkeypatch.setattr(flash, "lazy_import_flash_attention", lambda *args, **kwargs: kernels)
+    model = tiny_llama().double().requires_grad_(False)
+    model.config.use_cache, model.config._attn_implementation_internal = True, attention
+    batches = list(packed(ArrowReader(documents())).arrow_batch(rows).arrow_labels().arrow_to_tensor())
+    total = sum(model(**batch, num_items_in_batch=1).loss.item() for batch in batches)
     assert total == pytest.approx(one_by_one, rel=1e-5)
 
 
@@ -142,8 +172,6 @@ def test_it_does_not_guess_where_documents_lie():
         packed(reader).arrow_batch(2).arrow_pad(BOTH, multiple_of=32).arrow_labels()
     with pytest.raises(ValueError, match="where the padding lies"):
         reader.arrow_batch(2).arrow_pad(BOTH).arrow_map(lambda table: table).arrow_labels().peek()
-    with pytest.raises(ValueError, match=r"row \d+, 'input_ids' has \d+ items and 'loss_mask' has"):
-        reader.arrow_batch(4).arrow_pad("input_ids").arrow_labels().peek()
     with pytest.raises(ValueError, match=r"null item at .*row 1"):
         ArrowReader(pa.table({"input_ids": [[1], [2, None]]})).arrow_batch(2).arrow_labels().peek()
     with pytest.raises(TypeError, match="lists of integers"):

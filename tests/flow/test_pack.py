@@ -44,7 +44,7 @@ def test_no_token_is_lost_and_columns_stay_aligned(tmp_path, strategy):
     ids, labels, positions, segments = (torch.cat([batch[name] for batch in batches]) for name in batches[0])
     assert ids.dtype == torch.int32 and ids.shape[1] == 32
     assert sorted(ids[ids > 0].tolist()) == list(range(1, lengths.sum() + 1))
-    assert torch.equal(labels, -ids.long()) and torch.equal(segments == 0, ids == 0)
+    assert torch.equal(labels, torch.where(ids > 0, -ids.long(), -100)) and torch.equal(segments == 0, ids == 0)
     document = torch.searchsorted(torch.tensor(lengths.cumsum()), ids)
     together = (segments[:, 1:] == segments[:, :-1])[ids[:, 1:] > 0]
     assert (document.diff()[ids[:, 1:] > 0][together] == 0).all() and (ids.diff()[ids[:, 1:] > 0][together] == 1).all()

@@ -4,25 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from ..._arrow import kinds
 from ..._arrow.features import without_features
-from ..._arrow.memory import Allocate, arrow_integers, empty, gather_ranges, unpack_bits
+from ..._arrow.memory import Allocate, arrow_integers, empty, gather_ranges
 from ..._arrow.rows import Rows
-from ..._plan.ranges import distinct, offsets_of
+from ..._plan.ranges import expand, offsets_of
+from ..tensors.documents import SEPARATES
 from ..tensors.leaves import PADDED
 from ..tensors.per_batch import PER_BATCH
-from .runs import Sequences, constant, counting, item_type
-from .spans import SPANS
+from .runs import constant, counting, item_type, lists_of
+from .spans import Layout, Runs, stored_positions
+from .targets import ATTENTION, IDS, IGNORED, LABELS, LOSS_MASK, POSITIONS, TARGETS, Report, Tokens  # noqa: F401
 
 STAGE = "arrow_labels"
-IGNORED = -100
-IDS, LABELS, POSITIONS, ATTENTION = "input_ids", "labels", "position_ids", "attention_mask"
-LOSS_MASK, SEGMENTS = "loss_mask", "segment_ids"
 _INT64 = np.dtype(np.int64)
 _MATRIX = pa.large_list(pa.int64())
 
@@ -35,157 +32,124 @@ class Labeling:
     #: Whether the chain has a packer, and whether it has a padder.
     packed: bool = False
     padded: bool = False
-
-
-class Runs(NamedTuple):
-    """The documents and the padding of some rows, in order. No run is empty."""
-
-    row: np.ndarray
-    #: Where it starts in its row. -1 for padding that is yet to be made.
-    start: np.ndarray
-    size: np.ndarray
-    is_document: np.ndarray
-
-    def take(self, index: np.ndarray) -> Runs:
-        return Runs(*(each[index] for each in self))
+    #: A trainer's limit on a row, and whether it keeps the end of a longer one.
+    max_length: int | None = None
+    keeps_end: bool = False
 
 
 class Labeler:
     def __init__(self, schema: pa.Schema, options: Labeling) -> None:
         self._options, names = options, schema.names
-        self._layout = next((name for name in (SPANS.name, SEGMENTS, ATTENTION) if name in names), None)
-        self._packed = options.packed or SEGMENTS in names
-        self._fills = {}
-        for name in dict.fromkeys([IDS, *(each for each in (LABELS, LOSS_MASK, SEGMENTS, ATTENTION) if each in names)]):
+        self.targets = [name for name in TARGETS if name in names and schema.field(name).type != pa.null()]
+        for name in (IDS, *self.targets):
             item = item_type(schema, name, STAGE)
             if not (pa.types.is_integer(item) or (pa.types.is_boolean(item) and name not in (IDS, LABELS))):
                 raise TypeError(f"{STAGE} needs lists of integers, but {name!r} holds {item}.")
-            self._fills[name] = [constant(schema.field(name), options.pad_value if name == IDS else 0, "pad_value")]
-        if options.packed and self._layout not in (SPANS.name, SEGMENTS):
-            raise ValueError(
-                f"{STAGE} can't see where the packed documents lie, because of a stage between it and the packer. "
-                "Pass segment_ids=True to arrow_pack, and keep that column."
-            )
-        if not self._layout and (options.padded or PADDED in (schema.field(IDS).metadata or {})):
-            raise ValueError(
-                f"{STAGE} can't see where the padding lies. It pads by itself, so leave arrow_pad out, or give that "
-                f"mask={ATTENTION!r}."
-            )
-        used = {*self._fills, POSITIONS, SPANS.name}
-        self._others = [name for name in names if name not in used]
+        constant(schema.field(IDS), options.pad_value, "pad_value")  # raises if it doesn't fit
+        self._layout = Layout(schema, options.pad_value)
+        self._layout.check(STAGE, options.packed, options.padded)
+        self._packed = options.packed or self._layout.joins
         self._masks = not (self._packed or options.flatten)  # a mask would override the positions
-        made = [IDS, LABELS, POSITIONS, *([ATTENTION] if self._masks else [])]
-        fields = [pa.field(name, _MATRIX, metadata={PADDED: b""}) for name in made]
-        if options.flatten:
-            fields += [_per_batch(f"cu_seq_lens_{side}", pa.large_list(pa.int32()), b"exact") for side in "qk"]
-            fields += [_per_batch(f"max_length_{side}", pa.int64(), b"python") for side in "qk"]
-            fields += [_per_batch(name, pa.large_list(schema.field(name).type), b"") for name in self._others]
-        else:
-            fields += [schema.field(name) for name in self._others]
-        self.schema = without_features(pa.schema(fields, schema.metadata), names if options.flatten else list(used))
 
-    def label(self, rows: Rows, bounds: Sequence[int], allocate: Allocate) -> Rows:
+        used = [IDS, POSITIONS, ATTENTION, *TARGETS, *self._layout.columns]
+        self._others = [name for name in names if name not in used]
+        fields = [_matrix(IDS), _matrix(LABELS)]
+        fields += [_matrix(POSITIONS), _matrix(ATTENTION)] if self._masks else [_matrix(POSITIONS, SEPARATES)]
+        for name in self._others:
+            field = schema.field(name)
+            if options.flatten:
+                field = pa.field(name, pa.large_list(field.type), metadata={PER_BATCH: b""})
+            fields.append(field)
+        self.schema = without_features(pa.schema(fields, schema.metadata), names if options.flatten else used)
+
+    def label(self, rows: Rows, bounds: Sequence[int], allocate: Allocate, report: Report) -> Rows:
         """`bounds` are those of batches, none of them empty. With `flatten`, each batch becomes one row."""
-        options, edges = self._options, np.asarray(bounds)
-        lengths = Sequences(rows, IDS).length
-        runs = self._runs(rows, lengths)
+        options, edges, tokens = self._options, np.asarray(bounds), Tokens(rows, IDS, STAGE)
+        runs = self._within_limit(tokens, self._layout.runs(tokens), report)
         if options.flatten:
-            runs = runs.take(runs.is_document)
-            firsts = np.searchsorted(runs.row, edges)  # each batch's first run
-            widths = np.diff(offsets_of(runs.size)[firsts])
+            runs = runs.documents()
+            widths = np.diff(offsets_of(runs.size)[np.searchsorted(runs.row, edges)])
         else:
+            lengths = runs.lengths(len(rows))
             widths = np.repeat(np.maximum.reduceat(lengths, edges[:-1]), np.diff(edges))
-            runs = _with_padding(runs, lengths, widths)
-
-        ids = _as_int64(self._items(rows, IDS, lengths, runs), allocate)
-        labels = _as_int64(self._items(rows, LABELS, lengths, runs) if LABELS in self._fills else ids, allocate)
-        if LOSS_MASK in self._fills:
-            labels[self._items(rows, LOSS_MASK, lengths, runs) == 0] = IGNORED
-        starts = offsets_of(runs.size)[:-1]
-        padding = ~runs.is_document
-        labels[np.repeat(starts[padding], runs.size[padding]) + counting(runs.size[padding])] = IGNORED
-        # Nothing before a document may be trained to predict it.
-        labels[starts if self._packed or options.flatten else starts[runs.start != 0]] = IGNORED
-        items = {IDS: ids, LABELS: labels, POSITIONS: counting(runs.size)}
-        if self._masks:
-            items[ATTENTION] = np.repeat(runs.is_document.astype(np.int64), runs.size)
-
+            runs = runs.padded(widths - lengths)
+        items = self._items(tokens, runs, allocate)
         if options.shift:
             row_starts, widths = offsets_of(widths)[:-1], np.maximum(widths - 1, 0)
             items = {name: _ranges(each, row_starts + (name == LABELS), widths) for name, each in items.items()}
-        columns = {name: _lists(arrow_integers(each), widths) for name, each in items.items()}
-        if not options.flatten:
-            return rows.with_columns(self.schema, columns)
-        return self._flattened(rows, edges, columns | _extents(runs.size, firsts, widths))
+        columns = {name: lists_of(arrow_integers(each), widths) for name, each in items.items()}
+        return self._flattened(rows, edges, columns) if options.flatten else rows.with_columns(self.schema, columns)
 
-    def _runs(self, rows: Rows, lengths: np.ndarray) -> Runs:
-        if self._layout is None:
-            row, size, is_document = np.arange(len(rows)), lengths, np.ones(len(rows), bool)
-        elif self._layout == SPANS.name:
-            spans = Sequences(rows, SPANS.name)
-            signed = _numbers(rows, SPANS.name, spans.whole(), spans.length)
-            row, size, is_document = np.repeat(np.arange(len(rows)), spans.length), np.abs(signed), signed > 0
-        else:
-            row, size, is_document = self._runs_of_marks(rows, self._layout, lengths)
-        start = offsets_of(size)[:-1] - offsets_of(lengths)[row]
-        return Runs(row, start, size, is_document).take(size > 0)
+    def _within_limit(self, tokens: Tokens, runs: Runs, report: Report) -> Runs:
+        limit = self._options.max_length
+        if limit is None or tokens.lengths.max(initial=0) <= limit:
+            return runs
+        runs = runs.documents()
+        if self._options.packed or len(np.unique(runs.row)) < len(runs.row):
+            raise ValueError(too_long_to_cut(int(tokens.lengths.max()), limit))
+        start, size = np.zeros_like(tokens.lengths), np.minimum(runs.lengths(len(tokens.rows)), limit)
+        start[runs.row] = runs.start + runs.size - size[runs.row] if self._options.keeps_end else runs.start
+        tokens.report_emptied(self.targets, start, size, report)
+        return runs.clipped(start, size)
 
-    def _runs_of_marks(self, rows: Rows, name: str, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """A run ends where its row does, or where the column's value changes. Padding has 0."""
-        marks = _numbers(rows, name, _aligned(rows, name, lengths).whole(), lengths)
-        offsets = offsets_of(lengths)
-        edges = distinct(offsets, np.flatnonzero(marks[1:] != marks[:-1]) + 1)
-        return np.searchsorted(offsets, edges[:-1], "right") - 1, np.diff(edges), marks[edges[:-1]] != 0
+    def _items(self, tokens: Tokens, runs: Runs, allocate: Allocate) -> dict[str, np.ndarray]:
+        """Those of each column, in these runs."""
+        laid_out = _LaidOut(tokens, runs)
+        ids = _as_int64(laid_out(tokens.ids(), self._options.pad_value), allocate)
+        labels = _as_int64(laid_out(tokens.target(LABELS)) if LABELS in self.targets else ids, allocate)
+        if masks := [name for name in self.targets if name != LABELS]:
+            labels[~laid_out(tokens.trained(masks))] = IGNORED
+        starts, padding = offsets_of(runs.size)[:-1], ~runs.is_document
+        labels[expand(starts[padding], runs.size[padding])] = IGNORED
+        # Nothing before a document may be trained to predict it.
+        follows_another = np.diff(runs.row, prepend=-1) == 0
+        labels[starts[follows_another] if self._masks else starts] = IGNORED
 
-    def _items(self, rows: Rows, name: str, lengths: np.ndarray, runs: Runs) -> np.ndarray:
-        """The column's items in these runs. They may be the rows' own memory."""
-        sequences = _aligned(rows, name, lengths)
-        is_new = runs.start < 0
-        if not is_new.any() and runs.size.sum() == lengths.sum():
-            return _numbers(rows, name, sequences.whole(), lengths)
-        items = sequences.splice(self._fills[name], np.where(is_new, -1, runs.row), runs.start, runs.size)
-        return _numbers(rows, name, items, np.bincount(runs.row, runs.size, len(rows)).astype(np.int64))
+        items = {IDS: ids, LABELS: labels, POSITIONS: counting(runs.size)}
+        if self._layout.columns == [POSITIONS] and not self._options.flatten:
+            # A row's first document may go on from the row before.
+            offsets = laid_out(stored_positions(tokens))[starts] * runs.is_document
+            if offsets.any():
+                items[POSITIONS] = items[POSITIONS] + np.repeat(offsets, runs.size)
+        if self._masks:
+            items[ATTENTION] = np.repeat(runs.is_document.astype(np.int64), runs.size)
+        return items
 
     def _flattened(self, rows: Rows, edges: np.ndarray, columns: dict[str, pa.Array]) -> Rows:
         for name in self._others:
             values = pa.concat_arrays(rows.gather(rows.schema.get_field_index(name)))
-            columns[name] = _lists(values, np.diff(edges))
+            columns[name] = lists_of(values, np.diff(edges))
         table = pa.Table.from_arrays([columns[name] for name in self.schema.names], schema=self.schema)
         origin = rows.origin()
         return Rows.of(table, True, lambda batch: f"the batch that begins with {origin(int(edges[batch]))}")
 
 
-def _per_batch(name: str, kind: pa.DataType, form: bytes) -> pa.Field:
-    return pa.field(name, kind, metadata={PER_BATCH: form})
+def too_long_to_cut(length: int, limit: int) -> str:
+    return (
+        f"The pipe's packed rows have {length:,} tokens, and the trainer's max_length={limit} would cut documents off. "
+        f"Pass max_length={length}, or None."
+    )
 
 
-def _aligned(rows: Rows, name: str, lengths: np.ndarray) -> Sequences:
-    sequences = Sequences(rows, name)
-    if (differs := sequences.length != lengths).any():
-        row = int(differs.argmax())
-        raise ValueError(
-            f"{STAGE}: at {rows.origin()(row)}, {IDS!r} has {lengths[row]} items and {name!r} has "
-            f"{sequences.length[row]}. Pad or pack them together."
-        )
-    return sequences
+class _LaidOut:
+    """Puts values, of which there is one for each of the rows' tokens, into some runs."""
+
+    def __init__(self, tokens: Tokens, runs: Runs) -> None:
+        self._runs, self._is_new = runs, runs.start < 0
+        self._starts = offsets_of(tokens.lengths)[runs.row] + runs.start
+        self._is_same = not self._is_new.any() and runs.size.sum() == tokens.lengths.sum()
+
+    def __call__(self, values: np.ndarray, padding: int = 0) -> np.ndarray:
+        if self._is_same:
+            return values
+        size, values = self._runs.size, np.ascontiguousarray(values)
+        filler = np.full(size[self._is_new].max(initial=1), padding, values.dtype)
+        addresses = np.where(self._is_new, filler.ctypes.data, values.ctypes.data + self._starts * values.itemsize)
+        return np.frombuffer(gather_ranges(addresses, size * values.itemsize), values.dtype)
 
 
-def _numbers(rows: Rows, name: str, items: pa.Array, lengths: np.ndarray) -> np.ndarray:
-    if (valid := kinds.validity(items)) is not None:
-        row = int(np.searchsorted(offsets_of(lengths), valid.argmin(), "right")) - 1
-        raise ValueError(f"{STAGE}: column {name!r} has a null item at {rows.origin()(row)}. Fill it, or drop the row.")
-    dtype = kinds.stored_as(items.type)
-    return unpack_bits(items.buffers()[1], items.offset, len(items)) if dtype is None else kinds.numbers(items, dtype)
-
-
-def _with_padding(runs: Runs, lengths: np.ndarray, widths: np.ndarray) -> Runs:
-    """The runs, and a new one at the end of each row that is shorter than its batch's longest."""
-    short = np.flatnonzero(lengths < widths)
-    if not len(short):
-        return runs
-    padding = Runs(short, np.full(len(short), -1), (widths - lengths)[short], np.zeros(len(short), bool))
-    both = Runs(*map(np.concatenate, zip(runs, padding)))
-    return both.take(np.argsort(both.row, kind="stable"))
+def _matrix(name: str, *marks: bytes) -> pa.Field:
+    return pa.field(name, _MATRIX, metadata=dict.fromkeys((PADDED, *marks), b""))
 
 
 def _as_int64(values: np.ndarray, allocate: Allocate) -> np.ndarray:
@@ -196,20 +160,3 @@ def _as_int64(values: np.ndarray, allocate: Allocate) -> np.ndarray:
 
 def _ranges(values: np.ndarray, start: np.ndarray, size: np.ndarray) -> np.ndarray:
     return np.frombuffer(gather_ranges(values.ctypes.data + start * values.itemsize, size * values.itemsize), _INT64)
-
-
-def _lists(items: pa.Array, lengths: np.ndarray) -> pa.Array:
-    return pa.LargeListArray.from_arrays(arrow_integers(offsets_of(lengths)), items)
-
-
-def _extents(sizes: np.ndarray, firsts: np.ndarray, widths: np.ndarray) -> dict[str, pa.Array]:
-    """Each batch's document boundaries and longest document, within its first `widths` tokens."""
-    ends, boundaries = offsets_of(sizes), []
-    for first, last, width in zip(firsts[:-1].tolist(), firsts[1:].tolist(), widths.tolist()):
-        boundaries.append(np.unique(np.minimum(ends[first : last + 1] - ends[first], width)))
-    longest = np.array([np.diff(each).max(initial=0) for each in boundaries], np.int64)
-    counts, columns = np.array(list(map(len, boundaries))), {}
-    for side in "qk":
-        columns[f"cu_seq_lens_{side}"] = _lists(arrow_integers(np.concatenate(boundaries, dtype=np.int32)), counts)
-        columns[f"max_length_{side}"] = arrow_integers(longest)
-    return columns

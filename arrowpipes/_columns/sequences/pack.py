@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,34 +14,15 @@ from ..._plan import packing
 from ..._plan.packing import Placement
 from ..._plan.ranges import ceil_div, offsets_of
 from ..._plan.seeds import Key, permutation
-from .runs import Sequences, constant, counting, find_column, item_type
-from .spans import SPANS, spans_column
+from .documents import STAGE, Documents, Packing, documents_of, layout_for
+from .runs import Sequences, constant, counting, find_column, item_type, lists_of
+from .spans import PACKED_EOS, PACKED_PAD, SEQ_LENGTHS, SPANS, Layout, spans_column
+from .targets import IDS, LABELS, Tokens, padding_for, targets_in, with_signed_labels
 
-STAGE = "arrow_pack"
 STRATEGIES = {"concat": packing.concat, "best_fit": packing.best_fit}
 OVERFLOW = ("split", "truncate", "drop", "raise")
 #: The sources of runs that repeat a constant, as `Sequences.splice` numbers them.
 _PAD, _EOS, _BOS = -1, -2, -3
-
-
-@dataclass(frozen=True)
-class Packing:
-    pad_values: Mapping[str, Any]
-    length: int
-    strategy: str
-    eos: Mapping[str, Any] | None
-    position_ids: str | None
-    segment_ids: str | None
-    bos: Mapping[str, Any] | None = None
-    overflow: str = "split"
-    keep: tuple[str, ...] = ()
-    #: Whether to add the column that `arrow_labels` reads.
-    spans: bool = False
-
-    @property
-    def marks(self) -> int:
-        """How many items each document gains."""
-        return bool(self.bos) + bool(self.eos)
 
 
 class Overflow(NamedTuple):
@@ -55,10 +34,18 @@ class Overflow(NamedTuple):
 
 class Packer:
     def __init__(self, schema: pa.Schema, options: Packing) -> None:
-        self._options = options
-        items = {name: item_type(schema, name, STAGE) for name in options.pad_values}
+        self._options, self._names = options, list(options.pad_values)
+        self._given = schema = with_signed_labels(schema, options.pad_values)
+        items = {name: item_type(schema, name, STAGE) for name in self._names}
         self._constants = {name: _constants(schema.field(name), options) for name in items}
+        self._targets = [name for name in targets_in(schema) if name in self._names and name != options.ids]
+        self.layout = layout_for(schema, options)
+        if options.spans and options.reads_layout:
+            Layout(schema).check(STAGE)
         fields = [pa.field(name, pa.list_(item, options.length)) for name, item in items.items()]
+        if IDS in items and pa.types.is_integer(items[IDS]):
+            at = self._names.index(IDS)
+            fields[at] = fields[at].with_metadata(_description(self._constants[IDS], options))
         for name in filter(None, (options.position_ids, options.segment_ids)):
             fields.append(pa.field(name, pa.list_(pa.int64(), options.length)))
         for name in options.keep:
@@ -72,16 +59,24 @@ class Packer:
         if twice := [name for name in self.schema.names if self.schema.names.count(name) > 1]:
             raise ValueError(f"{STAGE}: there would be two columns named {twice[0]!r}. Choose another name.")
 
-    def lengths(self, rows: Rows) -> np.ndarray:
-        """Each document's own length, without marks."""
-        return _common_lengths(rows, {name: Sequences(rows, name) for name in self._constants})
+    def documents(self, rows: Rows) -> Documents:
+        rows = Tokens(rows.conform(self._given), self._options.ids, STAGE).without_nulls(self._targets)
+        _check_lengths(rows, self._names)
+        return documents_of(rows, self._names, self.layout, self._options)
 
-    def overflow(self, lengths: np.ndarray, origin: Origin) -> Overflow:
-        """What `place` will lose of these documents. Under "raise", it raises."""
+    def measures(self, documents: Documents) -> np.ndarray:
+        """Each document's length without marks."""
+        return documents.sizes - self._options.marks
+
+    def overflow(self, lengths: np.ndarray, origin: Origin, rows: Rows | None = None) -> Overflow:
+        """What `place` will lose of documents with these measures. Under "raise", it raises."""
         options = self._options
         if options.overflow == "split":
             return Overflow(0, 0)
-        too_long = np.flatnonzero(lengths + options.marks > options.length)
+        is_too_long = lengths + options.marks > options.length
+        if options.splits_text and rows is not None:
+            is_too_long &= np.any([Sequences(rows, name).valid for name in self._targets], axis=0)
+        too_long = np.flatnonzero(is_too_long)
         if len(too_long) and options.overflow == "raise":
             row = int(too_long[0])
             raise ValueError(
@@ -117,9 +112,10 @@ class Packer:
         order = np.argsort(row, kind="stable")
         return Placement(placed.document[order], placed.start[order], placed.size[order], row[order])
 
-    def assemble(self, rows: Rows, placed: Placement) -> Rows:
-        """The packed rows. `placed` is sorted by row, numbers its rows from 0, and its documents as `rows` does."""
-        options = self._options
+    def assemble(self, documents: Documents, placed: Placement) -> Rows:
+        """The packed rows. `placed` is sorted by row, and numbers its rows from 0."""
+        options, rows = self._options, documents.rows
+        placed = documents.split_at_cuts(placed)
         document, _, size, row = placed
         count = int(row.max(initial=-1)) + 1
         firsts = np.searchsorted(row, np.arange(count))  # each row's first fragment
@@ -128,9 +124,7 @@ class Packer:
         if count:
             padding[firsts + fragments - 1] = options.length - np.add.reduceat(size, firsts)
 
-        columns = {name: Sequences(rows, name) for name in self._constants}
-        runs = self._runs(placed, _common_lengths(rows, columns), padding)
-        items = [sequences.splice(self._constants[name], *runs) for name, sequences in columns.items()]
+        items = self.items(documents, placed, padding)
         extents = _in_turn(size, padding)
         if options.position_ids:
             items.append(arrow_integers(counting(extents)))
@@ -148,25 +142,82 @@ class Packer:
         table = pa.Table.from_arrays(arrays, schema=self.schema)
         return Rows.of(table, True, lambda number: f"the packed row that begins with {origin(int(leaders[number]))}")
 
-    def _runs(self, placed: Placement, lengths: np.ndarray, padding: np.ndarray) -> tuple[np.ndarray, ...]:
-        """The source, start and length of each run. A fragment has up to four: bos, tokens, eos and padding."""
-        document, start, size, _ = placed
-        has_bos = int(bool(self._options.bos))
-        begins = (start == 0) * has_bos
-        first_token = np.maximum(start - has_bos, 0)
-        tokens = np.minimum(size - begins, lengths[document] - first_token)
-        length = _in_turn(begins, tokens, size - begins - tokens, padding)
-        source = _in_turn(*np.broadcast_arrays(_BOS, document, _EOS, _PAD))
-        used = length > 0
-        return source[used], np.repeat(first_token, 4)[used], length[used]
+    def items(self, documents: Documents, placed: Placement, padding: np.ndarray) -> list[pa.Array]:
+        """For each column, the fragments' items end to end, each fragment with its padding after it."""
+        source, start, length, document = _runs(documents, placed, padding)
+        sources = dict.fromkeys(self._names, source)
+        if self._options.eos and self._options.follow_last:
+            is_untrained = (source == _EOS) & ~self._ends_trained(documents)[document]
+            sources |= dict.fromkeys(self._options.follow_last, np.where(is_untrained, _PAD, source))
+        return [
+            Sequences(documents.rows, name).splice(self._constants[name], sources[name], start, length)
+            for name in self._names
+        ]
+
+    def _ends_trained(self, documents: Documents) -> np.ndarray:
+        trained = Tokens(documents.rows, self._options.ids, STAGE).trained(self._targets)
+        return np.append(False, trained)[offsets_of(documents.lengths)[1:]] & (documents.lengths > 0)
+
+
+class PartCutter:
+    """Makes rows of parts of documents. A part has those of the marks that lie in it, and no stored padding."""
+
+    def __init__(self, schema: pa.Schema, options: Packing) -> None:
+        self._packer, self._names = Packer(schema, options), list(options.pad_values)
+        layout = self._packer.layout
+        fields = [pa.field(name, pa.large_list(item_type(self._packer.schema, name, STAGE))) for name in self._names]
+        self._tells_documents = bool(layout and layout.joins)
+        if self._tells_documents:
+            fields.append(SPANS.with_name(SEQ_LENGTHS))
+        self.schema = pa.schema([*fields, *map(schema.field, options.keep)])
+
+    def cut(self, rows: Rows, bounds: np.ndarray) -> Rows:
+        """`bounds` has each row's first token and its end."""
+        documents, numbers = self._packer.documents(rows), np.arange(len(rows))
+        start, stop = np.asarray(bounds, np.int64).T
+        if (is_short := documents.sizes < stop).any():
+            row = int(is_short.argmax())
+            raise ValueError(
+                f"The document at {rows.origin()(row)} had at least {stop[row]:,} tokens when the state was saved, and "
+                f"now has {documents.sizes[row]:,}. The stages before arrow_pack must give the same tokens each time."
+            )
+        placed = documents.split_at_cuts(Placement(numbers, start, stop - start, numbers))
+        items = self._packer.items(documents, placed, np.zeros_like(placed.size))
+        columns = {name: lists_of(each, stop - start) for name, each in zip(self._names, items)}
+        if self._tells_documents:
+            columns[SEQ_LENGTHS] = spans_column(placed.size, np.bincount(placed.row, minlength=len(rows)))
+        return rows.with_columns(self.schema, columns)
+
+
+def _runs(documents: Documents, placed: Placement, padding: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The source, start, length and document of each run. A fragment has up to four: bos, tokens, eos and padding."""
+    document, start, size, _ = placed
+    adds_bos = documents.adds_bos[document]
+    begins = (start == 0) * adds_bos
+    first_token = np.maximum(start - adds_bos, 0)
+    tokens = np.minimum(size - begins, documents.lengths[document] - first_token)
+    length = _in_turn(begins, tokens, size - begins - tokens, padding)
+    source = _in_turn(*np.broadcast_arrays(_BOS, document, _EOS, _PAD))
+    used = length > 0
+    return source[used], np.repeat(first_token, 4)[used], length[used], np.repeat(document, 4)[used]
 
 
 def _constants(field: pa.Field, options: Packing) -> list[pa.Array]:
     """The column's padding, end mark and start mark. A mark that isn't wanted is never used."""
-    padding = constant(field, options.pad_values[field.name], "pad_value")
-    eos = constant(field, options.eos[field.name], "eos") if options.eos else padding
-    bos = constant(field, options.bos[field.name], "bos") if options.bos else padding
-    return [padding, eos, bos]
+    constants = [padding_for(field, options.pad_values[field.name], "pad_value")]
+    for option, marks in ("eos", options.eos), ("bos", options.bos):
+        mark = marks[field.name] if marks else None
+        if marks and option == "eos" and field.name in options.follow_last:
+            mark = marks[options.ids] if field.name == LABELS else 1
+        constants.append(constants[0] if mark is None else constant(field, mark, option))
+    return constants
+
+
+def _description(constants: list[pa.Array], options: Packing) -> dict[bytes, str]:
+    """What `Layout` needs to find the documents again, once the rows have been stored."""
+    padding, eos, _ = (str(each[0].as_py()) for each in constants)
+    ends_show = options.eos and options.overflow != "truncate"
+    return {PACKED_PAD: padding, PACKED_EOS: eos} if ends_show else {PACKED_PAD: padding}
 
 
 def _in_turn(*arrays: np.ndarray) -> np.ndarray:
@@ -176,11 +227,11 @@ def _in_turn(*arrays: np.ndarray) -> np.ndarray:
 def _kept(documents: Rows, name: str, fragments: np.ndarray) -> pa.Array:
     """The documents' values of a scalar column, as a list for each packed row."""
     values = documents.column(documents.schema.get_field_index(name)).combine_chunks()
-    return pa.LargeListArray.from_arrays(arrow_integers(offsets_of(fragments)), values)
+    return lists_of(values, fragments)
 
 
-def _common_lengths(rows: Rows, columns: dict[str, Sequences]) -> np.ndarray:
-    (first_name, first), *others = columns.items()
+def _check_lengths(rows: Rows, names: list[str]) -> None:
+    (first_name, first), *others = ((name, Sequences(rows, name)) for name in names)
     for name, other in others:
         if (differs := other.length != first.length).any():
             row = int(differs.argmax())
@@ -188,4 +239,3 @@ def _common_lengths(rows: Rows, columns: dict[str, Sequences]) -> np.ndarray:
                 f"{STAGE}: columns that pack together must be equally long, but at {rows.origin()(row)}, "
                 f"{first_name!r} has {first.length[row]} items and {name!r} has {other.length[row]}."
             )
-    return first.length

@@ -14,8 +14,9 @@ from ..._arrow.memory import arrow_integers, pack_bits
 from ..._arrow.rows import Rows
 from ..._plan.ranges import offsets_of
 from ..tensors.leaves import PADDED
-from .runs import Sequences, constant, item_type
-from .spans import SPANS, spans_column
+from .runs import Sequences, item_type
+from .spans import PACKED_PAD, SPANS, Layout
+from .targets import IDS, MASKS, Report, Tokens, pad_values, padding_for, targets_in, with_signed_labels
 
 STAGE = "arrow_pad"
 
@@ -29,8 +30,8 @@ class Padding:
     #: The side on which a longer row is cut.
     truncate: str | None
     mask: str | None
-    #: The column whose padding `arrow_labels` must be told of.
-    spans_of: str | None = None
+    #: Whether `arrow_labels` follows. It must be told where the padding lies, and needs masks that fit the ids.
+    spans: bool = False
 
     def rounded(self, length: Any) -> Any:
         return -(-length // self.multiple_of) * self.multiple_of
@@ -39,15 +40,26 @@ class Padding:
 class Padder:
     def __init__(self, schema: pa.Schema, options: Padding) -> None:
         self._options = options
-        items = {name: item_type(schema, name, STAGE) for name in options.values}
-        self._fill = {name: [constant(schema.field(name), value, "value")] for name, value in options.values.items()}
+        values = dict(options.values)
+        if options.spans:
+            values |= pad_values(None, [name for name in targets_in(schema) if name not in values], "value")
+        self._given = schema = with_signed_labels(schema, values)
+        items = {name: item_type(schema, name, STAGE) for name in values}
+        self._fill = {name: [padding_for(schema.field(name), value, "value")] for name, value in values.items()}
+        self._targets = [name for name in targets_in(schema) if name in values and IDS in values]
+        self._layout = Layout(schema, values[IDS]) if options.spans else None
+        if self._layout:
+            self._layout.check(STAGE)
         if options.mask in schema.names:
             raise ValueError(f"{STAGE}: mask={options.mask!r} is a column already. Choose another name, or drop it.")
         fields = [self._field(field.name, items[field.name]) if field.name in items else field for field in schema]
         if options.mask:
             fields.append(self._field(options.mask, pa.bool_()))
-        if options.spans_of:
+        if self._layout:
             fields.append(SPANS)
+        if IDS in values and PACKED_PAD in (marks := schema.field(IDS).metadata or {}):
+            at = schema.get_field_index(IDS)
+            fields[at] = fields[at].with_metadata({PADDED: b"", PACKED_PAD: marks[PACKED_PAD]})
         self.schema = without_features(pa.schema(fields, schema.metadata), list(items))
 
     def _field(self, name: str, item: pa.DataType) -> pa.Field:
@@ -55,9 +67,13 @@ class Padder:
         kind = pa.large_list(item) if length is None else pa.list_(item, self._options.rounded(length))
         return pa.field(name, kind, metadata={PADDED: b""})
 
-    def pad(self, rows: Rows, bounds: Sequence[int]) -> Rows:
+    def pad(self, rows: Rows, bounds: Sequence[int], report: Report) -> Rows:
         """Without a fixed length, the rows between each pair of `bounds` get the length of their longest."""
         options, columns, first = self._options, {}, None
+        rows = rows.conform(self._given)
+        targets = self._per_token(rows)
+        if targets:
+            rows = Tokens(rows, IDS, STAGE).without_nulls(targets)
         for name, fill in self._fill.items():
             sequences = Sequences(rows, name)
             kept, width = self._measure(rows, name, sequences.length, bounds)
@@ -65,8 +81,12 @@ class Padder:
             start = sequences.length - kept if options.truncate == "left" else np.zeros_like(kept)
             items = sequences.splice(fill, source, np.repeat(start, 2), self._pairs(kept, width - kept))
             columns[name] = self._lists(name, items, width)
-            if name == options.spans_of:
-                columns[SPANS.name] = spans_column(self._pairs(kept, kept - width), np.full(len(rows), 2))
+            if name == IDS:
+                tokens = Tokens(rows, IDS, STAGE)
+                tokens.report_emptied(targets, start, kept, report)
+                if self._layout:
+                    runs = self._layout.runs(tokens).clipped(start, kept).padded(width - kept, options.left)
+                    columns[SPANS.name] = runs.as_column(len(rows))
             first = first or (name, kept, width)
             if options.mask and not np.array_equal(kept, first[1]):
                 row = int((kept != first[1]).argmax())
@@ -81,6 +101,18 @@ class Padder:
             items = pa.Array.from_buffers(pa.bool_(), len(flags), [None, pack_bits(flags)])
             columns[options.mask] = self._lists(options.mask, items, width)
         return rows.with_columns(self.schema, columns)
+
+    def _per_token(self, rows: Rows) -> list[str]:
+        """The padded masks and labels that have an item for each id. A decoder's labels have not."""
+        if self._layout or not self._targets:
+            return self._targets
+        lengths, found = Sequences(rows, IDS).length, []
+        for name in self._targets:
+            column = Sequences(rows, name)
+            fits = column.length == lengths
+            if (fits | ~column.valid).all() if name in MASKS else fits.all():
+                found.append(name)
+        return found
 
     def _measure(
         self, rows: Rows, name: str, lengths: np.ndarray, bounds: Sequence[int]

@@ -13,8 +13,9 @@ from ..._arrow import kinds
 from ..._arrow.expressions import unknown_column
 from ..._arrow.features import declared_shape
 from ..._arrow.gather.gatherers import Gatherer, Lists, gatherer
-from ..._arrow.memory import gather_ranges
+from ..._arrow.memory import arrow_integers, gather_ranges
 from ..._arrow.rows import Rows
+from ..._plan.ranges import offsets_of
 
 
 def find_column(schema: pa.Schema, name: str, stage: str) -> int:
@@ -79,6 +80,10 @@ def counting(sizes: np.ndarray) -> np.ndarray:
     return np.frombuffer(gather_ranges(np.full(len(sizes), numbers.ctypes.data), sizes * numbers.itemsize), np.int64)
 
 
+def lists_of(items: pa.Array, lengths: np.ndarray) -> pa.Array:
+    return pa.LargeListArray.from_arrays(arrow_integers(offsets_of(lengths)), items)
+
+
 class Sequences:
     """Where each row of a list column lies. A null row counts as empty."""
 
@@ -90,7 +95,9 @@ class Sequences:
         )
         self.chunk, row = rows.located
         self.start, self.length = self._lists.extents(self.chunk, row)
-        if (valid := self._lists.valid(self.chunk, row)) is not None:
+        valid = self._lists.valid(self.chunk, row)
+        self.valid = np.ones(len(rows), bool) if valid is None else valid
+        if valid is not None:
             self.length = self.length * valid
 
     def whole(self) -> pa.Array:

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..._arrow.rows import Origin, Rows
+from ..._columns.sequences.documents import documents_of
 from ..._columns.sequences.pack import Overflow, Packer
 from ..._plan.packing import Placement
 from ..._plan.seeds import Key, permutation
@@ -19,9 +20,18 @@ class PackJoiner(Joiner):
     def __init__(self, step: Pack, schema: pa.Schema) -> None:
         self.step, self._documents = step, schema
         self._packer = Packer(schema, step.options)
-        self.label, self.columns = step.label, list(step.options.pad_values)[:1]
+        layout = self._packer.layout
+        self.label, self.columns = step.label, [step.options.ids, *(layout.columns if layout else ())]
+        self.measures_lengths = not (layout or step.options.checks_marks)
         #: What the pools that were counted will lose.
         self.lost = Overflow(0, 0)
+
+    def measure(self, rows: Rows, names: list[str]) -> np.ndarray:
+        if self.measures_lengths:
+            return super().measure(rows, names)
+        positions = [rows.schema.get_field_index(name) for name in names]
+        rows = rows.select(positions, pa.schema(map(self._documents.field, self.columns)))
+        return self._packer.measures(documents_of(rows, self.columns[:1], self._packer.layout, self.step.options))
 
     def schema(self, schema: pa.Schema) -> pa.Schema:
         return self._packer.schema
@@ -46,14 +56,14 @@ class PackJoiner(Joiner):
         return placed._replace(document=order[placed.document])
 
     def plan(self, rows: Rows, key: Key, shuffle: bool) -> tuple[int, Maker]:
-        placed = self.placed(self._packer.lengths(rows), key, shuffle)
+        placed = self.placed(self._packer.measures(self._packer.documents(rows)), key, shuffle)
         return _rows_in(placed), partial(self._assemble, rows, placed)
 
     def _assemble(self, rows: Rows, placed: Placement, start: int, stop: int) -> Rows:
         own = slice(*np.searchsorted(placed.row, [start, stop]))
         documents = placed.document[own]
         piece = Placement(np.arange(len(documents)), placed.start[own], placed.size[own], placed.row[own] - start)
-        return self._packer.assemble(rows.take(documents), piece)
+        return self._packer.assemble(self._packer.documents(rows.take(documents)), piece)
 
 
 def _rows_in(placed: Placement) -> int:

@@ -11,28 +11,32 @@ import pyarrow as pa
 from ..._arrow.per_schema import PerSchema
 from ..._arrow.rows import Rows
 from ..._columns.sequences.labels import Labeler, Labeling
+from ..._columns.sequences.targets import ATTENTION, IDS, LABELS, POSITIONS
 from ..._plan.seeds import Key
 from ..lane import PassContext
 from .base import Step
+from .sequences import reporter
 
 
 class Labels(Step):
     """With `flatten` it makes one row of each batch. It still counts as keeping rows, since no batch ends empty."""
 
     resizes = needs_batches = True
+    changed = (IDS, LABELS, POSITIONS, ATTENTION)
 
     def __init__(self, options: Labeling, label: str) -> None:
         self._labeler, self.options, self.label = PerSchema(partial(Labeler, options=options)), options, label
+        self.reports_failures = options.max_length is not None
 
     def schema(self, schema: pa.Schema | None) -> pa.Schema | None:
         return None if schema is None else self._labeler(schema).schema
 
     def apply(self, rows: Rows, key: Key, run: PassContext) -> Rows:
-        return self._labeler(rows.schema).label(rows, (0, len(rows)), run.allocate)
+        return self._labeler(rows.schema).label(rows, (0, len(rows)), run.allocate, reporter(run))
 
     def apply_to_batches(
         self, rows: Rows, bounds: Sequence[int], key_of: Callable[[int], Key], run: PassContext
     ) -> tuple[Rows, Sequence[int]]:
         edges, numbers = np.unique(bounds, return_inverse=True)  # a filter may have emptied some batches
-        labeled = self._labeler(rows.schema).label(rows, edges.tolist(), run.allocate)
+        labeled = self._labeler(rows.schema).label(rows, edges.tolist(), run.allocate, reporter(run))
         return labeled, numbers.tolist() if self.options.flatten else bounds

@@ -11,9 +11,10 @@ import pyarrow as pa
 
 from ..._arrow.per_schema import PerSchema
 from ..._arrow.rows import Rows
-from ..._columns.sequences.labels import IDS
-from ..._columns.sequences.pack import Overflow, Packer, Packing
+from ..._columns.media.padding import ImagePadder, is_image
+from ..._columns.sequences.pack import Overflow, Packer, Packing, PartCutter
 from ..._columns.sequences.pad import Padder, Padding
+from ..._columns.sequences.targets import IDS, TARGETS, Report
 from ..._plan import constants
 from ..._plan.seeds import Key
 from ..._plan.used import Trace, used_in_any_order, used_in_order
@@ -21,16 +22,32 @@ from ..lane import PassContext
 from .base import Step
 
 
+def reporter(run: PassContext) -> Report:
+    return (lambda count, first: None) if run.peeking else run.on_failure
+
+
+def _padder_for(options: Padding, schema: pa.Schema) -> Padder | ImagePadder:
+    if any(is_image(field) for field in schema if field.name in options.values):
+        return ImagePadder(schema, replace(options, values={name: each or 0 for name, each in options.values.items()}))
+    return Padder(schema, options)
+
+
 class Pad(Step):
     resizes = True
 
     def __init__(self, options: Padding, label: str) -> None:
         self._options, self.label = options, label
-        self._padder = PerSchema(partial(Padder, options=options))
-        self.needs_batches, self.makes_spans = options.length is None, bool(options.spans_of)
+        self._padder = PerSchema(partial(_padder_for, options))
+        self.needs_batches, self.makes_spans = options.length is None, options.spans
+        self.changed = (*options.values, *(TARGETS if options.spans else ()))
+        self.reports_failures = bool(options.truncate)
+
+    @property
+    def pads_ids(self) -> bool:
+        return IDS in self._options.values
 
     def with_spans(self) -> Step:
-        return Pad(replace(self._options, spans_of=IDS), self.label) if IDS in self._options.values else self
+        return Pad(replace(self._options, spans=True), self.label) if self.pads_ids else self
 
     def schema(self, schema: pa.Schema | None) -> pa.Schema | None:
         return None if schema is None else self._padder(schema).schema
@@ -39,12 +56,18 @@ class Pad(Step):
         return constants.PAD_WINDOW.rows(row_bytes + 4 * (self._options.length or 0))
 
     def apply(self, rows: Rows, key: Key, run: PassContext) -> Rows:
-        return self._padder(rows.schema).pad(rows, (0, len(rows)))
+        return self._pad(rows, (0, len(rows)), run)
 
     def apply_to_batches(
         self, rows: Rows, bounds: Sequence[int], key_of: Callable[[int], Key], run: PassContext
     ) -> tuple[Rows, Sequence[int]]:
-        return self._padder(rows.schema).pad(rows, np.unique(bounds).tolist()), bounds
+        return self._pad(rows, np.unique(bounds).tolist(), run), bounds
+
+    def _pad(self, rows: Rows, bounds: Sequence[int], run: PassContext) -> Rows:
+        padder = self._padder(rows.schema)
+        if isinstance(padder, ImagePadder):
+            return padder.pad(rows, bounds)
+        return padder.pad(rows, bounds, reporter(run))
 
 
 class Pack(Step):
@@ -58,7 +81,8 @@ class Pack(Step):
     ) -> None:
         self._options, self._rows, self._starts_small, self._report = options, rows, starts_small, report
         self._packer = PerSchema(partial(Packer, options=options))
-        self.label, self.makes_spans = label, options.spans
+        self._cutter = PerSchema(partial(PartCutter, options=options))
+        self.label, self.makes_spans, self.changed = label, options.spans, tuple(options.pad_values)
 
     @property
     def options(self) -> Packing:
@@ -67,6 +91,13 @@ class Pack(Step):
     @property
     def starts_small(self) -> bool:
         return self._starts_small and not self._rows
+
+    def parts(self, rows: Rows, bounds: np.ndarray) -> Rows:
+        """Of each row's document, marks included, the tokens between its two `bounds`."""
+        return self._cutter(rows.schema).cut(rows, bounds)
+
+    def parts_schema(self, schema: pa.Schema) -> pa.Schema:
+        return self._cutter(schema).schema
 
     def without_marks(self) -> Pack:
         """For parts of documents, which have their marks already, and of which nothing may be lost."""
@@ -92,10 +123,11 @@ class Pack(Step):
 
     def traced(self, rows: Rows, key: Key, run: PassContext) -> tuple[Rows, Trace]:
         packer = self._packer(rows.schema)
-        lengths = packer.lengths(rows)
-        lost = packer.overflow(lengths, rows.origin())
+        documents = packer.documents(rows)
+        lengths = packer.measures(documents)
+        lost = packer.overflow(lengths, rows.origin(), rows)
         if lost.documents and not run.peeking:
             self._report(lost)
         placed = packer.place(lengths, ("pack", *key))
         used = used_in_order if self._options.strategy == "concat" else used_in_any_order
-        return packer.assemble(rows, placed), partial(used, placed)
+        return packer.assemble(documents, placed), partial(used, placed)

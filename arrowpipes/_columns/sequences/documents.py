@@ -1,0 +1,125 @@
+"""Rows as the packer sees them: without stored padding, and with the marks that each still needs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from ..._arrow.rows import Rows
+from ..._plan.packing import Placement
+from ..._plan.ranges import offsets_of
+from .runs import Sequences, counting, lists_of
+from .spans import Layout, Runs
+from .targets import IDS, Tokens, with_columns
+
+STAGE = "arrow_pack"
+
+
+@dataclass(frozen=True)
+class Packing:
+    pad_values: Mapping[str, Any]
+    length: int
+    strategy: str
+    eos: Mapping[str, Any] | None
+    position_ids: str | None
+    segment_ids: str | None
+    bos: Mapping[str, Any] | None = None
+    overflow: str = "split"
+    keep: tuple[str, ...] = ()
+    #: Whether to add the column that `arrow_labels` reads.
+    spans: bool = False
+    #: The masks and labels by which the end mark is trained on if the document's last token is, whatever `eos` says.
+    follow_last: tuple[str, ...] = ()
+    #: Whether "raise" is only for documents that have a mask or labels. Others are then split.
+    splits_text: bool = False
+    #: Whether stored padding is left out, and stored documents stay apart.
+    reads_layout: bool = False
+    #: Whether a document that has a mark already gets no second.
+    checks_marks: bool = False
+
+    @property
+    def ids(self) -> str:
+        return IDS if IDS in self.pad_values else next(iter(self.pad_values))
+
+    @property
+    def marks(self) -> int:
+        """How many marks each document has in the end."""
+        return bool(self.bos) + bool(self.eos)
+
+
+class Documents(NamedTuple):
+    rows: Rows
+    #: Of the rows' lists.
+    lengths: np.ndarray
+    #: For each, 1 if it is yet to get that mark.
+    adds_bos: np.ndarray
+    adds_eos: np.ndarray
+    #: Where a row that was packed before begins another document, in the marked rows laid end to end.
+    cuts: np.ndarray
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return self.lengths + self.adds_bos + self.adds_eos
+
+    def split_at_cuts(self, placed: Placement) -> Placement:
+        """The same fragments, but each within one document."""
+        if not len(self.cuts):
+            return placed
+        first = offsets_of(self.sizes)[placed.document] + placed.start
+        last = first + placed.size
+        lowest = np.searchsorted(self.cuts, first, "right")
+        parts = np.searchsorted(self.cuts, last) - lowest + 1
+        fragment = np.repeat(np.arange(len(parts)), parts)
+        edges, edge = np.concatenate([[0], self.cuts, [last.max(initial=0)]]), lowest[fragment] + counting(parts)
+        begin, end = np.maximum(edges[edge], first[fragment]), np.minimum(edges[edge + 1], last[fragment])
+        start = placed.start[fragment] + begin - first[fragment]
+        return Placement(placed.document[fragment], start, end - begin, placed.row[fragment])
+
+
+def layout_for(schema: pa.Schema, options: Packing) -> Layout | None:
+    if not options.reads_layout:
+        return None
+    layout = Layout(schema, options.pad_values[IDS])
+    return layout if layout.columns else None
+
+
+def documents_of(rows: Rows, names: list[str], layout: Layout | None, options: Packing) -> Documents:
+    """`names` are the columns to unpad, which have no null rows but where the ids have."""
+    tokens = Tokens(rows, options.ids, STAGE)
+    runs = layout.runs(tokens).documents() if layout else None
+    if runs is not None and runs.size.sum() < tokens.lengths.sum():
+        tokens = Tokens(_unpadded(rows, names, runs), options.ids, STAGE)
+    lengths = tokens.lengths
+    adds_bos, adds_eos = (np.full(len(rows), int(bool(marks))) for marks in (options.bos, options.eos))
+    if options.checks_marks:
+        has_bos, has_eos = own_marks(tokens, options)
+        adds_bos, adds_eos = adds_bos - has_bos, adds_eos - has_eos
+    cuts = np.zeros(0, np.int64)
+    if runs is not None:
+        marks_before = offsets_of(adds_bos + adds_eos)[:-1] + adds_bos
+        is_inner = np.diff(runs.row, prepend=-1) == 0
+        cuts = (offsets_of(runs.size)[:-1] + marks_before[runs.row])[is_inner]
+    return Documents(tokens.rows, lengths, adds_bos, adds_eos, cuts)
+
+
+def own_marks(tokens: Tokens, options: Packing) -> tuple[np.ndarray, np.ndarray]:
+    """Which rows begin with the start mark, and which end with the end mark. One token is never both."""
+    ids, offsets = tokens.ids(), offsets_of(tokens.lengths)
+    has_bos, has_eos = np.zeros((2, len(tokens.lengths)), bool)
+    if options.bos:
+        some = np.flatnonzero(tokens.lengths)
+        has_bos[some] = ids[offsets[some]] == options.bos[options.ids]
+    if options.eos:
+        some = np.flatnonzero(tokens.lengths > has_bos)
+        has_eos[some] = ids[offsets[some + 1] - 1] == options.eos[options.ids]
+    return has_bos, has_eos
+
+
+def _unpadded(rows: Rows, names: list[str], runs: Runs) -> Rows:
+    lengths = runs.lengths(len(rows))
+    items = {name: Sequences(rows, name).splice([], runs.row, runs.start, runs.size) for name in names}
+    return with_columns(rows, {name: lists_of(each, lengths) for name, each in items.items()})

@@ -1,0 +1,38 @@
+"""Padding decoded images to the largest of their batch."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from media_helpers import ruler, saved
+
+from arrowpipes import ArrowReader
+
+SHAPES = [(3, 5), (6, 2), None, (1, 1), (2, 9)]
+
+
+def test_images_are_padded_below_and_on_the_right():
+    rows = ArrowReader(pa.table({"x": [shape and saved(ruler(*shape)) for shape in SHAPES]}))
+    pipe = rows.arrow_decode("x").arrow_batch(3).arrow_pad("x", value=7, multiple_of=2, mask="real")
+    batches = list(pipe.arrow_to_tensor())
+    assert [batch["x"].shape for batch in batches] == [(3, 3, 6, 6), (2, 3, 2, 10)]
+    pairs = [pair for batch in batches for pair in zip(batch["x"].numpy(), batch["real"].numpy())]
+    for shape, (image, real) in zip(SHAPES, pairs, strict=True):
+        height, width = shape or (0, 0)
+        assert real[:height, :width].all() and real.sum() == height * width
+        assert np.array_equal(image[:, :height, :width], ruler(height, width).transpose(2, 0, 1))
+        assert (image[:, ~real] == 7).all()
+
+
+@pytest.mark.parametrize(
+    ("columns", "options", "message"),
+    [
+        ("x", {}, r"row 1 has fewer channels.*mode="),
+        ("x", {"length": 8}, "size="),
+        ("x", {"value": -100}, "does not fit the pixels"),
+        (["x", "ids"], {}, "a call of their own"),
+    ],
+)
+def test_refusals(columns, options, message):
+    table = pa.table({"x": [saved(ruler(2, 2)), saved(ruler(2, 2)[:, :, 0].copy())], "ids": [[1], [2]]})
+    with pytest.raises((ValueError, TypeError), match=message):
+        list(ArrowReader(table).arrow_decode("x").arrow_batch(2).arrow_pad(columns, **options))
