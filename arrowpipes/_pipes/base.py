@@ -261,6 +261,7 @@ class ArrowPipe(LoaderHooks[T_co], IterDataPipe[T_co]):
         boxes: Columns | Mapping[str, str] | None = None,
         keypoints: Columns | Mapping[str, str] | None = None,
         flip_pairs: Iterable[tuple[int, int]] | None = None,
+        annotated: str | None = None,
         mono: bool = False,
         duration: float | None = None,
         seed: int = 0,
@@ -285,6 +286,7 @@ class ArrowPipe(LoaderHooks[T_co], IterDataPipe[T_co]):
             boxes=boxes,
             keypoints=keypoints,
             flip_pairs=flip_pairs,
+            annotated=annotated,
             mono=mono,
             duration=duration,
             seed=seed,
@@ -335,9 +337,11 @@ class ArrowPipe(LoaderHooks[T_co], IterDataPipe[T_co]):
         """See `ArrowSampler`."""
         return pipes.ArrowSampler(self, weights, by=by, rows=rows, seed=seed)
 
-    def arrow_window(self, length: int, *, stride: int = 1, by: str | None = None) -> pipes.ArrowWindower:
+    def arrow_window(
+        self, length: int, *, stride: int = 1, by: str | None = None, time: str | None = None
+    ) -> pipes.ArrowWindower:
         """See `ArrowWindower`."""
-        return pipes.ArrowWindower(self, length, stride=stride, by=by)
+        return pipes.ArrowWindower(self, length, stride=stride, by=by, time=time)
 
     def arrow_view(self, view: View, *, seed: int = 0) -> ArrowPipe[T_co]:
         """The items that a `View` makes of the rows. `seed` is for its `rng`."""

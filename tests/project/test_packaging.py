@@ -12,6 +12,7 @@ from pages import ROOT, blocks, run_script
 
 OPTIONAL = {
     *("PIL", "imagecodecs", "kornia_rs", "simplejpeg", "soundfile", "soxr", "charset_normalizer", "tqdm"),
+    *("av", "tifffile"),
     *("urllib3", "fsspec", "huggingface_hub", "datasets", "torchdata"),
 }
 HEAVY = {"pandas", "scipy", "sympy", "pyarrow.dataset", "torch._dynamo"}
