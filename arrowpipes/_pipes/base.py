@@ -149,7 +149,7 @@ class ArrowPipe(LoaderHooks[T_co], IterDataPipe[T_co]):
         self,
         columns: Columns,
         *,
-        value: Any = 0,
+        value: Any = None,
         length: int | None = None,
         multiple_of: int | None = None,
         side: Literal["left", "right"] = "right",
@@ -166,16 +166,17 @@ class ArrowPipe(LoaderHooks[T_co], IterDataPipe[T_co]):
         columns: Columns,
         length: int,
         *,
-        strategy: Literal["concat", "best_fit"] = "concat",
+        strategy: Literal["concat", "best_fit"] | None = None,
         eos: Any = None,
-        pad_value: Any = 0,
+        pad_value: Any = None,
         position_ids: str | bool | None = None,
         segment_ids: str | bool | None = None,
         buffer_size: int | None = None,
         bos: Any = None,
-        overflow: Literal["split", "truncate", "drop", "raise"] = "split",
+        overflow: Literal["split", "truncate", "drop", "raise"] | None = None,
         keep: Columns = (),
         counted: bool = False,
+        as_stored: bool = False,
     ) -> pipes.ArrowPacker:
         """See `ArrowPacker`."""
         return pipes.ArrowPacker(
@@ -192,6 +193,7 @@ class ArrowPipe(LoaderHooks[T_co], IterDataPipe[T_co]):
             overflow=overflow,
             keep=keep,
             counted=counted,
+            as_stored=as_stored,
         )
 
     def arrow_tokenize(
