@@ -9,7 +9,7 @@ from typing import Any, SupportsIndex, TypeAlias
 import numpy as np
 import pyarrow as pa
 import torch
-from torch.utils.data import Dataset, get_worker_info
+from torch.utils.data import Dataset
 
 from .._arrow.gather.tables import table_of
 from .._arrow.rows import Rows
@@ -85,7 +85,7 @@ class RandomAccess:
     def _delivered(self, item: Any) -> Any:
         if self._device is None:
             return item
-        return next(devices.deliver(iter([item]), self._device, get_worker_info() is not None))
+        return next(devices.deliver(iter([item]), self._device, in_worker=False))
 
     def take(self, indices: Any) -> Any:
         return self.batch(indices) if self._tensors else table_of(self._rows(indices))

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
+import gc
 import os
 from collections.abc import Callable, Iterator
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
+from torch.utils.data import get_worker_info
 
 from .transport import tensors as transport
 
@@ -20,7 +22,7 @@ _destinations: dict[int, torch.device] = {}  # By process, since a fork inherits
 
 def allocator(device: torch.device | None, in_worker: bool) -> Callable[[int], np.ndarray]:
     """Like `transport.allocator`, but of pinned memory where this process will copy it to a GPU."""
-    if device is None or device.type != "cuda" or in_worker:
+    if device is None or device.type != "cuda" or in_worker or get_worker_info():
         return transport.allocator(in_worker)
     return functools.partial(_allocate_pinned, _with_index(device))
 
@@ -33,7 +35,7 @@ def deliver(items: Iterator[T], device: torch.device | None, in_worker: bool) ->
     """
     if device is None or device.type == "cpu":
         return items
-    if in_worker:
+    if in_worker or get_worker_info():
         _send_to(device)
         return items
     return _one_ahead(items, _with_index(device))
@@ -62,7 +64,26 @@ def _side_stream(device: torch.device) -> torch.cuda.Stream:
     return torch.cuda.Stream(device)
 
 
+@functools.cache
+def _guard_forks() -> None:
+    """Freeing a delivered batch calls CUDA, which aborts a forked child. So a child collects nothing it inherits."""
+    was_enabled: list[bool] = []
+
+    def pause() -> None:
+        was_enabled.append(gc.isenabled())
+        gc.disable()
+
+    def resume() -> None:
+        if was_enabled and was_enabled.pop():
+            gc.enable()
+
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=gc.freeze)
+        os.register_at_fork(before=pause, after_in_parent=resume, after_in_child=resume)
+
+
 def _start_copy(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    _guard_forks()
     if device.type != "cuda" or not tensor.is_cpu or tensor.layout is not torch.strided or tensor.requires_grad:
         return tensor.to(device)
     if not tensor.is_pinned():

@@ -2,7 +2,9 @@
 
 import contextlib
 import ctypes
+import gc
 import sys
+import weakref
 from collections import deque
 from multiprocessing.reduction import ForkingPickler
 from types import SimpleNamespace
@@ -10,6 +12,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from stage_helpers import numbers
 from test_transport import drain
 from torch.utils.data import DataLoader, IterDataPipe, get_worker_info
 
@@ -245,3 +248,46 @@ def test_values_are_right_on_a_busy_gpu(workers):
         torch.cuda._sleep(5_000_000)
         sums.append(item["x"].sum())
     assert torch.stack(sums).tolist() == [number << 20 for number in range(50)]
+
+
+def as_text(batch):
+    """Nothing lands on the device."""
+    return repr([row["id"].item() for row in batch])
+
+
+@forks
+def test_random_access_for_a_gpu_leaves_cuda_alone_in_a_worker(monkeypatch):
+    def refuse(*_):
+        raise RuntimeError("Cannot re-initialize CUDA in forked subprocess")
+
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    rows = numbers(4).arrow_to_tensor(device="cuda").as_map_dataset()
+    monkeypatch.setattr(torch.cuda, "_lazy_init", refuse)
+    loader = DataLoader(rows, batch_size=2, num_workers=1, multiprocessing_context="fork", collate_fn=as_text)
+    assert list(loader) == ["[0, 1]", "[2, 3]"]
+
+
+def test_batches_of_a_map_data_set_land_on_the_device_from_workers():
+    rows = numbers(4).arrow_to_tensor(device="meta").as_map_dataset()
+    assert [batch["id"].is_meta for batch in DataLoader(rows, batch_size=2, num_workers=1)] == [True, True]
+
+
+@forks
+def test_a_forked_worker_does_not_collect_a_delivered_batch():
+    class Holder:
+        pass
+
+    def survives(batch):
+        gc.collect()
+        return delivered() is not None, gc.isenabled()
+
+    holder = Holder()
+    holder.batch, holder.cycle = next(iter(numbers(4).arrow_batch(2).arrow_to_tensor(device="meta"))), holder
+    delivered = weakref.ref(holder)
+    loader = DataLoader([0], num_workers=1, multiprocessing_context="fork", collate_fn=survives)
+    gc.collect()  # so that no collection of this process comes first
+    del holder
+    assert list(loader) == [(True, True)]
+    gc.collect()
+    assert delivered() is None and gc.isenabled()
