@@ -18,7 +18,7 @@ from launching import gathered, run_checks
 from torch.utils.data import DataLoader
 
 from arrowpipes import ArrowLoader, ArrowReader, NestedEncoder
-from arrowpipes._loading.ranks import _group
+from arrowpipes._loading.ranks import peers_of
 
 ROWS = 101
 ALL = list(range(ROWS))
@@ -92,7 +92,7 @@ def check_a_stock_loader_warns_of_uneven_steps():
 
 def check_uneven_stop_ends_all_ranks_with_the_first_dry_one():
     for workers, steps in [(0, 4), (2, 7)]:  # with workers, rank 1 has 17 and 7 rows
-        loader = ArrowLoader(lopsided(), num_workers=workers)
+        loader = ArrowLoader(lopsided(), uneven="stop", num_workers=workers)
         with pytest.raises(TypeError, match="arrow_filter"):
             len(loader)
         for _ in range(2):
@@ -106,7 +106,7 @@ def check_uneven_stop_ends_all_ranks_with_the_first_dry_one():
 
 
 def check_the_loaders_group_has_the_jobs_timeout():
-    assert _group()._get_backend(torch.device("cpu")).options._timeout == timedelta(seconds=60)
+    assert peers_of(None, "loader").timeout == timedelta(seconds=60)
 
 
 def check_an_iterable_whose_order_differs_by_rank_is_refused():

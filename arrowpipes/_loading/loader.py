@@ -9,18 +9,20 @@ from itertools import islice
 from typing import Any, Literal, TypeVar
 
 import torch
+import torch.distributed as dist
 from torch.utils.data import DataLoader, IterDataPipe, default_convert
 
 from .._flow.nodes.stream import order_checks
 from .._flow.pins import Pins
 from .._flow.versions import warn_of_going_back
 from .._pipes.arguments import one_of, whole
-from .._pipes.hooks import check_ranks, require_length
+from .._pipes.hooks import check_host, require_length, warn_of_unequal_steps
 from .._plan.seeds import entropy
 from .._runtime import state as states
 from .._runtime.edits.changes import read_changed
 from .._runtime.edits.history import Consumed, Edited, bare, consumed
 from .._runtime.edits.layout import Refusal
+from .._runtime.guards import PassIterator, check_no_writer_expects_all
 from .._runtime.host import Topology, process_group
 from .._runtime.schedule.base import item_rows
 from .._runtime.state import Progress, State
@@ -31,7 +33,7 @@ from .checkpoints import check_saving_one_rank, merged
 from .downstream import Downstream
 from .options import current_options, start, worker_dataset
 from .progress import FixedEpochs, Pass
-from .uneven import marked_items, until_any_rank_is_dry
+from .uneven import in_equal_steps, marked_items, replay_sharing
 from .worker import LoaderDataset
 
 T_co = TypeVar("T_co", covariant=True)
@@ -42,8 +44,11 @@ class ArrowLoader(DataLoader[T_co]):
 
     Args:
         pipe: An Arrow pipe, perhaps followed by torch's stages such as `.map`.
-        uneven: What happens when ranks have different numbers of batches, which only uncounted rows can cause. "stop"
-            ends all ranks with the first that runs dry. "ignore" yields every row.
+        uneven: What happens when ranks have different numbers of batches, which only uncounted rows can cause. With
+            "share", ranks hand spare batches to those that have run dry. "stop" ends all ranks with the first that
+            runs dry. "ignore" yields every row, in unequal steps.
+        group: The process group of the data-parallel ranks, if that is not the whole job. It gives the rank and the
+            number of ranks, and only its members need to iterate and to save.
         all_ranks: Whether `state_dict()` always gathers the positions of all ranks, for hosts that call it themselves,
             such as `torch.distributed.checkpoint`. Every rank must then call it.
         steps: Cuts an endless pipe into epochs of so many steps. Each goes on where the one before it stopped.
@@ -66,14 +71,18 @@ class ArrowLoader(DataLoader[T_co]):
         self,
         pipe: IterDataPipe[T_co],
         *,
-        uneven: Literal["stop", "ignore"] = "stop",
+        uneven: Literal["share", "stop", "ignore"] = "share",
+        group: dist.ProcessGroup | None = None,
         all_ranks: bool = False,
         steps: int | None = None,
         ordered: bool = False,
         **options: Any,
     ) -> None:
-        self.pipe, self.uneven, self.all_ranks = pipe, one_of("uneven", uneven, ("stop", "ignore")), all_ranks
-        self._work = worker_dataset(Downstream(pipe), options, uneven == "stop", ordered)
+        self.pipe = pipe
+        self.uneven = one_of("uneven", uneven, ("share", "stop", "ignore"))
+        self.group = group
+        self.all_ranks = all_ranks
+        self._work = worker_dataset(Downstream(pipe), options, uneven != "ignore", ordered, group)
         self.steps, self.ordered = steps, ordered
         self._fixed = None if steps is None else FixedEpochs(whole("steps", steps, 1))
         if self._fixed and not self._work.program.node.endless:
@@ -85,6 +94,8 @@ class ArrowLoader(DataLoader[T_co]):
         self._pass: Pass | None = None
         self._resumed_from: State | None = None
         self._skipping = 0
+        #: The latest state that Lightning had failed to load.
+        self._missed_state: Mapping[str, Any] | None = None
         #: With `steps`, the one pass that all epochs draw on.
         self._endless: Iterator[T_co] | None = None
         super().__init__(LoaderDataset(self._work), batch_size=None, **options)
@@ -109,29 +120,40 @@ class ArrowLoader(DataLoader[T_co]):
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_inner": None, "_endless": None}
 
-    def set_epoch(self, epoch: int) -> None:
+    def set_epoch(self, epoch: int, *, rewind: bool = False) -> None:
         """Makes every following pass this epoch. A loaded state of the same epoch still holds.
 
-        With `steps`, it skips to the start of a later epoch, and never goes back.
+        An epoch before that of a loaded state needs `rewind`, which drops the state. With `steps`, it skips to the
+        start of a later epoch, and never goes back.
         """
         if self._fixed:
+            if rewind:
+                raise ValueError("With steps=, a loader never goes back. Build a new one to start over.")
             self.skip(self._fixed.steps_before(whole("epoch", epoch, 0)))
             return
         self._pipe.set_epoch(epoch)
         if self._pass and (self._pass.ended or self._pass.epoch != epoch):
             self._pass = None
+        if rewind and self._loaded and epoch < self._loaded.epoch:
+            self._loaded = None
+            self._skipping = 0
         self._loaded = self._loaded and self._loaded._replace(ended=False)
 
     def __iter__(self) -> Iterator[T_co]:  # type: ignore[override]
         if self._fixed:
-            return self._fixed_items(self._fixed)
+            return PassIterator(self._fixed_items())
         # The pass begins with its first item, so an iterator that is never read uses up no epoch and no state.
         latest, self._pass = self._pass, None
         if latest and latest.is_unused and self._pipe._epochs.pinned() is None:
             self._pipe._epochs.restore(latest.epoch, pinned=False)
-        return self._items()
+        return PassIterator(self._items())
 
-    def _fixed_items(self, fixed: FixedEpochs) -> Iterator[T_co]:
+    def _fixed_items(self) -> Iterator[T_co]:
+        self._load_missed_state()
+        fixed = self._fixed
+        assert fixed
+        if self._loaded and fixed.done:
+            check_no_writer_expects_all(fixed.epoch)
         fixed.end_abandoned()
         self.set_epoch(lightning.epochs_done())
         epoch, fixed.begun = fixed.epoch, True
@@ -151,21 +173,29 @@ class ArrowLoader(DataLoader[T_co]):
                 return
 
     def _items(self) -> Iterator[T_co]:
+        check_host(self._work.program, self._topology())
         if not self._fixed:
+            self._load_missed_state()
             self._follow_lightning()
         work, topology, position = self._work, self._topology(), self._loaded_position()
+        if position is not None and not self._fixed:
+            check_no_writer_expects_all(self.epoch)
         resumed = self._loaded if self._loaded and position is not None else State(0, pinned=False)
         schedule, self._loaded, self._resumed_from = work.schedule(topology, position), None, resumed
         work.pins = schedule.settled.pins
         epoch, progress = self._pipe._epochs.begin(), self._progress_if_known(resumed)
         running = self._pass = Pass(epoch, schedule, progress, lightning.reads_ahead(), position)
-        items = ArrowLoader._uncounted_items if work.uncounted else ArrowLoader._counted_items
-        yield from items(self, running)  # a bound method would hold the loader itself, where `self` is a proxy
+        items_of = ArrowLoader._uncounted_items if work.uncounted else ArrowLoader._counted_items
+        items = items_of(self, running)  # a bound method would hold the loader itself, where `self` is a proxy
+        if lightning.reads_before_restoring():
+            yield from islice(items, 1)
+            lightning.check_nothing_was_restored()
+        yield from items
         running.ended, self._skipping = True, 0
 
     def _counted_items(self, running: Pass) -> Iterator[T_co]:
         schedule = running.schedule
-        check_ranks(schedule.program, schedule.topology)
+        warn_of_unequal_steps(schedule.program, schedule.topology)
         while True:
             running.steps += schedule.move(self._skipping)
             self._skipping = 0
@@ -180,14 +210,28 @@ class ArrowLoader(DataLoader[T_co]):
     def _uncounted_items(self, running: Pass) -> Iterator[T_co]:
         topology = running.schedule.topology
         items = marked_items(self._start_workers(running.epoch, topology, running.behind))
-        if self.uneven == "stop" and topology.ranks > 1 and not self._work.program.node.endless and process_group():
-            items = until_any_rank_is_dry(items, running)
+        if self._evens_steps():
+            items = in_equal_steps(items, running, self._peers(), shares=self.uneven == "share")
         for item, marks in items:
             running.advance(marks)
             if self._skipping:
                 self._skipping -= 1
             else:
                 yield item
+
+    def _evens_steps(self) -> bool:
+        """Whether the ranks confer at each step."""
+        may_differ = self._work.uncounted and not self._work.program.node.endless and self._topology().ranks > 1
+        return bool(may_differ and self.uneven != "ignore" and process_group())
+
+    def _peers(self) -> ranks.Peers:
+        return ranks.peers_of(self.group, "loader")
+
+    def _load_missed_state(self) -> None:
+        state = lightning.missed_state(self)
+        if state is not None and state is not self._missed_state:
+            self._missed_state = state
+            self.load_state_dict(state)
 
     def _follow_lightning(self) -> None:
         epochs = self._pipe._epochs
@@ -201,6 +245,12 @@ class ArrowLoader(DataLoader[T_co]):
 
     def _loaded_position(self) -> Any:
         loaded, epochs = self._loaded, self._pipe._epochs
+        if loaded and epochs.upcoming() < loaded.epoch:
+            raise ValueError(
+                f"The loaded state is in epoch {loaded.epoch}, but set_epoch chose {epochs.upcoming()}, which would "
+                "repeat earlier rows. To resume, start your loop at loader.epoch. To go back, call "
+                f"loader.set_epoch({epochs.upcoming()}, rewind=True)."
+            )
         if loaded is None or loaded.position is None:
             return None
         if loaded.epoch == epochs.upcoming():
@@ -254,7 +304,8 @@ class ArrowLoader(DataLoader[T_co]):
     def batch_at(self, step: int, *, epoch: int | None = None) -> T_co:
         """What this rank gets at that step, counted from 0, of `epoch` or else of `self.epoch`. It advances nothing.
 
-        With counted rows it reads only that batch's window. With others it replays the steps before it.
+        With counted rows it reads only that batch's window. With others it replays the steps before it, and
+        those of all ranks if one may have run dry.
         """
         topology, state, wanted = self._topology(), self._state(), whole("step", step, 0)
         if fixed := self._fixed:
@@ -278,9 +329,21 @@ class ArrowLoader(DataLoader[T_co]):
                 f"Step {step:,} was taken before the ranks, the workers, the batch size or the data last changed. Ask "
                 "a loader that is built as it was then, with no state or an earlier one."
             )
-        for item in islice(self._work.replayed(topology, position, state.epoch), ahead, None):
+        items = self._work.replayed(topology, position, state.epoch)
+        if self._may_have_shared(state.epoch, wanted):
+            places = [replace(topology, rank=rank) for rank in range(topology.ranks)]
+            of_all = [self._work.replayed(place, position, state.epoch) for place in places]
+            items = replay_sharing(of_all, topology.rank, first)
+        for item in islice(items, ahead, None):
             return item
         raise IndexError(f"Rank {topology.rank} has no step {step:,} in epoch {state.epoch}.")
+
+    def _may_have_shared(self, epoch: int, step: int) -> bool:
+        """Whether a rank may have run dry by then."""
+        latest = self._pass
+        if latest and latest.epoch == epoch and step < latest.step and not latest.has_shared:
+            return False
+        return self.uneven == "share" and self._evens_steps()
 
     def _progress(self, state: State) -> Progress:
         if progress := self._progress_if_known(state):
@@ -302,6 +365,8 @@ class ArrowLoader(DataLoader[T_co]):
             raise ValueError(
                 f"{stage} may hold items back, which a resume would lose. Use an arrow_ stage in its place."
             )
+        if self._pass is None:
+            self._load_missed_state()
         topology, fixed = self._topology(), self._fixed and [self._fixed.epoch, self._fixed.done]
         state = self._pinned(self._skipped(self._state()))._replace(fixed=fixed)
         if self._work.uncounted and topology.ranks > 1:
@@ -345,7 +410,7 @@ class ArrowLoader(DataLoader[T_co]):
             raise RuntimeError("state_dict(all_ranks=True) needs torch.distributed to be initialised.")
         schedule = self._work.schedule(self._topology(), state.position)
         own = state._replace(position=bare(state.position)), schedule.position_to_share()
-        whole = merged(ranks.gather(own), schedule)
+        whole = merged(self._peers().gather(own), schedule)
         # A rank that has ended the epoch still knows of its edits.
         latest = self._pass.schedule.position() if self._pass and whole.position is not None else state.position
         return whole._replace(position=latest._replace(at=whole.position)) if isinstance(latest, Edited) else whole

@@ -9,17 +9,22 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader
 
+from .._flow.program import Program
+from .._flow.versions import repeatable
 from .._pipes import ArrowBatcher
 from .._pipes.hooks import with_shuffle
 from .._runtime.epochs.counter import EpochCounter
 from .downstream import Downstream
+from .ranks import place_in
 from .worker import LoaderDataset, WorkerDataset
 
 _ALWAYS = ("num_workers", "worker_init_fn", "timeout", "pin_memory")
 _WITH_WORKERS = ("prefetch_factor", "multiprocessing_context", "persistent_workers")
 
 
-def worker_dataset(downstream: Downstream, options: dict[str, Any], equal_steps: bool, ordered: bool) -> WorkerDataset:
+def worker_dataset(
+    downstream: Downstream, options: dict[str, Any], equal_steps: bool, ordered: bool, group: Any
+) -> WorkerDataset:
     """Takes the options that concern the pipe out of `options`."""
     batch_size, drop_last = options.pop("batch_size", None), options.pop("drop_last", False)
     shuffle, collate = options.pop("shuffle", None), options.pop("collate_fn", None)
@@ -47,9 +52,22 @@ def worker_dataset(downstream: Downstream, options: dict[str, Any], equal_steps:
                 f"ordered=True can't keep the order through {downstream.regrouping}. Use an arrow_ stage in its place."
             )
         program = replace(program, ordered=True, chain=(*program.chain, "ordered=True"))
+    if group is not None:
+        program = _placed(program, *place_in(group))
     if program.tensors and program.tensors.device:
         options.pop("pin_memory", None)
     return WorkerDataset(program, downstream, collate, batch_size is not None and bool(program.tensors), equal_steps)
+
+
+@repeatable
+def _placed(program: Program, rank: int, ranks: int) -> Program:
+    given = program.placement
+    if given.world_size is not None and (given.rank, given.world_size) != (rank, ranks):
+        raise ValueError(
+            f"The reader has rank={given.rank} and world_size={given.world_size}, but in group= this is rank {rank} of "
+            f"{ranks}. Leave the reader's out."
+        )
+    return replace(program, placement=replace(given, rank=rank, world_size=ranks))
 
 
 def current_options(loader: DataLoader[Any], given: dict[str, Any], work: WorkerDataset) -> dict[str, Any]:

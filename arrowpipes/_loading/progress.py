@@ -21,6 +21,13 @@ class Pass:
     ended: bool = False
     #: Delivered or skipped since the pass began.
     steps: int = 0
+    #: Whether a rank has run dry, and has been handed another's item.
+    has_shared: bool = False
+
+    @property
+    def step(self) -> int:
+        """The number in the epoch of the next step, as far as it is known."""
+        return self.steps + (self.began_at.steps if self.began_at else 0)
 
     def advance(self, marks: list[Any]) -> None:
         if self.reads_ahead:

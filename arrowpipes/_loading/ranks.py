@@ -1,49 +1,101 @@
-"""The little that ranks tell each other, when rows can't be counted."""
+"""What ranks tell each other. It goes over gloo connections of our own, so it never interleaves with the model's."""
 
 from __future__ import annotations
 
 import atexit
+import pickle
 from datetime import timedelta
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 import torch
 import torch.distributed as dist
 
-#: Ours for the job's. It is weak, so that `destroy_process_group` ends both.
-_groups: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
+
+class Peers:
+    """The processes of a group. All must make the same calls in the same order, but for `send` and `receive`.
+
+    `new_group` would need every process of the job, so the connections are made through the group's store.
+    """
+
+    def __init__(self, group: Any, purpose: str) -> None:
+        self.index: int = group.rank()
+        self.count: int = group.size()
+        self.timeout = _timeout_of(group)
+        store = dist.PrefixStore(f"arrowpipes {purpose}", dist.distributed_c10d._get_process_group_store(group))
+        self._gloo: Any = dist.ProcessGroupGloo(store, self.index, self.count, self.timeout)
+        _connected.add(self)
+
+    def gather_numbers(self, *numbers: int) -> list[list[int]]:
+        """Each process's numbers."""
+        return self._gather_tensors(torch.tensor(numbers, device="cpu")).tolist()
+
+    def gather(self, value: Any) -> list[Any]:
+        """Each process's value."""
+        data = pickle.dumps(value)
+        longest = max(size for (size,) in self.gather_numbers(len(data)))
+        padded = self._gather_tensors(_as_tensor(data.ljust(longest)))
+        return [pickle.loads(each) for each in padded.numpy()]
+
+    def send(self, data: bytes, to: int) -> None:
+        self._gloo.send([torch.tensor([len(data)], device="cpu")], to, 0).wait()
+        self._gloo.send([_as_tensor(data)], to, 0).wait()
+
+    def receive(self, sender: int) -> bytearray:
+        size = torch.tensor([0], device="cpu")
+        self._gloo.recv([size], sender, 0).wait()
+        data = bytearray(int(size))
+        self._gloo.recv([torch.frombuffer(data, dtype=torch.uint8)], sender, 0).wait()
+        return data
+
+    def close(self) -> None:
+        self._gloo = None
+
+    def _gather_tensors(self, own: torch.Tensor) -> torch.Tensor:
+        with torch.inference_mode(False):  # gloo's thread may not write to a tensor that was made in that mode
+            gathered = torch.empty((self.count, len(own)), dtype=own.dtype, device="cpu")
+            self._gloo.allgather([list(gathered)], [own]).wait()
+        return gathered
 
 
-def _job_timeout() -> timedelta | None:
-    """The one given to `init_process_group`, which torch tells in no public way. MPI has none."""
-    world: Any = dist.group.WORLD
-    options = getattr(world._get_backend(world._device_types[0]), "options", None)
-    return getattr(options, "_timeout", None)
+#: By process group and purpose. It is weak, so that `destroy_process_group` ends them too.
+_peers: WeakKeyDictionary[Any, dict[str, Peers]] = WeakKeyDictionary()
+_connected: WeakSet[Peers] = WeakSet()
 
 
-def _group() -> Any:
-    """A gloo group of our own, made once, so that our calls never interleave with the model's."""
-    if dist.group.WORLD not in _groups:
-        _groups[dist.group.WORLD] = dist.new_group(backend="gloo", timeout=_job_timeout())
-    return _groups[dist.group.WORLD]
+def peers_of(group: Any, purpose: str) -> Peers:
+    """Connects at the first call. None stands for the whole job."""
+    if group is None:
+        group = dist.group.WORLD
+    by_purpose = _peers.setdefault(group, {})
+    if purpose not in by_purpose:
+        by_purpose[purpose] = Peers(group, purpose)
+    return by_purpose[purpose]
+
+
+def place_in(group: Any) -> tuple[int, int]:
+    """This process's rank in a group that the user gave, and the group's size."""
+    if isinstance(group, dist.ProcessGroup):
+        return group.rank(), group.size()
+    if group == dist.GroupMember.NON_GROUP_MEMBER:
+        raise ValueError("This process is not in the process group that was given as group=. Only its members read.")
+    raise TypeError(
+        f"group= must be a process group, not a {type(group).__name__}. For a DeviceMesh, pass mesh.get_group(name)."
+    )
+
+
+def _as_tensor(data: bytes) -> torch.Tensor:
+    return torch.frombuffer(bytearray(data), dtype=torch.uint8)
+
+
+def _timeout_of(group: Any) -> timedelta:
+    """The one that the job chose, which torch tells in no public way."""
+    options = getattr(group._get_backend(group._device_types[0]), "options", None)
+    return getattr(options, "_timeout", dist.constants.default_pg_timeout)
 
 
 @atexit.register
-def _end_groups() -> None:
+def _close_all() -> None:
     """gloo's threads drop a call's tensors after it returns. One that does so as Python ends aborts the process."""
-    if _groups and dist.group.WORLD in _groups:
-        dist.destroy_process_group(_groups[dist.group.WORLD])
-    _groups.clear()
-
-
-def count_dry(dry: bool) -> int:
-    """How many ranks have run out. All must call it."""
-    count = torch.tensor([int(dry)], device="cpu")
-    dist.all_reduce(count, group=_group())
-    return int(count)
-
-
-def gather(value: Any) -> list[Any]:
-    values = [None] * dist.get_world_size()
-    dist.all_gather_object(values, value, group=_group())
-    return values
+    for peers in list(_connected):
+        peers.close()

@@ -14,6 +14,7 @@ from .._flow.pins import Pins
 from .._flow.program import Program
 from .._pipes import ArrowDataset, ArrowPipe
 from .._runtime.epochs.counter import EpochCounter
+from .._runtime.guards import PassIterator
 from .._runtime.host import Topology
 from .._runtime.run import begin_pass
 from .._runtime.schedule.base import Schedule
@@ -117,4 +118,4 @@ class LoaderDataset(ArrowDataset[Any]):
         self.work, self._row_lists = work, work.row_lists
 
     def __iter__(self) -> Iterator[Any]:
-        return self.work.finished(super().__iter__())
+        return PassIterator(self.work.finished(super().__iter__()))

@@ -5,9 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
+from itertools import count
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import pyarrow as pa
+import torch.distributed as dist
 
 from .._arrow.features import arrow_schema_of
 from .._arrow.unify import conform
@@ -15,11 +17,15 @@ from .._columns.encoding.batches import as_struct_or_column
 from .._formats.write.folder import staged
 from .._formats.write.shards import SHARD_BYTES, Layout, Shards, local_folder
 from .._formats.write.spool import Spool, Spooled, in_turn, shares_of
-from .._runtime.host import process_group
-from .ranks import gather
+from .._runtime.guards import whole_epoch_writers
+from .._runtime.host import lacks_process_group, process_group
+from .heartbeat import Heartbeat
+from .ranks import Peers, peers_of, place_in
 
 T = TypeVar("T")
 _SETTLE = "Pass schema= to ArrowWriter, with a type that holds both."
+#: The connections of the open writers. Each has its own, since their threads use them at any time.
+_busy: list[Peers] = []
 
 
 class _Written(NamedTuple):
@@ -46,6 +52,9 @@ class ArrowWriter:
         compression: The name of a codec that the format has.
         overwrite: Whether to replace the data that the folder holds.
         all_ranks: Whether every rank of the process group takes part. With False, this process writes alone.
+        group: The process group of the ranks that write, if that is not the whole job.
+        partial: Whether the folder is meant to get only the rest of an epoch. Without it, a pass that resumes in
+            mid-epoch while the writer is open is an error.
 
     >>> import torch
     >>> from arrowpipes import ArrowReader
@@ -66,9 +75,15 @@ class ArrowWriter:
         compression: str | None = None,
         overwrite: bool = False,
         all_ranks: bool = True,
+        group: dist.ProcessGroup | None = None,
+        partial: bool = False,
     ) -> None:
         self._layout = Layout.checked(format, rows_per_group, shard_bytes, compression)
         self._folder, self._overwrite, self._all_ranks = local_folder(folder), overwrite, all_ranks
+        if group is not None and not all_ranks:
+            raise ValueError("With all_ranks=False this process writes alone. Leave group= out.")
+        self._group = group
+        self._partial = partial
         self._declared = arrow_schema_of(schema)
         self._stage: str | None = None
         #: The shards, once the block has ended.
@@ -77,7 +92,8 @@ class ArrowWriter:
     def __enter__(self) -> ArrowWriter:
         if self._stage is not None:
             raise RuntimeError("This ArrowWriter is open already.")
-        self._rank, self._ranks = _place() if self._all_ranks else (0, 1)
+        self._rank, self._ranks = _place(self._group) if self._all_ranks else (0, 1)
+        self._peers = _idle_peers(self._group) if self._ranks > 1 else None
         self._schema = self._empty_schema = self._declared
         self._sink: Shards | Spool | None = None
         self._writes, self._broken = 0, False
@@ -93,12 +109,27 @@ class ArrowWriter:
             self._on_all(lambda: self._check_shared(stage))
             staging.push(self._open_sink)
             self._stage, self._staging = stage, staging.pop_all()
+        self._begin_block()
         return self
+
+    def _begin_block(self) -> None:
+        """What lasts for as long as the user's code runs."""
+        self._block = ExitStack()
+        self._heartbeat = None
+        if not self._partial:
+            whole_epoch_writers.append(self._folder)
+            self._block.callback(whole_epoch_writers.remove, self._folder)
+        if self._peers:
+            _busy.append(self._peers)
+            self._block.callback(_busy.remove, self._peers)
+            self._heartbeat = self._block.enter_context(Heartbeat(self._peers, f"Writing to {self._folder}"))
 
     def write(self, batch: pa.Table | pa.RecordBatch | Mapping[str, Any]) -> None:
         """Takes a table, or a dict of tensors, arrays or lists with a value for each row. It is copied at once."""
         if self._stage is None:
             raise RuntimeError("Write inside `with ArrowWriter(folder) as writer:`, whose end makes the shards appear.")
+        if self._heartbeat:
+            self._heartbeat.check()
         label = f"Batch {self._writes} for {self._folder}"
         table = _as_table(batch, label)
         if table.num_rows:
@@ -117,10 +148,11 @@ class ArrowWriter:
         stage, self._stage = self._stage, None
         assert stage is not None
         if error[0] is not None:
-            # The other ranks aren't told: they may be waiting in a call of the model's, and would never answer.
+            self._block.__exit__(*error)
             self._staging.__exit__(*error)
             return
         with self._staging:
+            self._block.close()
             written = self._on_all(self._close_sink)
             names = self._sink.names if isinstance(self._sink, Shards) else self._merge(written, stage)
             self._on_first(self._staging.close)
@@ -200,25 +232,35 @@ class ArrowWriter:
 
     def _on_all(self, work: Callable[[], T]) -> list[T]:
         """Every rank's result. If it fails on one, all raise, so that none is left waiting."""
-        if self._ranks == 1:
+        if self._peers is None:
             return [work()]
-        try:
-            result = work()
-        except Exception as error:
-            gather((None, f"{type(error).__name__}: {error}"))
-            raise
-        results = gather((result, None))
+        result = own_error = None
+        with Heartbeat(self._peers, f"Writing to {self._folder}"):
+            try:
+                result = work()
+            except Exception as error:
+                own_error = error
+        results = self._peers.gather((result, own_error and f"{type(own_error).__name__}: {own_error}"))
+        if own_error:
+            raise own_error
         for rank, (_, failure) in enumerate(results):
             if failure:
                 raise RuntimeError(f"Writing to {self._folder} failed on rank {rank}. {failure}")
         return [result for result, _ in results]
 
 
-def _place() -> tuple[int, int]:
+def _idle_peers(group: Any) -> Peers:
+    candidates = (peers_of(group, f"writer {number}") for number in count())
+    return next(peers for peers in candidates if peers not in _busy)
+
+
+def _place(group: Any) -> tuple[int, int]:
     """This process's rank, and the number of ranks."""
+    if group is not None:
+        return place_in(group)
     if place := process_group():
         return place
-    if os.environ.get("WORLD_SIZE", "1") not in ("", "1"):
+    if lacks_process_group():
         raise RuntimeError(
             "This is one of several ranks, but they can't write together before torch.distributed.init_process_group()."
             " Call it first, or pass all_ranks=False and give each rank that writes a folder of its own."

@@ -10,12 +10,13 @@ from torch.utils.data import IterableDataset
 from .._flow.pins import Pins
 from .._flow.versions import warn_of_going_back
 from .._runtime import state as states
+from .._runtime.guards import PassIterator, check_no_writer_expects_all
 from .._runtime.host import Topology
 from .._runtime.run import begin_pass
 from .._runtime.schedule.base import Schedule
 from .._runtime.schedule.edited import schedule_from
 from .._runtime.state import State
-from .hooks import LoaderHooks, check_ranks
+from .hooks import LoaderHooks, check_host, warn_of_unequal_steps
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -39,6 +40,8 @@ class ArrowDataset(IterableDataset[T_co]):
         self._pipe = pipe
         self._loaded: State | None = None
         self._loaded_in_worker = False
+        #: That of a loaded state, until a pass has begun.
+        self._loaded_epoch = 0
         self._pins = Pins()
         self._running: tuple[int, Schedule] | None = None
 
@@ -60,13 +63,16 @@ class ArrowDataset(IterableDataset[T_co]):
 
     def __iter__(self) -> Iterator[T_co]:
         self._running, topology = None, self._topology()
-        check_ranks(self._pipe._program, topology)
+        check_host(self._pipe._program, topology)
+        warn_of_unequal_steps(self._pipe._program, topology)
         if topology.in_worker:
             self._begin(topology)  # at once, since the other workers count this pass even if it is never read
-        return self._items(topology)
+        return PassIterator(self._items(topology))
 
     def _begin(self, topology: Topology) -> tuple[int, Schedule]:
+        self._check_resume(topology)
         pipe, loaded, self._loaded = self._pipe, self._loaded, None
+        self._loaded_epoch = 0
         if loaded and loaded.position is not None and loaded.worker != _name(topology):
             raise ValueError(
                 f"The state is that of {loaded.worker or 'a whole rank'}, and this is {_name(topology) or 'one'}. "
@@ -84,6 +90,16 @@ class ArrowDataset(IterableDataset[T_co]):
         schedule = schedule_from(pipe._program, topology, position, self._current_pins(topology))
         self._running, self._pins = (epoch, schedule), schedule.settled.pins
         return self._running
+
+    def _check_resume(self, topology: Topology) -> None:
+        pinned = self._pipe._epochs.pinned(topology.in_worker)
+        if pinned is not None and pinned < self._loaded_epoch:
+            raise ValueError(
+                f"The loaded state is in epoch {self._loaded_epoch}, but set_epoch chose {pinned}, which would repeat "
+                f"earlier rows. To resume, start your loop at epoch {self._loaded_epoch}. To go back, load no state."
+            )
+        if self._loaded and self._loaded.position is not None:
+            check_no_writer_expects_all(self._loaded.epoch)
 
     def _current_pins(self, topology: Topology) -> Pins:
         return self._pins._replace(released_order=self._pipe._epochs.keeps_released_order(topology.in_worker))
@@ -117,6 +133,7 @@ class ArrowDataset(IterableDataset[T_co]):
         warn_of_going_back(program, self._pipe._program)
         self._pipe._program = program
         self._loaded, self._running, self._loaded_in_worker = loaded, None, self._topology().in_worker
+        self._loaded_epoch = loaded.epoch
         self._pins = loaded.pins
         epochs.keep_released_order(loaded.pins.released_order, self._loaded_in_worker)
         if not self._loaded_in_worker:

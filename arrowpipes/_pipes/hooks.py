@@ -14,7 +14,8 @@ from .._flow.program import Program
 from .._flow.versions import repeatable
 from .._plan.ranges import ceil_div
 from .._runtime.epochs.counter import EpochCounter
-from .._runtime.host import ShardInfo, Topology, callers
+from .._runtime.guards import PassIterator
+from .._runtime.host import ShardInfo, Topology, callers, lacks_process_group
 from .._runtime.run import Failures, begin_pass, schedule_for
 from .._util.warn import warn
 from .remaking import Call, noted
@@ -47,9 +48,10 @@ class LoaderHooks(Generic[T_co]):
             topology, epoch = Topology(), epoch if pinned is None else pinned
         else:
             topology = self._shards.topology(program.placement)
+            check_host(program, topology)
+            warn_of_unequal_steps(program, topology)
             epoch = self._number_pass(topology)
-            check_ranks(program, topology)
-        return begin_pass(schedule_for(program, topology), epoch, self._failures)
+        return PassIterator(begin_pass(schedule_for(program, topology), epoch, self._failures))
 
     def _number_pass(self, topology: Topology, restored: tuple[int, bool] | None = None) -> int:
         """The epoch of the pass that begins now."""
@@ -107,20 +109,29 @@ def require_length(program: Program) -> None:
         raise TypeError(f"The pipe has no len(), because {program.uncounted}.")
 
 
-def check_ranks(program: Program, topology: Topology) -> None:
-    """Refuses a host that would lose rows, and warns where ranks may take different numbers of steps."""
+def check_host(program: Program, topology: Topology) -> None:
+    """Refuses a pass that would repeat rows on other ranks, or lose them."""
+    if topology.ranks == 1 and program.placement.world_size is None and lacks_process_group():
+        raise RuntimeError(
+            "WORLD_SIZE says that this is one of several ranks, but there is no process group, so each would read all "
+            "rows. Call torch.distributed.init_process_group() first, or give the reader rank= and world_size=. To "
+            "read all rows in this process, give the reader world_size=1, or unset WORLD_SIZE."
+        )
     hosts = {type(host).__name__ for host, _ in callers("accelerate.data_loader")}
     if topology.ranks > 1 and hosts & {"DataLoaderDispatcher", "IterableDatasetShard"}:
         raise RuntimeError(
             "accelerate is sharing out this rank's rows among the ranks again, which would lose most of them. Leave "
             "the loader out of accelerator.prepare(), or, with Trainer, use arrowpipes.hf.TrainerMixin."
         )
+
+
+def warn_of_unequal_steps(program: Program, topology: Topology) -> None:
     if topology.ranks == 1 or topology.process or program.node.endless:
         return
     if program.uncounted:
         warn(
             f"Ranks may take different numbers of steps, because {program.uncounted}, and then DDP hangs. Use "
-            "ArrowLoader, which ends all ranks together."
+            "ArrowLoader, which gives all ranks as many."
         )
     elif program.tensors and not program.batching:
         warn(

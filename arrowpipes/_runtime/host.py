@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from types import FrameType
@@ -50,6 +51,11 @@ class Topology:
 def process_group() -> tuple[int, int] | None:
     """This process's rank, and the number of ranks."""
     return (dist.get_rank(), dist.get_world_size()) if dist.is_available() and dist.is_initialized() else None
+
+
+def lacks_process_group() -> bool:
+    """Whether a launcher has started several ranks, and this one has not joined them."""
+    return os.environ.get("WORLD_SIZE", "1") not in ("", "1") and process_group() is None
 
 
 def calling_frames(module: str) -> Iterator[FrameType]:

@@ -31,6 +31,7 @@ class Failures:
     def __init__(self, program: Program) -> None:
         steps = [*program.tail, *(node.step for node in program.node.walk() if isinstance(node, Windowed))]
         lenient = any(isinstance(step, Decode) and step.on_error != "raise" for step in steps)
+        lenient = lenient or any(getattr(step, "reports_failures", False) for step in steps)
         self._counts = SharedWords(WORKER_SLOTS) if lenient else None
 
     def add(self, count: int, topology: Topology) -> None:
@@ -96,7 +97,7 @@ def begin_pass(
         else:
             yield from _deliver_with_marks(schedule, builder, run, marks)
         if met:
-            warn(f"{sum(met)} values could not be decoded in this process's part of the epoch.")
+            warn(f"{sum(met)} values could not be decoded or used in this process's part of the epoch.")
     finally:
         run.close()
         if failures and met:

@@ -1,4 +1,4 @@
-"""Every host, on two ranks under torchrun. The checks themselves are in the scripts."""
+"""Every host, on several ranks under torchrun. The checks themselves are in the scripts."""
 
 import os
 
@@ -20,6 +20,16 @@ def dataloader2_ranks(tmp_path_factory, torchdata_09):
 @pytest.fixture(scope="module")
 def trainer_ranks(tmp_path_factory):
     return torchrun("ranks_trainers.py", tmp_path_factory)
+
+
+@pytest.fixture(scope="module")
+def sharing_ranks(tmp_path_factory):
+    return torchrun("ranks_sharing.py", tmp_path_factory, ranks=4)
+
+
+@pytest.mark.parametrize("check", checks_in("ranks_sharing.py"))
+def test_sharing(sharing_ranks, check):
+    sharing_ranks(check)
 
 
 @pytest.mark.parametrize("check", checks_in("ranks_torch.py"))

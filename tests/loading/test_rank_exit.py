@@ -25,7 +25,7 @@ from arrowpipes._loading import ranks
 
 dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
 report()
-assert ranks.gather("state") == ["state"]
+assert ranks.peers_of(None, "loader").gather("state") == ["state"]
 report()
 if sys.argv[1] == "destroyed":
     dist.destroy_process_group()

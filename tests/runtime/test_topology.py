@@ -146,7 +146,7 @@ def test_a_poor_mix_is_announced_once(tmp_path):
         ({"drop_last": True}, "needs batch_size"),
         ({"in_order": False}, "depend on timing"),
         ({"sampler": [0]}, "sampler= out"),
-        ({"uneven": "pad"}, "one of 'stop', 'ignore'"),
+        ({"uneven": "pad"}, "one of 'share', 'stop', 'ignore'"),
     ],
 )
 def test_options_that_an_arrow_loader_cannot_honour_are_refused(options, message):

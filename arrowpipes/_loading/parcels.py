@@ -1,0 +1,72 @@
+"""An item as bytes, for another rank."""
+
+from __future__ import annotations
+
+import io
+import pickle
+from typing import Any
+
+import pyarrow as pa
+import torch
+
+
+def packed(item: Any) -> bytes:
+    file = io.BytesIO()
+    try:
+        _Packer(file, pickle.HIGHEST_PROTOCOL).dump(item)
+    except (pickle.PicklingError, TypeError, AttributeError) as error:
+        raise TypeError(
+            f"A batch can't be handed to a rank that has run out of rows, since it can't be pickled: {error}. Make it "
+            'of tensors and plain values, or pass uneven="stop" to ArrowLoader.'
+        ) from error
+    return file.getvalue()
+
+
+def unpacked(data: bytes | bytearray, device: torch.device | None) -> Any:
+    """Tensors that lay on the sender's device go to this process's. `device` is the pipe's, if it has one."""
+    return _Unpacker(io.BytesIO(data), device).load()
+
+
+class _Packer(pickle.Pickler):
+    """A batch is a view of its group's memory, all of which plain pickling would take along."""
+
+    def persistent_id(self, value: Any) -> str | None:
+        return value.type if isinstance(value, torch.device) else None
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, pa.Table):
+            return _table_from, (_as_stream(value),)
+        if not isinstance(value, torch.Tensor) or value.is_meta:
+            return NotImplemented
+        if value.layout is torch.jagged:
+            names, context = value.__tensor_flatten__()  # type: ignore[attr-defined]
+            parts = {name: getattr(value, name) for name in names}
+            return type(value).__tensor_unflatten__, (parts, context, None, None)  # type: ignore[attr-defined]
+        return _tensor_from, (pickle.dumps(value.detach().to("cpu", copy=True)), value.device)
+
+
+class _Unpacker(pickle.Unpickler):
+    def __init__(self, file: io.BytesIO, device: torch.device | None) -> None:
+        super().__init__(file)
+        self._device = device
+
+    def persistent_load(self, device_type: str) -> torch.device:
+        """Each rank has a GPU of its own: the pipe's, or else the current one."""
+        if self._device is not None and self._device.type == device_type:
+            return self._device
+        return torch.device(device_type)
+
+
+def _tensor_from(data: bytes, device: torch.device) -> torch.Tensor:
+    return pickle.loads(data).to(device)
+
+
+def _as_stream(table: pa.Table) -> pa.Buffer:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    return sink.getvalue()
+
+
+def _table_from(stream: pa.Buffer) -> pa.Table:
+    return pa.ipc.open_stream(stream).read_all()
