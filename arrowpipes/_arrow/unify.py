@@ -10,6 +10,8 @@ from pyarrow import types
 
 from .class_names import with_all_classes
 from .features import METADATA_KEY, declared_features
+from .kinds import has_offsets
+from .written import as_json, holds_json, is_json
 
 _TEXT = (pa.string(), pa.large_string(), pa.string_view())
 _BYTES = (pa.binary(), pa.large_binary(), pa.binary_view())
@@ -74,7 +76,7 @@ def _merge_types(a: pa.DataType, b: pa.DataType) -> pa.DataType:
         return b
     for one, other in ((a, b), (b, a)):
         if isinstance(one, pa.BaseExtensionType):
-            if one.storage_type != other:
+            if one.storage_type != other and not (is_json(one) and types.is_struct(other)):
                 raise _Conflict
             return one
     if types.is_dictionary(a) or types.is_dictionary(b):
@@ -166,6 +168,17 @@ def cast(array: pa.Array, target: pa.DataType) -> pa.Array:
         return pa.nulls(len(array), target)
     if isinstance(array.type, pa.BaseExtensionType):
         return cast(array.storage, target)
+    if is_json(target) and types.is_struct(array.type):
+        return cast(as_json(array), target)
+    if holds_json(target) and types.is_struct(target) and types.is_struct(array.type):
+        given = {field.name: child for field, child in zip(array.type, array.flatten())}
+        children = [cast(given.get(field.name, pa.nulls(len(array))), field.type) for field in target]
+        return pa.StructArray.from_arrays(children, fields=list(target), mask=array.is_null())
+    if holds_json(target) and has_offsets(target) and has_offsets(array.type):
+        offsets = pa.array([0, *array.value_lengths().fill_null(0).to_numpy().cumsum()], pa.int64())
+        items = cast(array.flatten(), target.value_type)
+        lists = pa.ListArray if types.is_list(target) else pa.LargeListArray
+        return lists.from_arrays(offsets, items, target, mask=array.is_null())
     if isinstance(target, pa.BaseExtensionType):
         return pa.ExtensionArray.from_storage(target, cast(array, target.storage_type))
     if types.is_dictionary(target) and not types.is_dictionary(array.type):

@@ -10,8 +10,8 @@ from .entry import BadFile, truncated
 from .ipc.messages import CONTINUATION
 
 BINARY = {"parquet": "parquet", "arrow": "arrow", "ipc": "arrow", "feather": "arrow"}
-TEXT = ("csv", "tsv", "jsonl", "json")
-_TEXT_SUFFIXES = {**dict(zip(TEXT, TEXT)), "ndjson": "jsonl"}
+TEXT = ("csv", "tsv", "jsonl", "json", "text")
+_TEXT_SUFFIXES = {"csv": "csv", "tsv": "tsv", "jsonl": "jsonl", "ndjson": "jsonl", "json": "json"}
 _SUFFIXES = {**BINARY, **_TEXT_SUFFIXES, "parq": "parquet", "pq": "parquet", "arrows": "arrow"}
 _ARCHIVES = ("gz", "bz2", "zst", "zstd", "xz", "lz4")
 LFS_POINTER = b"version https://git-lfs"
@@ -48,6 +48,13 @@ def format_by_name(name: str) -> str | None:
     if (ending := suffix(name)) in _ARCHIVES:
         return _TEXT_SUFFIXES.get(suffix(posixpath.splitext(name)[0]))
     return _SUFFIXES.get(ending)
+
+
+def is_plain_text(name: str) -> bool:
+    """Whether it is a .txt file. Beside other data, those are notes or captions, so `format_by_name` knows none."""
+    if suffix(name) in _ARCHIVES:
+        name = posixpath.splitext(name)[0]
+    return suffix(name) == "txt"
 
 
 def sniff(head: bytes) -> str | None:

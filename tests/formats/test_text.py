@@ -392,6 +392,19 @@ def test_bad_json(read, content, message):
         read(content, "t.json")
 
 
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("ending", [True, False])
+def test_plain_text_has_a_row_for_each_line(tmp_path, monkeypatch, newline, ending):
+    monkeypatch.setattr(stream, "BLOCK", 7)
+    lines = ["14/03/2024", "", '"a", b\t7 ', "é\u2028\x0c", "007"]
+    content = (newline.join(lines) + newline * ending).encode("utf-8-sig")
+    (tmp_path / "t.txt.gz").write_bytes(gzip.compress(content))
+    assert read_source(tmp_path / "t.txt.gz", format="text").to_pydict() == {"text": lines}
+    with pytest.raises(ValueError, match=r"line 3: .*max_row_bytes"):
+        (tmp_path / "long.txt").write_text(f"a\nb\n{'c' * 50}\nd")
+        read_source(tmp_path / "long.txt", format="text", format_options={"max_row_bytes": 20})
+
+
 def test_json_at_the_nesting_limit(read):
     row = '{"a":' + "[" * 59 + "1" + "]" * 59 + "}"
     assert read(row, "t.json").to_pylist() == [json.loads(row)]

@@ -1,4 +1,4 @@
-"""CSV, TSV and JSON files, parsed into an Arrow IPC copy that is then read like any other."""
+"""CSV, TSV, JSON and plain text files, parsed into an Arrow IPC copy that is then read like any other."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def as_arrow(
     declared = {name: t.value_type if pa.types.is_dictionary(t) else t for name, t in declared.items()}
     key = cache.key_of(file, format, checked, declared)
     write = partial(convert.convert, file, format, checked, declared)
-    if wanted is None or format in ("csv", "tsv"):
+    if wanted is None or format not in ("json", "jsonl"):
         path = cache.fetch(key, write)
     else:
         path = _whole_or_narrow(key, write, replace(wanted, names=(*wanted.names, *checked.column_types)))

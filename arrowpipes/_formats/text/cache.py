@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from .options import Options
 
 #: Raise it whenever the same input would give other rows, types or notes. Its batches must stay: states count them.
-VERSION = 2
+VERSION = 3
 #: A copy handed out this recently may be about to be opened, so it is not evicted.
 GRACE_SECONDS = 60
 

@@ -15,6 +15,7 @@ from ..._util.threads import Pool, Task
 from . import values
 from .csv_rows import CsvRows, StrayQuote
 from .json_rows import JsonRows
+from .lines import Lines
 from .notes import as_metadata
 from .stream import Text
 
@@ -30,6 +31,9 @@ def convert(
     file: File, format: str, options: Options, declared: dict[str, pa.DataType], path: str, wanted: Wanted | None = None
 ) -> None:
     text = Text(file, options)
+    if format == "text":
+        _write(Lines(text), text, dict(zip(Lines.schema.names, Lines.schema.types)), path)
+        return
     if format not in ("csv", "tsv"):
         _write(JsonRows(text, declared, wanted), text, declared, path)
         return
@@ -44,7 +48,7 @@ def convert(
         _write(CsvRows(text, format, declared), text, declared, path)
 
 
-def _write(rows: CsvRows | JsonRows, text: Text, declared: dict[str, pa.DataType], path: str) -> None:
+def _write(rows: CsvRows | JsonRows | Lines, text: Text, declared: dict[str, pa.DataType], path: str) -> None:
     """Types are taken from the first rows. If later rows widen them, the pass runs on to learn all, and is redone."""
     while True:
         with text.opened(), closing(rows.batches()) as batches:
@@ -53,7 +57,11 @@ def _write(rows: CsvRows | JsonRows, text: Text, declared: dict[str, pa.DataType
 
 
 def _write_once(
-    rows: CsvRows | JsonRows, batches: Iterator[pa.RecordBatch], text: Text, declared: dict[str, pa.DataType], path: str
+    rows: CsvRows | JsonRows | Lines,
+    batches: Iterator[pa.RecordBatch],
+    text: Text,
+    declared: dict[str, pa.DataType],
+    path: str,
 ) -> bool:
     """Whether the types of the first rows held to the end."""
     first = next(batches, None)

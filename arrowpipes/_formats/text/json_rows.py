@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.json
 
 from .ahead import worked_ahead
+from .json_chats import chat_columns, free_paths, has_free_structs
 from .json_orient import likely_orient, rows_of
 from .json_split import Objects, invalid, split
 from .json_types import DECODER, build, decode_wanted, fit, merge
@@ -40,6 +41,8 @@ class JsonRows:
         self._text, self._declared, self._wanted = text, declared, wanted
         self._has_map = any(pa.types.is_map(part) for type_ in declared.values() for part in _parts(type_))
         self._fields = 0
+        #: The paths whose values stay JSON.
+        self._free: set[str] = set()
         self._undated: pa.Schema | None = None
         self.schema = pa.schema([])
         self.revision = 0
@@ -120,6 +123,12 @@ class JsonRows:
         text, names, types = self._text, self.schema.names, self.schema.types
         if names and (unknown := [key for key in text.options.column_types if key not in names]):
             raise ValueError(f"{text.file.name} lacks {unknown} of format_options['column_types']: {names}.")
+        if self._free:
+            text.note(
+                f"{sorted(self._free)} are now read as JSON. To read them as structs, declare their columns' types in "
+                "format_options['column_types'].",
+                "correction",
+            )
         single = self._count == 1 and text.options.orient is None
         advice = f" {self._advice()}" if single and self._likely_orient else ""
         if self._count and not names:
@@ -140,7 +149,11 @@ class JsonRows:
 
     def _attempt(self, piece: Objects) -> _Parsed | None:
         """Runs on any thread, before earlier pieces have been merged, so it changes nothing."""
-        return None if self._has_map or self._wanted is not None else _by_arrow(_source(piece), self._undated)
+        return (
+            None
+            if self._has_map or self._free or self._wanted is not None
+            else _by_arrow(_source(piece), self._undated)
+        )
 
     def _batch(self, piece: Objects, parsed: _Parsed | None) -> pa.RecordBatch:
         rows = None
@@ -152,7 +165,7 @@ class JsonRows:
             with contextlib.suppress(ValueError, NotImplementedError):
                 rows = self._wanted_by_arrow(_source(piece), self._wanted)
         starts = piece.starts
-        if rows is not None:
+        if rows is not None and not (self._free or has_free_structs(rows.type)):
             self._count_fields(rows.type, piece.text, int(starts[0]))
             with contextlib.suppress(ValueError):
                 return self._fitted(rows)
@@ -161,11 +174,19 @@ class JsonRows:
         return self._built(items, piece.text, starts.tolist())
 
     def _built(self, items: list[Any], text: Excerpt, offsets: list[int]) -> pa.RecordBatch:
-        declared = pa.struct(self._declared)
+        def attempt(count: int) -> pa.RecordBatch:
+            return self._fitted(build(items[:count], pa.struct(self._declared), "", self._free))
+
+        undeclared = [{key: value for key, value in item.items() if key not in self._declared} for item in items]
+        self._free |= free_paths(undeclared)
         try:
-            batch = self._fitted(build(items, declared, ""))
+            batch = attempt(len(items))
         except ValueError:
-            index, error = first_failure(len(items), lambda count: self._fitted(build(items[:count], declared, "")))
+            # A message's content may be text here and a list of parts there.
+            if whole := {f"{name}[]" for name in chat_columns(undeclared)} - self._free:
+                self._free |= whole
+                return self._built(items, text, offsets)
+            index, error = first_failure(len(items), attempt)
             raise text.error(str(error), offsets[index]) from None
         self._count_fields(pa.struct(batch.schema), text, offsets[0])
         return batch
@@ -183,7 +204,9 @@ class JsonRows:
 
     def _fitted(self, rows: pa.Array) -> pa.RecordBatch:
         found = pa.struct([(field.name, self._declared.get(field.name, field.type)) for field in rows.type])
-        return pa.RecordBatch.from_struct_array(fit(rows, merge(pa.struct(self.schema), found), "", self._text))
+        return pa.RecordBatch.from_struct_array(
+            fit(rows, merge(pa.struct(self.schema), found, "", self._free), "", self._text)
+        )
 
     def _count_fields(self, found: pa.DataType, text: Excerpt, offset: int) -> None:
         with contextlib.suppress(ValueError):

@@ -71,8 +71,14 @@ def from_cells(cells: pa.Array, type_: pa.DataType, path: str) -> pa.Array:
         raise ValueError(f"column {path!r} is declared {type_}, so it must hold JSON: {error}.") from error
 
 
-def build(items: list[Any], declared: pa.DataType | None, path: str) -> pa.Array:
-    """An array from Python's parse of what Arrow's refused. Declared leaves stay text, for `fit` to read."""
+def build(items: list[Any], declared: pa.DataType | None, path: str, free: Container[str] = ()) -> pa.Array:
+    """An array from Python's parse of what Arrow's refused. Declared leaves stay text, for `fit` to read.
+
+    Values at the paths in `free` stay JSON.
+    """
+    if declared is None and path in free:
+        texts = [None if item is None else json.dumps(item, ensure_ascii=False) for item in items]
+        return pa.json_().wrap_array(_strings(texts, path))
     declared = getattr(declared, "storage_type", declared)
     if declared is not None and not pa.types.is_nested(declared):
         return _strings([_spelled(item) for item in items], path)
@@ -89,13 +95,13 @@ def build(items: list[Any], declared: pa.DataType | None, path: str) -> pa.Array
         types = {field.name: field.type for field in declared} if isinstance(declared, pa.StructType) else {}
         names = list(dict.fromkeys(chain.from_iterable(present)))
         children = [
-            build([item.get(name) if item else None for item in items], types.get(name), _join(path, name))
+            build([item.get(name) if item else None for item in items], types.get(name), _join(path, name), free)
             for name in names
         ]
         return _struct(children, [pa.field(name, child.type) for name, child in zip(names, children)], mask)
     if kinds == ["arrays"]:
         offsets = pa.array(accumulate((len(item or ()) for item in items), initial=0), pa.int32())
-        inner = build(list(chain.from_iterable(present)), getattr(declared, "value_type", None), f"{path}[]")
+        inner = build(list(chain.from_iterable(present)), getattr(declared, "value_type", None), f"{path}[]", free)
         return pa.ListArray.from_arrays(offsets, inner, mask=mask)
     if kinds != ["numbers"]:
         return _strings(items, path) if kinds == ["strings"] else pa.array(items)
@@ -135,20 +141,20 @@ def _struct(children: list[pa.Array], fields: list[pa.Field], mask: pa.Array) ->
     return pa.array([None if null else {} for null in mask.to_pylist()], pa.struct([]))
 
 
-def merge(known: pa.DataType, found: pa.DataType, path: str = "") -> pa.DataType:
+def merge(known: pa.DataType, found: pa.DataType, path: str = "", free: Container[str] = ()) -> pa.DataType:
     """The type that holds both. Fields keep the order in which they first appear."""
     if known == found or found == pa.null():
         return known
-    if known == pa.null():
+    if known == pa.null() or (found == pa.json_() and path in free):
         return found
     if known in _NUMBERS and found in _NUMBERS:
         return max(known, found, key=_NUMBERS.index)
     if pa.types.is_list(known) and pa.types.is_list(found):
-        return pa.list_(merge(known.value_type, found.value_type, f"{path}[]"))
+        return pa.list_(merge(known.value_type, found.value_type, f"{path}[]", free))
     if pa.types.is_struct(known) and pa.types.is_struct(found):
         types = {field.name: field.type for field in known}
         for field in found:
-            types[field.name] = merge(types.get(field.name, pa.null()), field.type, _join(path, field.name))
+            types[field.name] = merge(types.get(field.name, pa.null()), field.type, _join(path, field.name), free)
         return pa.struct(types)
     raise ValueError(f"field {path!r} is {found} here, but {known} in earlier rows. {_SETTLE}")
 
