@@ -3,32 +3,42 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
 
 from .._columns.sequences.chat import template_digest
-from .._columns.sequences.encoders import EncodeOptions
+from .._flow.lane import Lane, PassContext
 from .._flow.nodes.ahead import Ahead
-from .._flow.steps.tokenizing import Tokenize
-from .arguments import call, optional_whole
+from .._flow.nodes.base import Node
+from .._flow.steps.tokenizing import Tokenize, TokenizeOptions
+from .arguments import call, optional_name, optional_whole
 from .base import ArrowPipe
 from .encoder import as_pipe
 
+#: The first rows are looked at in parts of these sizes, until one has something to learn.
+_CHECKED_ROWS = (4, 60, 192, 768)
+
 
 class ArrowTokenizer(ArrowPipe[pa.Table]):
-    """Replaces a column of text with its token ids, as lists of int32. It never pads, and a null stays null.
+    """Replaces text or chat messages with their token ids, as lists of int32. It never pads, and a null stays null.
 
-    A column of chat messages goes through the tokenizer's chat template, and also gives `loss_mask`, which is true for
-    the assistant's tokens.
+    Messages go through the tokenizer's chat template, with the columns `tools` and `chat_template_kwargs`. They also
+    give `loss_mask`, which is true for the assistant's tokens. A prompt and a completion give one row of ids, whose
+    mask is true for the completion.
 
     Args:
         source: The pipe to tokenize.
         tokenizer: A `tokenizers.Tokenizer`, a tokenizer of transformers, or a `tiktoken.Encoding`.
-        column: Strings, or lists of messages with a `role` and a `content`.
+        column: Strings, or lists of messages with a `role` and a `content`, or a `from` and a `value`. Or two such
+            columns, as in `("prompt", "completion")`.
         name: The name of the ids' column.
-        add_special_tokens: Whether the tokenizer adds its own, such as `[CLS]`. A chat template always does.
-        max_length: The tokenizer truncates each row to this many ids, its special tokens among them.
+        mask_name: The name of the mask's column. By default `loss_mask`, or `<name>_loss_mask` if that is taken.
+        add_special_tokens: Whether the tokenizer adds its own, such as `[CLS]`, to a text that lacks them. A chat
+            template always does.
+        eos: An id that ends each text, unless it ends so already. A chat template writes its own.
+        max_length: Each row is cut to this many ids, its special tokens among them, on the tokenizer's side.
 
     >>> import pyarrow as pa
     >>> from tokenizers import Tokenizer, models, pre_tokenizers
@@ -43,26 +53,70 @@ class ArrowTokenizer(ArrowPipe[pa.Table]):
         self,
         source: Iterable[Any],
         tokenizer: Any,
-        column: str = "text",
+        column: str | tuple[str, str] = "text",
         *,
         name: str = "input_ids",
+        mask_name: str | None = None,
         add_special_tokens: bool = True,
+        eos: int | None = None,
         max_length: int | None = None,
     ) -> None:
-        if not (isinstance(column, str) and isinstance(name, str)):
-            raise TypeError(f"arrow_tokenize takes one column by name, not {column!r} into {name!r}. Call it for each.")
-        options = EncodeOptions(bool(add_special_tokens), optional_whole("max_length", max_length))
-        pipe, step = as_pipe(source), Tokenize(tokenizer, column, name, options)
+        columns = tuple(column) if isinstance(column, (tuple, list)) else (column,)
+        named = all(isinstance(each, str) for each in (*columns, name))
+        if not named or len(columns) not in (1, 2) or len(set(columns)) < len(columns):
+            raise TypeError(
+                f"arrow_tokenize takes one column by name, or a prompt and its completion, not {column!r} into "
+                f"{name!r}. Call it for each."
+            )
+        options = TokenizeOptions(
+            columns,
+            name,
+            optional_name("mask_name", mask_name),
+            bool(add_special_tokens),
+            optional_whole("eos", eos, 0),
+            optional_whole("max_length", max_length),
+        )
+        pipe = as_pipe(source)
+        step = Tokenize(tokenizer, options)
         step.label = call(
             "arrow_tokenize",
-            step.encoder.fingerprint(),
-            column,
+            step.encoder.fingerprint(step.ends),
+            columns[0] if len(columns) == 1 else columns,
             name=name,
+            mask_name=mask_name,
             max_length=options.max_length,
             template=template_digest(tokenizer),
         )
-        program = pipe._program
-        if program.batching or program.tail:
-            super().__init__(program.then(step), pipe)
+        before = pipe._program
+        if before.batching or before.tail:
+            program = before.then(step)
         else:
-            super().__init__(program.rebuilt(step.label, lambda node: Ahead(node, step)), pipe)
+            program = before.rebuilt(step.label, lambda node: Ahead(node, step))
+        if step.reports_failures:
+            _check_learning(before.unbatched, step)
+        # The engine changes no result, so a state doesn't record it.
+        shown = f"{step.label[:-1]}, engine={step.encoder.engine!r})"
+        super().__init__(replace(program, shown=(*program.shown[:-1], shown)), pipe)
+
+
+def _check_learning(node: Node, step: Tokenize) -> None:
+    """Raises if the first rows have a mask that is false throughout. Every rank finds the same."""
+    if node.known_schema is not None and not step.mask_name(node.known_schema):
+        return
+    reader = node.reader(Lane(PassContext(shuffle=False, peeking=True, sampling=True)))
+    seen, truncated = 0, False
+    for size in _CHECKED_ROWS:
+        if (piece := reader.take(size)) is None:
+            break
+        try:
+            _, whole, tokens = step.tokens(piece.rows)
+        except (TypeError, ValueError):  # the pass will meet the same error
+            return
+        if tokens.mask is None or tokens.mask.any():
+            return
+        seen += int((whole.lengths > 0).sum())
+        truncated = truncated or bool(whole.learnt().any())
+    if seen:
+        raise ValueError(
+            f"arrow_tokenize finds nothing to learn in the first {seen:,} rows, since {step.why_idle(truncated)}"
+        )

@@ -1,10 +1,11 @@
-"""Tokenizing text and chat messages."""
+"""Tokenizing text."""
 
 import os
 import pickle
 import subprocess
 import sys
 import tempfile
+from itertools import compress
 from pathlib import Path
 
 import pyarrow as pa
@@ -12,24 +13,12 @@ import pytest
 from filelock import FileLock
 from sources_helpers import write
 from stage_helpers import values, with_workers
-from tokenizer_helpers import PARAGRAPHS, TEMPLATE, small_tokenizer, wrapped_tokenizer
+from tokenizer_helpers import PARAGRAPHS, small_tokenizer, wrapped_tokenizer
 
 from arrowpipes import ArrowLoader, ArrowReader
 from arrowpipes._columns.sequences import encoders
 
 TEXTS = [*PARAGRAPHS[:300], "", "naïve 日本語 🙂", "a </s> b <|end|>"]
-CHAT = [
-    {"role": "system", "content": "Be brief."},
-    {"role": "user", "content": "Is it a list?"},
-    {"role": "assistant", "content": "Yes, naïve 🙂"},
-    {"role": "user", "content": "Yes?"},
-    {"role": "assistant", "content": "No."},
-]
-TAGGED = TEMPLATE.replace(
-    "{{ m.content }}</s>",
-    "{% if m.role == 'assistant' %}{% generation %}{{ m.content }}</s>{% endgeneration %}"
-    "{% else %}{{ m.content }}</s>{% endif %}",
-)
 
 
 def ids(tokenizer, column=TEXTS, **options):
@@ -97,7 +86,7 @@ def test_the_first_batch_waits_for_few_documents(monkeypatch):
     monkeypatch.setattr(encoders._Uncompiled, "encode", lambda self, texts: seen.extend(texts) or encode(self, texts))
     monkeypatch.setattr("arrowpipes._runtime.host.Topology.threads", 2)
     assert len(next(iter(pipe.arrow_pack("input_ids", 2048).arrow_batch(8)))) == 8
-    assert 8 <= len(seen) < 250
+    assert 8 <= len(seen) < 1000
 
 
 def test_packed_text_resumes_in_every_window_and_knows_its_tokenizer():
@@ -116,27 +105,55 @@ def test_packed_text_resumes_in_every_window_and_knows_its_tokenizer():
         loader(small_tokenizer(401)).load_state_dict(states[0])
 
 
-@pytest.mark.parametrize("template", [TEMPLATE, TAGGED], ids=["plain", "tagged"])
-def test_the_mask_marks_the_assistants_turns_with_their_ends(template):
-    tokenizer = wrapped_tokenizer(template)
-    reader = ArrowReader(pa.table({"messages": [CHAT, None, CHAT[1:2], []]}))
-    whole, null, unanswered, nothing = reader.arrow_tokenize(tokenizer, "messages").peek().to_pylist()
-    assert whole["input_ids"] == tokenizer.apply_chat_template(CHAT, return_dict=True)["input_ids"]
-    marked = [token for token, flag in zip(whole["input_ids"], whole["loss_mask"], strict=True) if flag]
-    assert tokenizer.decode(marked) == "Yes, naïve 🙂</s>No.</s>"
-    assert null == {"input_ids": None, "loss_mask": None} and nothing == {"input_ids": [], "loss_mask": []}
-    assert set(unanswered["loss_mask"]) == {False}
-    cut = len(whole["input_ids"]) - 2
-    short = reader.arrow_tokenize(tokenizer, "messages", max_length=cut).peek().to_pylist()[0]
-    assert short == {name: items[:cut] for name, items in whole.items()}
-    with pytest.warns(UserWarning, match="drops 'loss_mask'"):
-        reader.arrow_tokenize(tokenizer, "messages").arrow_pack("input_ids", 8)
+@pytest.mark.parametrize("max_length", [None, 5])
+def test_special_tokens_that_a_text_has_are_not_added_again(max_length):
+    texts = ["is a list of names", "", "is"]
+    expected = wrapped_tokenizer()(texts, truncation=bool(max_length), max_length=max_length)["input_ids"]
+    for form in "<s>{}", "{}</s>", "<s>{}</s>":
+        assert ids(wrapped_tokenizer(), list(map(form.format, texts)), max_length=max_length) == expected
+    assert ids(small_tokenizer(), ["</s><s>", "<s><s>"]) == [[1, 2, 1, 2], [1, 1, 2]]
 
 
-def test_a_template_that_rewrites_earlier_turns_is_refused():
-    template = TEMPLATE.replace("{{ m.content }}", "{{ m.content }}{% if loop.last %}!{% endif %}")
-    with pytest.raises(ValueError, match=r"row 1\. The chat template can't show the assistant's turns"):
-        ids(wrapped_tokenizer(template), [CHAT[:2], CHAT])
+def test_eos_ends_each_text_once():
+    plain = small_tokenizer().encode("is", add_special_tokens=False).ids
+    assert ids(small_tokenizer(), ["is", "is</s>"], add_special_tokens=False, eos=2) == [[*plain, 2]] * 2
+    assert ids(small_tokenizer(), ["is"], eos=2) == [[1, *plain, 2]]
+
+
+def test_max_length_keeps_the_side_that_the_tokenizer_keeps():
+    from transformers import ByT5Tokenizer
+
+    for tokenizer in wrapped_tokenizer(), ByT5Tokenizer():
+        tokenizer.truncation_side = "left"
+        assert ids(tokenizer, max_length=9) == tokenizer(TEXTS, truncation=True, max_length=9)["input_ids"]
+    bare = small_tokenizer()
+    bare.enable_truncation(100, direction="left")
+    found = ids(bare, max_length=9)
+    bare.enable_truncation(9, direction="left")
+    assert found == [each.ids for each in bare.encode_batch(TEXTS)]
+
+
+@pytest.mark.parametrize(
+    ("options", "learnt"),
+    [({}, [" a list</s>", "</s>"]), ({"add_special_tokens": False}, [" a list", "</s>"])],
+)
+def test_a_completion_of_text_is_learnt_with_its_end(options, learnt):
+    tokenizer = wrapped_tokenizer()
+    table = pa.table({"n": [1, 2, 3], "prompt": ["It is", "No", None], "completion": [" a list", "</s>", "a"]})
+    found = ArrowReader(table).arrow_tokenize(tokenizer, ("prompt", "completion"), **options).peek()
+    assert found.column_names == ["n", "input_ids", "loss_mask"]
+    first, second, null = found.to_pylist()
+    assert first["input_ids"] == tokenizer("It is a list", **options)["input_ids"]
+    assert [tokenizer.decode(list(compress(row["input_ids"], row["loss_mask"]))) for row in (first, second)] == learnt
+    assert null == {"n": 3, "input_ids": None, "loss_mask": None}
+
+
+def test_a_completion_that_is_cut_off_does_not_teach_an_early_end():
+    table = pa.table({"prompt": ["a", "a list of many names"], "completion": [" is", " is"]})
+    pipe = ArrowReader(table).arrow_tokenize(small_tokenizer(), ("prompt", "completion"), max_length=5)
+    with pytest.warns(UserWarning) as caught:
+        assert list(map(any, values(pipe, "loss_mask"))) == [True, False]
+    assert "row 1, since max_length=5 cuts off the completion" in str(caught[0].message)
 
 
 def test_what_is_refused():
@@ -144,12 +161,8 @@ def test_what_is_refused():
         ids("gpt2")
     with pytest.raises(TypeError, match="'text' is int64"):
         ids(small_tokenizer(), [1])
-    with pytest.raises(TypeError, match="fast tokenizer of transformers"):
-        ids(small_tokenizer(), [CHAT])
-    with pytest.raises(ValueError, match="needs a chat template"):
-        ids(wrapped_tokenizer(), [CHAT])
-    with pytest.raises(ValueError, match="begins with the assistant"):
-        ids(wrapped_tokenizer(TEMPLATE), [CHAT[2:]])
+    with pytest.raises(TypeError, match="a prompt and its completion"):
+        ArrowReader(pa.table({"text": ["a"]})).arrow_tokenize(small_tokenizer(), ("text", "b", "c"))
     with pytest.raises(ValueError, match=r"not valid UTF-8 at .*row 1"):
         ids(small_tokenizer(), pa.array([b"a", b"\xff"]).view(pa.string()))
     with pytest.raises(ValueError, match="column 'input_ids' already"):
@@ -181,7 +194,12 @@ reader = ArrowReader(pa.table({"text": texts}))
 for given in tokenizer, tokenizer.compile():
     pipe = pickle.loads(pickle.dumps(reader.arrow_tokenize(given, max_length=40)))
     assert pa.concat_tables(pipe)["input_ids"].to_pylist() == expected
-    assert repr(pipe) == label
+    assert repr(pipe) == label.replace("fastokens", "tokenizers")
+tokenizer.truncation = tokenizers.Truncation(max_length=7, direction="left")
+tokenizer.padding = None
+for given in tokenizer, tokenizer.compile():
+    found = pa.concat_tables(reader.arrow_tokenize(given))["input_ids"].to_pylist()
+    assert found == [each.ids for each in tokenizer.compile().encode_batch(texts)]
 assert sorted(pa.concat_tables(ArrowLoader(pipe, num_workers=2))["input_ids"].to_pylist()) == sorted(expected)
 """
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,14 +15,16 @@ from ..._arrow.features import without_features
 from ..._arrow.memory import arrow_integers, pack_bits
 from ..._arrow.per_schema import PerSchema
 from ..._arrow.rows import Rows
-from ..._columns.sequences.chat import ChatEncoder
-from ..._columns.sequences.encoders import STAGE, EncodeOptions, encoder_for, from_lists, stop_library_threads
+from ..._arrow.written import as_written, is_json
+from ..._columns.sequences.chat import ARGUMENTS, TOOLS, ChatTemplate
+from ..._columns.sequences.encoders import STAGE, encoder_for, stop_library_threads
 from ..._columns.sequences.labels import LOSS_MASK
+from ..._columns.sequences.messages import holds_messages
 from ..._columns.sequences.runs import find_column
+from ..._columns.sequences.tokens import Tokens, middles
 from ..._columns.tensors.leaves import decoded_type
 from ..._plan.ranges import offsets_of
 from ..._plan.seeds import Key
-from ..._util.cached import cached_property
 from ..._util.cpus import usable_cpus
 from ..lane import PassContext
 from .base import Step, rows_in
@@ -29,45 +33,78 @@ _IDS = pa.list_(pa.int32())
 _FLAGS = pa.list_(pa.bool_())
 
 
+@dataclass(frozen=True)
+class TokenizeOptions:
+    #: One column, or a prompt and its completion.
+    columns: tuple[str, ...]
+    name: str
+    mask_name: str | None
+    add_special_tokens: bool
+    eos: int | None
+    max_length: int | None
+
+
 class Tokenize(Step):
     slow = True
 
-    def __init__(self, tokenizer: Any, column: str, name: str, options: EncodeOptions) -> None:
-        self._tokenizer, self._column, self._name, self._options = tokenizer, column, name, options
-        self.encoder = encoder_for(tokenizer, options)
+    def __init__(self, tokenizer: Any, options: TokenizeOptions) -> None:
+        self._options = options
+        self.encoder = encoder_for(tokenizer)
+        self.ends = self.encoder.ends(options.add_special_tokens, options.eos, options.max_length)
         self.holds_gil = self.encoder.holds_gil
+        self.changed = (options.name,)
+        self._template = ChatTemplate(tokenizer)
+        self.reports_failures = len(options.columns) > 1 or self._template.exists
         self._schema = PerSchema(self._make_schema)
         self._process = os.getpid()
 
-    @cached_property
-    def _chat(self) -> ChatEncoder:
-        return ChatEncoder(self._tokenizer, self._options.max_length)
-
     def _holds_messages(self, schema: pa.Schema) -> bool:
-        kind = decoded_type(schema.field(find_column(schema, self._column, STAGE)).type)
-        if kinds.is_text(kind) or pa.types.is_null(kind):
-            return False
-        if (
-            kinds.is_any_list(kind)
-            and pa.types.is_struct(item := kind.value_type)
-            and item.get_field_index("role") >= 0
-        ):
-            return True
-        raise TypeError(
-            f"{STAGE} needs strings, or lists of messages with a role and a content, but {self._column!r} is {kind}."
-        )
+        found = set()
+        for name in self._options.columns:
+            kind = schema.field(find_column(schema, name, STAGE)).type
+            if holds_messages(kind) or (is_json(kind) and self._template.exists):
+                found.add("messages")
+            elif kinds.is_text(decoded_type(kind)):
+                found.add("text")
+            elif not pa.types.is_null(decoded_type(kind)):
+                raise TypeError(
+                    f"{STAGE} needs strings, or lists of messages with a role and a content, but {name!r} is {kind}."
+                )
+        if len(found) > 1:
+            raise TypeError(f"{STAGE} needs text in both of {self._options.columns}, or messages in both.")
+        return "messages" in found
+
+    def mask_name(self, schema: pa.Schema) -> str | None:
+        """None for plain text, all of which is trained on."""
+        options = self._options
+        if len(options.columns) == 1 and not self._holds_messages(schema):
+            return None
+        if options.mask_name is None and LOSS_MASK in schema.names and options.name != "input_ids":
+            return f"{options.name}_{LOSS_MASK}"
+        return options.mask_name or LOSS_MASK
 
     def _make_schema(self, schema: pa.Schema) -> pa.Schema:
-        made = [pa.field(self._name, _IDS)]
+        columns = self._options.columns
         if self._holds_messages(schema):
-            self._chat  # noqa: B018, since building it checks the tokenizer
+            self._template.check()
             self.holds_gil = True
-            made.append(pa.field(LOSS_MASK, _FLAGS))
-        for field in made:
-            if field.name in schema.names and field.name != self._column:
-                raise ValueError(f"{STAGE}: there is a column {field.name!r} already. Drop it, or pass another name=.")
-        fields = [new for field in schema for new in (made if field.name == self._column else [field])]
-        return without_features(pa.schema(fields, schema.metadata), [self._column])
+        made = {"name": pa.field(self._options.name, _IDS)}
+        if mask_name := self.mask_name(schema):
+            made["mask_name"] = pa.field(mask_name, _FLAGS)
+        names = [name for name in schema.names if name not in columns]
+        for argument, field in made.items():
+            if field.name in names:
+                raise ValueError(
+                    f"{STAGE}: there is a column {field.name!r} already. Drop it, or pass another {argument}=."
+                )
+            names.append(field.name)
+        fields = []
+        for field in schema:
+            if field.name == columns[0]:
+                fields += made.values()
+            elif field.name not in columns:
+                fields.append(field)
+        return without_features(pa.schema(fields, schema.metadata), list(columns))
 
     def schema(self, schema: pa.Schema | None) -> pa.Schema | None:
         return None if schema is None else self._schema(schema)
@@ -80,56 +117,100 @@ class Tokenize(Step):
             # The library would take every CPU, of which we have only a share. After a fork, its threads are gone.
             stop_library_threads()
         schema = self._schema(rows.schema)
-        values = rows.column(rows.schema.get_field_index(self._column))
-        if self._holds_messages(rows.schema):
-            return rows.with_columns(schema, self._conversations(values.to_pylist(), rows))
-        texts = self._strings(values, rows)
-        present = [text for text in texts if text is not None]
-        valid = np.array([text is not None for text in texts]) if len(present) < len(texts) else None
-        ids, lengths = self.encoder.encode(present) if present else from_lists([])
-        return rows.with_columns(schema, {self._name: _lists(_IDS, arrow_integers(ids), lengths, valid)})
+        valid, whole, tokens = self.tokens(rows)
+        made = {self._options.name: _lists(_IDS, arrow_integers(tokens.ids), tokens.lengths, valid)}
+        if mask_name := self.mask_name(rows.schema):
+            assert tokens.mask is not None
+            flags = pa.Array.from_buffers(pa.bool_(), len(tokens.mask), [None, pack_bits(tokens.mask)])
+            made[mask_name] = _lists(_FLAGS, flags, tokens.lengths, valid)
+            idle = np.flatnonzero(~tokens.learnt() & (whole.lengths > 0))
+            if len(idle) and not run.sampling:
+                where = rows.origin()(int(np.flatnonzero(valid)[idle[0]]))
+                cause = self.why_idle(bool(whole.learnt()[idle[0]]))
+                run.on_failure(len(idle), f"{STAGE}: there is nothing to learn at {where}, since {cause}")
+        return rows.with_columns(schema, made)
 
-    def _strings(self, values: pa.ChunkedArray, rows: Rows) -> list[str | None]:
-        texts: list[str | None] = []
+    def why_idle(self, truncated: bool) -> str:
+        """Why a row's mask is all false, and the remedy."""
+        paired = len(self._options.columns) > 1
+        if truncated:
+            what = "completion" if paired else "assistant's turns"
+            return (
+                f"max_length={self.ends.max_length} cuts off the {what}. Raise it, or keep the end of a row by "
+                "setting the tokenizer to truncate on the left."
+            )
+        if paired:
+            return f"{self._options.columns[1]!r} is empty."
+        return "the chat template shows no message with the role 'assistant'. Check the messages' roles."
+
+    def tokens(self, rows: Rows) -> tuple[np.ndarray, Tokens, Tokens]:
+        """Which rows are not null, and their tokens before and after special tokens and truncation."""
+        chats = self._holds_messages(rows.schema)
+        columns = [self._values(rows, name, chats) for name in self._options.columns]
+        valid = np.logical_and.reduce([[value is not None for value in column] for column in columns], dtype=bool)
+        present = np.flatnonzero(valid).tolist()
+        if len(present) < len(rows):
+            columns = [[column[row] for row in present] for column in columns]
+        if chats:
+            whole = self._conversations(rows, present, columns)
+            return valid, whole, replace(self.ends, prefix=(), suffix=()).apply(whole)  # the template writes those
+        if len(columns) == 1:
+            whole = self.encoder.encode(columns[0])
+        else:
+            whole = self._completed(columns[0], [prompt + completion for prompt, completion in zip(*columns)])
+        return valid, whole, self.ends.apply(whole)
+
+    def _values(self, rows: Rows, name: str, as_json: bool) -> list[Any]:
+        if name not in rows.schema.names:
+            return [None] * len(rows)
+        values = rows.column(rows.schema.get_field_index(name))
+        read: Callable[[pa.ChunkedArray], list[Any]] = as_written if as_json else pa.ChunkedArray.to_pylist
         try:
-            return values.to_pylist()
-        except UnicodeDecodeError:
-            try:
-                texts.extend(value.as_py() for value in values)
-            except UnicodeDecodeError as error:
-                raise ValueError(
-                    f"{STAGE}: column {self._column!r} is not valid UTF-8 at {rows.origin()(len(texts))}: {error}."
-                ) from None
+            return read(values)
+        except ValueError:
+            for row in range(len(values)):
+                try:
+                    read(values[row : row + 1])
+                except ValueError as error:
+                    expected = "UTF-8" if isinstance(error, UnicodeError) else "JSON"
+                    raise ValueError(
+                        f"{STAGE}: column {name!r} is not valid {expected} at {rows.origin()(row)}: {error}."
+                    ) from None
             raise
 
-    def _conversations(self, conversations: list[Any], rows: Rows) -> dict[str, pa.Array]:
-        encoded = []
-        for row, messages in enumerate(conversations):
+    def _conversations(self, rows: Rows, present: list[int], columns: list[list[Any]]) -> Tokens:
+        template, paired = self._template, len(columns) > 1
+        tools = self._values(rows, TOOLS, as_json=True)
+        arguments = self._values(rows, ARGUMENTS, as_json=True)
+        rendered: list[tuple[Any, Any]] = []
+        for row, *values in zip(present, *columns):
             try:
-                if messages is not None:
-                    encoded.append(self._chat.encode(messages) if messages else ([], np.zeros(0, bool)))
+                chats = [template.chat(messages, tools[row], arguments[row]) for messages in values]
+                rendered.append(template.completed(*chats) if paired else template.answers(*chats))
             except Exception as error:  # a template may raise anything
+                names = " and ".join(map(repr, self._options.columns))
                 where = rows.origin()(row)
-                raise ValueError(
-                    f"{STAGE} can't use the conversation in {self._column!r} at {where}. {error}"
-                ) from error
-        valid = np.array([messages is not None for messages in conversations], bool)
-        ids, lengths = from_lists(ids for ids, _ in encoded)
-        mask = np.concatenate([np.zeros(0, bool), *(mask for _, mask in encoded)])
-        flags = pa.Array.from_buffers(pa.bool_(), len(mask), [None, pack_bits(mask)])
-        return {
-            self._name: _lists(_IDS, arrow_integers(ids), lengths, valid),
-            LOSS_MASK: _lists(_FLAGS, flags, lengths, valid),
-        }
+                raise ValueError(f"{STAGE} can't use the conversation in {names} at {where}. {error}") from error
+        firsts, seconds = ([pair[side] for pair in rendered] for side in (0, 1))
+        return self._completed(firsts, seconds) if paired else self.encoder.encode_spans(firsts, seconds)
+
+    def _completed(self, prompts: list[str], wholes: list[str]) -> Tokens:
+        """As in TRL, the completion starts at the first token that the prompt alone doesn't have."""
+        tokens = self.encoder.encode(wholes)
+        shared = np.zeros(len(wholes), np.int64)
+        for number, (prompt, whole) in enumerate(zip(self.encoder.encode(prompts).rows(), tokens.rows())):
+            size = min(len(prompt), len(whole))
+            differences = np.flatnonzero(prompt[:size] != whole[:size])
+            shared[number] = differences[0] if len(differences) else size
+        return tokens._replace(mask=middles(shared, tokens.lengths - shared, 0))
 
 
-def _lists(kind: pa.DataType, items: pa.Array, lengths: list[int], valid: np.ndarray | None) -> pa.Array:
+def _lists(kind: pa.DataType, items: pa.Array, lengths: np.ndarray, valid: np.ndarray) -> pa.Array:
     """`lengths` has only the valid rows."""
     if len(items) >= 1 << 31:
         raise ValueError(f"{STAGE} can't hold {len(items):,} tokens at once. Split the texts, or use smaller batches.")
-    sizes = np.array(lengths, np.int64)
-    if valid is not None:
-        sizes = np.zeros(len(valid), np.int64)
-        sizes[valid] = lengths
+    sizes = np.zeros(len(valid), np.int64)
+    sizes[valid] = lengths
     offsets = pa.py_buffer(offsets_of(sizes).astype(np.int32))
-    return pa.Array.from_buffers(kind, len(sizes), [pack_bits(valid), offsets], children=[items])
+    validity = None if valid.all() else pack_bits(valid)
+    return pa.Array.from_buffers(kind, len(sizes), [validity, offsets], children=[items])
