@@ -199,15 +199,24 @@ class ArrowPipe(LoaderHooks[T_co], IterDataPipe[T_co]):
     def arrow_tokenize(
         self,
         tokenizer: Any,
-        column: str = "text",
+        column: str | tuple[str, str] = "text",
         *,
         name: str = "input_ids",
+        mask_name: str | None = None,
         add_special_tokens: bool = True,
+        eos: int | None = None,
         max_length: int | None = None,
     ) -> pipes.ArrowTokenizer:
         """See `ArrowTokenizer`."""
         return pipes.ArrowTokenizer(
-            self, tokenizer, column, name=name, add_special_tokens=add_special_tokens, max_length=max_length
+            self,
+            tokenizer,
+            column,
+            name=name,
+            mask_name=mask_name,
+            add_special_tokens=add_special_tokens,
+            eos=eos,
+            max_length=max_length,
         )
 
     def arrow_labels(self, *, shift: bool = False, flatten: bool = False, pad_value: int = 0) -> pipes.ArrowLabeler:
