@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from itertools import islice
+from types import SimpleNamespace
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -58,18 +59,19 @@ def on_all_ranks(loaders, call):
         gathered.append(value)
         raise Stopped
 
-    real = loader_module.ranks.gather, loader_module.process_group
+    real = loader_module.ranks.peers_of, loader_module.process_group
     try:
-        loader_module.ranks.gather, loader_module.process_group = note, lambda: True
+        peers = SimpleNamespace(gather=note)
+        loader_module.ranks.peers_of, loader_module.process_group = lambda *_: peers, lambda: True
         for loader in loaders:
             try:
                 return call(loader)
             except Stopped:
                 pass
-        loader_module.ranks.gather = lambda value: gathered
+        peers.gather = lambda value: gathered
         return call(loaders[0])
     finally:
-        loader_module.ranks.gather, loader_module.process_group = real
+        loader_module.ranks.peers_of, loader_module.process_group = real
 
 
 class Run:
