@@ -84,4 +84,4 @@ def lines(report: dict[str, Any]) -> list[str]:
         for run in report["runs"]
     ]
     heading = ["Workers", "Rows a second", "First batch", "Epochs read"]
-    return [report["pipe"], f"on {counted(report['cpus'], 'CPU')}", "", *table([heading, *cells], right=True)]
+    return [report["pipe"], f"on {counted(report['cpus'], 'CPU')}", "", *table([heading, *cells], align="right")]

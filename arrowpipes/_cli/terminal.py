@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
-import unicodedata
+import textwrap
 from collections.abc import Iterable, Sequence
 from typing import TextIO
 
+from tabulate import tabulate
+
 ERASE_LINE = "\r\x1b[K"
-_WIDEST_ALIGNED = 44
+_WIDEST = 60
 
 
 class OutputClosed(BaseException):
@@ -38,20 +40,10 @@ def write(text: str, stream: TextIO) -> None:
         raise
 
 
-def table(rows: Sequence[Sequence[str]], right: bool = False) -> list[str]:
-    """Aligned lines. A very long cell pushes only its own row aside."""
-    cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(width for width in map(_width, column) if width <= _WIDEST_ALIGNED) for column in zip(*cells)]
-
-    def padded(cell: str, width: int) -> str:
-        gap = " " * (width - _width(cell))
-        return gap + cell if right else cell + gap
-
-    return ["  ".join(map(padded, row, widths)).rstrip() for row in cells]
-
-
-def _width(text: str) -> int:
-    return sum(1 + (unicodedata.east_asian_width(char) in "WF") for char in text if not unicodedata.combining(char))
+def table(rows: Sequence[Sequence[str]], align: str = "left") -> list[str]:
+    """Aligned lines. A very long cell goes on below."""
+    cells = [[textwrap.fill(printable(cell), _WIDEST) for cell in row] for row in rows]
+    return tabulate(cells, tablefmt="plain", stralign=align, disable_numparse=True).splitlines()
 
 
 def counted(count: int, noun: str) -> str:

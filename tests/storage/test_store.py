@@ -359,3 +359,15 @@ time.sleep(0.3)
         result = run_python(program, "s3://bucket/d/a.bin", server.options)
     assert (result.returncode, result.stderr) == (0, "")
     assert any(request.range == (0, 1000) for request in server.requests)
+
+
+def test_a_server_that_gives_neither_ranges_nor_a_length(http):
+    answer = http.answer
+
+    def chunked(request):
+        body = answer(request)[2]
+        return 200, {"Transfer-Encoding": "chunked"}, b"%x\r\n%b\r\n0\r\n\r\n" % (len(body), body)
+
+    http.ranges, http.answer = False, chunked
+    file = stat(f"{http.url}/d/a.bin")
+    assert (file.size, file.read(1000, 2000)) == (len(DATA), DATA[1000:2000])

@@ -11,13 +11,15 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import pyarrow as pa
+import tenacity
 
 from ..._util.warn import warn
 from ..store import WILDCARD, File, Range, Store
-from .errors import Refusal, StatusError, asked_wait, lasting_kind, redact, secrets_in, status_of
+from .errors import asked_wait, explained, limit_wait, may_pass, redact, secrets_in
 from .file import RangedFile, fetch_whole
 from .threads import requests
 
@@ -26,9 +28,7 @@ T = TypeVar("T")
 RETRIES = 6
 FIRST_PAUSE = 0.1
 LONGEST_PAUSE = 30.0
-#: A rate limit is waited for up to so many seconds. The Hub's last five minutes.
-LONGEST_LIMIT = 900.0
-_jitter = random.SystemRandom()  # leaves the program's seeded generator alone
+_jitter = random.SystemRandom()  # tenacity's own would draw from the program's seeded generator
 
 
 class Listing(NamedTuple):
@@ -112,10 +112,10 @@ class RemoteStore(Store):
         return self._attempt(folder, lambda: self._list(folder, recursive))
 
     def open(self, file: File, ranges: Sequence[Range]) -> pa.NativeFile:
-        return pa.PythonFile(RangedFile(lambda start, stop: self._request(file, start, stop), file.size, ranges), "r")
+        return pa.PythonFile(RangedFile(partial(self._request, file), file.size, ranges), "r")
 
     def read(self, file: File, start: int, stop: int) -> bytes:
-        return fetch_whole(lambda start, stop: self._request(file, start, stop), start, stop)
+        return fetch_whole(partial(self._request, file), start, stop)
 
     def _request(self, file: File, start: int, stop: int) -> Future[bytes]:
         def fetch() -> bytes:
@@ -130,32 +130,24 @@ class RemoteStore(Store):
         return requests.submit(lambda: self._retry(path, action))
 
     def _retry(self, path: str, action: Callable[[], T]) -> T:
-        for attempt in range(self._retries + 1):
-            try:
-                return action()
-            except Exception as error:
-                kind = lasting_kind(error)
-                cause = str(error) if isinstance(error, (Refusal, StatusError)) else f"{type(error).__name__}: {error}"
-                asked, limited = asked_wait(error), status_of(error) == 429
-            if limited and asked > LONGEST_LIMIT:
-                cause = f"the rate limit is used up for another {asked:,.0f} s ({cause})"
-                break
-            if kind or attempt == self._retries:
-                break
-            pause = min(max(asked, FIRST_PAUSE * 2 ** min(attempt, 16) * _jitter.uniform(0.5, 1)), LONGEST_PAUSE)
-            if limited and asked:
-                pause = max(pause, asked)
-                self._announce(path, pause)
-            if requests.leaving.wait(pause):
-                break
-        # Raised outside the handler, so that the original, which may hold credentials, isn't chained to it.
-        tries = f" after {attempt + 1} attempts" if attempt else ""
-        remedy = " Check the credentials in storage_options." if kind is PermissionError else ""
-        cause = redact(cause, self._secrets).rstrip(". ")
-        raise (kind or OSError)(f"Cannot read {self.name(path)}{tries}: {cause}.{remedy}")
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(may_pass),
+            stop=tenacity.stop_after_attempt(self._retries + 1) | tenacity.stop_when_event_set(requests.leaving),
+            wait=_pause,
+            before_sleep=partial(self._announce, path),
+            sleep=requests.leaving.wait,  # type: ignore[arg-type]
+            reraise=True,
+        )
+        try:
+            return retrying(action)
+        except Exception as error:
+            failure = explained(error, self.name(path), retrying.statistics["attempt_number"], self._secrets)
+        raise failure  # outside the handler, so that the original, which may hold credentials, isn't chained to it
 
-    def _announce(self, path: str, pause: float) -> None:
-        """Once for all the requests that wait together."""
+    def _announce(self, path: str, state: Any) -> None:
+        """A rate limit is announced once for all the requests that wait together."""
+        if not (pause := limit_wait(state.outcome.exception())):
+            return
         with self._lock("announcing"):
             if time.time() < self._announced_until:
                 return
@@ -188,6 +180,12 @@ class RemoteStore(Store):
 
     def _fetch(self, file: File, start: int, stop: int) -> bytes:
         raise NotImplementedError
+
+
+def _pause(state: Any) -> float:
+    error = state.outcome.exception()
+    growing = FIRST_PAUSE * 2 ** min(state.attempt_number - 1, 16) * _jitter.uniform(0.5, 1)
+    return limit_wait(error) or min(max(growing, asked_wait(error)), LONGEST_PAUSE)
 
 
 def _matcher(pattern: str) -> Callable[[str], object]:

@@ -10,6 +10,8 @@ from email.utils import parsedate_to_datetime
 from typing import Any
 from urllib.parse import quote
 
+#: A rate limit is waited for up to so many seconds. The Hub's last five minutes.
+LONGEST_LIMIT = 900.0
 # A password may hold a bare "/", as AWS secrets do; digits after the colon are a port.
 USER_INFO = re.compile(r"(?<=://)(?:[^/?#\s]*|[^/?#:@\[\s]*:(?!\d*[/?#])[^@\s]*)@")
 _QUERY = re.compile(r"\?[^\s=?/]+=[^\s'\"]*")
@@ -29,19 +31,21 @@ class Refusal(Exception):
 class StatusError(OSError):
     """An HTTP answer that isn't the data."""
 
-    status = 0
-    headers: Mapping[str, str]
+    def __init__(self, response: Any) -> None:
+        super().__init__(f"HTTP {response.status} {response.reason}")
+        self.status = response.status
+        self.headers = response.headers
 
 
 def changed(what: str) -> Refusal:
     return Refusal(f"the file changed since it was indexed ({what}). Create the reader again")
 
 
-def status_of(error: Exception) -> Any:
+def _status_of(error: BaseException) -> Any:
     return getattr(error, "status", None) or getattr(getattr(error, "response", None), "status_code", None)
 
 
-def asked_wait(error: Exception) -> float:
+def asked_wait(error: BaseException) -> float:
     """The seconds that the answer asks us to wait, in Retry-After or, for a limit that is used up, in RateLimit."""
     headers = getattr(getattr(error, "response", error), "headers", None) or {}
     waits = [0.0]
@@ -55,9 +59,28 @@ def asked_wait(error: Exception) -> float:
     return max(waits)
 
 
-def lasting_kind(error: Exception) -> type[Exception] | None:
+def limit_wait(error: BaseException) -> float:
+    """The seconds until a rate limit that is used up ends; 0 for any other failure, or if the server doesn't say."""
+    return asked_wait(error) if _status_of(error) == 429 else 0
+
+
+def may_pass(error: BaseException) -> bool:
+    return isinstance(error, Exception) and not _lasting_kind(error) and limit_wait(error) <= LONGEST_LIMIT
+
+
+def explained(error: Exception, name: str, attempts: int, secrets: Iterable[str]) -> Exception:
+    kind = _lasting_kind(error) or OSError
+    cause = str(error) if isinstance(error, (Refusal, StatusError)) else f"{type(error).__name__}: {error}"
+    if (wait := limit_wait(error)) > LONGEST_LIMIT:
+        cause = f"the rate limit is used up for another {wait:,.0f} s ({cause})"
+    tries = f" after {attempts} attempts" if attempts > 1 else ""
+    remedy = " Check the credentials in storage_options." if kind is PermissionError else ""
+    return kind(f"Cannot read {name}{tries}: {redact(cause, secrets).rstrip('. ')}.{remedy}")
+
+
+def _lasting_kind(error: BaseException) -> type[Exception] | None:
     """The type to raise at once, or None if the failure may pass."""
-    status = status_of(error)
+    status = _status_of(error)
     if isinstance(error, PermissionError) or status in (401, 403) or _DENIED.search(str(error)):
         return PermissionError
     if (

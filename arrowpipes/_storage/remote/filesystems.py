@@ -6,7 +6,11 @@ import copy
 import functools
 import multiprocessing
 import os
+from datetime import timedelta
 from typing import Any
+
+import fsspec
+from pyarrow import fs
 
 from ..store import File
 from .base import Listing, RemoteStore
@@ -28,6 +32,10 @@ class _FilesystemStore(RemoteStore):
         # pyarrow's GCS client shows a folder only if an empty object stands for it.
         self._hides_folders = scheme == "gs" if filesystem is None else _type_name(filesystem) == "gcs"
         self._secrets.update(secrets_in(_settings(filesystem)))
+
+    def _from_fsspec(self) -> Any:
+        # A cached instance would come with the listings of an earlier reader.
+        return fsspec.filesystem(self._scheme, **{"skip_instance_cache": True, **self._options})
 
     def _given_here(self) -> Any:
         """The user's filesystem; in a child process a copy, which has connections of its own."""
@@ -71,16 +79,10 @@ class ArrowStore(_FilesystemStore):
         return filesystem, functools.lru_cache(keep)(lambda path, size, stamp: filesystem.open_input_file(path))
 
     def _create(self) -> Any:
-        from pyarrow import fs
-
         if self._scheme not in ("s3", "gs"):  # fsspec knows its options, and its wrapper adds only faults
-            import fsspec
-
-            return fsspec.filesystem(self._scheme, **{"skip_instance_cache": True, **self._options}).fs
+            return self._from_fsspec().fs
         # Their own retries are cut short: they would multiply ours, and hold up an exit.
         if self._scheme == "gs":
-            from datetime import timedelta
-
             return fs.GcsFileSystem(**{"retry_time_limit": timedelta(seconds=1), **self._options})
         options = {"retry_strategy": fs.AwsStandardS3RetryStrategy(max_attempts=1), **self._options}
         if not options.get("region") and not options.get("endpoint_override"):
@@ -92,15 +94,11 @@ class ArrowStore(_FilesystemStore):
         return self._describe(info) if info.is_file else None
 
     def _is_folder(self, path: str) -> bool:
-        from pyarrow.fs import FileType
-
-        return self._connection[0].get_file_info(path).type == FileType.Directory
+        return self._connection[0].get_file_info(path).type == fs.FileType.Directory
 
     def _list(self, folder: str, recursive: bool) -> Listing:
-        from pyarrow.fs import FileSelector, FileType
-
-        infos = self._connection[0].get_file_info(FileSelector(folder, recursive=recursive))
-        folders = [info.path.rstrip("/") for info in infos if info.type == FileType.Directory]
+        infos = self._connection[0].get_file_info(fs.FileSelector(folder, recursive=recursive))
+        folders = [info.path.rstrip("/") for info in infos if info.type == fs.FileType.Directory]
         return Listing([self._describe(info) for info in infos if info.is_file], folders)
 
     def _describe(self, info: Any) -> File:
@@ -126,12 +124,7 @@ class ArrowStore(_FilesystemStore):
 
 class FsspecStore(_FilesystemStore):
     def _connect(self) -> Any:
-        import fsspec
-
-        if self._given is not None:
-            return self._given_here()
-        # A cached instance would come with the listings of an earlier reader.
-        return fsspec.filesystem(self._scheme, **{"skip_instance_cache": True, **self._options})
+        return self._from_fsspec() if self._given is None else self._given_here()
 
     def _stat(self, path: str) -> File | None:
         info = self._connection.info(path)
@@ -159,15 +152,13 @@ class FsspecStore(_FilesystemStore):
         return File(self, path, info["size"], _stamp(info))
 
     def _fetch(self, file: File, start: int, stop: int) -> bytes:
-        from fsspec import AbstractFileSystem
-
         filesystem = self._connection
         if _type_name(filesystem):  # ArrowFSWrapper is under it, whose cat_file can't read a range from 0.
             with filesystem.open(file.path, "rb") as handle:
                 handle.seek(start)
                 return handle.read(stop - start)
         # The inherited cat_file opens the file, and by default that reads megabytes past the range.
-        exact = {"cache_type": "none"} if type(filesystem).cat_file is AbstractFileSystem.cat_file else {}
+        exact = {"cache_type": "none"} if type(filesystem).cat_file is fsspec.AbstractFileSystem.cat_file else {}
         return filesystem.cat_file(file.path, start=start, end=stop, **exact)
 
 

@@ -7,9 +7,7 @@ import functools
 import hashlib
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, unquote, urljoin, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
@@ -22,6 +20,13 @@ from .threads import MAX_REQUESTS
 
 _MAX_REDIRECTS = 10
 _SIGNING = re.compile(r"x-amz-.*|x-goog-.*|awsaccesskeyid|signature|expires|policy|key-pair-id|token|sig|s[et]")
+
+
+class _Answer(NamedTuple):
+    #: Of the whole file; None if the server doesn't say.
+    size: int | None
+    stamp: str
+    data: bytes
 
 
 class HttpStore(RemoteStore):
@@ -56,37 +61,23 @@ class HttpStore(RemoteStore):
         raise Refusal("HTTP can't list folders or match patterns. Pass a list of the files' URLs")
 
     def _stat(self, path: str) -> File:
-        # Not HEAD: a signed URL is good for one method only.
-        with self._get(path, 0, 1) as response:
-            if response.status == 416:
-                size = 0
-            elif response.status == 206:
-                size = _content_range(response)[1]
-                response.read(1)
-            else:
-                size = int(response.headers.get("Content-Length") or len(response.read(budgets.LARGEST_UNRANGED + 1)))
-                _check_unranged(size)
-            return File(self, path, size, _stamp(response))
+        answer = self._get(path, 0, 1)  # Not HEAD: a signed URL is good for one method only.
+        size = answer.size
+        if size is None:
+            size = len(self._get(path, 0, budgets.LARGEST_UNRANGED + 1).data)
+            _check_unranged(size)
+        return File(self, path, size, answer.stamp)
 
     def _fetch(self, file: File, start: int, stop: int) -> bytes:
-        with self._get(file.path, start, stop) as response:
-            if response.status == 416:
-                raise changed("it is shorter")
-            if response.status == 206:
-                offset, size = _content_range(response)
-            else:
-                offset, size = 0, int(response.headers.get("Content-Length", file.size))
-                _check_unranged(size)
-            if size != file.size:
-                raise changed(f"from {file.size:,} to {size:,} bytes")
-            if _stamp(response) != file.stamp:
-                raise changed("its ETag or date differs")
-            if offset > start:
-                raise OSError(f"asked for the bytes from {start:,}, got those from {offset:,}")
-            return response.read(stop - offset)[start - offset :]
+        answer = self._get(file.path, start, stop)
+        if answer.size not in (None, file.size):
+            raise changed(f"its size is no longer {file.size:,} bytes")
+        if answer.stamp != file.stamp:
+            raise changed("its ETag or date differs")
+        return answer.data
 
-    @contextmanager
-    def _get(self, path: str, start: int, stop: int) -> Iterator[Any]:
+    def _get(self, path: str, start: int, stop: int) -> _Answer:
+        """Follows redirects itself, since another host may need another proxy."""
         url = f"{path}?{self._query}" if self._query else path
         for _ in range(_MAX_REDIRECTS):
             target = urlsplit(url)
@@ -103,9 +94,7 @@ class HttpStore(RemoteStore):
             )
             try:
                 if not (location := response.get_redirect_location()):
-                    _check_status(response)
-                    yield response
-                    return
+                    return _read(response, start, stop)
                 url = urljoin(url, location)
                 response.read(64 << 10)
             finally:
@@ -127,7 +116,7 @@ def _pool(process: int, scheme: str, host: str, ca_file: str | None) -> Any:
     if proxy and not proxy_bypass(host):
         proxy = proxy if "://" in proxy else f"http://{proxy}"  # as curl and requests take host:port
         login = urllib3.util.parse_url(proxy).auth
-        headers = urllib3.make_headers(proxy_basic_auth=unquote(login)) if login else None
+        headers = urllib3.make_headers(proxy_basic_auth=login and unquote(login))
         manager: Any = urllib3.ProxyManager(proxy, proxy_headers=headers, **settings)
     else:
         manager = urllib3.PoolManager(**settings)
@@ -135,15 +124,20 @@ def _pool(process: int, scheme: str, host: str, ca_file: str | None) -> Any:
     return manager
 
 
-def _check_status(response: Any) -> None:
-    if response.status not in (200, 206, 416):
-        error = StatusError(f"HTTP {response.status} {response.reason}")
-        error.status, error.headers = response.status, response.headers
-        raise error
-
-
-def _stamp(response: Any) -> str:
-    return (response.headers.get("ETag") or response.headers.get("Last-Modified", "")).removeprefix("W/")
+def _read(response: Any, start: int, stop: int) -> _Answer:
+    stamp = (response.headers.get("ETag") or response.headers.get("Last-Modified", "")).removeprefix("W/")
+    if response.status == 416:  # The file ends before `start`, which for a first look means that it is empty.
+        return _Answer(0, stamp, b"")
+    if response.status == 206:
+        offset, size = _content_range(response)
+    elif response.status == 200:
+        offset, size = 0, response.length_remaining
+        _check_unranged(size or 0)
+    else:
+        raise StatusError(response)
+    if offset > start:
+        raise OSError(f"asked for the bytes from {start:,}, got those from {offset:,}")
+    return _Answer(size, stamp, response.read(stop - offset)[start - offset :])
 
 
 def _content_range(response: Any) -> tuple[int, int]:

@@ -67,12 +67,7 @@ class _Requests:
                     self._threads -= 1
                     return
                 future, job = self._waiting.popleft()
-            with suppress(InvalidStateError):  # cancelled, or failed by leave()
-                try:
-                    if not future.done():
-                        future.set_result(job())
-                except BaseException as error:
-                    future.set_exception(error)
+            _fulfil(future, job)
             with self._lock:
                 self._unfinished.discard(future)
 
@@ -80,17 +75,19 @@ class _Requests:
 def within(seconds: float, job: Callable[[], T]) -> T:
     """For a client that can't be given a deadline. A job that is late runs on, and its result is dropped."""
     future: Future[T] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(job())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, name="arrowpipes-request", daemon=True).start()
+    threading.Thread(target=_fulfil, args=(future, job), name="arrowpipes-request", daemon=True).start()
     if not wait([future], seconds).done:
         raise TimeoutError(f"timed out: the answer took more than {seconds:.0f} s")
     return future.result()
+
+
+def _fulfil(future: Future[T], job: Callable[[], T]) -> None:
+    with suppress(InvalidStateError):  # cancelled, or failed by leave()
+        try:
+            if not future.done():
+                future.set_result(job())
+        except BaseException as error:
+            future.set_exception(error)
 
 
 requests = _Requests()

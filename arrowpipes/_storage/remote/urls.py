@@ -9,6 +9,10 @@ from typing import Any
 from urllib.parse import unquote
 from weakref import WeakValueDictionary
 
+import fsspec
+from fsspec.implementations.arrow import ArrowFSWrapper
+from pyarrow import fs
+
 from ..._util.extras import require
 from ..store import Store, scheme_of
 from .errors import USER_INFO, redact
@@ -68,7 +72,6 @@ def _s3_options(options: dict[str, Any], user_info: str) -> dict[str, Any]:
 
 
 def _resolve_fsspec(location: str, scheme: str, options: dict[str, Any]) -> tuple[Store, str]:
-    fsspec = require("fsspec", "remote", f"Reading {scheme}://")
     if scheme == "hf":
         require("huggingface_hub", "remote", "Reading hf://")
     if scheme not in fsspec.available_protocols() and scheme not in fsspec.registry:
@@ -77,33 +80,24 @@ def _resolve_fsspec(location: str, scheme: str, options: dict[str, Any]) -> tupl
         raise ValueError(f"Cannot read the chained URL {redact(location)}. Build its filesystem and pass filesystem=.")
     kind = fsspec.get_filesystem_class(scheme)
     options = {**kind._get_kwargs_from_urls(location), **options}
-    store = HubStore if scheme == "hf" else ArrowStore if _wraps_arrow(kind) else FsspecStore
-    return _shared(store, scheme, options), kind._strip_protocol(location)
-
-
-def _wraps_arrow(kind: type) -> bool:
-    """Whether it is fsspec's wrapper of a pyarrow filesystem, as HDFS is."""
-    from fsspec.implementations.arrow import ArrowFSWrapper
-
-    return issubclass(kind, ArrowFSWrapper)
+    if issubclass(kind, ArrowFSWrapper):  # as HDFS is
+        return _shared(ArrowStore, scheme, options), kind._strip_protocol(location)
+    return _shared(HubStore if scheme == "hf" else FsspecStore, scheme, options), kind._strip_protocol(location)
 
 
 def _resolve_given(location: str, scheme: str, filesystem: Any, options: dict[str, Any]) -> tuple[Store, str]:
-    from pyarrow import fs
-
     if set(options) - {"retries"}:
         raise ValueError("With filesystem=, storage_options takes only 'retries'. Give the rest to the filesystem.")
     if isinstance(getattr(filesystem, "handler", None), fs.FSSpecHandler):
         filesystem = filesystem.handler.fs  # the wrapper loses ETags, and asks twice more for each read
-    is_fsspec = hasattr(filesystem, "cat_file") and hasattr(filesystem, "_strip_protocol")
-    if is_fsspec and _wraps_arrow(type(filesystem)):
+    if isinstance(filesystem, ArrowFSWrapper):
         filesystem = filesystem.fs
     if isinstance(filesystem, fs.FileSystem):
         path = _arrow_path(location, filesystem) if scheme else location
         if isinstance(filesystem, fs.LocalFileSystem):
             path = os.path.abspath(path)
         return _shared(ArrowStore, scheme, options, filesystem), path.rstrip("/") or path
-    if is_fsspec:
+    if isinstance(filesystem, fsspec.AbstractFileSystem):
         store = HubStore if getattr(filesystem, "protocol", "") == "hf" else FsspecStore
         return _shared(store, scheme, options, filesystem), filesystem._strip_protocol(location)
     raise TypeError(f"filesystem must be a pyarrow or fsspec filesystem, not a {type(filesystem).__name__}.")
