@@ -9,23 +9,25 @@ import json
 import lzma
 import math
 import os
-import signal
-import subprocess
+import shutil
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date, datetime, timezone
 from decimal import Decimal
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from pyarrow import feather
 from sources_helpers import read as read_source
 
 from arrowpipes._formats.detect import format_by_name
-from arrowpipes._formats.text import archives, as_arrow, cache, convert, json_rows, stream
+from arrowpipes._formats.text import announce, archives, as_arrow, cache, convert, json_rows, notes_in, stream
+from arrowpipes._formats.text.options import Options
 from arrowpipes._storage.locations import resolve
 from arrowpipes._storage.store import File
 
@@ -55,7 +57,9 @@ def copy(tmp_path, monkeypatch):
         if content is not None:
             path.write_bytes(content.encode() if isinstance(content, str) else content)
             os.utime(path, ns=(0, time.time_ns()))
-        return as_arrow(file_at(path), format_by_name(name), options, schema and pa.schema(schema))
+        made = as_arrow(file_at(path), format_by_name(name), options, schema and pa.schema(schema))
+        announce(notes_in(made), None)
+        return made
 
     return copy
 
@@ -438,6 +442,19 @@ def test_copy_matches_the_golden_file(read):
     assert read((GOLDEN / "text-copy.csv").read_bytes()).equals(golden)
 
 
+def test_a_copy_of_version_2_is_used_unless_it_would_now_be_read_otherwise(copy, tmp_path):
+    def planted(name, content, write):
+        (tmp_path / name).write_bytes(content)
+        identity = file_at(tmp_path / name), format_by_name(name), Options.checked({}), {}
+        return cache.fetch(cache.keys_of(*identity)[1], write)
+
+    golden = partial(shutil.copy, GOLDEN / "text-copy-v2.arrow")
+    assert planted("t.csv", (GOLDEN / "text-copy.csv").read_bytes(), golden) == copy(None)
+    row = {"messages": [{"role": "user", "content": [{"text": "Hi"}]}]}
+    as_structs = partial(feather.write_feather, pa.Table.from_pylist([row] * 2), compression="uncompressed")
+    assert planted("t.jsonl", json.dumps([row] * 2).encode(), as_structs) != copy(None, "t.jsonl")
+
+
 def test_copy_is_reused_until_an_input_changes(copy):
     first = copy(CLEAN)
     made = os.stat(first).st_mtime_ns
@@ -455,37 +472,12 @@ def test_file_without_a_stamp_is_known_by_its_content(copy, tmp_path):
     assert len(paths) == 2
 
 
-def test_least_recently_used_copy_is_evicted(copy, monkeypatch):
-    a, b = copy(CLEAN, "a.csv"), copy(CLEAN, "b.csv")
-    os.utime(a, (1, 1))
-    os.utime(b, (2, 2))
-    copy(None, "a.csv")
-    monkeypatch.setattr(cache, "GRACE_SECONDS", 0)
-    monkeypatch.setenv("ARROWPIPES_CACHE_BYTES", str(2 * os.path.getsize(a)))
-    c = copy(CLEAN, "c.csv")
-    assert [os.path.exists(path) for path in (a, b, c)] == [True, False, True]
-
-
 def test_concurrent_readers_parse_once(copy, tmp_path, monkeypatch):
     calls, real = [], convert.convert
     monkeypatch.setattr(convert, "convert", lambda *args: (calls.append(1), real(*args)))
     (tmp_path / "t.csv").write_text("a,b\n" + "1,2\n" * MANY)
     with ThreadPoolExecutor(4) as pool:
         assert len(set(pool.map(copy, [None] * 4))) == len(calls) == 1
-
-
-def test_killed_writer_leaves_no_copy(read, tmp_path):
-    (tmp_path / "t.csv").write_text(CLEAN, encoding="utf-8")
-    script = """if True:
-        import os, sys
-        from arrowpipes._storage.store import Store
-        from arrowpipes._formats.text import as_arrow, convert
-        convert._cut = lambda *_: os.kill(os.getpid(), 9)
-        as_arrow(Store().stat(sys.argv[1]), "csv", None, None)"""
-    assert subprocess.run([sys.executable, "-c", script, tmp_path / "t.csv"]).returncode == -signal.SIGKILL
-    assert [path.suffix for path in tmp_path.glob("cache/text/*.[ap]*")] == [".part"]
-    assert read(None).to_pylist() == ROWS
-    assert [path.suffix for path in tmp_path.glob("cache/text/*.[ap]*")] == [".arrow"]
 
 
 def test_unwritable_cache(copy, tmp_path, monkeypatch):

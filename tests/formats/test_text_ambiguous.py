@@ -2,7 +2,7 @@
 
 import json
 import warnings
-from datetime import date
+from datetime import date, datetime
 
 import pandas as pd
 import pyarrow as pa
@@ -161,16 +161,51 @@ def test_one_json_row_of_lists(read):
 
 @pytest.mark.parametrize(
     "spelling",
-    ["%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%d-%m-%Y", "%Y/%m/%d", "%d %b %Y", "%d-%b-%y", "%B %d, %Y", "%d/%m/%Y %H:%M"],
+    [
+        *("%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%Y/%m/%d", "%Y.%m.%d", "%d %b %Y", "%d-%b-%Y", "%d%b%Y"),
+        *("%B %d, %Y", "%A, %d %B %Y", "%d/%m/%Y %H:%M", "%m/%d/%Y %I:%M:%S %p", "%b %d %Y, %H:%M:%S.%f"),
+    ],
 )
-def test_dates_that_stay_text_are_announced(read, spelling):
-    cell = date(2024, 3, 14).strftime(spelling)
-    content = f'x,day\n1,NA\n2,"{cell}"\n'
-    with pytest.warns(UserWarning, match=f"'day' looks like dates, as in '{cell}'.*date_formats"):
-        assert read(content)["day"] == ["NA", cell]
-    assert str(read(content, date_formats=[spelling])["day"][1]).startswith("2024-03-14")
-    assert read(content, column_types={"day": "string"})["day"] == ["NA", cell]
-    assert read(content, reader={"columns": ["x"]}) == {"x": [1, 2]}
+def test_dates_that_only_one_spelling_fits(read, spelling):
+    moments = [datetime(2024, 3, 4, 0, 5), datetime(2024, 3, 14, 12, 0), datetime(1999, 12, 1, 23, 59)]
+    content = "x,day\n0,NA\n" + "".join(f'1,"{each.strftime(spelling)}"\n' for each in moments)
+    assert read(content)["day"] == [None, *(each if "%M" in spelling else each.date() for each in moments)]
+    assert read(content, column_types={"day": "string"})["day"][1] == moments[0].strftime(spelling)
+
+
+@pytest.mark.parametrize(("last", "first"), [("13/4/2025", date(2025, 4, 3)), ("4/13/2025", date(2025, 3, 4))])
+def test_one_late_date_settles_the_order(read, last, first):
+    found = read("day,s\n" + f"3/4/2025,{LONG}\n" * 5000 + f"{last},s\n")["day"]
+    assert (found[0], found[-1]) == (first, date(2025, 4, 13))
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [["03/04/2025"], ["03/14/24"], ["14-Mar-24"], ["14/03/2024", "03/14/2024"], ["14/03/2024", "31/02/2024"]],
+)
+def test_dates_that_no_one_spelling_fits_stay_text(read, cells):
+    content = "x,day\n" + "".join(f"1,{cell}\n" for cell in cells)
+    with pytest.warns(UserWarning, match=f"'day' looks like dates, as in '{cells[0]}'.*date_formats"):
+        assert read(content)["day"] == cells
+    assert read(content, reader={"columns": ["x"]}) == {"x": [1] * len(cells)}
+
+
+def test_day_first_settles_the_order(read):
+    assert read("day\n03/04/2025\n", day_first=True) == {"day": [date(2025, 4, 3)]}
+    assert read("day\n03/04/2025\n", day_first=False) == {"day": [date(2025, 3, 4)]}
+
+
+def test_the_files_of_a_reader_agree_on_their_dates(tmp_path):
+    def days(*cells):
+        for number, cell in enumerate(cells):
+            (tmp_path / f"{number}.csv").write_text(f"x,day\n1,{cell}\n")
+        return pa.concat_tables(ArrowReader(tmp_path))["day"].to_pylist()
+
+    assert days("03/04/2025", "13/04/2025", "2025-04-14") == [date(2025, 4, day) for day in (3, 13, 14)]
+    assert days("04/03/2025", "04/13/2025", "") == [date(2025, 4, 3), date(2025, 4, 13), None]
+    assert days("13/04/2025", "14/04/2025", "soon") == ["13/04/2025", "14/04/2025", "soon"]
+    with pytest.warns(UserWarning, match="looks like dates"):
+        assert days("03/04/2025", "13/04/2025", "04/13/2025") == ["03/04/2025", "13/04/2025", "04/13/2025"]
 
 
 def test_dates_in_json_are_announced_too(read):

@@ -18,9 +18,9 @@ from ..._arrow.rows import Rows
 from ..._arrow.written import as_written, is_json
 from ..._columns.sequences.chat import ARGUMENTS, TOOLS, ChatTemplate
 from ..._columns.sequences.encoders import STAGE, encoder_for, stop_library_threads
-from ..._columns.sequences.labels import LOSS_MASK
 from ..._columns.sequences.messages import holds_messages
 from ..._columns.sequences.runs import find_column
+from ..._columns.sequences.targets import LOSS_MASK
 from ..._columns.sequences.tokens import Tokens, middles
 from ..._columns.tensors.leaves import decoded_type
 from ..._plan.ranges import offsets_of

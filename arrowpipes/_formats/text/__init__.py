@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -10,13 +10,16 @@ from typing import Any
 
 import pyarrow as pa
 
+from ..._storage.cache.disk import despite_deletion
 from ..._storage.store import File
 from ..._util.warn import warn
 from . import cache, convert
-from .notes import notes_in
+from .json_chats import has_free_structs
+from .notes import ORDERS, Note, notes_in
 from .options import Options, Wanted
 
 
+@despite_deletion
 def as_arrow(
     file: File, format: str, options: Mapping[str, Any] | None, schema: pa.Schema | None, wanted: Wanted | None = None
 ) -> str:
@@ -29,21 +32,40 @@ def as_arrow(
     declared = {field.name: field.type for field in schema or ()} | dict(checked.column_types)
     # An Arrow file holds one dictionary a column, so the copy keeps the values for its reader to encode.
     declared = {name: t.value_type if pa.types.is_dictionary(t) else t for name, t in declared.items()}
-    key = cache.key_of(file, format, checked, declared)
+    key, older = cache.keys_of(file, format, checked, declared)
+    if not cache.holds(key) and _is_still_right(older):
+        key = older
     write = partial(convert.convert, file, format, checked, declared)
     if wanted is None or format not in ("json", "jsonl"):
-        path = cache.fetch(key, write)
-    else:
-        path = _whole_or_narrow(key, write, replace(wanted, names=(*wanted.names, *checked.column_types)))
-    for note in notes_in(path):
-        if note.kind != "correction" and (wanted is None or note.column is None or note.column in wanted):
-            warn(note.message)
-    return path
+        return cache.fetch(key, write)
+    return _whole_or_narrow(key, write, replace(wanted, names=(*wanted.names, *checked.column_types)))
 
 
 def corrections_in(copy: str) -> list[str]:
-    """Where the first release read the file otherwise, with the arguments that restore its reading."""
+    """Where an earlier release read the file otherwise, with the arguments that restore its reading."""
     return [note.message for note in notes_in(copy) if note.kind == "correction"]
+
+
+def announce(notes: Iterable[Note], wanted: Wanted | None) -> None:
+    for note in notes:
+        if note.kind in ("guess", "doubt") and (wanted is None or note.column is None or note.column in wanted):
+            warn(note.message)
+
+
+def date_orders(notes: Iterable[Note]) -> dict[str, bool | None]:
+    """The columns whose spelling of dates was worked out, and whether the day comes first, where that could differ."""
+    day_first = {message: order for order, message in ORDERS.items()}
+    return {str(note.column): day_first[note.message] for note in notes if note.kind == "dates"}
+
+
+def _is_still_right(key: str) -> bool:
+    """Whether there is a copy of version 2, with no dates left as text and no chats' free parts as structs."""
+    if not cache.holds(key):
+        return False
+    path = str(cache.path_of(key))
+    with pa.memory_map(path) as handle:
+        schema = pa.ipc.open_file(handle).schema
+    return not has_free_structs(schema) and not any(note.kind == "doubt" and note.column for note in notes_in(path))
 
 
 def _whole_or_narrow(key: str, write: Callable[..., None], wanted: Wanted) -> str:

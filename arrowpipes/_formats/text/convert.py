@@ -123,8 +123,8 @@ def _note_dates(batch: pa.RecordBatch, unjudged: set[str], text: Text) -> None:
         if date := values.unread_date(column, text.options):
             text.note(
                 f"column {name!r} looks like dates, as in {date!r}, but stays text. Give their format in "
-                "format_options['date_formats'], and for JSON declare the column's type too. To keep the text, "
-                "declare it as a string in format_options['column_types'].",
+                "format_options['date_formats'], and for JSON declare the column's type too. In CSV, ['day_first'] "
+                "settles 03/04/2025. To keep the text, declare it as a string in format_options['column_types'].",
                 "doubt",
                 name,
             )

@@ -16,8 +16,9 @@ import pyarrow.csv
 from . import values
 from .ahead import worked_ahead
 from .csv_layout import read_layout
-from .csv_types import EMPTY, Attempt, Column, readings
+from .csv_types import Attempt, Column, readings
 from .json_types import fit, from_cells
+from .notes import ORDERS, Note
 from .stream import Excerpt, occurrences
 
 if TYPE_CHECKING:
@@ -142,7 +143,7 @@ class CsvRows:
                     "in schema=, or set format_options['null_values'], ['decimal_point'] or ['thousands'].",
                     column=name,
                 )
-            numeric = column.reading is not EMPTY
+            numeric = column.reading.point is not None
             if column.settle(points):
                 self.revision += 1
                 if numeric:
@@ -151,6 +152,10 @@ class CsvRows:
                         "1,234. Set format_options['decimal_point'] or ['thousands'].",
                         column=name,
                     )
+            if spelling := column.reading.spelling:
+                remedy = f"format_options={{'column_types': {{{name!r}: 'string'}}}}"
+                text.note(f"column {name!r} is now read as dates. To keep its text, pass {remedy}.", "correction")
+                text.notes[Note(ORDERS[spelling.day_first], "dates", name)] = None
         self._update_schema()
 
     def _distinct(self, header: list[str]) -> list[str]:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from . import values
+from . import dates, values
 
 if TYPE_CHECKING:
     from .options import Options
@@ -27,6 +27,8 @@ class Reading(NamedTuple):
     point: str | None = None
     #: Gives what `read` would for cells that need no cleaning, and refuses any others.
     read_raw: Callable[[pa.Array], pa.Array] | None = None
+    #: For dates that are not in ISO 8601.
+    spelling: dates.Spelling | None = None
 
 
 class Attempt(NamedTuple):
@@ -63,6 +65,10 @@ def readings(options: Options, delimiter: str) -> list[Reading]:
     for type_ in [pa.date32(), *(pa.timestamp(unit, zone) for zone in (None, "UTC") for unit in ("us", "ns"))]:
         moments = partial(values.moment, type_=type_, options=options)
         found.append(Reading(type_, moments, read_raw=None if options.date_formats else moments))
+    for spelling in () if options.date_formats else dates.SPELLINGS:
+        if None in (options.day_first, spelling.day_first) or options.day_first == spelling.day_first:
+            for type_ in pa.date32(), pa.timestamp("us"):
+                found.append(Reading(type_, partial(dates.read, spelling=spelling, type_=type_), spelling=spelling))
     return [*found, TEXT]
 
 
@@ -74,6 +80,8 @@ class Column:
         self.reading = next(self._remaining)
         #: Whether some value shows that the reading's decimal point is one.
         self.proven = False
+        #: Whether the reading's dates could all be read with day and month the other way round.
+        self.either_order = False
         #: The value that made text of what looks like numbers.
         self.obstacle: str | None = None
         self._marked = False  # No values so far, but words such as NA.
@@ -93,7 +101,8 @@ class Column:
     def read(self, strings: pa.Array, attempt: Attempt | None) -> pa.Array:
         if self.reading is TEXT:
             return strings
-        if attempt and attempt.assumed is self.reading and (self.proven or not self.reading.point):
+        in_doubt = self.either_order or (self.reading.point and not self.proven)
+        if attempt and attempt.assumed is self.reading and not in_doubt:
             return attempt.values
         clean, before = values.cleaned(strings, self._options), self.reading.type
         while self.reading.read is not None:
@@ -107,9 +116,13 @@ class Column:
                     if self.reading.point and not self.proven:
                         clear = clean.filter(pc.invert(pc.match_substring_regex(clean, _EITHER_WAY)))
                         self.proven = values.any_match(clear, f"[{self.reading.point}]")
+                    if self.either_order and self.reading.spelling:
+                        self.either_order = not dates.shows_order(clean, self.reading.spelling)
                     self._marked |= self.reading is EMPTY and values.any_match(strings, r"\S")
                     return result
             self.reading, self.proven = next(self._remaining), False
+            has_rival = self.reading.spelling is not None and self.reading.spelling.day_first is not None
+            self.either_order = has_rival and self._options.day_first is None
         self.obstacle = self._odd_number(clean, pa.types.is_integer(before) or pa.types.is_floating(before))
         return strings
 
@@ -127,6 +140,7 @@ class Column:
         point = self.reading.point
         agreed = points == {point} or (point == "." and not points)
         doubtful = self._marked if self.reading is EMPTY else bool(point) and not (self.proven or agreed)
-        if doubtful:
-            self.reading = TEXT
-        return doubtful
+        if doubtful or self.either_order:
+            self.reading, self.either_order = TEXT, False
+            return True
+        return False

@@ -9,13 +9,16 @@ from typing import Literal, NamedTuple
 import pyarrow as pa
 
 _KEY = b"notes"
-Kind = Literal["guess", "doubt", "correction"]
+Kind = Literal["guess", "doubt", "correction", "dates"]
+#: The message of a note of the kind "dates", by whether the day comes before the month.
+ORDERS = {True: "day first", False: "month first", None: "no doubt"}
 
 
 class Note(NamedTuple):
     message: str
     #: A guess and a doubt are warned of. They differ in that a guess ends the copy with an empty batch, which saved
     #: states count, so no note may become or cease to be one. A correction explains why an older state is refused.
+    #: "dates" marks a column whose spelling of dates was worked out.
     kind: Kind
     #: It matters only to those who read this column.
     column: str | None

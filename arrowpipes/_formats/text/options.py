@@ -59,6 +59,8 @@ class Options:
     max_decompressed_bytes: int | None = None
     row_names: bool = False
     orient: str | None = None
+    #: The keys of version 2 copies are made from the repr.
+    day_first: bool | None = field(default=None, repr=False)
 
     @classmethod
     def checked(cls, given: Mapping[str, Any]) -> Options:
@@ -122,6 +124,7 @@ _RULES: dict[str, _Rule] = {
     "decimal_point": ("'.' or ','", lambda value: value in (".", ",")),
     "thousands": ("one character", lambda value: isinstance(value, str) and len(value) == 1 and not value.isalnum()),
     "date_formats": _STRINGS,
+    "day_first": _FLAG,
     "null_values": _STRINGS,
     "true_values": _STRINGS,
     "false_values": _STRINGS,

@@ -22,6 +22,7 @@ from ..._util.warn import warn
 from .listed import Listed
 from .saved_index import SavedIndex
 from .source import Part, parse_text
+from .text_parts import Arguments, settled
 
 #: The search for its footer would read such a file whole anyway.
 _SMALL_FILE_BYTES = 64 << 10
@@ -67,7 +68,7 @@ class Indexer:
         if self._saved is not None:
             self._saved.save()
         self._widen_times(parts)
-        return parts
+        return settled(parts, self._parsed)
 
     def _while_quick(self, listed: Sequence[Listed]) -> list[Part | str]:
         """The first files, up to where waiting for the disk, or large footers, make threads worth their cost."""
@@ -138,20 +139,26 @@ class Indexer:
                 self._saved.add(file, entry)
         return entry if self._saved is None else self._saved.with_page_log(file, entry)
 
-    @despite_deletion
     def _index_text(self, item: Listed) -> Part:
-        from ..._formats.text import Wanted, corrections_in
+        from ..._formats.text import Wanted
 
-        file = item.file
-        samples = sample_bytes(file) if file.size else [b""]
         schema = self._schema
         if schema is not None and item.partition:
             schema = pa.schema([field for field in schema if field.name not in item.partition], schema.metadata)
-        text = (item.format, self._options, schema, Wanted.of(self._columns, self._schema, self._filter))
+        wanted = Wanted.of(self._columns, self._schema, self._filter)
+        return self._parsed(item.file, (item.format, self._options, schema, wanted))
+
+    @despite_deletion
+    def _parsed(self, file: File, text: Arguments) -> Part:
+        from ..._formats.text import corrections_in, notes_in
+
+        samples = sample_bytes(file) if file.size else [b""]
         copy = parse_text(file, text)
         self.corrections += corrections_in(copy.path)
         entry = index_ipc(copy, "arrow")
-        return Part(file, dataclasses.replace(entry, digest=digest(file.size, entry.counts, *samples)), text, copy)
+        schema = self._shared(entry.schema, file)
+        entry = dataclasses.replace(entry, schema=schema, digest=digest(file.size, entry.counts, *samples))
+        return Part(file, entry, text, copy, notes_in(copy.path))
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

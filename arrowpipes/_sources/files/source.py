@@ -49,6 +49,8 @@ class Part:
     #: For a text file, the arguments that parse it, and the Arrow copy that `entry` describes.
     text: tuple[str, Any, pa.Schema | None, Any] | None = None
     copy: File | None = None
+    #: What the copy says of how it was read.
+    notes: Sequence[Any] = ()
     #: Values from Hive folder names.
     partition: dict[str, pa.Scalar] = field(default_factory=dict)
     #: Columns that count the file's rows, from a pandas index that is stored only as a range.

@@ -1,0 +1,59 @@
+"""Each text file is typed by itself. Here the files of one reader come to agree on their dates."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from ..._storage.store import File
+from .source import Part
+
+#: `as_arrow`'s arguments after the file.
+Arguments = tuple[str, Any, pa.Schema | None, Any]
+
+
+def settled(parts: Sequence[Part], parse: Callable[[File, Arguments], Part]) -> list[Part]:
+    """The parts, with some parsed again. What is left in doubt about each text file is warned of.
+
+    A file of one day may not show whether its dates begin with the day, while the others do. A column that this
+    doesn't settle is text in all files.
+    """
+    parts = list(parts)
+    if not any(part.text for part in parts):
+        return parts
+    from ..._formats.text import announce
+
+    while changes := _changes(parts):
+        for number, arguments in changes.items():
+            parts[number] = parse(parts[number].file, arguments)
+    for part in parts:
+        if part.text:
+            announce(part.notes, part.text[3])
+    return parts
+
+
+def _changes(parts: Sequence[Part]) -> dict[int, Arguments]:
+    """By number, new arguments for some files, if a column's dates have two types."""
+    from ..._formats.text import date_orders
+
+    orders = [date_orders(part.notes) for part in parts]
+    for name in sorted(set().union(*orders)):
+        types = {
+            n: part.entry.schema.field(name).type for n, part in enumerate(parts) if name in part.entry.schema.names
+        }
+        if len(set(types.values()) - {pa.null()}) == 1:
+            continue
+        shown = {order[name] for order in orders if name in order}
+        untold, dated = {}, {}
+        for number, kind in types.items():
+            if not (arguments := parts[number].text):
+                continue
+            format, options, schema, wanted = arguments
+            if name in orders[number]:
+                dated[number] = format, options, pa.schema([*(schema or ()), (name, pa.string())]), wanted
+            elif kind == pa.string() and shown in ({True}, {False}) and (options or {}).get("day_first") is None:
+                untold[number] = format, {**(options or {}), "day_first": True in shown}, schema, wanted
+        return untold or dated
+    return {}
