@@ -13,7 +13,7 @@ from .column import ColumnConverter
 from .documents import fields_of
 from .nulls import as_lists
 from .options import TensorOptions
-from .per_batch import as_marked, options_for
+from .per_batch import as_marked
 from .values import Fields, Numbers, Values
 
 
@@ -24,7 +24,7 @@ class Converter:
 
     def _make_plan(self, schema: pa.Schema) -> list[tuple[pa.Field, ColumnConverter]]:
         self._options.check(schema)
-        return [(field, ColumnConverter(field, options_for(field, self._options))) for field in schema]
+        return [(field, ColumnConverter(field, self._options)) for field in schema]
 
     def only_moves(self, rows: Rows) -> bool:
         return all(column.only_moves(rows, at) for at, (_, column) in enumerate(self._plan(rows.schema)))

@@ -7,6 +7,7 @@ import pyarrow as pa
 import torch
 
 from ..._arrow import kinds
+from ..._arrow.culprits import culprit
 from ..._arrow.memory import Allocate
 from .casts import Unfit, cast
 
@@ -28,22 +29,9 @@ def from_decimals(array: pa.Array, valid: np.ndarray | None, dtype: torch.dtype,
     through = pa.uint64() if dtype is torch.uint64 else pa.int64()
     try:
         numbers = wide.cast(through).fill_null(0)
-    except pa.ArrowInvalid:
-        index = _first_unfit(wide, through)
+    except pa.ArrowInvalid as error:
+        index = culprit(wide, lambda part: part.cast(through), error)[0] or 0
         raise Unfit(index, array[index].as_py()) from None
     stored = kinds.stored_as(through)
     assert stored is not None
     return cast(kinds.numbers(numbers, stored), dtype, allocate)
-
-
-def _first_unfit(array: pa.Array, target: pa.DataType) -> int:
-    """Arrow does not say which value it refused, so halve the range until one is left."""
-    start, stop = 0, len(array)
-    while stop - start > 1:
-        middle = (start + stop) // 2
-        try:
-            array[start:middle].cast(target)
-            start = middle
-        except pa.ArrowInvalid:
-            stop = middle
-    return start
