@@ -27,18 +27,20 @@ def allocator(device: torch.device | None, in_worker: bool) -> Callable[[int], n
     return functools.partial(_allocate_pinned, _with_index(device))
 
 
-def deliver(items: Iterator[T], device: torch.device | None, in_worker: bool) -> Iterator[T]:
+def deliver(
+    items: Iterator[T], device: torch.device | None, in_worker: bool, marks: list[Any] | None = None
+) -> Iterator[T]:
     """The items, one for one, with their tensors on `device`.
 
-    Outside a worker, this reads one item ahead. In a worker the items stay as they are, and every tensor that the
-    worker sends is moved as the main process unpickles it.
+    Outside a worker, this reads one item ahead, and holds back what reading it adds to `marks`. In a worker the items
+    stay as they are, and every tensor that the worker sends is moved as the main process unpickles it.
     """
     if device is None or device.type == "cpu":
         return items
     if in_worker or get_worker_info():
         _send_to(device)
         return items
-    return _one_ahead(items, _with_index(device))
+    return _one_ahead(items, _with_index(device), [] if marks is None else marks)
 
 
 def _with_index(device: torch.device) -> torch.device:
@@ -101,7 +103,8 @@ def _claim(tensor: torch.Tensor, stream: torch.cuda.Stream) -> None:
 class _Transfer(Generic[T]):
     """One item on its way to the device. It holds the source, so that its memory is not recycled meanwhile."""
 
-    def __init__(self, source: T, device: torch.device) -> None:
+    def __init__(self, source: T, device: torch.device, marks: list[Any]) -> None:
+        self.marks = marks
         self._source = source
         self._device = device
         self._copies: dict[int, torch.Tensor] = {}
@@ -147,34 +150,41 @@ class _Transfer(Generic[T]):
         return tensor.__tensor_unflatten__(parts, context, tensor.shape, tensor.stride())
 
 
-def _one_ahead(items: Iterator[T], device: torch.device) -> Iterator[T]:
+def _one_ahead(items: Iterator[T], device: torch.device, marks: list[Any]) -> Iterator[T]:
     under_way: list[_Transfer[T]] = []
+
+    def start(item: T) -> _Transfer[T]:
+        own = marks[known:]
+        del marks[known:]
+        return _Transfer(item, device, own)
+
+    def finish_first() -> T:
+        item = under_way[0].finish()
+        marks.extend(under_way.pop(0).marks)
+        return item
+
     try:
         while True:
+            known = len(marks)
             try:
-                under_way.append(_Transfer(next(items), device))
+                under_way.append(start(next(items)))
             except StopIteration:
+                del marks[known:]  # missed turns, which belong to no item
                 break
             except Exception:
-                # The error belongs after the item that was read before it.
+                del marks[known:]
                 if under_way:
-                    yield _finish_first(under_way)
+                    yield finish_first()  # the error belongs after the item that was read before it
                 raise
             if len(under_way) > 1:
-                yield _finish_first(under_way)
+                yield finish_first()
         if under_way:
-            yield _finish_first(under_way)
+            yield finish_first()
     finally:
-        while under_way:
-            _finish_first(under_way)
+        for transfer in under_way:
+            transfer.finish()
         if close := getattr(items, "close", None):
             close()
-
-
-def _finish_first(under_way: list[_Transfer[T]]) -> T:
-    item = under_way[0].finish()
-    del under_way[0]
-    return item
 
 
 def _send_to(device: torch.device) -> None:
@@ -196,7 +206,8 @@ def _land(device: torch.device, rebuild: Callable[..., torch.Tensor], arguments:
     if device.type != "cuda":
         return _start_copy(tensor, device)
     device = _with_index(device)
-    stream, consumer = _side_stream(device), torch.cuda.current_stream(device)
+    stream = _side_stream(device)
+    consumer = torch.cuda.current_stream(device)
     with torch.cuda.stream(stream):
         copy = _start_copy(tensor, device)
     consumer.wait_stream(stream)

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
-from .._flow.lane import PassContext, Timer
+from .._flow.lane import PassContext, Timer, warn_of_failures
 from .._flow.nodes.windowed import Windowed
 from .._flow.pins import Pins
 from .._flow.program import Program
@@ -16,8 +15,8 @@ from .._util.threads import Pool
 from .._util.warn import warn
 from . import devices
 from .batches import BatchBuilder
+from .groups import GroupMaker
 from .host import Topology
-from .mixed_batches import builder_for
 from .schedule.base import Schedule
 from .schedule.counted import CountedSchedule
 from .schedule.uncounted import UncountedSchedule
@@ -80,42 +79,24 @@ def begin_pass(
     program, topology = schedule.program, schedule.topology
     run = PassContext(epoch, program.shuffle, Pool(0 if peeking or timed else topology.threads), peeking=peeking)
     if timed:
-        run.timed, run.network = timed, run.pool
+        run.timed = timed
+        run.network = run.pool
     device = program.tensors.device if program.tensors else None
-    builder = builder_for(program, run, devices.allocator(device, topology.in_worker), topology.in_worker, row_lists)
     met: list[int] = []
 
     def on_failure(count: int, first: str) -> None:
         met.append(count)
         if len(met) <= _FAILURES_SHOWN:
-            warn(first + (f" {count - 1} more failed near it." if count > 1 else ""))
+            warn_of_failures(count, first)
 
     run.on_failure = on_failure
+    maker = GroupMaker(program, run, devices.allocator(device, topology.in_worker), topology.in_worker, row_lists)
+    items = run.maps.guard(schedule.items(BatchBuilder(program, run, maker), run, marks))
     try:
-        if marks is None or device is None:
-            yield from devices.deliver(run.maps.guard(schedule.items(builder, run, marks)), device, topology.in_worker)
-        else:
-            yield from _deliver_with_marks(schedule, builder, run, marks)
+        yield from devices.deliver(items, device, topology.in_worker, marks)
         if met:
             warn(f"{sum(met)} values could not be decoded or used in this process's part of the epoch.")
     finally:
         run.close()
         if failures and met:
             failures.add(sum(met), topology)
-
-
-def _deliver_with_marks(schedule: Schedule, builder: BatchBuilder, run: PassContext, marks: list[Any]) -> Iterator[Any]:
-    """Delivery to a device reads ahead, so each item's marks wait for it."""
-    made: list[Any] = []
-    waiting: deque[list[Any]] = deque()
-
-    def noted() -> Iterator[Any]:
-        for item in run.maps.guard(schedule.items(builder, run, made)):
-            waiting.append(made[:])
-            made.clear()
-            yield item
-
-    assert schedule.program.tensors
-    for item in devices.deliver(noted(), schedule.program.tensors.device, schedule.topology.in_worker):
-        marks += waiting.popleft()
-        yield item

@@ -32,9 +32,7 @@ def in_parallel(work: Callable[[Item], Result], items: Sequence[Item], label: st
 def with_progress(results: Iterator[Result], total: int, label: str) -> Iterator[Result]:
     if sys.stderr is None or not sys.stderr.isatty():
         return results
-    try:
-        from tqdm import tqdm  # type: ignore[import-untyped, unused-ignore]
-    except ImportError:
-        return results
+    from tqdm import tqdm  # type: ignore[import-untyped, unused-ignore]
+
     quiet = type("Bar", (tqdm,), {"monitor_interval": 0})  # The monitor is a thread that would stay.
     return quiet(results, desc=label, total=total, delay=_PROGRESS_DELAY_SECONDS, leave=False)

@@ -69,7 +69,8 @@ class Task(Generic[T]):
     def result(self) -> T:
         """Hands the value over; the task keeps no reference to it."""
         self.wait()
-        value, self._value = self._value, None
+        value = self._value
+        self._value = None
         return value
 
 
@@ -110,12 +111,6 @@ class Pool:
         for task in tasks:
             task.wait()
 
-    def shrink(self, size: int) -> None:
-        """Lets all threads but `size` go, once they have taken the tasks that are waiting."""
-        for _ in range(size, min(self.size, len(self._threads))):
-            self._wake.put(False)
-        self.size = min(self.size, size)
-
     def close(self) -> None:
         if self._process == os.getpid():
             self.size = 0
@@ -148,7 +143,8 @@ _pools: weakref.WeakSet[Pool] = weakref.WeakSet()
 @atexit.register
 def _stop_all() -> None:
     """A thread that is still inside Arrow when the interpreter ends aborts the process."""
-    pools, deadline = list(_pools), time.monotonic() + _EXIT_SECONDS
+    pools = list(_pools)
+    deadline = time.monotonic() + _EXIT_SECONDS
     for pool in pools:
         pool.close()
     for pool in pools:

@@ -37,7 +37,6 @@ def test_another_default_device_leaves_the_loader_on_the_cpu(workers):
 @pytest.mark.parametrize("workers", [0, 2])
 def test_shuffled_rows_are_gathered_under_inference_mode(workers, monkeypatch):
     monkeypatch.setattr("arrowpipes._runtime.host.cpu_budget", lambda ranks, workers: 2)
-    monkeypatch.setattr("arrowpipes._runtime.batches._SHORT_STEP_SECONDS", 0)
     values = np.repeat(np.arange(80_000, dtype=np.float32), 300)
     pipe = ArrowReader(pa.table({"x": pa.FixedSizeListArray.from_arrays(values, 300)})).arrow_shuffle()
     with torch.inference_mode():

@@ -24,6 +24,7 @@ from arrowpipes._runtime.transport import arena
 from arrowpipes._runtime.transport import borrower as transport_borrower
 from arrowpipes._runtime.transport import lender as transport_lender
 from arrowpipes._runtime.transport import tensors as transport
+from arrowpipes._util import budgets
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="shared arenas need Linux")
 MB = 1 << 20
@@ -175,7 +176,7 @@ def test_memory_is_recycled_when_the_last_view_dies():
 
 
 def test_idle_memory_is_bounded_but_large_blocks_are_recycled(monkeypatch):
-    monkeypatch.setattr(arena, "IDLE_BYTES", 4 * MB)
+    monkeypatch.setattr(budgets, "STAGE", 4 * MB)
     pool = arena.Arena()
     arrays = [pool.allocate(MB) for _ in range(20)]
     del arrays
@@ -409,7 +410,7 @@ def test_a_kept_tensor_holds_only_its_own_block(no_arenas):
 @linux
 def test_the_arena_grows_and_gives_memory_back(monkeypatch):
     monkeypatch.setattr(transport_lender, "FIRST_SEGMENT_BYTES", MB // 2)
-    monkeypatch.setattr(arena, "IDLE_BYTES", 2 * MB)
+    monkeypatch.setattr(budgets, "STAGE", 2 * MB)
     loader = load(Numbered(30, width=MB // 4, per_slab=1), 1, persistent_workers=True)
     kept = list(loader)
     worker = loader._iterator._workers[0].pid

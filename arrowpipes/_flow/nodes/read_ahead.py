@@ -18,18 +18,14 @@ from ..._plan.order import Slices
 from ..._sources import holding
 from ..._sources.base import Source
 from ..._sources.taking import rows_of
+from ..._util import budgets
 from ..._util.work_ahead import Job, Limits, work_ahead
 from ..lane import NETWORK_THREADS, PassContext
 
-#: How far reading runs ahead in file order, and at least for a shuffler. The branches of a mix share these.
-AHEAD_BYTES = 16 << 20
-NETWORK_AHEAD_BYTES = 128 << 20
-_WHOLE_AHEAD_BYTES = 64 << 20
 #: Linux allows a process about 65,000 maps.
 _KEPT_BLOCKS = 2048
 _MOST_AHEAD = 256
-#: The most that small blocks have together in one read, and how many they are.
-_SHARED_READ_BYTES = 4 << 20
+#: How many small blocks may share a read.
 _MOST_SHARING = 128
 LABEL = "read"
 
@@ -70,30 +66,35 @@ class Reading(NamedTuple):
     maps: Maps | None = None
 
     @property
-    def rows_ahead(self) -> int:
-        row_bytes, window = self.row_bytes * self.sharing, self.window
+    def bytes_ahead(self) -> int:
+        """The branches of a mix share the budgets."""
+        window = self.window * self.row_bytes
         if self.source.remote:
-            return max(window, NETWORK_AHEAD_BYTES // row_bytes)
+            return max(window, budgets.AHEAD_NETWORK // self.sharing)
         # A decoder's buffers are a third larger than their rows, so two large windows would take the room of 2.5.
-        return max(AHEAD_BYTES // row_bytes, min(window, _WHOLE_AHEAD_BYTES // row_bytes), window // 2)
+        return max(budgets.AHEAD // self.sharing, min(window, budgets.AHEAD_WHOLE // self.sharing), window // 2)
 
 
 def in_steps(reading: Reading, slices: Slices, step: int) -> Iterator[Read]:
     """Reads of at most `step` rows. Small blocks that come whole, one after another, share one."""
-    source, families = reading.source, np.full(len(slices.block), -1)
+    source = reading.source
+    families = np.full(len(slices.block), -1)
     if source.families is not None and not reading.seeks:
         is_whole = slices.sizes == source.counts[slices.block]
         families[is_whole] = source.families[slices.block[is_whole]]
-    most_rows = min(step, _SHARED_READ_BYTES // reading.row_bytes)
+    most_rows = min(step, budgets.SMALL_STEP // reading.row_bytes)
     blocks: list[int] = []
-    rows, latest = 0, -1
+    rows = 0
+    latest = -1
     for family, block, start, stop in zip(*(each.tolist() for each in (families, *slices))):
         if blocks and (family != latest or rows + stop > most_rows or len(blocks) == _MOST_SHARING):
             yield Read(blocks[0], 0, rows, tuple(blocks[1:]))
-            blocks, rows = [], 0
+            blocks = []
+            rows = 0
         if family >= 0 and stop <= most_rows:
             blocks.append(block)
-            rows, latest = rows + stop, family
+            rows += stop
+            latest = family
         else:
             yield from (Read(block, first, min(first + step, stop)) for first in range(start, stop, step))
     if blocks:
@@ -102,12 +103,12 @@ def in_steps(reading: Reading, slices: Slices, step: int) -> Iterator[Read]:
 
 def read_ahead(reading: Reading, reads: Iterator[Read], slices: Slices) -> Iterator[Rows]:
     """The rows of each read, in one part or several, up to a window ahead. The reads lie within `slices`."""
-    source, run = reading.source, reading.run
-    pool = run.network if source.remote else run.pool
+    source = reading.source
+    pool = reading.run.network if source.remote else reading.run.pool
     most_reads = 4 * NETWORK_THREADS if source.remote else _MOST_AHEAD
     alone = source.mapped or source.holds_gil or not reading.threaded
     jobs = (block.job(start, stop, alone) for block, start, stop in _with_blocks(reading, reads, slices))
-    limits = Limits(reading.rows_ahead * reading.row_bytes, most_reads)
+    limits = Limits(reading.bytes_ahead, most_reads)
     return chain.from_iterable(work_ahead(jobs, pool, limits))
 
 
@@ -149,7 +150,9 @@ class _Block:
 
     def __init__(self, reading: Reading, number: int, end: int) -> None:
         source = reading.source
-        self._reading, self._number, self.end = reading, number, end
+        self._reading = reading
+        self._number = number
+        self.end = end
         keeps = reading.maps is not None and len(source.counts) <= _KEPT_BLOCKS and source.stays_mapped(number)
         self._maps = reading.maps if keeps else None
         self._cursor: Cursor | None = None
@@ -174,7 +177,7 @@ class _Block:
             before.wait()  # a cursor only moves forward
         if self._maps is not None:
             return self._parts([self._kept(self._maps).slice(start, stop)], start, stop)
-        self._stalled = self._stalled or holding.excess.total > holding.EXCESS_AHEAD_BYTES
+        self._stalled = self._stalled or holding.excess.total > budgets.EXCESS_AHEAD
         ready = [] if self._stalled else [self._read_some(start, stop)]
         return self._parts(ready, start, stop)
 
@@ -218,13 +221,17 @@ class _Block:
 
     def _chunks(self, start: int, stop: int) -> list[Chunk]:
         source = self._reading.source
-        stream, self._stream = self._stream or self._batches(start, stop), None
-        owned, origin, chunks = [source.owned] * len(source.schema), self._origin(), []
+        stream = self._stream or self._batches(start, stop)
+        self._stream = None
+        owned = [source.owned] * len(source.schema)
+        origin = self._origin()
+        chunks = []
         for batch in stream:
             chunks.append(Chunk(batch, owned, origin, start))
             start += batch.num_rows
             if not source.mapped and holding.settle_excess(chunks[-1], self._reading.row_bytes) and start < stop:
-                self._stream, self._stalled = stream, True
+                self._stream = stream
+                self._stalled = True
                 return chunks
         if start != stop:
             raise RuntimeError(f"The data ends early, at {origin(start)}. Build the pipe again.")

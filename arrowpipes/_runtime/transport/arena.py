@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from ..._util import budgets
 from ..._util.deaths import Deaths
 
 ALIGNMENT = 64
-IDLE_BYTES = 128 << 20
-# Kept whatever their size, so that batches larger than IDLE_BYTES are recycled too.
+#: Kept whatever their size, so that batches larger than the budget are recycled too.
 IDLE_BLOCKS = 2
 
 
@@ -86,7 +86,7 @@ class Arena:
         self._idle_by_age[block] = None
         self._idle_by_size[block.size].append(block)
         self.idle_bytes += block.size
-        while self.idle_bytes > IDLE_BYTES and len(self._idle_by_age) > IDLE_BLOCKS:
+        while self.idle_bytes > budgets.STAGE and len(self._idle_by_age) > IDLE_BLOCKS:
             oldest = self._idle_by_size[next(iter(self._idle_by_age)).size].popleft()
             del self._idle_by_age[oldest]
             self.idle_bytes -= oldest.size
