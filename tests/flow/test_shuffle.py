@@ -15,7 +15,6 @@ from stage_helpers import in_lanes, numbers, values
 
 from arrowpipes import ArrowReader
 from arrowpipes._arrow.rows import Chunk, Rows
-from arrowpipes._flow.nodes import read_ahead as reading
 from arrowpipes._flow.nodes import scan
 from arrowpipes._plan import order
 from arrowpipes._sources.files.source import FileSource
@@ -30,9 +29,9 @@ def large(monkeypatch):
     monkeypatch.setattr(
         order.ReadPlan, "choose", lambda window, counts, size, *rest: choose(window, counts, size << 10, *rest)
     )
-    monkeypatch.setattr(reading, "AHEAD_BYTES", 1)
+    monkeypatch.setattr("arrowpipes._util.budgets.AHEAD", 1)
     monkeypatch.setattr(scan, "TOGETHER_BYTES", 1)
-    monkeypatch.setattr("arrowpipes._runtime.batches._SPANNING_BYTES", 1)
+    monkeypatch.setattr("arrowpipes._util.budgets.LARGE_STEP", 1)
 
 
 def distance(labels):
