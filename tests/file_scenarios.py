@@ -38,8 +38,7 @@ UNCHANGED = {
 }
 
 
-def loader(scenario, folder, **more):
-    files, source, options = scenario
+def lay_out(files, folder):
     for name, content in files.items():
         path = Path(folder, name)
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -47,8 +46,10 @@ def loader(scenario, folder, **more):
             shutil.copy(GOLDEN / content, path)
         else:
             path.write_text(content)
-    pipe = ArrowReader(Path(folder, source), **options, **more)
-    return ArrowLoader(pipe.arrow_shuffle(buffer_bytes=128), batch_size=5)
+
+
+def loader(**arguments):
+    return ArrowLoader(ArrowReader(**arguments).arrow_shuffle(buffer_bytes=128), batch_size=5)
 
 
 def values(batches):
@@ -72,9 +73,10 @@ def _write_files():
 if __name__ == "__main__":
     _write_files()
     saved = {}
-    for name, scenario in {**CHANGED, **UNCHANGED}.items():
+    for name, (files, source, options) in {**CHANGED, **UNCHANGED}.items():
         with tempfile.TemporaryDirectory() as folder:
-            running = loader(scenario, folder)
+            lay_out(files, folder)
+            running = loader(source=Path(folder, source), **options)
             batches = iter(running)
             next(batches)
             saved[name] = {"state": running.state_dict(), "after": values(batches)}

@@ -52,7 +52,6 @@ class ArrowReader(ArrowPipe[pa.Table]):
         version: A Delta Lake table's version, or an Iceberg snapshot's id. The attribute `version` has the one read.
         classes: The folders of images or clips that are classes, in the order of their labels. With False, folders
             give no label, and the stored labels of files are not joined by their classes' names.
-        file_rules: 1 chooses a folder's files by their names alone, as release 0.1.0 did, so that its states load.
 
     >>> import pyarrow as pa, pyarrow.parquet as pq
     >>> pq.write_table(pa.table({"x": [1, 2, 3], "y": ["a", "b", "c"]}), "data.parquet")
@@ -81,7 +80,6 @@ class ArrowReader(ArrowPipe[pa.Table]):
         config: str | None = None,
         version: int | None = None,
         classes: Sequence[str] | Literal[False] | None = None,
-        file_rules: int = 2,
     ) -> None:
         placement = _placement(rank, world_size, lanes)
         opened, matches = open_source(
@@ -99,7 +97,6 @@ class ArrowReader(ArrowPipe[pa.Table]):
             config=config,
             version=version,
             classes=classes,
-            file_rules=file_rules,
             every_file=row_index is not None,
         )
         self._stored = rows = opened

@@ -18,13 +18,12 @@ from . import objects, plugin
 from .base import Source
 from .files.assembling import open_files
 from .files.described import open_described
-from .files.listed import Wanted
-from .files.listing import list_files
-from .files.rules import CURRENT, FileRules
+from .files.listed import Listed
+from .files.listing import Listing, list_files
 from .files.splits import pick_split
 from .lakehouse.finding import TableFolder
 from .lakehouse.tables import TableVersion, describe, table_object
-from .media.formats import MEDIA_FORMATS
+from .media.formats import CLIPS, IMAGES, MEDIA_FORMATS
 from .media.opening import open_media
 from .request import Classes, Request
 from .schemas import choose
@@ -51,28 +50,36 @@ def open_source(
     config: str | None = None,
     version: int | None = None,
     classes: Any = None,
-    file_rules: int = CURRENT,
     every_file: bool = False,
 ) -> tuple[Source, Selection | None]:
     """Find and index the data. With a filter, or where rows were deleted, also count the rows that remain.
 
     With `every_file`, those that the filter rules out by their folders are indexed too, so that it moves no row number.
     """
-    names, schema = _column_names(columns), arrow_schema_of(schema)
     if filter is not None:
         check_expression(filter)
     if on_bad_file not in ("raise", "skip"):
         raise ValueError(f'on_bad_file must be "raise" or "skip", not {on_bad_file!r}.')
     if format_options is not None and not isinstance(format_options, Mapping):
         raise TypeError(f"format_options must be a dict, not {type(format_options).__name__}.")
-    request = Request(
-        names, filter, schema, format_options, _index_path(index), on_bad_file == "skip", every_file, _classes(classes)
-    )
     split, config = (None if name is None else str(name) for name in (split, config))
-    version, rules = _version(version), FileRules(file_rules)
     if isinstance(source, Mapping) and source and all(map(_is_dataset, source.values())):
         by_name = {str(name): dataset for name, dataset in source.items()}
         source, split = by_name[pick_split(list(by_name), split, "The DatasetDict")], None
+    request = Request(
+        columns=_column_names(columns),
+        filter=filter,
+        schema=arrow_schema_of(schema),
+        format_options=format_options,
+        index=_index_path(index),
+        skip_bad_files=on_bad_file == "skip",
+        every_file=every_file,
+        classes=_classes(classes),
+        format=_format_name(format),
+        split=split,
+        config=config,
+    )
+    version = _version(version)
     for_folders = {"format_options": format_options, "split": split, "config": config, "classes": classes}
 
     if _is_in_memory(source) or objects.is_object(source):
@@ -84,25 +91,39 @@ def open_source(
             return open_described(description, request)
         _leave_out({"index": index}, "files", f"a {type(source).__name__}")
         data = source if _is_in_memory(source) else objects.as_table(source, request)
-        return _open_in_memory(data, names, filter, schema)
+        return _open_in_memory(data, request)
 
     if held := table_object(source, filesystem, storage_options):
         table, loaded = held
         version = loaded if version is None else version
     else:
-        wanted = Wanted(rules, _format_name(format), split, config, request.index, filter, request.classes)
-        found = list_files(_locations(source), wanted, filesystem, storage_options)
+        listing = Listing("\0".join(map(os.fsdecode, _locations(source))), request, filesystem, storage_options)
+        found = list_files(listing)
         if not isinstance(found, TableFolder):
             _leave_out({"version": version}, "Delta Lake and Iceberg tables", found[0].file.name)
-            if any(item.format in MEDIA_FORMATS for item in found):
-                return _open_in_memory(open_media(found, request), names, filter, schema)
-            return open_files(found, request, rules)
+            return _open_listed(found, listing)
         table = replace(found, filesystem=filesystem, options=storage_options)
     _leave_out({**for_folders, "format": None if format == "parquet" else format}, "plain files", str(table))
     description = describe(table, version, filter)
     opened, selection = open_described(description, request)
     opened.table_version = TableVersion(table, description.version, description.schema_id)
     return opened, selection
+
+
+def _open_listed(listed: list[Listed], listing: Listing) -> tuple[Source, Matches | None]:
+    request = listing.request
+    if request.classes and listed[0].format not in (IMAGES, CLIPS):
+        raise ValueError(
+            f"classes= names the folders of images or clips, and {listed[0].file.name} is none. To number a column's "
+            "classes, give schema= a ClassLabel."
+        )
+    if any(item.format in MEDIA_FORMATS for item in listed):
+        media = open_media(listed, request)
+        media.listing = listing
+        return _open_in_memory(media, request)
+    source, matches = open_files(listed, request)
+    source.listing = listing
+    return source, matches
 
 
 def _leave_out(arguments: dict[str, Any], applies_to: str, given: str) -> None:
@@ -115,7 +136,7 @@ def _is_in_memory(source: Any) -> bool:
     return isinstance(source, (pa.Table, pa.RecordBatch, plugin.Source)) or _is_dataset(source)
 
 
-def _open_in_memory(data: Any, names: list[str] | None, filter: Any, schema: Any) -> tuple[Source, Matches | None]:
+def _open_in_memory(data: Any, request: Request) -> tuple[Source, Matches | None]:
     kind: Any = TableSource
     if _is_dataset(data):
         kind, found = DatasetSource, data.data.table.schema
@@ -127,8 +148,8 @@ def _open_in_memory(data: Any, names: list[str] | None, filter: Any, schema: Any
         kind, found = plugin.PluginSource, data.schema
     else:
         found = data.schema
-    delivered, needed = choose([(f"the {type(data).__name__}", found)], names, filter, schema)
-    return kind(data, delivered), None if needed is None else Matches(kind(data, needed), filter)
+    delivered, needed = choose([(f"the {type(data).__name__}", found)], request.columns, request.filter, request.schema)
+    return kind(data, delivered), None if needed is None else Matches(kind(data, needed), request.filter)
 
 
 def _is_dataset(source: Any) -> bool:

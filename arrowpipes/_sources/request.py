@@ -27,6 +27,9 @@ class Request:
     #: Whether to index even the files that the filter rules out by their partitions.
     every_file: bool = False
     classes: Classes = None
+    format: str | None = None
+    split: str | None = None
+    config: str | None = None
 
     @property
     def named_columns(self) -> list[str] | None:

@@ -307,7 +307,7 @@ def test_text_is_parsed_again_after_eviction_and_errors_name_the_original(tmp_pa
     [copy] = (tmp_path / "cache").rglob("*.arrow")
     copy.unlink()
     assert drain(source).to_pydict() == {"x": [1, 2], "y": ["a", "b"]}
-    assert (source.formats, source.locate(0, 1)) == (["csv"], f"{path}, row 1")
+    assert (source.parts[0].format, source.locate(0, 1)) == ("csv", f"{path}, row 1")
     path.write_text("x,y\n")
     with pytest.raises(OSError, match=r"a\.csv has changed"):
         source.open(0)

@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 from media_helpers import recorded, saved
 from servers import HttpServer
+from sources_helpers import run_python
 
 from arrowpipes import ArrowLoader, ArrowReader
 from arrowpipes._sources.media import shard_index, tar
@@ -165,14 +166,15 @@ def test_uneven_shards_are_dealt_evenly_and_resume_on_other_ranks(tmp_path):
     assert sorted(number for batch in [*seen, *resumed] for number in batch["cls"].tolist()) == list(range(101))
 
 
-def test_remote_shards_are_indexed_once(tmp_path, monkeypatch):
+def test_remote_shards_are_indexed_once(tmp_path):
     shard(tmp_path / "a.tar", numbered(range(40)))
     with HttpServer(tmp_path) as server:
         url = f"{server.url}/a.tar"
         assert len(rows_of(ArrowReader(url))) == 40
-        shard_index.index_of.cache_clear()
-        monkeypatch.setattr(shard_index, "members", None)
-        assert [row["cls"] for row in rows_of(ArrowReader(url))] == list(range(40))
+        before = len(server.requests)
+        program = "import sys, arrowpipes; print(len(arrowpipes.ArrowReader(sys.argv[1])))"
+        assert run_python(program, url).stdout == "40\n"
+        assert len(server.requests) == before + 1
 
 
 def test_the_stored_index_and_the_fingerprint_stay_as_they_are(tmp_path):

@@ -181,9 +181,9 @@ def test_a_config_without_a_readme_is_a_folder(tmp_path):
 def test_a_bad_readme_is_named(tmp_path, configs, message):
     numbered(tmp_path, "a.parquet")
     (tmp_path / "README.md").write_text(f"---\nconfigs: {configs}\n---\n")
-    with pytest.raises(ValueError, match=rf"{message}.*file_rules=1"):
+    with pytest.raises(ValueError, match=rf"{message}.*pass the glob"):
         open_source(tmp_path)
-    assert xs(tmp_path, file_rules=1) == [0]
+    assert xs(f"{tmp_path}/**") == [0]
 
 
 @stores
@@ -288,13 +288,6 @@ def test_a_file_that_shares_no_column(tmp_path):
     for source in ([data, stats], f"{tmp_path}/*"):
         with pytest.warns(UserWarning, match="shares no column"):
             assert read(source)["x"].to_pylist() == [1, None]
-
-
-def test_a_folder_that_shares_only_a_key_is_reported(tmp_path):
-    write(tmp_path / "data" / "a.parquet", {"x": [1], "task": [0]})
-    write(tmp_path / "more" / "tasks.parquet", {"task": [0], "name": ["lift"]})
-    with pytest.warns(UserWarning, match=r"None of the columns \['x'\] is in .*tasks\.parquet"):
-        open_source(tmp_path, columns=["x"])
 
 
 def test_tables_in_meta_describe_the_data(tmp_path):

@@ -6,9 +6,9 @@ import re
 from typing import Any, NamedTuple
 
 from ..._storage.store import File
-from .rules import FileRules
+from ..._util import budgets
+from .listed import Unclear
 
-_MAX_BYTES = 16 << 20
 _MAX_PATTERNS = 1_000_000
 _FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\r?\n(.*?)^---[ \t]*\r?$", re.S | re.M)
 _CONFIGS = re.compile(r"""^["']?configs["']?\s*:""", re.M)
@@ -24,15 +24,15 @@ class Config(NamedTuple):
     alone: bool
 
 
-def read_config(readme: File, asked: str | None, rules: FileRules) -> Config | None:
+def read_config(readme: File, asked: str | None) -> Config | None:
     """The config that was asked for, or the default one; None if the README describes none."""
-    entries = _entries(readme, rules)
+    entries = _entries(readme)
     if not entries:
         return None
     if asked is None:
         defaults = [name for name, entry in entries.items() if entry.get("default") or name == "default"]
         if len(entries) > 1 and len(defaults) != 1:
-            raise rules.refusal(f"{readme.name} has the configs {list(entries)}. Choose one with config=.")
+            raise Unclear(f"{readme.name} has the configs {list(entries)}. Choose one with config=.")
         asked = (defaults or list(entries))[0]
     if asked not in entries:
         raise ValueError(f"There is no config {asked!r} in {readme.name}. Its configs are {list(entries)}.")
@@ -42,13 +42,11 @@ def read_config(readme: File, asked: str | None, rules: FileRules) -> Config | N
         return Config(asked, folder, _splits(entry.get("data_files")), alone=len(entries) == 1)
     except (TypeError, KeyError, ValueError) as error:
         cause = f"an entry lacks {error}" if isinstance(error, KeyError) else error
-        raise rules.refusal(
-            f"Cannot follow the config {asked!r} of {readme.name}: {cause}. Mend it, or pass a glob."
-        ) from None
+        raise Unclear(f"Cannot follow the config {asked!r} of {readme.name}: {cause}. Mend it.") from None
 
 
-def _entries(readme: File, rules: FileRules) -> dict[str, dict[str, Any]]:
-    front = _FRONT_MATTER.match(readme.read(0, _MAX_BYTES).decode("utf-8-sig", "replace"))
+def _entries(readme: File) -> dict[str, dict[str, Any]]:
+    front = _FRONT_MATTER.match(readme.read(0, budgets.LARGEST_DESCRIPTION).decode("utf-8-sig", "replace"))
     if not front or not _CONFIGS.search(front[1]):
         return {}
     import yaml  # type: ignore[import-untyped, unused-ignore]
@@ -57,7 +55,7 @@ def _entries(readme: File, rules: FileRules) -> dict[str, dict[str, Any]]:
         configs = yaml.safe_load(front[1])["configs"]
     except (yaml.YAMLError, RecursionError, ValueError, TypeError, KeyError) as error:
         cause = " ".join(str(error).split())
-        raise rules.refusal(f"Cannot read the configs in {readme.name}: {cause}. Mend it, or pass a glob.") from None
+        raise Unclear(f"Cannot read the configs in {readme.name}: {cause}. Mend it.") from None
     # Older cards list only names, which say nothing of files.
     described = [entry for entry in configs if isinstance(entry, dict)] if isinstance(configs, list) else []
     return {_name(entry.get("config_name", "default")): entry for entry in described}

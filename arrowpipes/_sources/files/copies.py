@@ -12,8 +12,7 @@ from ..._formats.detect import format_by_name, suffix
 from ..._storage.store import File
 from ..._util.warn import warn
 from .data_files import LEFTOVER_SUFFIXES
-from .listed import Listed, base_name, below, folder_of, path_of, some_names
-from .rules import FileRules
+from .listed import Listed, Unclear, base_name, below, folder_of, path_of, some_names
 
 # What editors, Hadoop, Flink, rsync, cloud clients, browsers and people add to a name.
 _LEFTOVER = re.compile(
@@ -50,7 +49,7 @@ def _is_leftover_folder(name: str) -> bool:
     return bool(_LEFTOVER.search(name)) or suffix(name) in LEFTOVER_SUFFIXES
 
 
-def check_shards(listed: Sequence[Listed], rules: FileRules, whole: bool) -> None:
+def check_shards(listed: Sequence[Listed], whole: bool) -> None:
     """Nothing tells which of two uploads is meant, so a folder with both is refused. `whole` expects every shard."""
     uploads: dict[tuple[str, str, str], list[tuple[Listed, int, int]]] = defaultdict(list)
     for item in listed:
@@ -63,7 +62,7 @@ def check_shards(listed: Sequence[Listed], rules: FileRules, whole: bool) -> Non
         for item, number, own_total in shards:
             rival = by_number.setdefault(number, item) if own_total == total else first
             if rival is not item:
-                _report_uploads(rival, item, rules)
+                _report_uploads(rival, item)
                 break
         else:
             if whole and len(by_number) < total:
@@ -71,11 +70,11 @@ def check_shards(listed: Sequence[Listed], rules: FileRules, whole: bool) -> Non
                 warn(f"Only {len(by_number)} of the {total} shards {name}* are there.")
 
 
-def _report_uploads(one: Listed, other: Listed, rules: FileRules) -> None:
+def _report_uploads(one: Listed, other: Listed) -> None:
     problem = f"{one.file.name} and {other.file.name} look like shards of two uploads, so rows may come twice."
     remedy = "Remove the earlier upload, or pass a glob that matches only one."
-    if not (one.on_purpose or rules.by_name_only):
-        raise rules.refusal(f"{problem} {remedy}")
+    if not one.on_purpose:
+        raise Unclear(f"{problem} {remedy}")
     warn(f"{problem} Both are read. {remedy}")
 
 

@@ -54,7 +54,7 @@ def is_side_file(file: File, root: str) -> bool:
 def data_files(files: Iterable[File], root: str, format: str | None, where: str) -> list[Listed]:
     """Those that hold data, in natural order."""
     files = sorted(files, key=lambda file: natural_key(file.path))
-    guesses = [(file, format_by_name(base_name(file)) or _sniffed(file)) for file in files]
+    guesses = [(file, format_by_name(base_name(file)) or sniffed(file)) for file in files]
     if format is None and not all(map(is_description, files)):
         guesses = [(file, None if is_description(file) else kind) for file, kind in guesses]
     kinds = {kind for _, kind in guesses if kind}
@@ -117,10 +117,10 @@ def is_in_meta(file: File, root: str) -> bool:
 def tables_in(files: Sequence[File]) -> list[File]:
     """Those that are data files. First bytes are looked at only if no name tells, and only until one does."""
     named = [file for file in files if format_by_name(base_name(file)) and not is_description(file)]
-    return named or list(islice(filter(_sniffed, files), 1))
+    return named or list(islice(filter(sniffed, files), 1))
 
 
-def _sniffed(file: File) -> str | None:
+def sniffed(file: File) -> str | None:
     if not file.size or suffix(file.path) in LEFTOVER_SUFFIXES or format_of_name(path_of(file)):
         return None
     head = file.read(0, 64)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ..._storage.store import File, Store
+from ..._storage.store import Store
 from ..._util.parallel import in_parallel
 from ..base import Source
 from ..request import Request
@@ -18,11 +18,12 @@ from ..schemas import choose
 from ..table import TableSource
 from ..views.subset import Selection
 from ..views.undeleted import Undeleted
-from .assembling import assemble, indexer_for, rows_by_file
+from .assembling import assemble
 from .field_ids import FieldIds, under_table_names
+from .indexing import Indexer
 from .listed import Listed
+from .part import Part
 from .pruning import may_match, partition_facts, range_facts
-from .source import Part
 
 
 class DescribedFile(NamedTuple):
@@ -62,32 +63,28 @@ def open_described(description: Description, request: Request) -> tuple[Source, 
         possible = may_match(request.filter, needed, [_facts(each, request.filter, needed) for each in described])
         described = [each for each, may in zip(described, possible) if may] or described[:1]
 
-    files = _find_all([(each.store, each.path) for each in described], description.name)
-    by_file = {id(file): each for file, each in zip(files, described)}
-    indexer = indexer_for(request)
-    parts = indexer.index_all([Listed(file, "parquet", "") for file in files])
+    listed = _find_all([(each.store, each.path) for each in described], description.name)
+    file_of = dict(zip(listed, described))
+    indexer = Indexer(request)
+    files = {part: file_of[item] for item, part in indexer.index_all(listed).items()}
     if description.field_ids:
-        used = request.used(description.schema.names)
-        _rename(parts, [by_file[id(part.file)] for part in parts], description.field_ids, used)
-    for part in parts:
-        file = by_file[id(part.file)]
-        stored, known = part.entry.schema, file.partition
-        part.partition = {name: value for name, value in known.items() if not stored.get_all_field_indices(name)}
-        part.lies_in = dict(file.lies_in) or {name: value.as_py() for name, value in known.items()}
-    source, matches = assemble(parts, request, indexer.skipped, declared)
+        _rename(files, description.field_ids, request.used(description.schema.names))
+    for part, file in files.items():
+        part.put_in(file.partition)
+        part.lies_in = dict(file.lies_in or part.lies_in)
+    source, matches = assemble(list(files), request, indexer.skipped, declared)
     if len(described) < len(description.files):
         places = [(each.store, each.path) for each in description.files]
         source.unfiltered_files = partial(_count_rows, places, description.name, request)
-    deleted = [by_file[id(part.file)].deleted for part in parts]
-    if all(rows is None for rows in deleted):
+    if all(file.deleted is None for file in files.values()):
         return source, matches
-    return source, Undeleted(source.counts, _numbered(parts, deleted), matches)
+    return source, Undeleted(source.counts, _deleted_rows(files), matches)
 
 
-def _rename(parts: list[Part], files: list[DescribedFile], ids: FieldIds, used: list[str]) -> None:
+def _rename(files: dict[Part, DescribedFile], ids: FieldIds, used: list[str]) -> None:
     """Gives each file's columns the names that the table has for them now."""
     renamed: dict[Any, pa.Schema | None] = {}
-    for part, file in zip(parts, files):
+    for part, file in files.items():
         stored = part.entry.schema
         key = id(stored), *file.partition
         if key not in renamed:
@@ -108,30 +105,28 @@ def _facts(file: DescribedFile, expression: Any, schema: pa.Schema) -> list[list
 
 
 def _count_rows(places: list[tuple[Store, str]], owner: str, request: Request) -> list[tuple[str, int]]:
-    listed = [Listed(file, "parquet", "") for file in _find_all(places, owner)]
-    return rows_by_file(indexer_for(request).index_all(listed))
+    return [(part.file.name, part.rows) for part in Indexer(request).index_all(_find_all(places, owner)).values()]
 
 
-def _find_all(places: list[tuple[Store, str]], owner: str) -> list[File]:
+def _find_all(places: list[tuple[Store, str]], owner: str) -> list[Listed]:
     remote = any(not store.local for store, _ in places)
     return list(in_parallel(lambda place: _find(*place, owner), places, "Finding files", remote))
 
 
-def _find(store: Store, path: str, owner: str) -> File:
+def _find(store: Store, path: str, owner: str) -> Listed:
     if file := store.stat(path):
-        return file
+        return Listed(file, "parquet", "")
     raise ValueError(
         f"{store.name(path)} is missing, but {owner} lists it. "
         "It may have been vacuumed or expired: read a later version, or restore the file."
     )
 
 
-def _numbered(parts: list[Part], deleted: list[np.ndarray | None]) -> np.ndarray:
-    """The deleted rows' numbers in all the files."""
+def _deleted_rows(files: dict[Part, DescribedFile]) -> np.ndarray:
+    """Their numbers in all the files."""
     numbers, first = [], 0
-    for part, rows in zip(parts, deleted):
-        count = int(part.entry.counts.sum())
-        if rows is not None:
-            numbers.append(first + rows[(rows >= 0) & (rows < count)])
-        first += count
+    for part, file in files.items():
+        if (rows := file.deleted) is not None:
+            numbers.append(first + rows[(rows >= 0) & (rows < part.rows)])
+        first += part.rows
     return np.concatenate(numbers)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
 
 import pyarrow as pa
 
@@ -19,11 +19,13 @@ from ..._storage.cache.disk import despite_deletion
 from ..._storage.store import File, Range
 from ..._util.parallel import in_parallel, with_progress
 from ..._util.warn import warn
+from ..request import Request
 from .listed import Listed
+from .part import Part, parse_text
 from .saved_index import SavedIndex
-from .source import Part, parse_text
 from .text_parts import Arguments, settled
 
+T = TypeVar("T")
 #: The search for its footer would read such a file whole anyway.
 _SMALL_FILE_BYTES = 64 << 10
 #: Threads that take turns with the GIL slow down files that need less than this each.
@@ -32,55 +34,65 @@ _QUICK_SECONDS = 0.002
 _GRACE_SECONDS = 0.5
 
 
-class Indexer:
-    """Indexes each file once, however often it is asked."""
+def index_each(
+    index: Callable[[Listed], T], listed: Sequence[Listed], skip: bool
+) -> tuple[dict[Listed, T], dict[str, str]]:
+    """The results; and with `skip`, why each bad file was left out, by its name."""
 
-    def __init__(
-        self,
-        options: Any,
-        schema: pa.Schema | None,
-        saved: SavedIndex | None,
-        skip: bool,
-        columns: Sequence[str] | None = None,
-        filter: Any = None,
-    ) -> None:
-        self._columns, self._filter = columns, filter
-        #: Where the first release read a text file otherwise.
-        self.corrections: list[str] = []
-        self._options, self._schema, self._saved, self._skip = options, schema, saved, skip
-        self._done: dict[int, Part] = {}
+    def attempt(item: Listed) -> T | str:
+        try:
+            return index(item)
+        except (BadFile, ValueError) as error:
+            if skip:
+                return str(error)
+            if isinstance(error, ValueError):  # Text that does not parse, which has its own remedy.
+                raise
+            raise BadFile(f'{error} To leave such files out, pass on_bad_file="skip".') from None
+
+    remote = any(not item.file.store.local for item in listed)
+    results = [] if remote or any(is_text(item.format) for item in listed) else _while_quick(attempt, listed)
+    results += in_parallel(attempt, listed[len(results) :], "Indexing files", remote)
+    found = {item: result for item, result in zip(listed, results) if not isinstance(result, str)}
+    skipped = {item.file.name: result for item, result in zip(listed, results) if isinstance(result, str)}
+    reasons = list(skipped.values())
+    if not found:
+        raise BadFile(f"None of the {len(listed)} files can be read. The first: {reasons[0]}")
+    if reasons:
+        shown = reasons[:10] + [f"and {len(reasons) - 10} more"] * (len(reasons) > 10)
+        warn("\n".join([f"Skipped {len(reasons)} of {len(listed)} files:", *shown]))
+    return found, skipped
+
+
+def _while_quick(index: Callable[[Listed], T], listed: Sequence[Listed]) -> list[T]:
+    """The first files, up to where waiting for the disk, or large footers, make threads worth their cost."""
+    results = []
+    deadline = time.perf_counter() + _GRACE_SECONDS
+    for item in with_progress(iter(listed), len(listed), "Indexing files"):
+        results.append(index(item))
+        now = time.perf_counter()
+        if now > deadline:
+            break
+        deadline = min(deadline + _QUICK_SECONDS, now + _GRACE_SECONDS)
+    return results
+
+
+class Indexer:
+    """Indexes each Parquet, Arrow or text file once, however often it is asked."""
+
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        self._saved = SavedIndex(request.index) if request.index else None
+        self._done: dict[Listed, Part] = {}
         self._schemas: dict[bytes, pa.Schema] = {}
         self._checked: set[int] = set()
         self.skipped: dict[str, str] = {}
 
-    def index_all(self, listed: Sequence[Listed]) -> list[Part]:
-        remote = any(not item.file.store.local for item in listed)
-        results = [] if remote or any(is_text(item.format) for item in listed) else self._while_quick(listed)
-        results += in_parallel(self._index_or_skip, listed[len(results) :], "Indexing files", remote)
-        self.skipped = {item.file.name: why for item, why in zip(listed, results) if isinstance(why, str)}
-        parts = [part for part in results if isinstance(part, Part)]
-        reasons = [why for why in results if isinstance(why, str)]
-        if not parts:
-            raise BadFile(f"None of the {len(listed)} files can be read. The first: {reasons[0]}")
-        if reasons:
-            shown = "\n".join(reasons[:10]) + (f"\nand {len(reasons) - 10} more" if len(reasons) > 10 else "")
-            warn(f"Skipped {len(reasons)} of {len(listed)} files:\n{shown}")
+    def index_all(self, listed: Sequence[Listed]) -> dict[Listed, Part]:
+        found, self.skipped = index_each(self.index, listed, self._request.skip_bad_files)
         if self._saved is not None:
             self._saved.save()
-        self._widen_times(parts)
-        return settled(parts, self._parsed)
-
-    def _while_quick(self, listed: Sequence[Listed]) -> list[Part | str]:
-        """The first files, up to where waiting for the disk, or large footers, make threads worth their cost."""
-        results = []
-        deadline = time.perf_counter() + _GRACE_SECONDS
-        for item in with_progress(iter(listed), len(listed), "Indexing files"):
-            results.append(self._index_or_skip(item))
-            now = time.perf_counter()
-            if now > deadline:
-                break
-            deadline = min(deadline + _QUICK_SECONDS, now + _GRACE_SECONDS)
-        return results
+        self._widen_times(list(found.values()))
+        return dict(zip(found, settled(list(found.values()), self._parsed)))
 
     def _widen_times(self, parts: Sequence[Part]) -> None:
         """An INT96 column that needs microseconds in one file is read so in all, or nanoseconds would be chosen."""
@@ -96,25 +108,13 @@ class Indexer:
                     schema = schema.set(position, field.with_type(widened[field.name]))
             part.entry = dataclasses.replace(part.entry, schema=self._shared(schema, part.file))
 
-    def _index_or_skip(self, item: Listed) -> Part | str:
-        try:
-            return self.index(item)
-        except BadFile as error:
-            if self._skip:
-                return str(error)
-            raise BadFile(f'{error} To leave such files out, pass on_bad_file="skip".') from None
-        except ValueError as error:  # Text that does not parse.
-            if self._skip:
-                return str(error)
-            raise
-
     def index(self, item: Listed) -> Part:
-        if id(item) not in self._done:
+        if item not in self._done:
             part = self._index_text(item) if is_text(item.format) else Part(item.file, self._lookup(item))
             if (schema := self._shared(part.entry.schema, item.file)) is not part.entry.schema:
                 part.entry = dataclasses.replace(part.entry, schema=schema)
-            self._done[id(item)] = part
-        return self._done[id(item)]
+            self._done[item] = part
+        return self._done[item]
 
     def _shared(self, schema: pa.Schema, file: File) -> pa.Schema:
         """One checked object for all equal schemas."""
@@ -142,19 +142,19 @@ class Indexer:
     def _index_text(self, item: Listed) -> Part:
         from ..._formats.text import Wanted
 
-        schema = self._schema
+        request = self._request
+        schema = request.schema
         if schema is not None and item.partition:
             schema = pa.schema([field for field in schema if field.name not in item.partition], schema.metadata)
-        wanted = Wanted.of(self._columns, self._schema, self._filter)
-        return self._parsed(item.file, (item.format, self._options, schema, wanted))
+        wanted = Wanted.of(request.columns, request.schema, request.filter)
+        return self._parsed(item.file, (item.format, request.format_options, schema, wanted))
 
     @despite_deletion
     def _parsed(self, file: File, text: Arguments) -> Part:
-        from ..._formats.text import corrections_in, notes_in
+        from ..._formats.text import notes_in
 
         samples = sample_bytes(file) if file.size else [b""]
         copy = parse_text(file, text)
-        self.corrections += corrections_in(copy.path)
         entry = index_ipc(copy, "arrow")
         schema = self._shared(entry.schema, file)
         entry = dataclasses.replace(entry, schema=schema, digest=digest(file.size, entry.counts, *samples))

@@ -5,16 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
-from ..._storage.store import File
-from ..request import Classes
-from .rules import FileRules
+from ..._storage.store import File, Store
 
 _NAMES_SHOWN = 5
 
 
-@dataclass
+@dataclass(eq=False)
 class Listed:
     file: File
     #: A text format, or "parquet" or "arrow", between which the content decides.
@@ -26,18 +23,11 @@ class Listed:
     on_purpose: bool = False
 
 
-@dataclass(frozen=True)
-class Wanted:
-    """The reader's arguments that choose among a folder's files."""
+class Unclear(ValueError):
+    """A folder's files are not read, since their names alone may give the wrong rows."""
 
-    rules: FileRules
-    format: str | None = None
-    split: str | None = None
-    config: str | None = None
-    #: The path of the saved index, which may lie among the data.
-    index: str | None = None
-    filter: Any = None
-    classes: Classes = None
+    def with_glob(self, store: Store, folder: str) -> ValueError:
+        return ValueError(f"{self} To go by the files' names alone, pass the glob {store.name(folder) + '/**'!r}.")
 
 
 def path_of(file: File) -> str:

@@ -10,6 +10,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from ..._arrow import kinds
+from .listed import Listed
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 # A type is chosen only if writing each value back gives the folder's own spelling, so "007" stays text.
@@ -26,16 +27,17 @@ def parse_folders(folders: Sequence[str]) -> dict[str, str | None]:
     return {unquote(key): None if value == _NULL else unquote(value) for key, equals, value in pairs if key and equals}
 
 
-def typed_values(partitions: Sequence[dict[str, str | None]], schema: pa.Schema | None) -> dict[str, dict[Any, Any]]:
-    """For each key, the scalar that each of its spellings stands for."""
+def typed_partitions(listed: Sequence[Listed], schema: pa.Schema | None) -> dict[Listed, dict[str, pa.Scalar]]:
+    """Each file's value for every key that any file has. Files of one partition share the object."""
+    distinct = {tuple(item.partition.items()): item.partition for item in listed}
     spellings: dict[str, set[str | None]] = {}
-    for partition in partitions:
+    for partition in distinct.values():
         for key, text in partition.items():
             spellings.setdefault(key, {None}).add(text)
-    return {
-        key: _convert(key, list(texts), schema.field(key).type if schema and key in schema.names else None)
-        for key, texts in spellings.items()
-    }
+    given = {field.name: field.type for field in schema or ()}
+    values = {key: _convert(key, list(texts), given.get(key)) for key, texts in spellings.items()}
+    typed = {name: {key: values[key][texts.get(key)] for key in values} for name, texts in distinct.items()}
+    return {item: typed[tuple(item.partition.items())] for item in listed}
 
 
 def _convert(key: str, texts: list[str | None], kind: pa.DataType | None) -> dict[Any, Any]:
@@ -43,11 +45,10 @@ def _convert(key: str, texts: list[str | None], kind: pa.DataType | None) -> dic
     typed = [None if text == "NULL" else text for text in texts]
     if kind is not None:
         kind = kind.value_type if pa.types.is_dictionary(kind) else kind
-        is_text = kind is not None and kinds.is_text(kind)
+        if kinds.is_text(kind):
+            return dict(zip(texts, pa.array(texts, pa.string())))
         try:
-            return dict(
-                zip(texts, pa.array(texts if is_text else typed, pa.string()).cast(pa.string() if is_text else kind))
-            )
+            return dict(zip(texts, pa.array(typed, pa.string()).cast(kind)))
         except pa.ArrowException as error:
             raise ValueError(f"The folders {key}=... do not fit the type {kind} in schema=: {error}") from None
     for kind, parse, spell in _TYPES if any(typed) else ():

@@ -15,8 +15,8 @@ from typing import NamedTuple
 from braceexpand import UnbalancedBracesError, braceexpand
 
 from ..._storage.store import WILDCARD, File, Store
+from ..._util.warn import warn
 from .listed import some_names
-from .rules import FileRules
 
 _RANGE = re.compile(r"\{(-?\d+)\.\.(-?\d+)")
 _MOST_NAMES = 1_000_000
@@ -66,23 +66,23 @@ def _exists(store: Store, path: str) -> bool:
     return False
 
 
-def match(store: Store, pattern: str, rules: FileRules) -> Matched:
+def match(store: Store, pattern: str) -> Matched:
     """The files that a glob matches as it is written, or else with any of the choices in its braces."""
     pattern = pattern.replace(os.sep, "/") if store.local else pattern
-    written = _match(store, pattern, rules)
+    written = _match(store, pattern)
     start = WILDCARD.split(pattern)[0]
     endings = _spelled(pattern[len(start) :])
     if written.files or [start + ending for ending in endings] == [pattern]:
         return written
-    choices = [_match(store, start + ending, rules) for ending in endings]
+    choices = [_match(store, start + ending) for ending in endings]
     files = {file.path: file for choice in choices for file in choice.files}
     return Matched(list(files.values()), choices[0].root)
 
 
-def _match(store: Store, pattern: str, rules: FileRules) -> Matched:
+def _match(store: Store, pattern: str) -> Matched:
     """Brackets that spell a real folder's name stand for that folder."""
     plain = Matched(store.glob(pattern), _fixed_folder(pattern))
-    if rules.by_name_only or "[" not in pattern:
+    if "[" not in pattern:
         return plain
     folder, name = posixpath.split(pattern)
     real = _real_folder(store, folder)
@@ -95,10 +95,9 @@ def _match(store: Store, pattern: str, rules: FileRules) -> Matched:
     if spelled == pattern or (not files and not WILDCARD.search(real)):
         return plain
     if plain.files:
-        rules.corrected(
+        warn(
             f"The brackets in {store.name(pattern)} spell a real name, so they are not taken as a pattern, "
-            f"which would match {some_names(plain.files)}.",
-            aloud=True,
+            f"which would match {some_names(plain.files)}."
         )
     return Matched(files, real)
 

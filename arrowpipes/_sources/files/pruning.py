@@ -18,7 +18,7 @@ from ..._arrow import kinds
 from ..._arrow.expressions import comparable
 from ..._formats.parquet.footer import footer_of
 from ..._formats.parquet.statistics import Statistics, statistics_of
-from .source import Part
+from .part import Part
 
 _MAX_CASES = 32
 

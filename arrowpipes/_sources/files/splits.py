@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from ..._arrow.expressions import mentioned_columns
 from ..._util.warn import warn
-from .listed import Listed, Wanted, base_name, below, folder_of, some_names
+from ..request import Request
+from .listed import Listed, base_name, below, folder_of, some_names
 
 _FIRST_WORDS = "train|training|validation|valid|val|dev|test|testing|eval|evaluation"
 _WORDS = f"{_FIRST_WORDS}|validate|hold[-_]?out|held[-_]?out"
@@ -24,7 +25,7 @@ _FIRST_INSIDE = re.compile(rf"(?:^|[-_. ])({_FIRST_WORDS})(?=[-_. 0-9]|$)", re.I
 _HELD_OUT_NAME = re.compile(rf"(?!train)({_WORDS})([-_][0-9][^.]*)?\.", re.I)
 #: The `split=` that reads them together.
 ALL = "all"
-_TOGETHER = f'To read them together, pass split="{ALL}".'
+TOGETHER = f'To read them together, pass split="{ALL}".'
 
 
 class _Word(NamedTuple):
@@ -46,58 +47,47 @@ def pick_split(available: Sequence[str], split: str | None, where: str) -> str:
     if split is None and len(available) == 1:
         return available[0]
     if split is None:
-        raise ValueError(_choose_one(available, where))
+        raise ValueError(choose_one(available, where))
     if split not in available:
         found = f"Its splits are {list(available)}." if available else "It has no splits, so leave split= out."
         raise ValueError(f"There is no split {split!r} in {where}. {found}")
     return split
 
 
-def _choose_one(available: Sequence[str], where: str) -> str:
+def choose_one(available: Sequence[str], where: str) -> str:
     return f"{where} has the splits {list(available)}. Choose one with split=."
 
 
 def pick_files(
-    listed: list[Listed], wanted: Wanted, root: str, where: str, dicts: Collection[str] = ()
+    listed: list[Listed], request: Request, root: str, where: str, dicts: Collection[str] = ()
 ) -> list[Listed]:
     """The files of one split. Without `split`, all of them, unless that would mix splits.
 
     Every subfolder of a folder in `dicts` is a split.
     """
-    split, rules = wanted.split, wanted.rules
+    split = request.split
     relative = [below(root, item.file) for item in listed]
     if split is None and not dicts and not _ANY_SIGN.search("/".join(relative).lower()):
         return listed
     paths = [path.split("/") for path in relative]
-    plain = [_by_first_word(path, split) for path in paths]
+    plain = [by_first_word(path, split) for path in paths]
     keys = _split_keys(paths, split)
     if split == ALL and ALL not in plain:
         return listed
-    if split is None and wanted.filter is not None and mentioned_columns(wanted.filter, keys):
+    if split is None and request.filter is not None and mentioned_columns(request.filter, keys):
         return listed
-    if rules.by_name_only:
-        if split is not None or len(_distinct(plain)) > 1:
-            pick_split(_distinct(plain), split, where)
-        return [item for item, name in zip(listed, plain) if split in (None, name)]
-
     words = _telling([_words_in(path, root, dicts, keys) for path in paths], paths)
     names = [_split_of(path, own) for path, own in zip(paths, words)]
     if split is None:
         if len(_distinct(names)) > 1:
-            message = f"{_choose_one(_distinct(names), where)} {_TOGETHER}"
-            raise ValueError(message) if len(_distinct(plain)) > 1 else rules.refusal(message)
-        _refuse_held_out(listed, _TOGETHER)
+            raise ValueError(f"{choose_one(_distinct(names), where)} {TOGETHER}")
+        _refuse_held_out(listed, TOGETHER)
         _check_mixing(listed, names, words, where)
         return listed
 
     chosen = _choose(split, names, plain, words)
     if not any(chosen):
         pick_split(_distinct(names), split, where)
-    before = [name == split for name in plain]
-    if any(before) and (changed := [item.file for item, now, then in zip(listed, chosen, before) if now != then]):
-        rules.corrected(
-            f"split={split!r} now goes by every word of a path, which changes it for {some_names(changed)}."
-        )
     picked = [item for item, keep in zip(listed, chosen) if keep]
     if is_training(split):
         shared = posixpath.commonpath([folder_of(item.file) for item in picked])
@@ -121,8 +111,8 @@ def _distinct(names: Sequence[str | None]) -> list[str]:
     return sorted({name for name in names if name})
 
 
-def _by_first_word(path: list[str], asked: str | None) -> str | None:
-    """Version 1's rule. It also finds a split that has a name of the user's own, as a folder or a file's stem."""
+def by_first_word(path: list[str], asked: str | None) -> str | None:
+    """The split that was asked for, if a folder or the file's stem is named so. Else the first that the path names."""
     *folders, name = path
     if asked is not None and (asked in folders or f"split={asked}" in folders or name.partition(".")[0] == asked):
         return asked
@@ -175,12 +165,12 @@ def _split_of(path: list[str], words: list[_Word]) -> str | None:
 
 
 def _choose(split: str, names: list[str | None], plain: list[str | None], words: list[list[_Word]]) -> list[bool]:
-    by_first_word = [name == split for name in plain]
-    if not _INSIDE.search(split) and any(by_first_word):
-        return by_first_word
+    named_so = [name == split for name in plain]
+    if not _INSIDE.search(split) and any(named_so):
+        return named_so
     candidates = (
         [name == split for name in names],
-        by_first_word,
+        named_so,
         [name is not None and name.lower() == split.lower() for name in names],
         # What is not held out is for training.
         [split == "train" and any(words) and not own for own in words] if not _has_training(words) else [],
@@ -202,7 +192,7 @@ def _check_mixing(listed: list[Listed], names: list[str | None], words: list[lis
         [split] = _distinct(names)
         found = f"{where} has the split {split!r} ({some_names(named)}) beside files that name none"
         if not _has_training(words):
-            raise ValueError(f'{found}. Pass split="train" for those, or split={split!r}. {_TOGETHER}')
+            raise ValueError(f'{found}. Pass split="train" for those, or split={split!r}. {TOGETHER}')
         warn(f'{found}, and all are read together. Choose with split={split!r} or split="{ALL}".')
     elif len(spellings := {frozenset(word.text for word in own) for own in words}) > 1:
         common = frozenset.intersection(*spellings)

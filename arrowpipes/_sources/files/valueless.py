@@ -8,7 +8,8 @@ from collections.abc import Collection, Sequence
 import pyarrow as pa
 
 from ..._util.parallel import in_parallel
-from .source import FileSource, Part, by_schema
+from .part import Part, by_schema
+from .source import FileSource
 
 _FIRST_ROWS, _MOST_ROWS = 64, 1 << 20
 

@@ -12,11 +12,12 @@ from typing import Any
 from ..._storage.locations import resolve
 from ..._storage.store import File, Store, scheme_of
 from ..._util.parallel import in_parallel
-from ..files.listed import path_of
+from ..files.listed import Unclear, base_name, folder_of, path_of
 
 DELTA, ICEBERG, HUDI = "Delta Lake", "Iceberg", "Hudi"
 _LOG_FOLDERS = {DELTA: "_delta_log", ICEBERG: "metadata", HUDI: ".hoodie"}
 _LOG_FILE = re.compile(r"/(?:(?P<delta>_delta_log/)|(?P<hudi>\.hoodie/)|metadata/[^/]+\.metadata\.json(?:\.gz)?$)")
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 #: The folders in hf://datasets/owner/name, above which the Hub has no files.
 _HUB_REPOSITORY_DEPTH = 3
 
@@ -59,6 +60,9 @@ class TableFolder:
             return "Hudi tables are not read: export its current rows to Parquet."
         return "Pass the table's own folder as the whole source, and choose partitions with filter=."
 
+    def refusal(self, subject: str) -> Unclear:
+        return Unclear(f"{subject} {self}, whose files also hold deleted and replaced rows. {self.remedy}")
+
 
 def table_of_metadata(file: File) -> TableFolder | None:
     """The Iceberg table that this is a metadata file of."""
@@ -86,6 +90,15 @@ def table_around(store: Store, folders: Iterable[str]) -> TableFolder | None:
     candidates = [TableFolder(format, store, folder) for folder in above for format in _LOG_FOLDERS]
     found = map(_exists, candidates) if store.local else in_parallel(_exists, candidates, "Finding files", True)
     return next((table for table, exists in zip(candidates, list(found)) if exists), None)
+
+
+def table_holding(files: Iterable[File]) -> TableFolder | None:
+    """In a remote store each look is a request, so one file with a name as tables give stands for all."""
+    by_store: dict[Store, set[str]] = {}
+    for file in files:
+        if file.store.local or (file.store not in by_store and _UUID.search(base_name(file))):
+            by_store.setdefault(file.store, set()).add(folder_of(file))
+    return next(filter(None, (table_around(store, sorted(folders)) for store, folders in by_store.items())), None)
 
 
 def _upwards(store: Store, folder: str) -> Iterable[str]:

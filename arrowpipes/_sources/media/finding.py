@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from ..._storage.store import File
 from ..._util.warn import warn
 from ..files.data_files import is_side_file, tables_in
-from ..files.listed import Listed, Wanted, base_name, below, path_of, some_names
+from ..files.listed import Listed, base_name, below, path_of, some_names
+from ..request import Request
 from .formats import CLIPS, IMAGES, SHARDS, format_of_name
 from .labels import labelled
 from .splits import Way, choose, divided, has_splits_within_classes
@@ -19,7 +20,7 @@ METADATA_FORMATS = {"metadata.csv": "csv", "metadata.jsonl": "jsonl", "metadata.
 _NAMES_BYTES = 1 << 20
 
 
-@dataclass
+@dataclass(eq=False)
 class Folder(Listed):
     """All the images or clips that one folder or pattern gives. `file` is the first."""
 
@@ -40,9 +41,9 @@ def way_to(path: str) -> Way:
     return tuple(path.split("/")[:-1])
 
 
-def find_folder(files: Sequence[File], root: str, wanted: Wanted, where: str) -> Folder | None:
+def find_folder(files: Sequence[File], root: str, request: Request, where: str) -> Folder | None:
     """None if the files are to be read in another way. Unless `format` is given, a table beside them means that."""
-    format = wanted.format or _only_format(files, root, where)
+    format = request.format or _only_format(files, root, where)
     if format not in (IMAGES, CLIPS):
         return None
     visible = {path: file for file in files if not _is_hidden(path := below(root, file))}
@@ -55,14 +56,14 @@ def find_folder(files: Sequence[File], root: str, wanted: Wanted, where: str) ->
     if ignored := [file for file in others if file.size and not is_side_file(file, root)]:
         warn(f"Ignored {len(ignored):,} files in {where} that do not look like its data: {some_names(ignored)}")
 
-    splits = divided(set(map(way_to, media)), wanted.split, wanted.classes or ())
-    chosen = choose(splits, wanted.split, root, where)
+    splits = divided(set(map(way_to, media)), request.split, request.classes or ())
+    chosen = choose(splits, request.split, root, where)
     ways = {way for name in chosen for way in splits[name]}
     paths = [path for path in media if way_to(path) in ways]
     if "" in splits and "" not in chosen and has_splits_within_classes(splits[chosen[0]]):
         strays = [visible[path] for path in media if way_to(path) in splits[""]]
         warn(f"Ignored {len(strays):,} files in {where} that lie in no split's folder: {some_names(strays)}")
-    labels, classes = ({}, []) if wanted.classes is False else labelled(splits, chosen, wanted.classes, where)
+    labels, classes = ({}, []) if request.classes is False else labelled(splits, chosen, request.classes, where)
     if metadata:
         metadata = _metadata_of(ways, media, metadata)
     return Folder(

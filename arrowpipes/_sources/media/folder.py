@@ -24,6 +24,11 @@ from .formats import IMAGES, format_of_name
 class FolderSource(Source):
     """`file_columns` have a file, a list of files or None for each row. `others` are known without reading those."""
 
+    #: The `Listing` that its files came from.
+    listing: Any = None
+    #: The classes that its fingerprint holds.
+    classes: Sequence[str] = ()
+
     def __init__(
         self,
         file_columns: Mapping[str, Sequence[Any]],
@@ -34,19 +39,19 @@ class FolderSource(Source):
         #: Why each row of the metadata was left out, by the path that it names.
         self.skipped: dict[str, str] = {}
         self._others = dict(others)
-        self._columns: dict[str, _FileColumn] = {}
+        self.file_columns: dict[str, _FileColumn] = {}
         files: list[File] = []
         for name, values in file_columns.items():
             own = files_in(values)
-            self._columns[name] = _FileColumn(values, own, len(files))
+            self.file_columns[name] = _FileColumn(values, own, len(files))
             files += own
         self.files = _FileList(files)
         rows = len(next(iter(file_columns.values())))
         row_bytes = max(1, int(self.files.sizes.sum()) // rows)
         self._block_rows = block_rows(rows, row_bytes)
-        schema = pa.schema({name: column.type for name, column in (self._columns | self._others).items()})
+        schema = pa.schema({name: column.type for name, column in (self.file_columns | self._others).items()})
         super().__init__(
-            with_features(schema, {**features, **{name: each.feature for name, each in self._columns.items()}}),
+            with_features(schema, {**features, **{name: each.feature for name, each in self.file_columns.items()}}),
             block_counts(rows, self._block_rows),
             fingerprint=digest(fingerprint, self.files.sizes),
             row_bytes=row_bytes,
@@ -57,12 +62,14 @@ class FolderSource(Source):
     def read(self, block: int, rows: np.ndarray, columns: list[str]) -> dict[str, Any]:
         numbers = block * self._block_rows + rows
         known = {name: taken(self._others[name], numbers) for name in columns if name in self._others}
-        return known | {name: self._columns[name].read(self.files, numbers) for name in columns if name not in known}
+        return known | {
+            name: self.file_columns[name].read(self.files, numbers) for name in columns if name not in known
+        }
 
     def locate(self, block: int, row: int) -> tuple[str | None, int]:
         """The row's first file."""
         number = block * self._block_rows + row
-        for column in self._columns.values():
+        for column in self.file_columns.values():
             if column.counts[number] > 0:
                 return self.files.at(column.firsts[number : number + 1])[0].name, 0
         return None, number

@@ -18,7 +18,7 @@ UNLABELLED = ""
 
 def class_depth(ways: Collection[Way], known: Collection[str] = ()) -> int:
     """Where most of the known classes are. Else where the ways first differ; or the last folder, if they don't."""
-    found = [len(_names_at(ways, depth).intersection(known)) for depth in range(max(map(len, ways)))]
+    found = [len(names_at(ways, depth).intersection(known)) for depth in range(max(map(len, ways)))]
     if any(found):
         return found.index(max(found))
     depth = shared_depth(ways)
@@ -27,7 +27,7 @@ def class_depth(ways: Collection[Way], known: Collection[str] = ()) -> int:
     return depth
 
 
-def _names_at(ways: Collection[Way], depth: int) -> set[str]:
+def names_at(ways: Collection[Way], depth: int) -> set[str]:
     return {way[depth] for way in ways if len(way) > depth}
 
 

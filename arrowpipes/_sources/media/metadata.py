@@ -16,7 +16,6 @@ from ..._storage.store import File
 from ..._util.warn import warn
 from ..files.assembling import open_files
 from ..files.listed import Listed, folder_of, path_of, some_names
-from ..files.rules import FileRules
 from ..request import Request
 from .columns import integers
 from .folder import files_in
@@ -43,9 +42,9 @@ class _Metadata:
     """The rows of the metadata files, and the files that they name."""
 
     def __init__(self, listed: list[Listed], options: dict[str, Any], all_media: Sequence[File]) -> None:
-        self.source, _ = open_files(listed, Request(format_options=options), FileRules())
+        self.source, _ = open_files(listed, Request(format_options=options))
         self.table = self.source.take(np.arange(self.source.starts[-1])).table()
-        self._folders = [folder_of(part.file) for part in self.source.parts for _ in range(part.entry.counts.sum())]
+        self._folders = [folder_of(part.file) for part in self.source.parts for _ in range(part.rows)]
         self._media = {_plain(path_of(file)): file for file in all_media}
         #: Why each row is left out, by the path that it names.
         self.skipped: dict[str, str] = {}

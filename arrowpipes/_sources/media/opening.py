@@ -9,11 +9,10 @@ from typing import Any
 
 from ..._arrow.digests import digest
 from ..._arrow.features import declared_features
-from ..._formats.entry import BadFile
 from ..._storage.store import File
-from ..._util.parallel import in_parallel
 from ..._util.warn import warn
 from .. import base
+from ..files.indexing import index_each
 from ..files.listed import Listed, base_name, path_of, some_names
 from ..plugin import PluginSource
 from ..request import Classes, Request
@@ -46,28 +45,13 @@ def open_media(listed: Sequence[Listed], request: Request) -> FolderSource | Sha
     if request.format_options and not any(isinstance(item, Folder) and item.metadata for item in listed):
         raise ValueError(f"format_options= applies to text files, and {listed[0].file.name} is none. Leave it out.")
     if listed[0].format == SHARDS:
-        if request.classes:
-            raise ValueError(f"classes= applies to folders of images or clips, not to {listed[0].file.name}.")
-        return _open_shards([item.file for item in listed], request.skip_bad_files)
+        return _open_shards(listed, request.skip_bad_files)
     return _open_folders([item if isinstance(item, Folder) else _alone(item) for item in listed], request)
 
 
-def _open_shards(files: list[File], skip: bool) -> ShardSource:
-    def index(file: File) -> Shard | str:
-        try:
-            return Shard.of(file)
-        except BadFile as error:
-            if not skip:
-                raise BadFile(f'{error} To leave such files out, pass on_bad_file="skip".') from None
-            return str(error)
-
-    results = list(in_parallel(index, files, "Indexing shards", any(not file.store.local for file in files)))
-    shards = [result for result in results if isinstance(result, Shard)]
-    skipped = {file.name: result for file, result in zip(files, results) if isinstance(result, str)}
-    if not shards:
-        raise BadFile(f"None of the {len(files)} files can be read. The first: {results[0]}")
-    if skipped:
-        warn(f"Skipped {len(skipped)} of {len(files)} files. The first: {next(iter(skipped.values()))}")
+def _open_shards(listed: Sequence[Listed], skip: bool) -> ShardSource:
+    found, skipped = index_each(lambda item: Shard.of(item.file), listed, skip)
+    shards = list(found.values())
     if strayed := next((shard for shard in shards if shard.stray), None):
         warn(f"Ignored members with no suffix to name a column, such as {strayed.stray} in {strayed.file.name}.")
     return ShardSource(shards, skipped)
@@ -83,7 +67,14 @@ def _open_folders(folders: list[Folder], request: Request) -> FolderSource:
     labels, classes = _labels(folders, request.classes)
     content = digest([path for folder in folders for path in folder.files], classes)
     if any(folder.metadata for folder in folders):
-        return _with_metadata(name, folders, dict(zip(files, labels)), classes, content, request)
+        source = _with_metadata(name, folders, dict(zip(files, labels)), classes, content, request)
+    else:
+        source = _with_labels(name, files, labels, classes, content)
+    source.classes = classes
+    return source
+
+
+def _with_labels(name: str, files: list[File], labels: list[Any], classes: list[str], content: str) -> FolderSource:
     if any(labels) and None in labels:
         strays = some_names([file for file, label in zip(files, labels) if label is None])
         warn(f"Ignored what lies beside the folders of the classes: {strays}")

@@ -6,7 +6,7 @@ size of that member. A size of -1 means that the sample has none.
 
 from __future__ import annotations
 
-import functools
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,10 @@ from ..._arrow import kinds
 from ..._arrow.digests import digest, sample_ranges
 from ..._arrow.memory import arrow_integers
 from ..._formats.entry import BadFile, check_unchanged
+from ..._storage.cache import home
+from ..._storage.cache.disk import despite_deletion
 from ..._storage.store import File
+from ..._util.memory_cache import MemoryCache
 from ..._util.memory_map import map_private
 from .columns import MOST_BYTES, strings
 from .tar import members
@@ -26,7 +29,7 @@ VERSION = 1
 KEY = "__key__"
 MOST_SUFFIXES = 256
 _INT64 = np.dtype(np.int64)
-_OPEN_INDEXES = 1024
+_indexes = MemoryCache(1024)
 
 
 class ShardIndex(NamedTuple):
@@ -39,14 +42,15 @@ class ShardIndex(NamedTuple):
     stray: str
 
 
-@functools.lru_cache(_OPEN_INDEXES)
 def index_of(file: File) -> ShardIndex:
     """Indexes are mapped, so the workers of a machine share them, however many samples there are."""
-    from ..._formats.text import cache  # which loads Arrow's CSV reader
+    return _indexes.get(file, partial(_stored_index, file))
 
-    stamp = file.stamp or _samples(file)
-    path = cache.fetch(digest("webdataset", VERSION, file.identity, file.size, stamp), lambda to: write_index(file, to))
-    return read_index(path)
+
+@despite_deletion
+def _stored_index(file: File) -> ShardIndex:
+    name = digest("webdataset", VERSION, file.identity, file.size, file.stamp or _samples(file))
+    return read_index(home.cache("text").fetch(f"{name}.arrow", partial(write_index, file)))
 
 
 def read_index(path: str) -> ShardIndex:

@@ -42,6 +42,9 @@ class Shard(NamedTuple):
 
 
 class ShardSource(Source):
+    #: The `Listing` that its files came from.
+    listing: Any = None
+
     def __init__(self, shards: Sequence[Shard], skipped: dict[str, str]) -> None:
         #: Why each bad file was left out, by its name.
         self.skipped = skipped

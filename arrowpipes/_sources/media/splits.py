@@ -8,7 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 
-from ..files.splits import ALL, is_training, pick_split, words_in
+from ..files.splits import ALL, TOGETHER, choose_one, is_training, pick_split, words_in
 
 #: The names of the folders on the way to a file.
 Way = tuple[str, ...]
@@ -97,10 +97,7 @@ def choose(splits: Collection[str], split: str | None, root: str, where: str) ->
     if split == ALL or (split is None and len(names) < 2):
         return list(splits)
     if split is None:
-        raise ValueError(
-            f'{where} has the splits {names}. Choose one with split=, or read them together with split="{ALL}". '
-            "If they are classes, name all classes with classes=."
-        )
+        raise ValueError(f"{choose_one(names, where)} If they are classes, name all classes with classes=. {TOGETHER}")
     by_word = [name for name in names if split_word(name) == split.lower()]
     if len(by_word) == 1:
         return by_word

@@ -1,0 +1,1 @@
+"""What only the states of earlier releases need. The reader of states alone imports it."""
