@@ -200,7 +200,7 @@ def _classes(classes: Any) -> Classes:
 def _format_name(format: Any) -> str | None:
     if format is None:
         return None
-    name = str(format).lower()
+    name = str(format).lower().replace("txt", "text")
     if name not in (known := [*BINARY, *TEXT, *MEDIA_FORMATS]):
         raise ValueError(f"format must be one of {known}, not {format!r}.")
     return BINARY.get(name, name)

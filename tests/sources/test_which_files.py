@@ -290,6 +290,21 @@ def test_a_file_that_shares_no_column(tmp_path):
             assert read(source)["x"].to_pylist() == [1, None]
 
 
+def test_txt_files_are_data_where_they_are_named_or_alone(tmp_path):
+    for name, text in {"2.txt": "a\nb\n", "10.TXT": "c\n", "README.txt": "notes\n"}.items():
+        (tmp_path / name).write_text(text)
+    assert read(tmp_path)["text"].to_pylist() == ["a", "b", "c"]
+    numbered(tmp_path, "a.parquet")
+    with pytest.warns(UserWarning, match="Ignored 2 files"):
+        assert xs(tmp_path) == [0]
+    assert read(tmp_path, format="txt")["text"].to_pylist() == ["a", "b", "c"]
+    for source in (tmp_path / "2.txt", f"{tmp_path}/*.txt"):
+        assert read(source)["text"].to_pylist() == ["a", "b"]
+    (tmp_path / "a.parquet").rename(tmp_path / "a.npy").write_bytes(b"\x93NUMPY")
+    with pytest.raises(FileNotFoundError, match="pass format="):
+        open_source(tmp_path)
+
+
 def test_tables_in_meta_describe_the_data(tmp_path):
     write(tmp_path / "data" / "a.parquet", {"x": [1], "task": [0]})
     tasks = write(tmp_path / "meta" / "tasks.parquet", {"task": [0], "name": ["lift"]})

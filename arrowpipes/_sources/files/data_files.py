@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import Any
 
-from ..._formats.detect import BINARY, LFS_POINTER, format_by_name, is_text, sniff, suffix
+from ..._formats.detect import BINARY, LFS_POINTER, format_by_name, is_plain_text, is_text, sniff, suffix
 from ..._storage.store import File
 from ..._util.warn import warn
 from ..media.formats import SHARDS, format_of_name
@@ -57,6 +57,8 @@ def data_files(files: Iterable[File], root: str, format: str | None, where: str)
     guesses = [(file, format_by_name(base_name(file)) or sniffed(file)) for file in files]
     if format is None and not all(map(is_description, files)):
         guesses = [(file, None if is_description(file) else kind) for file, kind in guesses]
+    if format == "text" or (format is None and all(is_plain_text(base_name(file)) for file in files if file.size)):
+        guesses = [(file, kind or ("text" if is_plain_text(base_name(file)) else None)) for file, kind in guesses]
     kinds = {kind for _, kind in guesses if kind}
     shards = [file for file in files if format_of_name(path_of(file)) == SHARDS]
     if shards and (format == SHARDS or not (format or kinds)):
@@ -118,6 +120,14 @@ def tables_in(files: Sequence[File]) -> list[File]:
     """Those that are data files. First bytes are looked at only if no name tells, and only until one does."""
     named = [file for file in files if format_by_name(base_name(file)) and not is_description(file)]
     return named or list(islice(filter(sniffed, files), 1))
+
+
+def format_of(file: File) -> str:
+    """For a file that was named. Where nothing tells, indexing it as Parquet will say what it is."""
+    name = base_name(file)
+    if is_plain_text(name):
+        return sniffed(file) or "text"
+    return format_by_name(name) or format_of_name(name) or "parquet"
 
 
 def sniffed(file: File) -> str | None:

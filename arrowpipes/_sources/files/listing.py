@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from ..._formats.detect import format_by_name
 from ..._formats.write.folder import MARKER, markers_in
 from ..._formats.write.swap import undo_killed_swaps
 from ..._storage.locations import resolve
@@ -16,11 +15,10 @@ from ..._util.parallel import in_parallel
 from ..._util.warn import warn
 from ..lakehouse.finding import HUDI, TableFolder, table_holding, table_of_metadata
 from ..media.finding import find_folder
-from ..media.formats import format_of_name
 from ..request import Request
 from . import patterns
 from .copies import check_shards, warn_of_repeats
-from .data_files import is_side_file
+from .data_files import format_of, is_side_file
 from .folders import data_among, list_folder
 from .listed import Listed, Unclear, base_name, folder_of, path_of
 from .partitions import parse_folders
@@ -93,8 +91,7 @@ def list_place(store: Store, path: str, file: File | None, request: Request) -> 
         raise ValueError(f"config= applies to a repository's folder, and {store.name(path)} is none.")
     if not file:
         return _list_pattern(store, path, request)
-    format = request.format or format_by_name(base_name(file)) or format_of_name(base_name(file)) or "parquet"
-    return [Listed(file, format, folder_of(file), on_purpose=True)]
+    return [Listed(file, request.format or format_of(file), folder_of(file), on_purpose=True)]
 
 
 def _list_pattern(store: Store, pattern: str, request: Request) -> list[Listed]:
