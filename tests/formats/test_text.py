@@ -26,10 +26,11 @@ from pyarrow import feather
 from sources_helpers import read as read_source
 
 from arrowpipes._formats.detect import format_by_name
-from arrowpipes._formats.text import announce, archives, as_arrow, cache, convert, json_rows, notes_in, stream
+from arrowpipes._formats.text import announce, as_arrow, cache, convert, notes_in, stream
 from arrowpipes._formats.text.options import Options
 from arrowpipes._storage.locations import resolve
 from arrowpipes._storage.store import File
+from arrowpipes._util import budgets
 
 GOLDEN = Path(__file__).parents[1] / "golden"
 CLEAN = 'id,name,zip,price\n1,José Müller,01234,1234.5\n2,"Zoë, ""Z""\nof Köln",99501,0.25\n'
@@ -125,10 +126,20 @@ def test_guesses_are_announced(read, content, guess):
             assert read(again).to_pylist() == ROWS
 
 
-def test_windows_1252_late_in_the_file(read):
-    with pytest.warns(UserWarning, match="cp1252"):
-        table = read(("a,b\n" + "abcde,1\n" * MANY + "café 5€,2\n").encode("cp1252"))
+def test_windows_1252_late_in_the_file_asks_for_the_encoding(read):
+    with pytest.raises(ValueError, match=f"line {MANY + 2}: this is not utf-8 text.*'encoding'"):
+        read(("a,b\n" + "abcde,1\n" * MANY + "café 5€,2\n").encode("cp1252"))
+    table = read(None, encoding="cp1252")
     assert (len(table), table["a"][-1].as_py()) == (MANY + 1, "café 5€")
+
+
+def test_windows_1252_anywhere_in_the_first_megabyte_is_detected(read):
+    with pytest.warns(UserWarning, match="cp1252"):
+        assert read(("a,b\n" + "abcde,1\n" * 99_999 + "café 5€,2\n").encode("cp1252"))["a"][-1].as_py() == "café 5€"
+
+
+def test_utf8_is_never_taken_for_another_encoding(read):
+    assert read("a\n£x\n£y\n").to_pydict() == {"a": ["£x", "£y"]}
 
 
 @pytest.mark.parametrize("suffix", ARCHIVES)
@@ -179,7 +190,7 @@ def test_numbers_that_become_text_are_announced(read, rows, odd, count):
 
 
 def test_an_archive_is_refused_as_soon_as_it_expands_too_far(read, monkeypatch):
-    monkeypatch.setattr(archives, "FREE_BYTES", 1 << 20)
+    monkeypatch.setattr(budgets, "FREE_TEXT_EXPANSION", 1 << 20)
     bomb = bz2.compress(b"a,b\n" + b"some text,1\n" * 250_000)
     with pytest.raises(ValueError, match=r"t\.csv\.bz2 decompresses to more than 1,048,576 bytes"):
         read(bomb, "t.csv.bz2")
@@ -323,20 +334,14 @@ def test_a_cut_beside_a_quote_is_not_bad_quoting(read, delimiter, shift):
     assert read(f'a{delimiter}b\nx{delimiter}"' + value.replace('"', '""') + '"\n')["b"].to_pylist() == [value]
 
 
-def test_wide_json_is_parsed_in_few_pieces(read, monkeypatch):
-    calls, parse = [], json_rows._parse
-    monkeypatch.setattr(json_rows, "_parse", lambda *args: calls.append(1) or parse(*args))
-    row = json.dumps({f"column {index}": index for index in range(1000)})
-    assert read(row * 400, "t.jsonl").shape == (400, 1000)
-    assert len(calls) == 2
-
-
 @pytest.mark.parametrize(
     "content",
     [
         LINES,
         LINES.replace("\n", "\r\n\r\n").encode("utf-16"),
         json.dumps(ROWS),
+        LINES.replace("\n", " ", 1),
+        LINES.replace("\n", "\n\ufeff", 1),
         json.dumps(ROWS, indent=2).encode("utf-8-sig"),
         "".join(json.dumps(row, indent=2) for row in ROWS),
     ],
@@ -387,6 +392,8 @@ def test_schema_settles_json(read):
         ('{"a":1,"a":2}', "repeats a key"),
         ('{"a":"\\ud83d"}', "surrogate"),
         ('{"a":1}\n{"a":' + "[" * 100_000 + "]" * 100_000 + "}", "line 2: .*nested more than 60"),
+        ('{"a":1}\n{"b":' + "[" * 60 + "]" * 60 + "}\n", "line 2: .*nested more than 60"),
+        ('{"a":1}\n{"a":2}{"a":"x"}\n', "line 2: field 'a' holds both"),
         ('{"a":{' + ",".join(f'"{key}":1' for key in range(10_001)) + "}}", "max_fields"),
     ],
     ids=lambda value: value[:30],

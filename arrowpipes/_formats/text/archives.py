@@ -12,10 +12,9 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
+from ..._util import budgets
 from ..entry import MAX_EXPANSION, BadFile
 
-#: Up to this size, an archive may expand by any factor.
-FREE_BYTES = 256 << 20
 _MAGIC = {
     "gzip": rb"\x1f\x8b",
     "bz2": rb"BZh\d(1AY&SY|\x17rE8P)",
@@ -39,7 +38,7 @@ def unpacked(stream: pa.NativeFile, name: str, block_bytes: int, most_bytes: int
             while block := archive.read(block_bytes):
                 total += len(block)
                 # Against the bytes read so far, so that the refusal need not wait for the end.
-                limit = most_bytes or max(FREE_BYTES, MAX_EXPANSION * stream.tell())
+                limit = most_bytes or max(budgets.FREE_TEXT_EXPANSION, MAX_EXPANSION * stream.tell())
                 if total > limit:
                     raise ValueError(
                         f"{name} decompresses to more than {limit:,} bytes from its first {stream.tell():,}. "

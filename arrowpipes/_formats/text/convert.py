@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import closing
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from ..._util.threads import Pool, Task
 from . import values
 from .csv_rows import CsvRows, StrayQuote
 from .json_rows import JsonRows
@@ -24,7 +21,6 @@ if TYPE_CHECKING:
     from .options import Options, Wanted
 
 BATCH_BYTES = 1 << 20
-_FLUSH_BYTES = 8 << 20
 
 
 def convert(
@@ -74,13 +70,12 @@ def _write_once(
 
     schema = rows.schema
     unjudged = {field.name for field in schema if field.type == pa.string() and field.name not in declared}
-    with pa.OSFile(path, "wb") as sink, _flushing(sink) as flush, pa.ipc.new_file(sink, schema) as writer:
+    with pa.OSFile(path, "wb") as sink, pa.ipc.new_file(sink, schema) as writer:
         last = None  # held back, since it carries the notes
         for batch in _evened(valid()):
             _note_dates(batch, unjudged, text)
             if last is not None:
                 writer.write_batch(last)
-                flush()
             last = batch
         if any(note.kind == "guess" for note in text.notes) or (last is None and text.notes):
             if last is not None:
@@ -89,28 +84,6 @@ def _write_once(
         if last is not None:
             writer.write_batch(last, custom_metadata=as_metadata(text.notes))
     return rows.revision == revision
-
-
-@contextmanager
-def _flushing(sink: pa.OSFile) -> Iterator[Callable[[], None]]:
-    """Gives a function to call after each write.
-
-    A thread waits for the disk, so that little is left to sync at the end.
-    """
-    pool = Pool(1)
-    tasks: list[Task[None]] = []
-
-    def flush() -> None:
-        if sink.tell() > (len(tasks) + 1) * _FLUSH_BYTES:
-            tasks.append(pool.submit(partial(os.fsync, sink.fileno())))
-
-    try:
-        yield flush
-        for task in tasks:
-            task.wait()  # The system reports a failed write only once.
-    finally:
-        pool.close()
-        pool.join()
 
 
 def _note_dates(batch: pa.RecordBatch, unjudged: set[str], text: Text) -> None:

@@ -11,8 +11,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from . import marks
-
 if TYPE_CHECKING:
     from .stream import Text
 
@@ -74,7 +72,7 @@ class Dialect:
     def _well_quoted_rows(self, data: bytes, end: int) -> int:
         """`whole_rows` without the slow pattern, where quotes open and close cells in turn. Otherwise 0."""
         text = np.frombuffer(data, np.uint8, end)
-        quotes = marks.positions(marks.Marks(data, end).of(self.quote or ""))
+        quotes = np.flatnonzero(text == ord(self.quote or ""))
         # A doubled quote closes a cell and opens it again. What seems to precede the first byte is the last line end.
         before_opening, after_closing = text.take(quotes[0::2] - 1), text.take(quotes[1::2] + 1)
         if not (self._borders.take(before_opening).all() and self._borders.take(after_closing).all()):

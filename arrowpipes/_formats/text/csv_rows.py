@@ -14,12 +14,11 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from . import values
-from .ahead import worked_ahead
 from .csv_layout import read_layout
 from .csv_types import Attempt, Column, readings
 from .json_types import fit, from_cells
 from .notes import ORDERS, Note
-from .stream import Excerpt, occurrences
+from .stream import BadRow, Excerpt, occurrences, parsed_ahead
 
 if TYPE_CHECKING:
     from .stream import Text
@@ -39,8 +38,6 @@ class _Piece(NamedTuple):
 
     text: Excerpt
     size: int
-    #: Whether the text reaches the end of a file that lacks its last line break.
-    cut_short: bool
 
 
 class _Cells(NamedTuple):
@@ -87,14 +84,9 @@ class CsvRows:
 
     def _cells(self) -> Generator[tuple[_Piece, _Cells], None, None]:
         quotes_in_doubt = self._dialect.delimiter == "\t" and self._dialect.quote and self._options.quote is None
-        self._cut_short = False
-        in_hand = None
         try:
-            with closing(worked_ahead(self._pieces(), self._parse, lambda piece: piece.size)) as tasks:
-                for piece, task in tasks:
-                    in_hand = piece
-                    cells = task.result()
-                    in_hand = None
+            with closing(parsed_ahead(self._pieces(), self._parse)) as parsed:
+                for piece, cells in parsed:
                     if cells.kept is not None and cells.kept.false_count:
                         self._text.note(
                             "left out rows of delimiters only. format_options['keep_blank_rows'] keeps them as nulls."
@@ -102,9 +94,9 @@ class CsvRows:
                     if quotes_in_doubt and occurrences(b"\n", piece.text.data, piece.size) > len(cells.strings[0]):
                         quotes_in_doubt = not self._note_merged_lines(piece, cells.strings)
                     yield piece, cells
-        except ValueError:
-            text, _, cut_short = in_hand or _Piece(self._text, 0, self._cut_short)
-            if quotes_in_doubt and not cut_short and b'"' in text.data and self._lines_are_rows(text.data):
+        except BadRow as error:
+            text = error.text
+            if quotes_in_doubt and not text.cut_short and b'"' in text.data and self._lines_are_rows(text.data):
                 raise StrayQuote(text.line_at(text.data.index(b'"'))) from None
             raise
 
@@ -183,7 +175,7 @@ class CsvRows:
             text.fill_piece(len(self._names))
             if text.ended and text.data[-1:] not in b"\r\n":
                 text.data += b"\n"
-                self._cut_short = True
+                text.cut_short = True
             if not text.data:
                 return
             window = text.data[: self._options.max_row_bytes + 1]  # No row within it can be over the limit.
@@ -191,7 +183,7 @@ class CsvRows:
                 window = window.removesuffix(b"\r")  # Its line feed may follow.
             if size := dialect.whole_rows(window):
                 if self._names:
-                    yield _Piece(text.excerpt(), size, self._cut_short)
+                    yield _Piece(text.excerpt(), size)
                 text.consume(size)
             elif dialect.misquoted(text.data):
                 raise text.error(
@@ -204,7 +196,7 @@ class CsvRows:
             else:
                 text.grow()
 
-    def _parse(self, piece: _Piece) -> _Cells:
+    def _parse(self, piece: _Piece) -> tuple[_Piece, _Cells]:
         """Runs on any thread, before earlier pieces have been typed, so it changes nothing."""
         strings, kept = self._split(piece), None
         if not self._options.keep_blank_rows and all(column.null_count for column in strings):
@@ -212,7 +204,8 @@ class CsvRows:
             strings = [column.filter(kept) for column in strings]
         if self._options.null_values:
             strings = [values.without(column, list(self._options.null_values)) for column in strings]
-        return _Cells(strings, kept, [self._attempt(name, column) for name, column in zip(self._names, strings)])
+        attempts = [self._attempt(name, column) for name, column in zip(self._names, strings)]
+        return piece, _Cells(strings, kept, attempts)
 
     def _attempt(self, name: str, strings: pa.Array) -> Attempt | None:
         if column := self._columns.get(name):

@@ -4,26 +4,22 @@ from __future__ import annotations
 
 import contextlib
 import json
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.json
 
-from .ahead import worked_ahead
 from .json_chats import chat_columns, free_paths, has_free_structs
 from .json_orient import likely_orient, rows_of
-from .json_split import Objects, invalid, split
+from .json_split import MAX_DEPTH, PIECE_ROWS, TOO_DEEP, Objects, invalid, skimmed, split
 from .json_types import DECODER, build, decode_wanted, fit, merge
-from .stream import Excerpt, piece_bytes
+from .stream import Excerpt, parsed_ahead, piece_bytes
 from .values import first_failure, has_large, single_arrays
 
 if TYPE_CHECKING:
     from .options import Wanted
     from .stream import Text
-
-#: Rows that each bring their own keys cost rows times keys, so only this many are parsed before fields are counted.
-_PIECE_ROWS = 2048
 
 
 class _Parsed(NamedTuple):
@@ -41,16 +37,15 @@ class JsonRows:
         self._text, self._declared, self._wanted = text, declared, wanted
         self._has_map = any(pa.types.is_map(part) for type_ in declared.values() for part in _parts(type_))
         self._fields = 0
+        self._undated: pa.Schema | None = None
         #: The paths whose values stay JSON.
         self._free: set[str] = set()
-        self._undated: pa.Schema | None = None
         self.schema = pa.schema([])
         self.revision = 0
 
     def batches(self) -> Generator[pa.RecordBatch, None, None]:
         text = self._text
         self._count = 0
-        self._ended_early = False
         self._likely_orient: str | None = None
         batches = self._records() if text.options.orient in (None, "records") else self._unpacked()
         try:
@@ -65,20 +60,19 @@ class JsonRows:
             raise
         finally:
             batches.close()
-        if self._ended_early:
-            self.revision += 1
-        else:
-            self._settle()
+        self._settle()
 
     def _records(self) -> Generator[pa.RecordBatch, None, None]:
-        tasks = worked_ahead(self._pieces(), self._attempt, lambda piece: piece.size, self._may_cut_ahead)
-        with contextlib.closing(tasks):
-            for piece, task in tasks:
+        pieces = parsed_ahead(split(self._text, lambda: self._fields), self._attempt, self._may_cut_ahead)
+        with contextlib.closing(pieces):
+            for piece, parsed in pieces:
                 self._count += len(piece.starts)
                 if self._count == 1 and self._text.options.orient is None:
                     with contextlib.suppress(ValueError):
-                        self._likely_orient = likely_orient(json.loads(_source(piece).to_pybytes()))
-                yield self._batch(piece, task.result())
+                        self._likely_orient = likely_orient(json.loads(piece.as_lines()))
+                batch = self._batch(piece, parsed)
+                self._count += batch.num_rows - len(piece.starts)  # A line may hold several objects.
+                yield batch
 
     def _may_cut_ahead(self) -> bool:
         """Whether the next pieces will have the same size whatever those before them hold, as saved states need.
@@ -90,33 +84,20 @@ class JsonRows:
             return False
         return not self._declared or piece_bytes(_fields_in(pa.struct(self.schema))) == piece_bytes(0)
 
-    def _pieces(self) -> Iterator[Objects]:
-        encoding = None
-        for objects in split(self._text, lambda: self._fields):
-            if encoding not in (None, self._text.encoding):
-                # What a pass knows at its start moves its batches' edges, and saved states count those of a new pass.
-                self._ended_early = True
-                return
-            encoding = self._text.encoding
-            for first in range(0, len(objects.starts), _PIECE_ROWS):
-                rows = slice(first, first + _PIECE_ROWS)
-                yield objects._replace(starts=objects.starts[rows], stops=objects.stops[rows])
-
     def _unpacked(self) -> Generator[pa.RecordBatch, None, None]:
         """The rows of objects that each hold a table."""
         orient = str(self._text.options.orient)
-        for text, data, starts, stops in split(self._text, lambda: self._fields):
-            for start, stop in zip(starts.tolist(), stops.tolist()):
-                table = _by_python(data[start:stop], text, start, None)
+        for piece in split(self._text, lambda: self._fields):
+            for start, table in _by_python(piece, None):
                 try:
                     rows = rows_of(table, orient)
                 except ValueError as expected:
-                    raise text.error(f"format_options['orient'] {orient!r} needs {expected}.", start) from None
+                    raise piece.text.error(f"format_options['orient'] {orient!r} needs {expected}.", start) from None
                 if (wanted := self._wanted) is not None:
                     rows = [{key: value for key, value in row.items() if key in wanted} for row in rows]
                 self._count += len(rows)
-                for first in range(0, len(rows), _PIECE_ROWS):
-                    yield self._built(rows[first : first + _PIECE_ROWS], text, [start] * _PIECE_ROWS)
+                for first in range(0, len(rows), PIECE_ROWS):
+                    yield self._built(rows[first : first + PIECE_ROWS], piece.text, [start] * PIECE_ROWS)
 
     def _settle(self) -> None:
         """What needs the whole file."""
@@ -147,31 +128,28 @@ class JsonRows:
             "if it is one row, {'orient': 'records'}."
         )
 
-    def _attempt(self, piece: Objects) -> _Parsed | None:
+    def _attempt(self, piece: Objects) -> tuple[Objects, _Parsed | None]:
         """Runs on any thread, before earlier pieces have been merged, so it changes nothing."""
-        return (
-            None
-            if self._has_map or self._free or self._wanted is not None
-            else _by_arrow(_source(piece), self._undated)
-        )
+        if self._has_map or self._free or self._wanted is not None:
+            return piece, None
+        return piece, _by_arrow(piece.as_lines(), self._undated)
 
     def _batch(self, piece: Objects, parsed: _Parsed | None) -> pa.RecordBatch:
+        """Each parser leaves other bitmaps, which count in a batch's size. So the choice is part of a state."""
         rows = None
         if parsed is not None:
             if parsed.undated_before != self._undated:
-                parsed = _by_arrow(_source(piece), self._undated)
+                parsed = _by_arrow(piece.as_lines(), self._undated)
             rows, self._undated = parsed.rows, parsed.undated
         elif self._wanted is not None and not self._has_map:
             with contextlib.suppress(ValueError, NotImplementedError):
-                rows = self._wanted_by_arrow(_source(piece), self._wanted)
-        starts = piece.starts
+                rows = self._wanted_by_arrow(piece.as_lines(), self._wanted)
         if rows is not None and not (self._free or has_free_structs(rows.type)):
-            self._count_fields(rows.type, piece.text, int(starts[0]))
+            self._count_fields(rows.type, piece.text, piece.starts[0])
             with contextlib.suppress(ValueError):
                 return self._fitted(rows)
-        spans = zip(starts.tolist(), piece.stops.tolist())
-        items = [_by_python(piece.data[start:stop], piece.text, start, self._wanted) for start, stop in spans]
-        return self._built(items, piece.text, starts.tolist())
+        offsets, items = zip(*_by_python(piece, self._wanted))
+        return self._built(list(items), piece.text, list(offsets))
 
     def _built(self, items: list[Any], text: Excerpt, offsets: list[int]) -> pa.RecordBatch:
         def attempt(count: int) -> pa.RecordBatch:
@@ -191,7 +169,7 @@ class JsonRows:
         self._count_fields(pa.struct(batch.schema), text, offsets[0])
         return batch
 
-    def _wanted_by_arrow(self, data: pa.Buffer, wanted: Wanted) -> pa.Array:
+    def _wanted_by_arrow(self, data: bytes, wanted: Wanted) -> pa.Array:
         """Arrow passes over other fields only if it is told the types, and then also over new fields in a struct."""
         found = pa.struct(self.schema)
         known = not wanted.filter and set(wanted.names) == set(self.schema.names)
@@ -221,11 +199,7 @@ class JsonRows:
             )
 
 
-def _source(piece: Objects) -> pa.Buffer:
-    return pa.py_buffer(piece.data)[piece.starts[0] : piece.stops[-1]]
-
-
-def _by_arrow(data: pa.Buffer, undated_before: pa.Schema | None) -> _Parsed:
+def _by_arrow(data: bytes, undated_before: pa.Schema | None) -> _Parsed:
     undated = undated_before
     try:
         try:
@@ -243,24 +217,56 @@ def _by_arrow(data: pa.Buffer, undated_before: pa.Schema | None) -> _Parsed:
     return _Parsed(None if _may_be_rounded(rows) else rows, undated_before, undated)
 
 
-def _by_python(row: bytes, text: Excerpt, offset: int, wanted: Wanted | None) -> Any:
-    try:
-        return DECODER.decode(row.decode()) if wanted is None else decode_wanted(row.decode(), wanted)
-    except json.JSONDecodeError as error:
-        seen = text.line_at(offset + len(error.doc[: error.pos].encode()))
-        raise text.error(f"{invalid(error)}, seen on line {seen}.", offset) from None
-    except ValueError as error:
-        raise text.error(f"{error}.", offset) from None
+def _by_python(piece: Objects, wanted: Wanted | None) -> Iterator[tuple[int, Any]]:
+    """Each object, after its offset."""
+    text = piece.text
+    spans = list(zip(piece.starts, piece.stops))[::-1]
+    while spans:
+        start, stop = spans.pop()
+        row = text.data[start:stop]
+        try:
+            value = DECODER.decode(row.decode()) if wanted is None else decode_wanted(row.decode(), wanted)
+        except json.JSONDecodeError as error:
+            within = [(start + first, start + last) for first, last in zip(*skimmed(row))]
+            if not within or within[-1][1] < stop or within == [(start, stop)]:
+                raise invalid(error, text, start) from None
+            spans += within[::-1]  # a line of several objects
+            continue
+        except ValueError as error:
+            raise text.error(f"{error}.", start) from None
+        except RecursionError:
+            raise text.error(TOO_DEEP, start) from None
+        if row.count(b"{") + row.count(b"[") > MAX_DEPTH and _is_too_deep(value, _values_in):
+            raise text.error(TOO_DEEP, start)
+        yield start, value
 
 
-def _parse(data: pa.Buffer, schema: pa.Schema | None, other_fields: str = "infer") -> pa.Array:
+def _is_too_deep(top: Any, nested_in: Callable[[Any], Iterable[Any]]) -> bool:
+    level = [top]
+    for _ in range(MAX_DEPTH):
+        level = [inner for each in level for inner in nested_in(each)]
+    return bool(level)
+
+
+def _values_in(value: Any) -> Iterable[Any]:
+    items = value.values() if isinstance(value, dict) else value
+    return (item for item in items if isinstance(item, dict | list))
+
+
+def _types_in(type_: pa.DataType) -> Iterable[pa.DataType]:
+    return filter(pa.types.is_nested, (type_.field(index).type for index in range(type_.num_fields)))
+
+
+def _parse(data: bytes, schema: pa.Schema | None, other_fields: str = "infer") -> pa.Array:
     table = pyarrow.json.read_json(
         pa.BufferReader(data),
-        pyarrow.json.ReadOptions(use_threads=False, block_size=data.size + 1),
+        pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
         pyarrow.json.ParseOptions(
             explicit_schema=schema, newlines_in_values=True, unexpected_field_behavior=other_fields
         ),
     )
+    if _is_too_deep(pa.struct(table.schema), _types_in):
+        raise ValueError(TOO_DEEP)
     table.validate(full=True)  # Some versions build broken lists from [null, ...].
     if not table.num_columns:
         raise ValueError("a table without columns loses its length")

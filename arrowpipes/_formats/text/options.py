@@ -11,7 +11,6 @@ import pyarrow as pa
 
 from ..._arrow.expressions import mentioned_columns
 
-MAX_DEPTH = 60  # Arrow's IPC format stops at 64.
 ORIENTS = ("records", "columns", "index", "split", "table")
 
 
