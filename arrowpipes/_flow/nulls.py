@@ -179,6 +179,8 @@ def _in_memory(source: Source, stored: TableSource) -> Iterator[Null]:
         is_numeric = holds_numbers(field.type) or holds_decimals(field.type)
         if not is_numeric or source.schema.get_field_index(field.name) < 0:
             continue
+        if not column.null_count and not kinds.storage_type(field.type).num_fields:  # spares a look at each chunk
+            continue
         paths = {path for chunk in column.chunks for path in _in_array(chunk, (field.name,))}
         if paths and (source is not stored or isinstance(stored, DatasetSource)):
             paths = _in_first_block_with_nulls(source.select([field.name]))

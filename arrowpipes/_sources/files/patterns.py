@@ -12,7 +12,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
-from braceexpand import UnbalancedBracesError, braceexpand
+from braceexpand import braceexpand
 
 from ..._storage.store import WILDCARD, File, Store
 from ..._util.warn import warn
@@ -53,7 +53,7 @@ def _spelled(text: str) -> list[str]:
     if math.prod(abs(int(last) - int(first)) + 1 for first, last in _RANGE.findall(text)) <= _MOST_NAMES:
         try:
             names = list(islice(braceexpand(text, escape=False), _MOST_NAMES + 1))
-        except UnbalancedBracesError:
+        except ValueError:  # The braces are not balanced.
             return [text]
         if len(names) <= _MOST_NAMES:
             return names
