@@ -5,20 +5,31 @@ TORCH ?= torch==2.13.0
 # For example: make test PYTEST_ARGS="-k resume", make bench BENCH_ARGS="race/ragged"
 PYTEST_ARGS ?=
 BENCH_ARGS ?=
+FUZZ_SECONDS ?= 600
 
 # Compiling every module would take half of the install. Python compiles those that are used, and must keep the result.
 INSTALL := -m pip install --quiet --disable-pip-version-check --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 PYTEST := -m pytest --numprocesses 2 --dist worksteal $(PYTEST_ARGS)
 PEERS := 'tokenizers>=1' pylance litdata 'zephon[parquet]' nvidia-dali-cuda120 webdataset
+# The tests that are run again without the native core, beside those that turn it off by themselves.
+PLAIN_TESTS := tests/arrow tests/formats/test_corpus.py tests/flow/test_pack.py tests/flow/test_pad.py \
+	tests/flow/test_shuffle.py tests/pipes/test_access.py tests/runtime/test_released_states.py
+NATIVE := $(wildcard native/*.c native/*.h)
+COMPILE = $(CC) -std=c11 -isystem "$$(.venv/bin/python -c 'import sysconfig; print(sysconfig.get_path("include"))')"
+WARNINGS := -Wall -Wextra -Wpedantic -Wconversion -Wshadow -Wvla -Werror
+# Python is built without the sanitizers, so their runtime is loaded first. It frees little at exit, which is no leak.
+FUZZ = LD_PRELOAD="$$($(CC) -print-file-name=libasan.so)" PYTHONMALLOC=malloc \
+	ASAN_OPTIONS=detect_leaks=0:hard_rss_limit_mb=3000 .venv/bin/python tests/fuzz_core.py build/sanitized.so
 
-.PHONY: help demo test lint bench test-lowest test-extras
+.PHONY: help demo test lint fuzz bench test-lowest test-extras
 .DELETE_ON_ERROR:
 
 help:
 	@echo "make demo         train a small network from Parquet files"
-	@echo "make test         run ruff, mypy and pytest"
-	@echo "make lint         run ruff and mypy"
+	@echo "make test         run the linters, a brief fuzz, and pytest with the native core and without"
+	@echo "make lint         run ruff, mypy and the C compiler's warnings"
+	@echo "make fuzz         feed damaged input to the native core under sanitizers, for ten minutes"
 	@echo "make bench        run the headline benchmarks and rewrite the tables of docs/performance.md"
 	@echo "make test-lowest  run pytest on the lowest versions that setup.cfg allows"
 	@echo "make test-extras  install each extra alone, and run its recipe"
@@ -26,16 +37,22 @@ help:
 demo: .venv/installed-demo
 	.venv/bin/python examples/demo.py
 
-test: lint
-	.venv/bin/python $(PYTEST)
+test: lint .venv/built-core build/sanitized.so
+	$(FUZZ) 10
+	ARROWPIPES_NATIVE=1 .venv/bin/python $(PYTEST)
+	$(if $(PYTEST_ARGS),,ARROWPIPES_NATIVE=0 .venv/bin/python $(PYTEST) $(PLAIN_TESTS))
 
 lint: .venv/installed-test
 	.venv/bin/python -m ruff check .
 	.venv/bin/python -m ruff format --check .
 	.venv/bin/python -m mypy
+	$(COMPILE) $(WARNINGS) -fsyntax-only native/*.c
 
-bench: .venv/installed-bench .venv-peers/installed
-	.venv/bin/python -m benchmarks $(BENCH_ARGS)
+fuzz: build/sanitized.so
+	$(FUZZ) $(FUZZ_SECONDS) $$(date +%s)
+
+bench: .venv/installed-bench .venv/built-core .venv-peers/installed
+	ARROWPIPES_NATIVE=1 .venv/bin/python -m benchmarks $(BENCH_ARGS)
 
 test-lowest: .venv-lowest/installed
 	.venv-lowest/bin/python $(PYTEST)
@@ -50,6 +67,15 @@ test-extras: .venv/installed-test
 	@echo "Installing arrowpipes[$*] into .venv. The first time takes a few minutes."
 	.venv/bin/python $(INSTALL) '$(TORCH)' --editable '.[$*]'
 	@touch $@
+
+# An install builds the core too, but goes on if that fails, and does not follow changes to its source.
+.venv/built-core: $(NATIVE) setup.py | .venv/bin/python
+	ARROWPIPES_NATIVE=1 .venv/bin/python setup.py --quiet build_ext --inplace
+	@touch $@
+
+build/sanitized.so: $(NATIVE) | .venv/installed-test
+	@mkdir -p build
+	$(COMPILE) -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fPIC -shared native/*.c -o $@
 
 # The peers see .venv's packages, so that all contenders run on the same torch, but they can't change them.
 .venv-peers/installed: | .venv/installed-bench

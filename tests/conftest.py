@@ -28,6 +28,24 @@ def _temporary_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture
+def core():
+    """The native core. `make test` sets ARROWPIPES_NATIVE=1, under which nothing can be imported without it."""
+    from arrowpipes._arrow import native
+
+    return native.core or pytest.skip("the native core is not built, or is turned off")
+
+
+@pytest.fixture(params=["native", "plain"])
+def both_ways(request, monkeypatch):
+    """Runs a test with the native core and without. Its value says whether the core is in use."""
+    if request.param == "native":
+        request.getfixturevalue("core")
+    else:
+        monkeypatch.setattr("arrowpipes._arrow.native.core", None)
+    return request.param == "native"
+
+
 @pytest.fixture(scope="session")
 def torchdata_09():
     """A folder to put on a child's PYTHONPATH. It holds torchdata 0.9.0, the last release with DataLoader2."""

@@ -1,0 +1,66 @@
+"""The native core, whose source is in native/. A result of None or False means damaged or unsupported input."""
+
+from collections.abc import Callable
+from typing import Any
+
+from typing_extensions import Buffer
+
+class Column:
+    """Decodes the Parquet column chunk that lies from `start` to `stop` of a file, forward. After a None it is spent.
+
+    `width` is the bytes of a finished value. `coded` says that the values are strings, for which `use` gives numbers.
+    Each call is given a descriptor of the file.
+    """
+
+    def __init__(
+        self,
+        start: int,
+        stop: int,
+        values: int,
+        codec: int,
+        width: int,
+        max_definition: int,
+        repeated: int,
+        coded: bool,
+        decompress: Callable[[bytes, int], Buffer],
+        crc32: Callable[[bytes], int],
+        /,
+    ) -> None: ...
+    def strings(self, descriptor: int, /) -> tuple[bytes, bytes] | None:
+        """The int32 offsets and the bytes of the dictionary's strings, if all data pages have indices."""
+
+    def use(self, table: Buffer, /) -> None:
+        """Sets the finished value of each entry of the dictionary."""
+
+    def turn(self, descriptor: int, most_rows: int, /) -> tuple[bytes, int] | None:
+        """Goes on to the next page of lists.
+
+        It gives, as int64, where each row that begins in the page does and then the page's end; and where the page's
+        numbers lie in the file as they are, or 0.
+        """
+
+def read_columns(
+    columns: tuple[Column, ...], descriptor: int, skip: int, count: int, outs: tuple[Buffer, ...], /
+) -> list[int] | None:
+    """Passes over `skip` values of each column and decodes `count`. It gives each column's number of nulls.
+
+    A flat column's output has the values and then, from a multiple of 8, `count // 64 + 2` words for its bitmap. The
+    numbers of lists must lie in the current page.
+    """
+
+def read_thrift(data: bytes, at: int, shape: dict[int, Any], /) -> tuple[dict[int, Any], int] | None:
+    """As `thrift.read`."""
+
+def gather_items(chunks: Buffer, stride: int, width: int, chunk: Buffer, item: Buffer, out: Buffer, /) -> bool:
+    """As `Strided.gather`. `chunks` has each chunk's address, and then each one's count. All numbers are int64."""
+
+def gather_runs(chunks: Buffer, width: int, chunk: Buffer, start: Buffer, length: Buffer, out: Buffer, /) -> bool:
+    """As `Strided.runs`."""
+
+def stack_columns(
+    columns: tuple[tuple[Buffer, Buffer | None, int, str], ...], type: str, fills: Buffer, out: Buffer, /
+) -> bool:
+    """Fills a matrix from each column's values, bitmap, offset and type. False if a value might be changed."""
+
+def hash_bytes(offsets: Buffer, data: Buffer, out: Buffer, /) -> bool:
+    """The uint64 hash of each string. The offsets have 32 or 64 bits."""

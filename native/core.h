@@ -1,0 +1,95 @@
+/* What the files of the native core share. docs/native.md describes it. */
+#ifndef ARROWPIPES_CORE_H
+#define ARROWPIPES_CORE_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+#if PY_BIG_ENDIAN || SIZEOF_SIZE_T < 8
+#error "The core needs a little-endian machine of 64 bits. arrowpipes works without it."
+#endif
+
+#if defined(__GNUC__)
+#define INLINE static inline __attribute__((always_inline))
+#define PREFETCH(address) __builtin_prefetch(address)
+#else
+#define INLINE static __forceinline
+#define PREFETCH(address) ((void)(address))
+#endif
+
+/* The decoder's own buffers have so many bytes after their end, so that its loops may move whole words. */
+#define SLACK 64
+
+/* Bytes that are read from their start towards their end. */
+typedef struct {
+    const uint8_t *at, *end;
+} Bytes;
+
+INLINE size_t left_in(const Bytes *bytes) { return (size_t)(bytes->end - bytes->at); }
+
+INLINE size_t least(size_t a, size_t b) { return a < b ? a : b; }
+
+/* A little-endian number of up to eight bytes, at any alignment. */
+INLINE uint64_t load(const uint8_t *at, size_t size) {
+    uint64_t word = 0;
+    memcpy(&word, at, size);
+    return word;
+}
+
+INLINE size_t count_bits(uint64_t word) {
+    word -= word >> 1 & 0x5555555555555555u;
+    word = (word & 0x3333333333333333u) + (word >> 2 & 0x3333333333333333u);
+    return ((word + (word >> 4)) & 0x0F0F0F0F0F0F0F0Fu) * 0x0101010101010101u >> 56;
+}
+
+/* The number of the lowest bit that is set, in a word that is not 0. */
+INLINE size_t lowest_bit(uint64_t word) {
+#if defined(__GNUC__)
+    return (size_t)__builtin_ctzll(word);
+#else
+    return count_bits(~word & (word - 1));
+#endif
+}
+
+INLINE bool read_varint(Bytes *bytes, uint64_t *value) {
+    *value = 0;
+    for (unsigned shift = 0; shift < 70 && bytes->at < bytes->end; shift += 7) {
+        uint8_t byte = *bytes->at++;
+        *value |= (uint64_t)(byte & 0x7F) << shift;
+        if (byte < 0x80) return true;
+    }
+    return false;
+}
+
+/* Whether a buffer is an aligned array of exactly `count` 64-bit words. */
+INLINE bool holds_words(const Py_buffer *buffer, size_t count) {
+    return (size_t)buffer->len == 8 * count && (!count || (uintptr_t)buffer->buf % 8 == 0);
+}
+
+/* thrift.c */
+enum { STOP, YES, NO, I8, I16, I32, I64, F64, BINARY, LIST, SET, MAP, STRUCT, UUID };
+bool thrift_field(Bytes *bytes, unsigned *number, unsigned *kind);
+bool thrift_int(Bytes *bytes, int64_t *value);
+bool thrift_skip(Bytes *bytes, unsigned kind, unsigned depth);
+PyObject *read_thrift(PyObject *module, PyObject *arguments);
+
+/* snappy.c. Both buffers have SLACK. */
+bool snappy_decompress(Bytes stored, uint8_t *out, size_t size);
+
+/* column_type.c */
+extern PyTypeObject ColumnType;
+PyObject *read_columns(PyObject *module, PyObject *arguments);
+
+/* gather.c, stack.c and hash.c */
+PyObject *gather_items(PyObject *module, PyObject *arguments);
+PyObject *gather_runs(PyObject *module, PyObject *arguments);
+PyObject *stack_columns(PyObject *module, PyObject *arguments);
+PyObject *hash_bytes(PyObject *module, PyObject *arguments);
+
+#endif

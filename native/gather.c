@@ -1,0 +1,113 @@
+/* Copying rows from many buffers into one. Each row's place is checked against the extent of its buffer. */
+#include "core.h"
+
+/* So many rows are asked of memory before the first of them is copied. */
+#define AHEAD 32
+#define LINE 64
+
+/* Where the chunks' first items lie, and how many items each has. */
+typedef struct {
+    const int64_t *addresses, *counts;
+    size_t chunks;
+} Chunks;
+
+/* `table` is an int64 array of two rows. */
+static bool chunks_of(const Py_buffer *table, Chunks *chunks) {
+    chunks->chunks = (size_t)table->len / 16;
+    if (!chunks->chunks || !holds_words(table, 2 * chunks->chunks)) return false;
+    chunks->addresses = table->buf;
+    chunks->counts = chunks->addresses + chunks->chunks;
+    return true;
+}
+
+/* Where `length` items from `item` on lie, unless they are not all in that chunk. */
+INLINE bool locate(Chunks chunks, size_t stride, int64_t chunk, int64_t item, int64_t length, const uint8_t **place) {
+    if ((uint64_t)chunk >= chunks.chunks || item < 0 || length < 0 || chunks.counts[chunk] < 0) return false;
+    if ((uint64_t)item + (uint64_t)length > (uint64_t)chunks.counts[chunk]) return false;
+    *place = (const uint8_t *)((uintptr_t)chunks.addresses[chunk] + (size_t)item * stride);
+    return true;
+}
+
+INLINE bool copy_items(Chunks chunks, size_t stride, size_t width, const int64_t *chunk, const int64_t *item, size_t count,
+                       uint8_t *out) {
+    const uint8_t *places[AHEAD];
+    for (size_t at = 0; at < count + AHEAD; at++) {
+        if (at >= AHEAD) memcpy(out + (at - AHEAD) * width, places[at % AHEAD], width);
+        if (at >= count) continue;
+        if (!locate(chunks, stride, chunk[at], item[at], 1, &places[at % AHEAD])) return false;
+        /* The CPU finds the rest of a long row by itself. */
+        for (size_t byte = 0; byte < least(width, 4 * LINE); byte += LINE) PREFETCH(places[at % AHEAD] + byte);
+        if (width > 8) PREFETCH(places[at % AHEAD] + least(width, 4 * LINE) - 1);
+    }
+    return true;
+}
+
+static bool copy_any_items(Chunks chunks, size_t stride, size_t width, const int64_t *chunk, const int64_t *item,
+                           size_t count, uint8_t *out) {
+    switch (width) {
+    case 1: return copy_items(chunks, stride, 1, chunk, item, count, out);
+    case 2: return copy_items(chunks, stride, 2, chunk, item, count, out);
+    case 4: return copy_items(chunks, stride, 4, chunk, item, count, out);
+    case 8: return copy_items(chunks, stride, 8, chunk, item, count, out);
+    default: return copy_items(chunks, stride, width, chunk, item, count, out);
+    }
+}
+
+PyObject *gather_items(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    Py_buffer table, chunk, item, out;
+    Py_ssize_t stride, width;
+    if (!PyArg_ParseTuple(arguments, "y*nny*y*w*", &table, &stride, &width, &chunk, &item, &out)) return NULL;
+    size_t count = (size_t)chunk.len / 8;
+    Chunks chunks;
+    bool sound = chunks_of(&table, &chunks) && holds_words(&chunk, count) && holds_words(&item, count);
+    if (sound && stride >= 0 && width > 0 && (size_t)(out.len / width) == count) {
+        PyThreadState *thread = PyEval_SaveThread();
+        sound = copy_any_items(chunks, (size_t)stride, (size_t)width, chunk.buf, item.buf, count, out.buf);
+        PyEval_RestoreThread(thread);
+    } else {
+        sound = false;
+    }
+    PyBuffer_Release(&table);
+    PyBuffer_Release(&chunk);
+    PyBuffer_Release(&item);
+    PyBuffer_Release(&out);
+    return PyBool_FromLong(sound);
+}
+
+static bool copy_runs(Chunks chunks, size_t width, const int64_t *chunk, const int64_t *start, const int64_t *length,
+                      size_t count, uint8_t *out, size_t room) {
+    const uint8_t *place;
+    for (size_t at = 0; at < count; at++) {
+        size_t later = least(at + AHEAD / 4, count - 1);
+        if (locate(chunks, width, chunk[later], start[later], 1, &place)) PREFETCH(place);
+        int64_t items = length[at];
+        if (!items) continue;
+        if (!locate(chunks, width, chunk[at], start[at], items, &place) || (size_t)items > room) return false;
+        memcpy(out, place, (size_t)items * width);
+        out += (size_t)items * width;
+        room -= (size_t)items;
+    }
+    return room == 0;
+}
+
+PyObject *gather_runs(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    Py_buffer table, chunk, start, length, out;
+    Py_ssize_t width;
+    if (!PyArg_ParseTuple(arguments, "y*ny*y*y*w*", &table, &width, &chunk, &start, &length, &out)) return NULL;
+    size_t count = (size_t)chunk.len / 8;
+    Chunks chunks;
+    bool sound = chunks_of(&table, &chunks) && width > 0;
+    sound = sound && holds_words(&chunk, count) && holds_words(&start, count) && holds_words(&length, count);
+    if (sound) {
+        size_t room = (size_t)(out.len / width);
+        PyThreadState *thread = PyEval_SaveThread();
+        sound = copy_runs(chunks, (size_t)width, chunk.buf, start.buf, length.buf, count, out.buf, room);
+        PyEval_RestoreThread(thread);
+    }
+    PyBuffer_Release(&table);
+    PyBuffer_Release(&chunk);
+    PyBuffer_Release(&start);
+    PyBuffer_Release(&length);
+    PyBuffer_Release(&out);
+    return PyBool_FromLong(sound);
+}

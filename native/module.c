@@ -1,0 +1,20 @@
+/* The module's table of contents. arrowpipes/_arrow/_core.pyi documents each function. */
+#include "core.h"
+
+static PyMethodDef functions[] = {
+    {"read_thrift", read_thrift, METH_VARARGS, NULL},
+    {"read_columns", read_columns, METH_VARARGS, NULL},
+    {"gather_items", gather_items, METH_VARARGS, NULL},
+    {"gather_runs", gather_runs, METH_VARARGS, NULL},
+    {"stack_columns", stack_columns, METH_VARARGS, NULL},
+    {"hash_bytes", hash_bytes, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};
+
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_core", .m_size = -1, .m_methods = functions};
+
+PyMODINIT_FUNC PyInit__core(void) {
+    PyObject *module = PyModule_Create(&definition);
+    if (module && PyModule_AddType(module, &ColumnType) < 0) Py_CLEAR(module);
+    return module;
+}
