@@ -9,7 +9,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from arrowpipes._formats.parquet import excerpts, footer, group, pages, thrift
+from arrowpipes._formats.parquet import excerpts, footer, pages, thrift
 
 SMALL_PAGES = {"data_page_size": 2000, "write_batch_size": 50, "row_group_size": 400}
 PLAIN = {"compression": None, "use_dictionary": False}
@@ -101,11 +101,6 @@ def write_lists_across_pages(path, lengths, cuts, kind):
     column = excerpts.Column(elements, "INT32", footer.UNCOMPRESSED, len(repetitions), made)
     path.write_bytes(excerpts.file_of([column], len(lengths)))
     return path
-
-
-def use_own_readers_for_small_chunks(monkeypatch):
-    for name in ("LEAST_LIST_VALUES", "LEAST_RAGGED_ROW", "LEAST_DICTIONARY_ROWS", "LIGHT_CHUNK_BYTES"):
-        monkeypatch.setattr(group, name, 0)
 
 
 def in_pieces(source, edges):

@@ -8,7 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from arrowpipes._formats.parquet import together
+from arrowpipes._formats.parquet import footer, together
 from arrowpipes._sources.files.source import FileSource
 from arrowpipes._sources.opening import open_source
 
@@ -63,3 +63,9 @@ def run_python(program, *arguments, **environment):
 
 def read(source, **options):
     return drain(open_source(source, **options)[0])
+
+
+def forget_footers():
+    """As in a new process."""
+    for digest in list(footer._footers.entries):
+        footer._footers.forget(digest)

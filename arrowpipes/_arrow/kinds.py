@@ -6,7 +6,9 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
+from .memory import Damaged as Damaged
 from .memory import address_of, unpack_bits, view
+from .memory import check_extents as check_extents
 
 _NUMBERS = {
     pa.from_numpy_dtype(dtype).id: dtype
@@ -17,25 +19,6 @@ _TEMPORAL = {
     for kind in (pa.date32(), pa.date64(), pa.time32("s"), pa.time64("us"), pa.timestamp("s"), pa.duration("s"))
 }
 _STORED_AS = _NUMBERS | _TEMPORAL
-
-
-class Damaged(ValueError):
-    """An array points outside its own values."""
-
-    def __init__(self) -> None:
-        super().__init__("A column is damaged: its offsets or indices lie outside its values.")
-
-    def at(self, column: str, where: str) -> ValueError:
-        return ValueError(
-            f"Column {column!r} is damaged in the rows read with {where}: its offsets or indices lie outside its "
-            "values. Table.validate(full=True) tells where."
-        )
-
-
-def check_extents(start: np.ndarray, length: np.ndarray | int, limit: np.ndarray | int) -> None:
-    """Whatever is gathered by address passes here first."""
-    if ((start < 0) | (length < 0) | (length > limit - start)).any():
-        raise Damaged
 
 
 def stored_as(kind: pa.DataType) -> np.dtype | None:

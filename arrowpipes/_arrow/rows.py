@@ -13,10 +13,9 @@ import pyarrow as pa
 from .._plan.seeds import entropy
 from .._util.cached import cached_property
 from . import kinds
-from .gather.dense import LINE_ROWS, Dense, Layout, layout_of, view_of
+from .gather.dense import Dense, Layout, layout_of, view_of
 from .gather.gatherers import Gatherer, Lists, TooLarge, gatherer
-from .gather.wide import CALL_NUMBERS, ByDtype, Wide, addresses_of
-from .memory import Allocate, Copies, empty, heap, spans_work
+from .memory import Allocate, Copies, empty, heap
 from .unify import conform, unify
 
 T = TypeVar("T")
@@ -26,7 +25,6 @@ Origin = Callable[[int], str]
 Located = tuple[np.ndarray, np.ndarray]
 
 _LOOKUP_ROWS = 1 << 22
-_FEW_ROWS = 8192
 _FEW_CHUNKS = 64
 
 
@@ -37,17 +35,11 @@ class Chunk:
         self.batch, self.owned, self.origin, self.first = batch, owned, origin, first
         self.rows: int = batch.num_rows
         self._layouts: dict[int, Layout | None] = {}
-        self._addresses: dict[ByDtype, np.ndarray] = {}
 
     def layout(self, column: int) -> Layout | None:
         if column not in self._layouts:
             self._layouts[column] = layout_of(self.batch.column(column))
         return self._layouts[column]
-
-    def addresses(self, by_dtype: ByDtype) -> np.ndarray:
-        if by_dtype not in self._addresses:
-            self._addresses[by_dtype] = addresses_of(self.batch, by_dtype)
-        return self._addresses[by_dtype]
 
     @cached_property
     def bytes(self) -> int:
@@ -97,14 +89,9 @@ class Frame:
 
         return self.remember(("dense", column), work_out)
 
-    def wide(self, by_dtype: ByDtype) -> Wide:
-        return self.remember(
-            by_dtype, lambda: Wide(by_dtype, [chunk.addresses(by_dtype) for chunk in self.chunks], self.chunks)
-        )
-
     def find(self, ids: np.ndarray) -> Located:
         starts = self.remember("starts", lambda: np.array(self.starts))
-        if len(ids) * 64 >= starts[-1] <= _LOOKUP_ROWS:
+        if starts[-1] <= _LOOKUP_ROWS and len(ids) >= starts[-1] / 64:
             numbers = np.arange(len(self.chunks), dtype=np.min_scalar_type(len(self.chunks)))
             chunk = self.remember("lookup", lambda: np.repeat(numbers, np.diff(starts))).take(ids).astype(np.int64)
         else:
@@ -197,7 +184,7 @@ class Rows:
                 for chunk in self.frame.chunks
             ],
         )
-        frame = self.frame.remember(("select", *positions, *schema.names), lambda: Frame(schema, chunks))
+        frame = self.frame.remember(("frame", *positions, *schema.names), lambda: Frame(schema, chunks))
         return Rows(frame, self.ids, self.keys)
 
     def conform(self, schema: pa.Schema) -> Rows:
@@ -225,23 +212,6 @@ class Rows:
     @cached_property
     def located(self) -> Located:
         return self.frame.find(_array(self.ids))
-
-    @cached_property
-    def _warmed(self) -> Located:
-        """The rows, after one row from each cache line that a narrow column's gather would come back to.
-
-        Memory is read several times faster in order than at random, so the detour makes the gather faster.
-        """
-        count, lines = len(self), self.frame.starts[-1] // LINE_ROWS + 1
-        if count < _FEW_ROWS or lines > 64 * count:
-            return self.located
-        ids, wanted = _array(self.ids), np.zeros(lines, bool)
-        wanted[ids // LINE_ROWS] = True
-        firsts = wanted.nonzero()[0] * LINE_ROWS
-        if 2 * len(firsts) > count:
-            return self.located
-        # A whole number of lines, so that the rows after them stay aligned.
-        return self.frame.find(np.concatenate([firsts[len(firsts) % 64 :], ids]))
 
     @cached_property
     def runs(self) -> list[tuple[Chunk, int, int]] | None:
@@ -295,8 +265,7 @@ class Rows:
         if self.runs is None:
             if (dense := self.frame.dense(column)) is None:
                 return None
-            gathered = dense.gather(*(self._warmed if dense.is_narrow else self.located), allocate, later)
-            return gathered[len(gathered) - len(self) :], True
+            return dense.gather(*self.located, allocate, later), True
         views = []
         for chunk, start, count in self.runs:
             if (layout := chunk.layout(column)) is None:
@@ -307,17 +276,6 @@ class Rows:
         if len({view.shape[1:] for view in views}) != 1:
             return None
         return np.concatenate(views, out=empty((len(self), *views[0].shape[1:]), views[0].dtype, allocate)), True
-
-    def wide(self, by_dtype: ByDtype) -> Wide | None:
-        """What gathers those columns together, if the rows are scattered, and few enough for that to pay."""
-        pays = by_dtype and self.runs is None and len(self) <= CALL_NUMBERS // 2
-        return self.frame.wide(by_dtype) if pays and spans_work("rows") else None
-
-    def numpy_together(self, by_dtype: ByDtype, allocate: Allocate, later: Copies | None) -> dict[int, np.ndarray]:
-        """By position, fresh copies of the columns that `wide` gathers."""
-        if (wide := self.wide(by_dtype)) is None:
-            return {}
-        return {at: array[-len(self) :] for at, array in wide.gather(*self._warmed, allocate, later)}
 
     def table(self) -> pa.Table:
         if not len(self.schema):

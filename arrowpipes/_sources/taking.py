@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import time
-import weakref
-from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from functools import partial
 from operator import attrgetter
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -17,15 +15,11 @@ import pyarrow as pa
 from .._arrow.rows import Chunk, Frame, Origin, Rows
 from .._formats.cursor import Cursor
 from .._formats.ipc.watch import MappedFile, note_again, noting_maps
+from .._util import budgets
+from .._util.memory_cache import MOST_ENTRIES, MemoryCache
 from .._util.parallel import in_parallel
 
-T = TypeVar("T")
-#: What a process keeps decoded, for all its sources together.
-CACHE_BYTES = 256 << 20
-#: How much of a block is decoded at a time, where only some of its rows are wanted.
-STEP_BYTES = 16 << 20
-#: Linux allows a process about 65,000 maps.
-MOST_MAPS = 16384
+STEP_BYTES = budgets.LARGE_STEP
 #: Checking that mapped files are unchanged may take one part in so many of the time.
 _CHECKING_SHARE = 100
 
@@ -63,14 +57,11 @@ class Blocks(Protocol):
     def locate(self, block: int, row: int) -> str: ...
 
 
-class Kept:
-    """One source's part of the cache. It needs no lock, so a fork can inherit it, and it is pickled empty."""
+class Kept(MemoryCache):
+    """What `take` remembers of one source. Its entries are whole blocks."""
 
-    #: The bytes of every source's entries, least recently used first.
-    _sizes: OrderedDict[tuple[weakref.ref[Kept], Hashable], int] = OrderedDict()  # noqa: RUF012
-
-    def __init__(self) -> None:
-        self.entries: dict[Hashable, Any] = {}
+    def __init__(self, most: int = MOST_ENTRIES) -> None:
+        super().__init__(most)
         #: All rows, if they are mapped or every block is among the entries.
         self.whole: Rows | None = None
         #: The files that were mapped, and whether any of the entries is lent.
@@ -80,25 +71,9 @@ class Kept:
         self.notes: dict[Hashable, Any] = {}
         self.next_check = 0.0
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Kept, ()
-
-    def get(self, key: Hashable, make: Callable[[], T], size_of: Callable[[T], int]) -> T:
-        name, sizes = (weakref.ref(self), key), self._sizes
-        if (value := self.entries.get(key)) is not None:
-            with suppress(KeyError):
-                sizes.move_to_end(name)
-            return value
-        value = self.entries[key] = make()
-        sizes[name] = max(size_of(value), CACHE_BYTES // MOST_MAPS)
-        excess = sum(list(sizes.values())) - CACHE_BYTES
-        while excess > 0 and sizes:
-            (reference, oldest), size = sizes.popitem(last=False)
-            excess -= size
-            if owner := reference():
-                owner.entries.pop(oldest, None)
-                owner.whole = None
-        return value
+    def forget(self, key: Hashable) -> None:
+        super().forget(key)
+        self.whole = None
 
 
 def take(source: Blocks, numbers: np.ndarray) -> Rows:
@@ -106,7 +81,7 @@ def take(source: Blocks, numbers: np.ndarray) -> Rows:
     if not len(numbers):
         return Rows(Frame(source.schema, []))
     kept = source.kept
-    if kept.whole is None and source.mapped and len(source.counts) <= MOST_MAPS:
+    if kept.whole is None and source.mapped and len(source.counts) <= MOST_ENTRIES:
         kept.whole = _joined([_read_whole(source, block) for block in np.flatnonzero(source.counts).tolist()])
     _check_maps(source)
     rows = _from_blocks(source, numbers) if (whole := kept.whole) is None else whole.take(numbers)
@@ -118,7 +93,7 @@ def _from_blocks(source: Blocks, numbers: np.ndarray) -> Rows:
     kept = source.kept
     distinct, places = np.unique(numbers, return_inverse=True)
     wanted = list(by_block(source.starts, distinct))
-    fits = sum(int(source.counts[block]) for block, _ in wanted) * source.row_bytes <= CACHE_BYTES
+    fits = sum(int(source.counts[block]) for block, _ in wanted) * source.row_bytes <= budgets.MEMORY_CACHE
     work = partial(_from_block, source, fits)
     missing = sum(block not in kept.entries for block, _ in wanted)
     in_threads = missing > 1 and not source.holds_gil and not source.mapped
@@ -192,15 +167,15 @@ def _from_block(source: Blocks, fits: bool, wanted: tuple[int, np.ndarray]) -> R
     block, rows = wanted
     make = partial(_whole_entry, source, block)
     if block not in source.kept.entries and not source.mapped:
+        if (batches := source.pick(block, rows)) is not None:
+            return rows_of(source, batches, lambda row: source.locate(block, int(rows[row])))
         with _noting_files(source):
             on_map = source.on_map(block, rows)
         if on_map:
             if on_map.lent:
                 source.kept.lent = True
             make = partial(_Entry, on_map.rows, on_map.private_bytes)
-        elif (batches := source.pick(block, rows)) is not None:
-            return rows_of(source, batches, lambda row: source.locate(block, int(rows[row])))
-        elif int(source.counts[block]) * source.row_bytes > CACHE_BYTES:
+        elif int(source.counts[block]) * source.row_bytes > budgets.MEMORY_CACHE:
             with closing(source.open(block)) as cursor:
                 return _read_some(source, cursor, block, rows)
     entry = source.kept.get(block, make, attrgetter("size"))
@@ -219,7 +194,7 @@ def _bytes_of(rows: Rows) -> int:
 
 def _read_some(source: Blocks, cursor: Cursor, block: int, rows: np.ndarray) -> Rows:
     """Ascending, distinct rows of an open block. Little more than they take is in memory at any time."""
-    step, parts = max(1, STEP_BYTES // source.row_bytes), []
+    step, parts = max(1, budgets.LARGE_STEP // source.row_bytes), []
     while len(rows):
         count = int(np.searchsorted(rows, rows[0] + step))
         start, stop = int(rows[0]), int(rows[count - 1]) + 1

@@ -6,12 +6,13 @@ import pickle
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 from types_helpers import comparable, expected_rows, rows_of
 
 from arrowpipes import ArrowReader, NestedEncoder
 
-pytestmark = pytest.mark.filterwarnings("ignore:Column .* has nulls")
+pytestmark = [pytest.mark.filterwarnings("ignore:Column .* has nulls"), pytest.mark.usefixtures("both_ways")]
 
 
 def numbered(*chunks):
@@ -222,3 +223,7 @@ def test_tensors_outlive_their_pipe_and_table():
     gc.collect()
     churn = [pa.array([-1] * 5000) for _ in range(20)]
     assert [row for batch in kept for row in comparable(batch)] == expected and churn
+
+
+def test_a_filter_that_names_no_column():
+    assert len(ArrowReader(numbered([1, 2])).arrow_filter(pc.scalar(True)).peek()) == 2

@@ -46,6 +46,7 @@ def by_the_definition(value, buckets):
     return 1 + mix(len(data) + total) % (buckets - 1)
 
 
+@pytest.mark.usefixtures("both_ways")
 def test_the_hash_is_the_released_one():
     cases = json.loads(GOLDEN.read_text("utf-8"))
     assert len(cases) == 6
@@ -54,6 +55,7 @@ def test_the_hash_is_the_released_one():
 
 
 @given(st.lists(st.none() | st.binary(max_size=8), min_size=2) | st.lists(st.binary(max_size=40), min_size=2))
+@pytest.mark.usefixtures("both_ways")
 def test_the_hash_is_as_defined(column):
     assert ids(pa.array(column, pa.binary())[1:], buckets=2**63) == [by_the_definition(v, 2**63) for v in column[1:]]
 
@@ -68,6 +70,7 @@ def test_like_values_spread_as_random_ones_do(form):
 
 
 @pytest.mark.parametrize("options", [{"buckets": 1000}, {"vocabulary": ["b", "", "a", "z"]}])
+@pytest.mark.usefixtures("both_ways")
 def test_a_strings_id_does_not_depend_on_its_type_or_file(tmp_path, options):
     expected = [by_the_definition(word, 1000) for word in WORDS] if "buckets" in options else [3, 0, 2, 0, 3, 1]
     plain = pa.array(WORDS)
@@ -172,6 +175,7 @@ def test_what_is_refused():
 
 @pytest.mark.parametrize("buckets", [2**31, 2**31 + 1, 2**40])
 @pytest.mark.parametrize("use_dictionary", [True, ["b", "c"]])
+@pytest.mark.usefixtures("both_ways")
 def test_ids_go_straight_into_their_matrix(tmp_path, monkeypatch, use_dictionary, buckets):
     """The stack has another order than the ids, and slices of the row group begin inside a byte of the null mask."""
     monkeypatch.setattr(stack, "_TURNED", 1000)
@@ -192,8 +196,9 @@ def test_ids_go_straight_into_their_matrix(tmp_path, monkeypatch, use_dictionary
 
 
 @pytest.mark.parametrize("words", [["ab", "cd", "ef"], ["a", "", "bc"], ["a", "bcd"], ["", ""], ["é", "ñ"]], ids=str)
+@pytest.mark.usefixtures("both_ways")
 def test_ids_that_the_decoder_makes_serve_take_and_select_too(tmp_path, monkeypatch, words):
-    monkeypatch.setattr("arrowpipes._sources.taking.CACHE_BYTES", 1000)  # so that take keeps copies on disk
+    monkeypatch.setattr("arrowpipes._util.budgets.MEMORY_CACHE", 1000)  # so that take keeps copies on disk
     column = [*words, None] * 3000
     pq.write_table(pa.table({"id": range(len(column)), "c": column}), tmp_path / "a.parquet")
     for buckets in 50, 1000:

@@ -8,9 +8,11 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 from parquet_helpers import WRITERS, lists, training_table
+from sources_helpers import forget_footers
 
 from arrowpipes import ArrowReader
-from arrowpipes._formats.parquet import footer, group, lengths
+from arrowpipes._arrow import native
+from arrowpipes._formats.parquet import group
 from arrowpipes._sources.opening import open_source
 
 ROWS = 700
@@ -24,16 +26,14 @@ TABLE = (
     .append_column("nested", pa.array([[[1, 2], [3]]] * ROWS))
     .append_column("in_a_struct", pa.array([{"ids": [1, 2]}] * ROWS))
 )
-PLAIN_LISTS = ["tokens", "short", "wide", "embedding", "words", "longer_than_a_page"]
+PLAIN_LISTS = ["tokens", "short", "wide", "embedding", "longer_than_a_page"]
 
 
-@pytest.fixture
-def any_size(monkeypatch):
-    monkeypatch.setattr(lengths, "LEAST_ITEMS", 0)
+pytestmark = pytest.mark.usefixtures("core")
 
 
 @pytest.mark.parametrize("writer", WRITERS)
-def test_lengths_are_right_or_left_to_pyarrow(tmp_path, any_size, writer):
+def test_lengths_are_right_or_left_to_pyarrow(tmp_path, writer):
     WRITERS[writer](TABLE, tmp_path / "a.parquet")
     source = open_source(tmp_path)[0]
     for name in TABLE.column_names:
@@ -44,7 +44,7 @@ def test_lengths_are_right_or_left_to_pyarrow(tmp_path, any_size, writer):
             assert found[0] is None, name
 
 
-def test_a_file_without_the_column_is_read_as_usual(tmp_path, any_size):
+def test_a_file_without_the_column_is_read_as_usual(tmp_path):
     pq.write_table(TABLE.select(["id", "tokens"]), tmp_path / "a.parquet")
     pq.write_table(TABLE.select(["id"]), tmp_path / "b.parquet")
     packed = ArrowReader(tmp_path).arrow_pack("tokens", 1, counted=True)
@@ -65,7 +65,7 @@ def test_planning_decodes_nothing_and_gives_the_same_batches(tmp_path, monkeypat
     table = pa.table({"ids": lists(rng.integers(1, 200, 3000), np.int32, rng)})
     pq.write_table(table, tmp_path / "a.parquet", row_group_size=1000)
     with monkeypatch.context() as patch:
-        patch.setattr(lengths, "LEAST_ITEMS", 1 << 60)
+        patch.setattr(native, "core", None)
         expected = list(PLANNED[name](ArrowReader(tmp_path)))
     reader = ArrowReader(tmp_path)
     with monkeypatch.context() as patch:
@@ -75,7 +75,7 @@ def test_planning_decodes_nothing_and_gives_the_same_batches(tmp_path, monkeypat
 
 
 @pytest.mark.parametrize("writer", ["V1", "V1 plain", "V2 plain"])
-def test_damaged_levels_give_no_lengths_that_pyarrow_would_not(tmp_path, any_size, writer):
+def test_damaged_levels_give_no_lengths_that_pyarrow_would_not(tmp_path, writer):
     WRITERS[writer](TABLE.select(["tokens"]).slice(0, 20), clean := tmp_path / "clean.parquet")
     chunk = pq.read_metadata(clean).row_group(0).column(0)
     chance, refused = random.Random(0), 0
@@ -83,7 +83,7 @@ def test_damaged_levels_give_no_lengths_that_pyarrow_would_not(tmp_path, any_siz
         damaged = bytearray(clean.read_bytes())
         damaged[chunk.data_page_offset + chance.randrange(150)] ^= 1 << chance.randrange(8)
         (path := tmp_path / f"{trial}.parquet").write_bytes(damaged)
-        footer._cached_footer.cache_clear()  # the files differ only where a digest does not look
+        forget_footers()  # the files differ only where a digest does not look
         if (found := open_source(path)[0].list_lengths(0, "tokens")) is None:
             refused += 1
             continue

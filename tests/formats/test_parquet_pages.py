@@ -6,45 +6,28 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from parquet_helpers import (
     WRITERS,
-    bit_packed,
     in_pieces,
     training_table,
-    use_own_readers_for_small_chunks,
     write_lists_across_pages,
 )
-from sources_helpers import write
+from sources_helpers import forget_footers, write
 from types_helpers import expected_rows
 
 from arrowpipes._formats.ipc import watch
-from arrowpipes._formats.parquet import footer, kernels, levels, pages, thrift, weights
+from arrowpipes._formats.parquet import pages
 from arrowpipes._formats.parquet.reader import ParquetCursor
 from arrowpipes._sources.opening import open_source
+from arrowpipes._util import budgets
 
-TABLE = training_table()
+TABLE = training_table().append_column("count", pa.array(np.arange(700) % 37, mask=np.arange(700) % 11 == 0))
 WHOLE, IN_STEPS, WITH_GAPS = (0, 1), (0, 0.01, 0.01, 0.4, 0.4, 0.9, 0.9, 1), (0.3, 0.35, 0.5, 0.51, 0.8, 0.97)
 
 
-@pytest.fixture(autouse=True)
-def _own_readers(monkeypatch):
-    use_own_readers_for_small_chunks(monkeypatch)
-    monkeypatch.setattr(kernels.loader, "kernel", None)
-
-
-def compiled_loop():
-    pytest.importorskip("numba")
-    (loader := kernels._Loader()).load()
-    assert loader.kernel
-    return loader.kernel
-
-
 @pytest.fixture
-def every_short_cut(monkeypatch):
-    """Pages are read from maps, and indices by the compiled loop."""
-    monkeypatch.setattr(kernels.loader, "kernel", compiled_loop())
+def lent():
+    """Pages are read from maps."""
     with watch.lending():
         yield
 
@@ -63,7 +46,7 @@ def left_to_pyarrow(monkeypatch):
 
 
 @pytest.mark.parametrize("writer", WRITERS)
-def test_rows_are_pyarrows_whoever_wrote_them(tmp_path, writer, left_to_pyarrow):
+def test_rows_are_pyarrows_whoever_wrote_them(tmp_path, writer, left_to_pyarrow, both_ways):
     WRITERS[writer](TABLE, path := tmp_path / "a.parquet")
     expected = pq.read_table(path)
     plain = [name for name in TABLE.schema.names if not name.startswith(("with", "sparse"))]
@@ -72,13 +55,14 @@ def test_rows_are_pyarrows_whoever_wrote_them(tmp_path, writer, left_to_pyarrow)
             found, numbers = in_pieces(open_source(path, columns=columns)[0], edges)
             assert found == expected.select(found.schema.names).take(numbers)
         if columns is plain and writer not in ("gzip", "lz4"):
-            assert not {path[0] for path in left_to_pyarrow} & {"tokens", "short", "wide", "embedding"}
+            numbers = {"id", "tokens", "short", "wide", "embedding"}
+            assert {path[0] for path in left_to_pyarrow} & numbers == (set() if both_ways else numbers)
             if writer != "datasets":  # whose releases differ in that
                 assert (("image", "bytes") in left_to_pyarrow) != ("plain" in writer or writer == "V1 checksums")
 
 
 @pytest.mark.parametrize("writer", ["V1", "V2 plain", "V1 checksums", "V2 fallback", "polars", "duckdb", "datasets"])
-def test_maps_and_the_compiled_loop_give_pyarrows_rows(tmp_path, writer, left_to_pyarrow, every_short_cut):
+def test_maps_give_pyarrows_rows(tmp_path, writer, left_to_pyarrow, lent, core):
     table = TABLE.select(["tokens", "short", "wide", "embedding", "image"])
     WRITERS[writer](table, path := tmp_path / "a.parquet")
     for edges in (IN_STEPS, WITH_GAPS):
@@ -87,40 +71,8 @@ def test_maps_and_the_compiled_loop_give_pyarrows_rows(tmp_path, writer, left_to
     assert {path[0] for path in left_to_pyarrow} == {"image"}
 
 
-INDEX_RUNS = st.lists(st.tuples(st.booleans(), st.integers(1, 20)), min_size=1, max_size=6)
-
-
-@given(INDEX_RUNS, st.integers(0, 18), st.integers(0, 50))
-def test_the_compiled_loop_on_any_runs(runs, width, cut):
-    rng, page, expected = np.random.default_rng(cut), bytes([width]), []
-    for packed, length in runs:
-        indices = rng.integers(0, 1 << width, 8 * length) if packed else np.full(length, rng.integers(1 << width))
-        bits = np.packbits((indices[:, None] >> np.arange(width) & 1).astype(np.uint8), bitorder="little")
-        body = bits.tobytes() if packed else int(indices[0]).to_bytes(-(-width // 8), "little")
-        page += thrift._varint(length << 1 | packed) + body
-        expected += indices.tolist()
-    dictionary, out = np.arange(1 << width, dtype=np.uint64) * 3, np.zeros(len(expected), np.uint64)
-    look_up, page, state = compiled_loop(), np.frombuffer(page, np.uint8), np.zeros(4, np.int64)
-    assert look_up(page, dictionary, state, out[:cut]) and look_up(page, dictionary, state, out[cut:])
-    assert (out // 3).tolist() == expected
-    assert not look_up(page, dictionary, state, out[:1])
-    assert not look_up(page, dictionary[: max(expected)], np.zeros(4, np.int64), out)
-
-
-@settings(max_examples=500)
-@given(st.integers(0, 26), st.binary(max_size=40), st.integers(0, 100))
-def test_the_compiled_loop_stays_within_any_page(width, data, count):
-    """As plain Python, it raises IndexError where the compiled code would read or write out of bounds."""
-    look_up, page = compiled_loop(), np.frombuffer(bytes([width]) + data, np.uint8)
-    results = []
-    for each in (look_up, look_up.py_func):
-        out = np.zeros(count, np.uint32)
-        results.append((each(page, np.arange(1000, dtype=np.uint32), np.zeros(4, np.int64), out), out.tolist()))
-    assert results[0] == results[1]
-
-
 @pytest.mark.parametrize("writer", WRITERS)
-def test_strings_as_dictionaries(tmp_path, writer):
+def test_strings_as_dictionaries(tmp_path, writer, both_ways):
     WRITERS[writer](
         TABLE.select(["id", "city"]).append_column("none", pa.nulls(700, pa.string())), tmp_path / "a.parquet"
     )
@@ -135,10 +87,7 @@ def test_strings_as_dictionaries(tmp_path, writer):
         assert len({chunk.dictionary.buffers()[2].address for chunk in found["city"].chunks}) == len(source.counts)
 
 
-@pytest.mark.parametrize("short_cuts", [False, True])
-def test_the_apache_files(shared, request, short_cuts):
-    if short_cuts:
-        request.getfixturevalue("every_short_cut")
+def test_the_apache_files(shared, both_ways):
     for path in sorted((shared / "formats").glob("*/*.parquet")):
         plain = open_source(path)[0]
         for source in (plain, plain.as_dictionaries(plain.schema.names)):
@@ -148,7 +97,7 @@ def test_the_apache_files(shared, request, short_cuts):
 
 @pytest.mark.parametrize("kind", [pages.DATA, pages.DATA_V2])
 @pytest.mark.parametrize("cuts", [(3,), (1, 2, 3, 9), (7, 8, 30), (5, 10)], ids=str)
-def test_rows_that_span_pages(tmp_path, cuts, kind, left_to_pyarrow):
+def test_rows_that_span_pages(tmp_path, cuts, kind, left_to_pyarrow, core):
     lengths = [5, 5, 1, 20, 2]
     path = write_lists_across_pages(tmp_path / "a.parquet", lengths, cuts, kind)
     expected = pq.ParquetFile(path).read()
@@ -157,43 +106,6 @@ def test_rows_that_span_pages(tmp_path, cuts, kind, left_to_pyarrow):
         found, numbers = in_pieces(open_source(path)[0], edges)
         assert found == expected.take(numbers)
     assert not left_to_pyarrow
-
-
-RUNS = st.lists(st.tuples(st.integers(0, 1), st.integers(1, 300)) | st.binary(min_size=1, max_size=70), min_size=1)
-
-
-@given(RUNS, st.integers(0, 7))
-def test_row_starts_of_any_runs(runs, padding):
-    data, bits = b"", []
-    for run in runs:
-        own = (
-            np.unpackbits(np.frombuffer(run, np.uint8), bitorder="little") if type(run) is bytes else [run[0]] * run[1]
-        )
-        data += bit_packed(own) if type(run) is bytes else thrift._varint(run[1] << 1) + bytes([run[0]])
-        bits += list(own)
-    bits = bits[: len(bits) - padding] if type(runs[-1]) is bytes else bits
-    assert levels.row_edges(data, len(bits), len(bits))[:-1].tolist() == [at for at, bit in enumerate(bits) if not bit]
-    with pytest.raises(pages.Unusual):
-        levels.row_edges(data, len(bits) + 8, len(bits) + 8)
-
-
-@settings(max_examples=300)
-@given(st.binary(max_size=40), st.integers(0, 200))
-def test_parsers_refuse_any_bytes_in_their_own_way(data, count):
-    for parse in (
-        lambda: pages.parse_header(data, 0),
-        lambda: pages.parse_header(b"\x15\x06\x15\x40\x15\x40\x5c" + data, 0),
-        lambda: thrift.read(data, 0, {4: [{1: [slice]}]}),
-        lambda: levels.check_all_defined(data, count, 3),
-        lambda: levels.row_edges(data, count, count)[:-1],
-    ):
-        try:
-            found = parse()
-        except (pages.Unusual, thrift.Malformed):
-            continue
-        if isinstance(found, np.ndarray):
-            assert ((found >= 0) & (found < count)).all()
-            assert (np.diff(found) > 0).all()
 
 
 def pyarrow_reads(path):
@@ -207,10 +119,10 @@ def pyarrow_reads(path):
 
 
 @pytest.mark.parametrize("writer", ["V1", "V2 zstd", "V1 plain", "V2 plain", "V1 checksums", "V2 fallback"])
-@pytest.mark.parametrize("column", ["tokens", "embedding", "image", "city"])
+@pytest.mark.parametrize("column", ["tokens", "embedding", "image", "city", "count"])
 def test_a_damaged_page_gives_pyarrows_rows_or_names_the_file(tmp_path, request, writer, column, trials=20):
     if writer in ("V2 zstd", "V2 plain", "V1") and column != "city":
-        request.getfixturevalue("every_short_cut")
+        request.getfixturevalue("lent")
     rows = 12 if column == "image" else 120
     WRITERS[writer](TABLE.select([column]).slice(0, rows), clean := tmp_path / "clean.parquet")
     data, metadata = clean.read_bytes(), pq.read_metadata(clean)
@@ -225,7 +137,7 @@ def test_a_damaged_page_gives_pyarrows_rows_or_names_the_file(tmp_path, request,
         damaged[min(place + chance.randrange(12), at - 1)] ^= 1 << chance.randrange(8)
         (path := tmp_path / f"{trial}.parquet").write_bytes(damaged)
         expected = pyarrow_reads(path)
-        footer._cached_footer.cache_clear()  # the files differ only where a digest does not look
+        forget_footers()  # the files differ only where a digest does not look
         try:
             source = open_source(path)[0]
             found = in_pieces(source.as_dictionaries([column]), IN_STEPS)[0].cast(source.schema)
@@ -242,7 +154,7 @@ def test_a_damaged_page_gives_pyarrows_rows_or_names_the_file(tmp_path, request,
 
 @pytest.mark.parametrize("nested", [False, True])
 def test_strings_that_share_their_bytes_are_decoded_in_bounded_batches(tmp_path, monkeypatch, nested):
-    monkeypatch.setattr("arrowpipes._formats.parquet.group.BATCH_BYTES", 1 << 20)
+    monkeypatch.setattr("arrowpipes._util.budgets.LARGE_STEP", 1 << 20)
     values = ["a" * 100_000] * 100
     table = pa.table({"x": [[value] for value in values] if nested else values})
     encoding = {"x.list.element" if nested else "x": "DELTA_BYTE_ARRAY"}
@@ -255,9 +167,9 @@ def test_strings_that_share_their_bytes_are_decoded_in_bounded_batches(tmp_path,
 
 def test_rows_and_pages_past_the_limits_are_refused_before_they_are_decoded(tmp_path, monkeypatch):
     path = write(tmp_path / "a.parquet", {"x": [bytes(3 << 20)]}, compression="zstd", use_dictionary=False)
-    monkeypatch.setattr(weights, "MOST_ROW_BYTES", 2 << 20)
+    monkeypatch.setattr(budgets, "LARGEST_ROW", 2 << 20)
     with pytest.raises(OSError, match=r"a\.parquet has rows of about 3,145,.* 'x'.*limit for a row is 2,097,152"):
         open_source(path)[0].open(0)
-    monkeypatch.setattr(weights, "FREE_PAGE_BYTES", 1 << 20)
+    monkeypatch.setattr(budgets, "FREE_EXPANSION", 1 << 20)
     with pytest.raises(OSError, match=r"a\.parquet has a page .* decompresses to 3,145,.*1,000 times"):
         open_source(path)[0].open(0)

@@ -49,7 +49,7 @@ def jobs(folder):
         "trainer": ["".join(recipe("language-models"))],
         "delta": [READS.format(delta_table(folder))],
         "iceberg": [READS.format(iceberg_table(folder))],
-        "speed": ["from arrowpipes._formats.parquet.kernels import loader\nloader.load()\nassert loader.kernel"],
+        "speed": ["import arrowpipes"],
     }
 
 

@@ -12,9 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 from servers import HttpServer, S3Server
-from sources_helpers import drain, read, write
+from sources_helpers import drain, forget_footers, read, write
 
-from arrowpipes._formats.parquet import reader as parquet
 from arrowpipes._sources.cached import CachedSource
 from arrowpipes._sources.opening import open_source
 from arrowpipes._storage.remote import base as remote_base
@@ -30,7 +29,7 @@ KINDS = {"t.parquet": ("parquet", None), "t.arrow": ("file", None), "t.arrows": 
 @pytest.fixture(autouse=True)
 def fresh(monkeypatch):
     monkeypatch.setattr(remote_base, "FIRST_PAUSE", 0.001)
-    parquet._cached_footer.cache_clear()
+    forget_footers()
 
 
 @pytest.fixture(scope="module")

@@ -127,7 +127,7 @@ def test_a_source_gives_any_rows(data):
 def test_decoded_blocks_are_kept_within_a_bound(tmp_path, monkeypatch, blocks):
     pq.write_table(pa.table({"id": np.arange(20_000)}), tmp_path / "a.parquet", row_group_size=1000)
     source, opened = source_of(ArrowReader(tmp_path)), []
-    monkeypatch.setattr(taking, "CACHE_BYTES", int(blocks * 8000))
+    monkeypatch.setattr("arrowpipes._util.budgets.MEMORY_CACHE", int(blocks * 8000))
     for name in ("pick", "on_map"):
         monkeypatch.setattr(FileSource, name, lambda *arguments: None)
     monkeypatch.setattr(source, "open", lambda block: opened.append(block) or FileSource.open(source, block))
@@ -139,8 +139,9 @@ def test_decoded_blocks_are_kept_within_a_bound(tmp_path, monkeypatch, blocks):
 
 
 def test_more_mapped_blocks_than_may_be_kept(monkeypatch):
-    monkeypatch.setattr(taking, "MOST_MAPS", 4)
+    monkeypatch.setattr(taking, "MOST_ENTRIES", 4)
     source, wanted = source_of(numbers(100, chunk=3)), np.arange(99, -1, -3)
+    source.kept = taking.Kept(4)
     assert np.array_equal(source.take(wanted).column(0), wanted)
     assert len(source.kept.entries) <= 4
 

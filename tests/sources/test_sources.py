@@ -11,6 +11,7 @@ from pyarrow.fs import LocalFileSystem
 from sources_helpers import drain, read, run_python, write
 
 from arrowpipes._formats.parquet import reader as parquet
+from arrowpipes._formats.parquet.footer import decoding_pool
 from arrowpipes._sources.opening import open_source
 from arrowpipes._sources.table import TableSource
 
@@ -75,7 +76,7 @@ def test_cursor_reads_chosen_columns_with_gaps(tmp_path, kind, options, filesyst
 def test_half_read_parquet_cursor_holds_pages_not_the_row_group(tmp_path):
     path = write(tmp_path / "a.parquet", {"x": np.arange(3_000_000)}, group=3_000_000, compression=None)
     source, _ = open_source(path)
-    pools = {pool.backend_name: pool for pool in (pa.default_memory_pool(), parquet.decoding_pool())}.values()
+    pools = {pool.backend_name: pool for pool in (pa.default_memory_pool(), decoding_pool())}.values()
     before = sum(pool.bytes_allocated() for pool in pools)
     cursor = source.open(0)
     assert cursor.read(2_000_000, 2_000_010)[0]["x"][0].as_py() == 2_000_000
@@ -115,6 +116,7 @@ def test_large_reads_are_decoded_in_steps_sized_through_the_dictionary(tmp_path,
     ],
 )
 def test_a_read_that_overflows_offsets_is_tried_again_in_smaller_steps(tmp_path, monkeypatch, overflow):
+    monkeypatch.setattr("arrowpipes._arrow.native.core", None)
     decode, room = parquet.ParquetCursor._next, 50
 
     def limited(cursor, rows):

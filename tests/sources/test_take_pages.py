@@ -1,4 +1,4 @@
-"""`take` from Parquet: in place, by the page, and from a decoded copy on disk."""
+"""`take` from Parquet: in place, by byte range, and from a decoded copy on disk."""
 
 import numpy as np
 import pyarrow as pa
@@ -6,18 +6,15 @@ import pyarrow.parquet as pq
 import pytest
 from parquet_helpers import PLAIN, WRITERS, training_table, write_lists_across_pages
 from servers import HttpServer
-from sources_helpers import write
+from sources_helpers import forget_footers, write
 from types_helpers import expected_rows
 
 from arrowpipes import ArrowReader
-from arrowpipes._formats.parquet import picking
-from arrowpipes._formats.parquet.footer import _cached_footer
 from arrowpipes._formats.parquet.page_log import PageLog
-from arrowpipes._formats.parquet.pages import DATA_V2, unless_unusual
-from arrowpipes._sources import taking
+from arrowpipes._formats.parquet.pages import DATA_V2
 from arrowpipes._sources.files.source import FileSource
-from arrowpipes._sources.opening import open_source
 from arrowpipes._storage.cache import spill
+from arrowpipes._util import budgets
 
 TABLE = training_table()
 
@@ -25,8 +22,7 @@ TABLE = training_table()
 @pytest.fixture(autouse=True)
 def _small_limits(monkeypatch, tmp_path):
     monkeypatch.setenv("ARROWPIPES_CACHE", str(tmp_path / "_cache"))
-    monkeypatch.setattr(picking, "LEAST_PAGED_BYTES", 1000)
-    monkeypatch.setattr(taking, "CACHE_BYTES", 200_000)
+    monkeypatch.setattr(budgets, "MEMORY_CACHE", 200_000)
     monkeypatch.setattr(spill, "_rest_until", 0.0)
     monkeypatch.setattr("arrowpipes._util.budgets.DISK_RESERVE", 0)
 
@@ -45,40 +41,36 @@ def opened(monkeypatch):
     return blocks
 
 
-def picked_like_pyarrow(path, rows_of):
-    """The names of the columns that were read by the page. Each is compared with what pyarrow reads."""
-    source, file, names = open_source(path)[0], pq.ParquetFile(path), set()
-    for group in np.flatnonzero(source.counts)[:2].tolist():
-        rows = rows_of(int(source.counts[group]))
-        for field in source.schema:
-            found = {}
-            with unless_unusual():
-                part = source.parts[0]
-                found = picking.PagedGroup(part.file, part.entry, group, pa.schema([field])).pick(rows)
-            if found:
-                expected = file.read_row_group(group, [field.name]).take(rows)
-                assert expected_rows(pa.table(found)) == expected_rows(expected), (path.name, field.name)
-                names.add(field.name)
-    return names
-
-
-@pytest.mark.parametrize("writer", ["V1 plain", "V2 zstd", "V2 fallback", "lz4", "polars", "duckdb", "datasets"])
-def test_pages_give_pyarrows_rows_whoever_wrote_them(tmp_path, writer, monkeypatch):
-    monkeypatch.setattr(picking, "LEAST_PAGED_BYTES", 0)
+@pytest.mark.parametrize("writer", ["V1 plain", "V2 plain", "V1 checksums", "V2 zstd", "polars plain", "datasets"])
+def test_rows_are_pyarrows_whoever_wrote_them(tmp_path, writer):
     WRITERS[writer](TABLE, path := tmp_path / "a.parquet")
-    names = picked_like_pyarrow(path, lambda count: np.unique(np.array([0, 1, 120, 350, 699]) % count))
-    assert names >= {"id", "image", "sparse_file", "city"}
+    rows = [699, 0, 1, 350, 120, 1]
+    for columns in (None, ["id", "image"], ["embedding"]):
+        expected = pq.read_table(path, columns=columns).take(rows)
+        assert expected_rows(ArrowReader(path, columns=columns).take(rows)) == expected_rows(expected)
 
 
-def test_pages_of_the_apache_files(shared, monkeypatch):
-    monkeypatch.setattr(picking, "LEAST_PAGED_BYTES", 0)
-    paths = sorted((shared / "formats").glob("*/*.parquet"))
-    found = [picked_like_pyarrow(path, lambda count: np.unique([0, count // 2, count - 1])) for path in paths]
-    assert sum(map(len, found)) > 100
+def test_rows_of_the_apache_files(shared):
+    for path in sorted((shared / "formats").glob("*/*.parquet")):
+        if len(whole := pq.ParquetFile(path).read()):
+            rows = [len(whole) - 1, 0, len(whole) // 2]
+            expected = [row for at in rows for row in expected_rows(whole.slice(at, 1))]
+            assert expected_rows(ArrowReader(path).take(rows)) == expected, path.name
+
+
+def test_plain_lists_are_taken_from_where_they_lie(tmp_path, core):
+    values = np.random.default_rng(0).random(4000 * 64, np.float32)
+    table = pa.table({"embedding": pa.FixedSizeListArray.from_arrays(values, 64), "id": np.arange(4000)})
+    reader = ArrowReader(write(tmp_path / "a.parquet", table, group=2000, data_page_size=80_000, **PLAIN))
+    wanted = np.random.default_rng(0).integers(0, 4000, 500)
+    for _ in range(2):
+        assert (found := reader.take(wanted)) == table.take(wanted)
+        assert found["embedding"].chunk(0).values.buffers()[1].is_mutable
+    assert not list(tmp_path.rglob("*.block"))
 
 
 def test_images_are_taken_from_where_they_lie(tmp_path, opened, monkeypatch):
-    monkeypatch.setattr(taking, "CACHE_BYTES", 1 << 20)
+    monkeypatch.setattr(budgets, "MEMORY_CACHE", 1 << 20)
     table = TABLE.select(["id", "image", "city"])
     reader = ArrowReader(path := write(tmp_path / "a.parquet", table, group=300, data_page_size=20_000, **PLAIN))
     for seed in range(3):
@@ -136,6 +128,18 @@ def test_over_http_at_most_three_times_the_pages_are_fetched(tmp_path, count):
     assert needed / 2 < fetched <= 3 * needed
 
 
+def test_a_remote_block_is_fetched_about_once_however_often_its_rows_are_taken(tmp_path):
+    table = pa.table({"image": [np.random.default_rng(n).bytes(5000) for n in range(200)]})
+    batches = pa.Table.from_batches(table.to_batches(20))
+    path = write(tmp_path / "a.parquet", batches, group=200, data_page_size=90_000, write_page_index=True, **PLAIN)
+    with HttpServer(tmp_path) as server:
+        reader = ArrowReader(f"{server.url}/a.parquet")
+        for row in range(0, 200, 3):
+            assert reader.take([row]) == table.take([row])
+        fetched = sum(stop - start for start, stop in (request.range for request in server.requests if request.range))
+    assert fetched < 1.7 * path.stat().st_size
+
+
 def test_a_saved_index_keeps_the_page_indexes_that_were_needed(tmp_path):
     table = pa.table({"image": [np.random.default_rng(n).bytes(10_000) for n in range(600)]})
     batches = pa.Table.from_batches(table.to_batches(5))
@@ -143,7 +147,7 @@ def test_a_saved_index_keeps_the_page_indexes_that_were_needed(tmp_path):
     with HttpServer(tmp_path) as server:
 
         def requests_for(row, expected=table):
-            _cached_footer.cache_clear()  # as in a new process
+            forget_footers()
             reader = ArrowReader(f"{server.url}/a.parquet", index=tmp_path / "a.index")
             server.reset()
             assert reader.take([row]) == expected.take([row])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -11,9 +10,6 @@ import pyarrow as pa
 from .. import kinds
 from ..memory import Allocate, Copies, Strided, address_of, empty, view
 
-_LINE_BYTES = 64
-#: How many of the widest numbers share a line of the CPU's cache.
-LINE_ROWS = 8
 #: The first row's address, and a row's dtype and shape. A plain tuple, which the garbage collector need not visit.
 Layout = tuple[int, np.dtype, tuple[int, ...]]
 
@@ -57,13 +53,10 @@ class Dense:
         (_, self._dtype, self._shape), self._owners = layouts[0], owners
         size = self._dtype.itemsize * math.prod(self._shape)
         self._rows = Strided([address for address, _, _ in layouts], counts, size, size)
-        self.is_narrow = size * LINE_ROWS <= _LINE_BYTES
 
     def gather(self, chunk: np.ndarray, row: np.ndarray, allocate: Allocate, later: Copies | None = None) -> np.ndarray:
         out = empty((len(row), *self._shape), self._dtype, allocate)
         if later is None:
             return self._rows.gather(chunk, row, out)
-        # A long index is made where it is used, so that it is still in the CPU's cache.
-        copy = partial(self._rows.gather, chunk, row, out) if len(row) > 8192 else self._rows.prepare(chunk, row, out)
-        later.append(lambda: (copy(), self._owners))
+        later.append(lambda: self._rows.gather(chunk, row, out))  # which keeps the owners alive
         return out

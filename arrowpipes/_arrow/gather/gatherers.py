@@ -11,7 +11,7 @@ from pyarrow import types
 from ..._plan.ranges import distinct, expand, offsets_of
 from ..._util.cached import cached_property
 from .. import kinds
-from ..memory import Strided, address_of, arrow_integers, gather_ranges, pack_bits
+from ..memory import Strided, address_of, arrow_integers, pack_bits
 
 
 class TooLarge(Exception):
@@ -136,16 +136,15 @@ class _Booleans(Gatherer):
 class _FixedWidth(Gatherer):
     def __init__(self, arrays: list[pa.Array]) -> None:
         super().__init__(arrays)
-        self._width = width = self.type.byte_width
-        bases = [address_of(array.buffers()[1]) + array.offset * width for array in arrays]
-        self._bases, self._values = np.array(bases), Strided(bases, [len(array) for array in arrays], width, width)
+        self._width = self.type.byte_width
+        self._values = _items_of(arrays, 1, self._width, self._width)
 
     def take(self, chunk: np.ndarray, row: np.ndarray) -> pa.Array:
         values = self._values.gather(chunk, row, np.empty(len(row) * self._width, np.uint8))
         return self._assemble(chunk, row, [pa.py_buffer(values)])
 
     def take_runs(self, chunk: np.ndarray, start: np.ndarray, length: np.ndarray) -> pa.Array:
-        values = gather_ranges(self._bases[chunk] + start * self._width, length * self._width)
+        values = self._values.runs(chunk, start, length)
         valid = self._valid and pack_bits(self._valid.take(np.repeat(chunk, length), expand(start, length)))
         return pa.Array.from_buffers(self.type, int(length.sum()), [valid, values])
 
@@ -156,6 +155,7 @@ class Bytes(Gatherer):
         data = [array.buffers()[2] for array in arrays]
         self._offsets, self._bases = _Offsets(arrays), np.array([address_of(buffer) for buffer in data])
         self._limits = np.array([0 if buffer is None else buffer.size for buffer in data])
+        self._data = Strided(self._bases.tolist(), self._limits.tolist(), 1, 1)
 
     def ranges(self, chunk: np.ndarray, row: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The address and the size of each value."""
@@ -163,8 +163,8 @@ class Bytes(Gatherer):
         return self._bases[chunk] + start, length
 
     def take(self, chunk: np.ndarray, row: np.ndarray) -> pa.Array:
-        address, length = self.ranges(chunk, row)
-        return self._assemble(chunk, row, [*self._offsets.of(length), gather_ranges(address, length)])
+        start, length = self._offsets.extents(chunk, row, self._limits)
+        return self._assemble(chunk, row, [*self._offsets.of(length), self._data.runs(chunk, start, length)])
 
 
 class Lists(Gatherer):
@@ -338,8 +338,8 @@ class _ByteViews(Gatherer):
         self._views = _items_of(arrays, 1, 16, 16)
         data = [array.buffers()[2:] for array in arrays]
         self._firsts = offsets_of(list(map(len, data)))
-        self._bases = np.array([address_of(buffer) for each in data for buffer in each], np.int64)
-        self._limits = np.array([0 if buffer is None else buffer.size for each in data for buffer in each], np.int64)
+        buffers = [buffer for each in data for buffer in each]
+        self._data = Strided(list(map(address_of, buffers)), [buffer.size if buffer else 0 for buffer in buffers], 1, 1)
 
     def take(self, chunk: np.ndarray, row: np.ndarray) -> pa.Array:
         # A view is (length, prefix, buffer, offset), or (length, up to 12 bytes).
@@ -350,12 +350,12 @@ class _ByteViews(Gatherer):
         length, _, buffer, start = views[long].astype(np.int64).T
         kinds.check_extents(buffer, 1, np.diff(self._firsts)[chunk[long]])
         buffer = buffer + self._firsts[chunk[long]]
-        kinds.check_extents(start, length, self._limits[buffer])
+        kinds.check_extents(start, length, np.iinfo(np.int32).max)
         offsets = offsets_of(length)
         if offsets[-1] > np.iinfo(np.int32).max:
             raise TooLarge
         views[long, 2], views[long, 3] = 0, offsets[:-1]
-        data = gather_ranges(self._bases[buffer] + start, length)
+        data = self._data.runs(buffer, start, length)
         return self._assemble(chunk, row, [pa.py_buffer(views.reshape(-1)), data])
 
 

@@ -1,94 +1,79 @@
-"""Strings that are stored as a dictionary and indices, kept so.
+"""Strings that are wanted as ids or as dictionaries, and their reader where the native core is missing.
 
-pyarrow can do that too, but it hashes the whole dictionary again for each batch. Here it decodes the dictionary once,
+pyarrow can keep a dictionary too, but it hashes all of it again for each batch. Here it decodes the dictionary once,
 and the data pages as those of an integer column whose dictionary is the values' ids, or 0, 1, 2 and so on.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-
 import numpy as np
 import pyarrow as pa
 
-from ..._arrow import kinds
+from ..._arrow import native
 from ..._arrow.memory import arrow_integers
-from ..._storage.store import File
+from ..._util import budgets
 from ..cursor import Cursor
 from . import excerpts
-from .footer import UNCOMPRESSED, decoding_pool
-from .pages import (
-    CHECKED_CODECS,
-    DATA,
-    DICTIONARY,
-    INDEXED,
-    PLAIN,
-    Body,
-    Chunk,
-    Page,
-    Unusual,
-    bare_header,
-    header_of,
-    pages_of,
-    read_exactly,
-)
+from .footer import UNCOMPRESSED, Chunk, decoding_pool
+from .pages import CHECKED_CODECS, DATA, DICTIONARY, INDEXED, PLAIN, Page, Unusual, header_of, pages_of, read_exactly
+from .wanted import IdsOf, RowGroup, Wanted
 
-#: A chunk's data pages are held whole.
-_MOST_BYTES = 16 << 20
-_SKIP_ROWS = 1 << 16
-#: Each value starts with its length.
-_PREFIX_BYTES = 4
 STRINGS = {kind.id for kind in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())}
-#: Gives the id of each string. They fit an int32.
-IdsOf = Callable[[pa.Array], np.ndarray]
+_SKIP_ROWS = 1 << 16
 
 
-def has_only_indices(file: File, handle: pa.NativeFile, chunk: Chunk) -> bool:
-    """False too where the writer gave up on a dictionary that grew too large."""
-    if chunk.codec not in CHECKED_CODECS or chunk.size > _MOST_BYTES or chunk.leaf.physical != "BYTE_ARRAY":
-        return False
-    first, *others = pages_of(file, chunk, handle)
-    return first.kind == DICTIONARY and 4 * first.values <= first.size and all(p.encoding in INDEXED for p in others)
+def is_wanted_coded(wanted: Wanted, chunk: Chunk) -> bool:
+    """Also whether it is small enough to be held whole."""
+    is_flat = chunk.leaf.physical == "BYTE_ARRAY" and chunk.leaf.field.name in wanted.dictionaries
+    return is_flat and chunk.codec in CHECKED_CODECS and chunk.size <= budgets.LARGE_STEP
+
+
+def numbers_for(values: pa.Array, ids_of: IdsOf | None) -> np.ndarray:
+    return ids_of(values).astype(np.int32) if ids_of else np.arange(len(values), dtype=np.int32)
 
 
 def coded(array: pa.Array, ids_of: IdsOf | None) -> pa.Array:
     """Values that were stored in any other way are their own dictionary."""
-    numbers = arrow_integers(_numbers_for(array, ids_of))
+    numbers = arrow_integers(numbers_for(array, ids_of))
     if array.null_count:
         valid = array.is_valid().buffers()[1]
         numbers = pa.Array.from_buffers(pa.int32(), len(array), [valid, numbers.buffers()[1]])
     return numbers if ids_of else pa.DictionaryArray.from_arrays(numbers, array, safe=False)
 
 
-def _numbers_for(values: pa.Array, ids_of: IdsOf | None) -> np.ndarray:
-    return ids_of(values).astype(np.int32) if ids_of else np.arange(len(values), dtype=np.int32)
+def claim(group: RowGroup, chunks: list[Chunk]) -> dict[int, Cursor]:
+    chunks = [chunk for chunk in chunks if is_wanted_coded(group.wanted, chunk)]
+    if native.core or not chunks or not group.file.store.local:
+        return {}
+    with group.file.open() as handle:
+        chunks = [chunk for chunk in chunks if _has_only_indices(pages_of(group.file, chunk, handle))]
+        cursors = [DictionaryCursor(group, handle, chunks)] if chunks else []
+    return {chunk.number: cursors[0] for chunk in chunks}
+
+
+def _has_only_indices(pages: list[Page]) -> bool:
+    """False too where the writer gave up on a dictionary that grew too large."""
+    first, *others = pages
+    is_dictionary = first.kind == DICTIONARY and 0 < 4 * first.values <= first.size <= budgets.LARGE_STEP
+    return is_dictionary and all(page.encoding in INDEXED for page in others)
 
 
 class DictionaryCursor(Cursor):
-    """Top-level columns whose chunks have only indices. All its batches share their dictionaries."""
-
-    def __init__(
-        self,
-        file: File,
-        handle: pa.NativeFile,
-        chunks: list[Chunk],
-        fields: list[pa.Field],
-        ids_of: Mapping[str, IdsOf | None],
-    ) -> None:
-        self._names, columns = [field.name for field in fields], []
-        #: By position, for the columns that are not given as ids.
+    def __init__(self, group: RowGroup, handle: pa.NativeFile, chunks: list[Chunk]) -> None:
+        self._names = [chunk.leaf.field.name for chunk in chunks]
+        #: By position, for the columns that are not given as ids. All batches share them.
         self._dictionaries: dict[int, pa.Array] = {}
-        self.held_bytes = 0
-        for position, (chunk, field) in enumerate(zip(chunks, fields)):
-            first, *_, last = pages_of(file, chunk)
-            values = _decoded(Body(handle, chunk, first).values(handle), first.values, field.type)
-            if not ids_of[field.name]:
-                self._dictionaries[position] = values
-            numbers = _dictionary_page(_numbers_for(values, ids_of[field.name]), chunk.codec)
-            pages = [*numbers, read_exactly(handle, first.stop, last.stop)]
+        columns = []
+        for position, chunk in enumerate(chunks):
+            first, *_, last = pages_of(group.file, chunk)
+            strings = _strings(chunk, first, read_exactly(handle, first.body, first.stop))
+            ids_of = group.wanted.dictionaries[chunk.leaf.field.name]
+            if ids_of is None:
+                self._dictionaries[position] = strings
+            pages = _dictionary_page(numbers_for(strings, ids_of), chunk.codec)
+            pages.append(read_exactly(handle, first.stop, last.stop))
             elements = excerpts.flat("INT32", optional=bool(chunk.leaf.max_definition))
             columns.append(excerpts.Column(elements, "INT32", chunk.codec, chunk.values, pages))
-            self.held_bytes += chunk.size + 4 * len(values)
         self._batches = excerpts.Batches(excerpts.open_excerpt(columns, chunks[0].rows))
         self._position = 0
 
@@ -108,38 +93,18 @@ class DictionaryCursor(Cursor):
         return batch
 
 
-def _decoded(data: pa.Buffer, count: int, kind: pa.DataType) -> pa.Array:
+def _strings(chunk: Chunk, page: Page, body: pa.Buffer) -> pa.Array:
     """A dictionary page's body is that of a PLAIN data page without levels."""
-    if not count:
-        return pa.nulls(0, kind)
-    offsets, values = _of_one_length(data, count) or _of_any_lengths(data, count)
-    offsets = offsets.astype(kinds.offset_dtype(kind), copy=False)
-    array = pa.Array.from_buffers(kind, count, [None, pa.py_buffer(offsets), values], 0)
-    array.validate(full=True)  # that text is UTF-8
-    return array
-
-
-def _of_one_length(data: pa.Buffer, count: int) -> tuple[np.ndarray, pa.Buffer] | None:
-    """Codes and hashes are mostly of one length, and then need no decoder."""
-    size = data.size // count - _PREFIX_BYTES
-    if size <= 0 or data.size % count:
-        return None
-    records = np.frombuffer(data, [("size", "<u4"), ("value", f"V{size}")])
-    if (records["size"] != size).any():
-        return None
-    return np.arange(count + 1) * size, pa.py_buffer(records["value"].copy().view(np.uint8))
-
-
-def _of_any_lengths(data: pa.Buffer, count: int) -> tuple[np.ndarray, pa.Buffer]:
-    pages = [bare_header(DATA, count, PLAIN, data.size), data]
-    column = excerpts.Column(excerpts.flat("BYTE_ARRAY"), "BYTE_ARRAY", UNCOMPRESSED, count, pages)
-    values = excerpts.open_excerpt([column], count).read_column(0)
-    if len(values) != count or values.num_chunks != 1:
+    pages = [header_of(page._replace(kind=DATA, encoding=PLAIN)), body]
+    column = excerpts.Column(excerpts.flat("BYTE_ARRAY"), "BYTE_ARRAY", chunk.codec, page.values, pages)
+    strings = excerpts.open_excerpt([column], page.values).read_column(0).combine_chunks()
+    if len(strings) != page.values:
         raise Unusual
-    return kinds.offsets(values.chunk(0)), values.chunk(0).buffers()[2]
+    return strings.cast(chunk.leaf.field.type)  # which checks that text is UTF-8
 
 
 def _dictionary_page(numbers: np.ndarray, codec: int) -> list[bytes]:
-    data = numbers.astype("<i4", copy=False).tobytes()
-    body = data if codec == UNCOMPRESSED else pa.Codec(CHECKED_CODECS[codec]).compress(data, True, decoding_pool())
-    return [header_of(Page(0, 0, len(body), DICTIONARY, len(data), len(numbers), PLAIN, None)), body]
+    body = numbers.astype("<i4", copy=False).tobytes()
+    if codec != UNCOMPRESSED:
+        body = pa.Codec(CHECKED_CODECS[codec]).compress(body, True, decoding_pool())
+    return [header_of(Page(0, 0, len(body), DICTIONARY, numbers.nbytes, len(numbers), PLAIN, None)), body]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -10,7 +9,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from . import thrift
-from .footer import Footer, Leaf, decoding_pool, open_reader
+from .footer import Leaf, decoding_pool, open_reader
 from .thrift import STRUCT, Encoded, binary, i32, i64, listed, struct
 
 _PHYSICAL = ["BOOLEAN", "INT32", "INT64", "INT96", "FLOAT", "DOUBLE", "BYTE_ARRAY", "FIXED_LEN_BYTE_ARRAY"]
@@ -32,10 +31,10 @@ class Column(NamedTuple):
 
 
 @functools.cache
-def flat(physical: str, length: int = 0, *, optional: bool = False) -> list[Encoded]:
+def flat(physical: str, *, optional: bool = False) -> list[Encoded]:
     """The elements of a top-level column of bare values."""
     repetition = i32(_OPTIONAL if optional else _REQUIRED)
-    return [struct({1: i32(_PHYSICAL.index(physical)), 2: i32(max(length, 0)), 3: repetition, _NAME_FIELD: _NAME})]
+    return [struct({1: i32(_PHYSICAL.index(physical)), 3: repetition, _NAME_FIELD: _NAME})]
 
 
 def with_levels(leaf: Leaf, physical: str) -> list[Encoded]:
@@ -45,38 +44,11 @@ def with_levels(leaf: Leaf, physical: str) -> list[Encoded]:
     return groups + flat(physical)
 
 
-def elements_of(footer: Footer, leaf: int) -> list[Encoded]:
-    """A leaf's own elements and its ancestors', without their other children."""
-    return footer.remember("elements", lambda: _paths(footer.data))[leaf]
+def open_excerpt(columns: Sequence[Column], rows: int) -> Any:
+    return open_reader(pa.BufferReader(file_of(columns, rows)))
 
 
-def _paths(data: bytes) -> list[list[Encoded]]:
-    paths: list[list[Encoded]] = []
-    ancestors: list[Encoded] = []
-    children_left: list[int] = []
-    for place in thrift.read(data, 0, {2: [slice]})[0][2]:
-        fields, _ = thrift.read(data, place.start, {_CHILDREN_FIELD: int})
-        element = Encoded(STRUCT, data[place])
-        if children_left:
-            children_left[-1] -= 1
-        if children := fields.get(_CHILDREN_FIELD):
-            # Of two fields with one number, the later counts.
-            one_child = bytes([thrift.I32, 2 * _CHILDREN_FIELD, 2, 0])
-            ancestors.append(Encoded(STRUCT, element.data[:-1] + one_child))
-            children_left.append(children)
-        else:
-            paths.append([*ancestors[1:], element])
-        while children_left and not children_left[-1]:
-            del ancestors[-1], children_left[-1]
-    return paths
-
-
-def open_excerpt(columns: Sequence[Column], rows: int, schema: pa.Schema | None = None) -> Any:
-    """With `schema`, pyarrow restores Arrow's types as it does for any file."""
-    return open_reader(pa.BufferReader(file_of(columns, rows, schema)))
-
-
-def file_of(columns: Sequence[Column], rows: int, schema: pa.Schema | None = None) -> pa.Buffer:
+def file_of(columns: Sequence[Column], rows: int) -> pa.Buffer:
     """It has one row group."""
     parts, chunks, at = [b"PAR1"], [], 4
     for column in columns:
@@ -89,12 +61,7 @@ def file_of(columns: Sequence[Column], rows: int, schema: pa.Schema | None = Non
     elements = [struct({_NAME_FIELD: _NAME, _CHILDREN_FIELD: i32(len(columns))})]
     elements += [element for column in columns for element in column.elements]
     group = struct({1: listed(STRUCT, chunks), 2: i64(at), 3: i64(rows)})
-    fields = {1: i32(2), 2: listed(STRUCT, elements), 3: i64(rows), 4: listed(STRUCT, [group])}
-    if schema is not None:
-        fields[5] = listed(
-            STRUCT, [struct({1: binary(b"ARROW:schema"), 2: binary(base64.b64encode(schema.serialize()))})]
-        )
-    footer = struct(fields).data
+    footer = struct({1: i32(2), 2: listed(STRUCT, elements), 3: i64(rows), 4: listed(STRUCT, [group])}).data
     return _joined([*parts, footer, len(footer).to_bytes(4, "little"), b"PAR1"])
 
 

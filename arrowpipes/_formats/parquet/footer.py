@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import base64
-import functools
 import os
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import pyarrow as pa
@@ -13,12 +13,14 @@ import pyarrow as pa
 from ..._arrow.digests import digest
 from ..._storage.store import File
 from ..._util.cached import cached_property
+from ..._util.memory_cache import MemoryCache
 from ..entry import BadFile, Entry, changed, damaged, truncated
 from ..ipc.messages import readable_schema
 from . import thrift
 
 T = TypeVar("T")
-TAIL_BYTES = 64 << 10
+_TAIL_BYTES = 64 << 10
+_footers, _structures = MemoryCache(64), MemoryCache(1)
 
 # Parquet's numbers for codecs.
 UNCOMPRESSED, SNAPPY, ZSTD = 0, 1, 6
@@ -33,6 +35,8 @@ _CHUNK = {3: _METADATA, 4: int, 5: int, 8: {}}
 class Leaf(NamedTuple):
     """A column as Parquet stores it: one for each field that holds values."""
 
+    #: The top-level field that it belongs to, and the names from there down to it.
+    field: pa.Field
     path: tuple[str, ...]
     physical: str
     #: The bytes of a FIXED_LEN_BYTE_ARRAY.
@@ -91,38 +95,27 @@ class Structure:
 
     @cached_property
     def columns(self) -> list[Leaf]:
-        found = map(self.stored.column, range(len(self._paths)))
-        return [
-            Leaf(tuple(path), each.physical_type, each.length, each.max_definition_level, each.max_repetition_level)
-            for path, each in zip(self._paths, found)
-        ]
+        fields = {field.name: field for field in self.schema}
+        leaves = []
+        for number, path in enumerate(self._paths):
+            stored = self.stored.column(number)
+            levels = stored.max_definition_level, stored.max_repetition_level
+            leaves.append(Leaf(fields[path[0]], tuple(path), stored.physical_type, stored.length, *levels))
+        return leaves
 
 
-def _structure_key(data: bytes, metadata: Any) -> Any:
+def _structure_key(data: bytes, metadata: Any) -> Hashable:
     """All that the Arrow schema depends on. The stored schema ends where the row count begins."""
     stop = data.rfind(b"\x16%b\x19" % thrift.i64(max(0, metadata.num_rows)).data)
     try:
-        return data[:stop], metadata.metadata, metadata.created_by
+        return data[:stop], tuple((metadata.metadata or {}).items()), metadata.created_by
     except UnicodeDecodeError:
         return data
 
 
-_latest: list[tuple[Any, Structure]] = []
-
-
-def _structure_of(data: bytes, reader: Any) -> Structure:
-    key = _structure_key(data, reader.metadata)
-    for known, structure in _latest:
-        if known == key:
-            return structure
-    structure = Structure(reader)
-    _latest[:] = [(key, structure)]
-    return structure
-
-
 class Footer:
     def __init__(self, file: File) -> None:
-        tail = file.read(max(0, file.size - TAIL_BYTES), file.size)
+        tail = file.read(max(0, file.size - _TAIL_BYTES), file.size)
         if tail.endswith(b"PARE"):
             raise BadFile(f"{file.name} is an encrypted Parquet file. Decrypt it first.")
         if file.size < 12 or not tail.endswith(b"PAR1"):
@@ -140,7 +133,7 @@ class Footer:
             self.data = _without_wide_integers(self.data)
             reader = _opened(pa.BufferReader(self.data))
         self.metadata = reader.metadata
-        self.structure = _structure_of(self.data, reader)
+        self.structure = _structures.get(_structure_key(self.data, self.metadata), partial(Structure, reader))
         self.schema, self.leaves = self.structure.schema, self.structure.leaves
         self._known: dict[Hashable, Any] = {}
 
@@ -216,26 +209,11 @@ def _opened(handle: pa.NativeFile, pool: pa.MemoryPool | None = None, **options:
     return reader
 
 
-class _Key:
-    """Lets the footer cache tell files apart without hashing their store."""
-
-    def __init__(self, file: File, entry: Entry) -> None:
-        self.file, self.digest = file, entry.digest
-
-    def __hash__(self) -> int:
-        return hash(self.digest)
-
-    def __eq__(self, other: Any) -> bool:
-        return self.digest == other.digest
-
-
-@functools.lru_cache(maxsize=64)  # It holds no lock and no descriptor, so a fork can inherit it.
-def _cached_footer(key: _Key) -> Footer:
-    footer = Footer(key.file)
-    if footer.digest != key.digest:
-        raise changed(key.file)
-    return footer
-
-
 def footer_of(file: File, entry: Entry) -> Footer:
-    return _cached_footer(_Key(file, entry))
+    def read() -> Footer:
+        footer = Footer(file)
+        if footer.digest != entry.digest:
+            raise changed(file)
+        return footer
+
+    return _footers.get(entry.digest, read, lambda footer: len(footer.data))

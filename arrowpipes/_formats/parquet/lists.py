@@ -1,238 +1,142 @@
-"""Lists of numbers, such as tokens and embeddings.
+"""Lists of numbers, such as tokens and embeddings, through the native core.
 
 pyarrow spends most of its time on such a column making two levels for each number. Here the levels give only the rows'
-offsets. PLAIN numbers are then read from where they lie. pyarrow decodes any others as a flat column, unless they are
-indices and the compiled loop is ready.
+offsets, and uncompressed PLAIN numbers are used where they lie. A null or an empty list is left to pyarrow.
 """
 
 from __future__ import annotations
-
-from collections.abc import Callable, Iterator
-from functools import partial
-from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
-from ..._arrow import kinds
+from ..._arrow import kinds, native
 from ..._arrow.memory import heap
 from ..._storage.store import File
-from ..._util.cached import cached_property
+from ..cursor import Cursor
 from ..ipc.watch import may_lend
-from . import excerpts, levels
-from .footer import UNCOMPRESSED, decoding_pool
-from .kernels import LookUp, loader
-from .mapped import Mapped, map_range
-from .pages import (
-    CHECKED_CODECS,
-    DATA,
-    DICTIONARY,
-    INDEXED,
-    PLAIN,
-    Body,
-    Chunk,
-    Page,
-    Unusual,
-    bare_header,
-    pages_of,
-    read_exactly,
-)
+from .decoder import accepted, can_decode, decoder_of, opened
+from .footer import UNCOMPRESSED, Chunk, decoding_pool
+from .mapped import map_range
+from .pages import PLAIN, Unusual, pages_of
+from .wanted import RowGroup
+from .weights import check_expansion
 
-Handle: TypeAlias = pa.NativeFile | Mapped
 _STORED_AS = {"INT32": "<i4", "INT64": "<i8", "FLOAT": "<f4", "DOUBLE": "<f8", "FIXED_LEN_BYTE_ARRAY": "<f2"}
 
 
-def is_list_of_numbers(kind: pa.DataType, chunk: Chunk) -> bool:
-    kind = kinds.storage_type(kind)
-    if chunk.codec not in CHECKED_CODECS or chunk.leaf.max_repetition != 1:
+def claim(group: RowGroup, chunks: list[Chunk]) -> dict[int, Cursor]:
+    return {chunk.number: ListCursor(group.file, chunk) for chunk in chunks if is_list_of_numbers(group.file, chunk)}
+
+
+def is_list_of_numbers(file: File, chunk: Chunk) -> bool:
+    if chunk.leaf.max_repetition != 1 or not can_decode(file, chunk):
         return False
+    kind = kinds.storage_type(chunk.leaf.field.type)
     if not (kinds.has_offsets(kind) or types.is_fixed_size_list(kind)):
         return False
     return types.is_integer(kind.value_type) or types.is_floating(kind.value_type)
 
 
-class _Dictionary:
-    """A chunk's dictionary page."""
-
-    def __init__(self, chunk: Chunk, page: Page, handle: Handle) -> None:
-        self.page, self.values = page, Body(handle, chunk, page).values(handle)
-        self._itemsize = np.dtype(_STORED_AS[chunk.leaf.physical]).itemsize
-
-    @property
-    def pages(self) -> list:
-        return [bare_header(DICTIONARY, self.page.values, PLAIN, self.page.size), self.values]
-
-    @cached_property
-    def words(self) -> np.ndarray | None:
-        """The values' bits, aligned, if the compiled loop takes them."""
-        if self._itemsize < 4 or self.page.values * self._itemsize != self.values.size:
-            return None
-        return np.require(np.frombuffer(self.values, f"<u{self._itemsize}"), requirements="A")
+def bytes_in_place(file: File, chunk: Chunk) -> int:
+    """How much of the chunk a lending cursor gives as views of the file."""
+    if not is_list_of_numbers(file, chunk) or kinds.storage_type(chunk.leaf.field.type).value_type.bit_width < 32:
+        return 0
+    plain = [page for page in pages_of(file, chunk) if page.encoding == PLAIN and page.checksum is None]
+    return sum(page.size for page in plain if chunk.codec == UNCOMPRESSED or not page.compressed)
 
 
-class _Numbers:
-    """The numbers of one page, from its start towards its end."""
+def list_lengths(file: File, chunk: Chunk) -> np.ndarray:
+    """From the levels: no number is decoded."""
+    if not is_list_of_numbers(file, chunk):
+        raise Unusual
+    check_expansion(file, chunk, pages_of(file, chunk))
+    decoder = decoder_of(chunk, np.dtype(_STORED_AS[chunk.leaf.physical]).itemsize)
+    starts, before = [], 0
+    with opened(file) as handle:
+        while before < chunk.values:
+            edges = np.frombuffer(accepted(decoder.turn(handle.fileno(), chunk.rows))[0], np.int64)
+            starts.append(before + edges[:-1])
+            before += int(edges[-1])
+    edges = np.concatenate([*starts, [before]])
+    if len(edges) != chunk.rows + 1 or edges[0]:
+        raise Unusual
+    return np.diff(edges)
 
-    def __init__(self, chunk: Chunk, body: Body) -> None:
-        self.count = body.page.values
-        levels.check_all_defined(body.definitions, self.count, chunk.leaf.max_definition)
-        #: Where each row that begins in this page does, and then the page's end.
-        self.edges = levels.row_edges(body.repetitions, self.count, chunk.rows)
-        self.rows = len(self.edges) - 1
-        #: How many numbers at its start belong to a row of an earlier page.
-        self.lead = int(self.edges[0])
-        self._chunk, self._body, self._encoding = chunk, body, body.page.encoding
+
+class ListCursor(Cursor):
+    """It gives a batch for each page."""
+
+    def __init__(self, file: File, chunk: Chunk) -> None:
+        self._file, self._chunk = file, chunk
         self._dtype = np.dtype(_STORED_AS[chunk.leaf.physical])
-        if self._encoding == PLAIN and body.size != self.count * self._dtype.itemsize:
-            raise Unusual
-        self._plain: pa.Buffer | None = None
-        #: Gives so many more numbers.
-        self._decode: Callable[[int], np.ndarray] | None = None
-        self._decoded = 0
-
-    def read(self, handle: Handle, start: int, stop: int, dictionary: _Dictionary | None) -> np.ndarray:
-        if self._encoding == PLAIN:
-            return np.frombuffer(self._read_plain(handle, start, stop), self._dtype)
-        if self._decode is None:
-            self._decode = self._decoder(self._body.values(handle), dictionary)
-            del self._body  # the decoder has what it needs of it
-        if self._decoded < start:
-            self._decode(start - self._decoded)
-        self._decoded = stop
-        return self._decode(stop - start)
-
-    def _read_plain(self, handle: Handle, start: int, stop: int) -> pa.Buffer | np.ndarray:
-        start, stop = start * self._dtype.itemsize, stop * self._dtype.itemsize
-        if (place := self._body.place) is not None:
-            return read_exactly(handle, place + start, place + stop)
-        if self._plain is None:
-            self._plain = self._body.values(handle)
-        data = np.frombuffer(self._plain, np.uint8)[start:stop]
-        if isinstance(handle, Mapped) or not self._plain.address % self._dtype.itemsize:
-            return data
-        aligned = heap(stop - start, decoding_pool())
-        aligned[:] = data
-        return aligned
-
-    def _decoder(self, values: pa.Buffer, dictionary: _Dictionary | None) -> Callable[[int], np.ndarray]:
-        pages = []
-        if self._encoding in INDEXED and dictionary:
-            if (kernel := loader.kernel) and dictionary.words is not None:
-                page, state = np.frombuffer(values, np.uint8), np.zeros(4, np.int64)
-                return partial(_looked_up, kernel, page, dictionary.words, state, self._dtype)
-            loader.missed(self.count)
-            pages = dictionary.pages
-        pages = [*pages, bare_header(DATA, self.count, self._encoding, values.size), values]
-        leaf = self._chunk.leaf
-        elements = excerpts.flat(leaf.physical, leaf.length)
-        column = excerpts.Column(elements, leaf.physical, UNCOMPRESSED, self.count, pages)
-        return partial(_decoded, excerpts.Batches(excerpts.open_excerpt([column], self.count)), self._dtype)
-
-
-def _decoded(batches: excerpts.Batches, dtype: np.dtype, count: int) -> np.ndarray:
-    batch = batches.next(count)
-    if batch is None or batch.num_rows != count:
-        raise Unusual
-    return kinds.numbers(batch.column(0), dtype)
-
-
-def _looked_up(
-    kernel: LookUp, page: np.ndarray, words: np.ndarray, state: np.ndarray, dtype: np.dtype, count: int
-) -> np.ndarray:
-    out = heap(count * dtype.itemsize, decoding_pool()).view(words.dtype)
-    if not kernel(page, words, state, out):
-        raise Unusual
-    return out.view(dtype)
-
-
-class ListReader:
-    """Reads forward, and holds no descriptor between reads. It raises Unusual at a null or an empty list."""
-
-    def __init__(self, file: File, chunk: Chunk, kind: pa.DataType) -> None:
-        self._file, self._pages = file, pages_of(file, chunk)
-        self._chunk, self._kind, self._storage = chunk, kind, kinds.storage_type(kind)
-        self._dtype = kinds.stored_as(self._storage.value_type)
-        #: The dictionary page's header and body, until the last page that needs it.
-        self._dictionary: _Dictionary | None = None
-        #: The page in which the next row begins, the number of its first row, and the page after it.
-        self._page: _Numbers | None = None
-        self._first_row = 0
-        self._following: _Numbers | None = None
-        self._pages_read = 0
+        self._decoder = decoder_of(chunk, self._dtype.itemsize)
         self._mapped = map_range(file, chunk.start, chunk.stop) if may_lend() else None
+        #: How many numbers the pages that are still to come have.
+        self._unseen = chunk.values
+        #: Of the current page: where each row that begins in it does, and then its end; the number of the first such
+        #: row; where its numbers lie in the file, or 0; and how many of them the decoder has passed.
+        self._edges = np.zeros(1, np.int64)
+        self._first_row = 0
+        self._place = 0
+        self._passed = 0
 
-    def read(self, start: int, stop: int) -> list[pa.Array]:
-        with self._mapped or self._file.open() as handle:
-            if not self._pages_read:
-                self._page, self._following = self._next_page(handle), self._next_page(handle)
-                if self._page is None or self._page.lead:
-                    raise Unusual
-            return list(self._arrays(handle, start, stop))
+    def read(self, start: int, stop: int) -> list[pa.RecordBatch]:
+        batches = []
+        with opened(self._file) as handle:
+            while start < stop:
+                if start >= self._first_row + len(self._edges) - 1:
+                    self._turn_page(handle.fileno())
+                    continue
+                array = self._rows_of_page(handle.fileno(), start - self._first_row, stop - self._first_row)
+                batches.append(pa.RecordBatch.from_arrays([array], [self._chunk.leaf.field.name]))
+                start += len(array)
+        return batches
 
-    def _arrays(self, handle: Handle, start: int, stop: int) -> Iterator[pa.Array]:
-        while start < stop:
-            if (page := self._page) is None:
-                raise Unusual
-            first, rows = start - self._first_row, page.rows
-            whole_rows = rows - bool(self._following and self._following.lead)
-            if first >= rows:
-                self._turn_page(handle)
-            elif first < whole_rows:
-                last = min(stop - self._first_row, whole_rows)
-                offsets = page.edges[first : last + 1]
-                numbers = page.read(handle, int(offsets[0]), int(offsets[-1]), self._dictionary)
-                yield self._array(offsets, numbers)
-                start += last - first
-            else:
-                numbers = self._spanning_row(handle, page)
-                yield self._array(np.array([0, len(numbers)]), numbers)
-                start += 1
+    def _turn_page(self, descriptor: int) -> None:
+        self._first_row += len(self._edges) - 1
+        edges, self._place = accepted(self._decoder.turn(descriptor, self._chunk.rows - self._first_row))
+        self._edges, self._passed = np.frombuffer(edges, np.int64), 0
+        if self._unseen == self._chunk.values and self._edges[0]:  # The first number begins no row.
+            raise Unusual
+        self._unseen -= int(self._edges[-1])
 
-    def _spanning_row(self, handle: Handle, page: _Numbers) -> np.ndarray:
-        """The page's last row, which goes on in later pages."""
-        parts = [page.read(handle, int(page.edges[-2]), page.count, self._dictionary)]
-        while (following := self._following) and following.lead:
-            parts.append(following.read(handle, 0, following.lead, self._dictionary))
-            self._turn_page(handle)
-            if following.rows:
-                break
-        return np.concatenate(parts)
+    def _rows_of_page(self, descriptor: int, start: int, stop: int) -> pa.Array:
+        """The page's last row may go on in later pages."""
+        offsets = self._edges[start : stop + 1] - self._edges[start]
+        parts = [self._numbers(descriptor, int(self._edges[start]), int(offsets[-1]))]
+        at_end = stop >= len(self._edges) - 1
+        while at_end and self._unseen:
+            self._turn_page(descriptor)
+            at_end = len(self._edges) == 1
+            if rest := int(self._edges[0]):
+                parts.append(self._numbers(descriptor, 0, rest))
+                offsets[-1] += rest
+        return self._array(offsets, np.concatenate(parts) if len(parts) > 1 else parts[0])
 
-    def _turn_page(self, handle: Handle) -> None:
-        assert self._page
-        self._first_row += self._page.rows
-        self._page = self._following
-        self._following = self._next_page(handle)
-
-    def _next_page(self, handle: Handle) -> _Numbers | None:
-        pages = self._pages
-        if self._dictionary and pages[-1].encoding == PLAIN:
-            in_use = pages[max(1, self._pages_read - 1) :]
-            if not any(page.encoding in INDEXED for page in in_use):
-                self._dictionary = None
-        while self._pages_read < len(pages):
-            page = pages[self._pages_read]
-            self._pages_read += 1
-            if page.kind == DICTIONARY:
-                self._dictionary = _Dictionary(self._chunk, page, handle)
-            elif page.values:
-                return _Numbers(self._chunk, Body(handle, self._chunk, page))
-        return None
+    def _numbers(self, descriptor: int, first: int, count: int) -> np.ndarray:
+        size = count * self._dtype.itemsize
+        if self._mapped and self._place:
+            start = self._place + first * self._dtype.itemsize
+            self._mapped.load(start, start + size)
+            return np.frombuffer(self._mapped.slice(start, start + size), self._dtype)
+        out = heap((size + 7) // 8 * 8, decoding_pool())
+        accepted(native.core.read_columns((self._decoder,), descriptor, first - self._passed, count, (out,)))
+        self._passed = first + count
+        return out[:size].view(self._dtype)
 
     def _array(self, offsets: np.ndarray, numbers: np.ndarray) -> pa.Array:
-        kind, rows = self._storage, len(offsets) - 1
-        assert self._dtype
-        if numbers.itemsize != self._dtype.itemsize:  # Parquet has no integers under 32 bits.
-            numbers = numbers.astype(self._dtype)
+        declared = self._chunk.leaf.field.type
+        kind = kinds.storage_type(declared)
+        if numbers.itemsize != kind.value_type.byte_width:  # Parquet has no integers under 32 bits.
+            numbers = numbers.astype(kinds.stored_as(kind.value_type))
         values = pa.Array.from_buffers(kind.value_type, len(numbers), [None, pa.py_buffer(numbers)], 0)
-        if types.is_fixed_size_list(kind):
-            if (offsets[1:] - offsets[:-1] != kind.list_size).any():
-                raise Unusual
-            buffers = [None]
-        else:
-            if len(numbers) >> 31:
-                raise Unusual
-            buffers = [None, pa.py_buffer((offsets - offsets[0]).astype(kinds.offset_dtype(kind)))]
-        array = pa.Array.from_buffers(kind, rows, buffers, 0, children=[values])
-        return array if kind is self._kind else pa.ExtensionArray.from_storage(self._kind, array)
+        buffers = [None]
+        if len(numbers) >> 31:
+            raise Unusual
+        if not types.is_fixed_size_list(kind):
+            buffers.append(pa.py_buffer(offsets.astype(kinds.offset_dtype(kind))))
+        elif (offsets[1:] - offsets[:-1] != kind.list_size).any():
+            raise Unusual
+        array = pa.Array.from_buffers(kind, len(offsets) - 1, buffers, 0, children=[values])
+        return array if kind is declared else pa.ExtensionArray.from_storage(declared, array)

@@ -50,12 +50,6 @@ class Mapped:
             first = start - start % mmap.PAGESIZE
             libc().madvise(self.base + first, min(stop, self._stop) - first, _ADVICE)
 
-    def __enter__(self) -> Mapped:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        pass
-
 
 class _Owner:
     """Lives as long as any slice of a map."""

@@ -27,6 +27,12 @@ class PageIndex(NamedTuple):
     def page_of(self, row: int) -> int:
         return bisect_right(self.first_rows, row) - 1
 
+    def about(self, row: int) -> int:
+        """About where a row starts in the file."""
+        page = min(self.page_of(row), len(self.starts) - 2)
+        share = (row - self.first_rows[page]) / (self.first_rows[page + 1] - self.first_rows[page])
+        return self.starts[page] + int(share * (self.starts[page + 1] - self.starts[page]))
+
 
 def page_index(file: File, entry: Entry, footer: Footer, chunk: Chunk) -> PageIndex:
     """For a flat column. It is made on first use, and kept in the saved index if there is one."""

@@ -1,8 +1,7 @@
-"""A column chunk's pages: their headers, and the levels and values in them."""
+"""A column chunk's pages: where they lie, and what their headers say."""
 
 from __future__ import annotations
 
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, NamedTuple
@@ -13,7 +12,6 @@ from ..._storage.store import File
 from ..entry import is_decoding_error
 from . import thrift
 from .footer import SNAPPY, UNCOMPRESSED, ZSTD, Chunk, decoding_pool
-from .mapped import Mapped
 
 # Parquet's numbers for kinds of pages, and for encodings.
 DATA, DICTIONARY, DATA_V2 = 0, 2, 3
@@ -102,9 +100,11 @@ def _counts(fields: dict[int, int], *numbers: int) -> list[int]:
 
 
 def header_of(page: Page) -> bytes:
-    """The reverse of `parse_header`, without the checksum."""
+    """The reverse of `parse_header`."""
     i32 = thrift.i32
     fields = {1: i32(page.kind), 2: i32(page.size), 3: i32(page.stop - page.body)}
+    if page.checksum is not None:
+        fields[4] = i32(page.checksum)
     if page.kind == DICTIONARY:
         fields[7] = thrift.struct({1: i32(page.values), 2: i32(page.encoding)})
     elif page.kind == DATA:
@@ -114,11 +114,6 @@ def header_of(page: Page) -> bytes:
         counts = page.values, 0, page.rows or 0, page.encoding, page.definition_bytes, page.repetition_bytes
         fields[8] = thrift.struct({**dict(enumerate(map(i32, counts), 1)), 7: thrift.boolean(page.compressed)})
     return thrift.struct(fields).data
-
-
-def bare_header(kind: int, values: int, encoding: int, size: int) -> bytes:
-    """The header of an uncompressed page that has no levels."""
-    return header_of(Page(0, 0, size, kind, size, values, encoding, None))
 
 
 def pages_of(file: File, chunk: Chunk, handle: pa.NativeFile | None = None) -> list[Page]:
@@ -156,82 +151,9 @@ def page_at(handle: Any, chunk: Chunk, at: int) -> Page:
     raise Unusual
 
 
-def read_exactly(handle: pa.NativeFile | Mapped, start: int, stop: int) -> pa.Buffer:
-    """Of a file, aligned memory of the caller's own; of a map, a view."""
-    if isinstance(handle, Mapped):
-        handle.load(start, stop)
-        return handle.slice(start, stop)
+def read_exactly(handle: pa.NativeFile, start: int, stop: int) -> pa.Buffer:
     buffer = pa.allocate_buffer(stop - start, decoding_pool())
     handle.seek(start)
     if handle.readinto(buffer) != stop - start:
         raise Unusual
     return buffer
-
-
-class Body:
-    """A page's levels, and its values when they are asked for. The chunk's codec is among CHECKED_CODECS."""
-
-    def __init__(self, handle: pa.NativeFile, chunk: Chunk, page: Page) -> None:
-        self.page, self._codec = page, chunk.codec
-        self._compressed = page.compressed and chunk.codec != UNCOMPRESSED
-        if not self._compressed and page.size != page.stop - page.body:
-            raise Unusual
-        #: The body, where it could not be left in the file.
-        self._data: pa.Buffer | None = None
-        if page.checksum is not None or (self._compressed and page.kind != DATA_V2):
-            self._data = read_exactly(handle, page.body, page.stop)
-            if page.checksum is not None and page.checksum != zlib.crc32(self._data):
-                raise Unusual
-            if self._compressed and page.kind != DATA_V2:
-                self._data, self._compressed = self._decompressed(self._data, page.size), False
-        #: The bytes that the levels take.
-        self._levels = 0
-        self.repetitions = self.definitions = b""
-        if page.kind == DATA_V2:
-            levels = self._next(handle, page.repetition_bytes + page.definition_bytes)
-            self.repetitions, self.definitions = levels[: page.repetition_bytes], levels[page.repetition_bytes :]
-        elif page.kind == DATA:
-            if chunk.leaf.max_repetition:
-                self.repetitions = self._next_with_length(handle, page.level_encodings[1])
-            if chunk.leaf.max_definition:
-                self.definitions = self._next_with_length(handle, page.level_encodings[0])
-
-    @property
-    def size(self) -> int:
-        """The bytes of the values, once decompressed."""
-        return self.page.size - self._levels
-
-    @property
-    def place(self) -> int | None:
-        """Where the values lie in the file, if they can be read from there as they are."""
-        return None if self._compressed or self._data is not None else self.page.body + self._levels
-
-    def values(self, handle: pa.NativeFile) -> pa.Buffer:
-        if self._data is None:
-            stored = read_exactly(handle, self.page.body + self._levels, self.page.stop)
-        else:
-            stored = self._data.slice(self._levels)
-        return self._decompressed(stored, self.size) if self._compressed else stored
-
-    def _next(self, handle: pa.NativeFile, size: int) -> bytes:
-        at, self._levels = self._levels, self._levels + size
-        if self._levels > self.page.size:
-            raise Unusual
-        if self._data is not None:
-            return self._data.slice(at, size).to_pybytes()
-        return handle.read_at(size, self.page.body + at) if size else b""
-
-    def _next_with_length(self, handle: pa.NativeFile, encoding: int) -> bytes:
-        if encoding != RLE:
-            raise Unusual
-        return self._next(handle, int.from_bytes(self._next(handle, 4), "little"))
-
-    def _decompressed(self, stored: pa.Buffer, size: int) -> pa.Buffer:
-        if self._codec == SNAPPY:  # Its data starts with its length. Arrow checks that of zstd.
-            try:
-                length, _ = thrift.read_varint(stored.slice(0, min(5, stored.size)).to_pybytes(), 0)
-            except IndexError:
-                raise Unusual from None
-            if length != size:
-                raise Unusual
-        return pa.Codec(CHECKED_CODECS[self._codec]).decompress(stored, size, memory_pool=decoding_pool())

@@ -9,14 +9,14 @@ from typing import Any
 import pyarrow as pa
 
 from ..._storage.store import File
+from ..._util import budgets
 from ..._util.memory_map import map_private
 from ..cursor import Cursor
 from ..entry import damaged
 from .excerpts import Batches
-from .footer import Footer, _cached_footer, decoding_pool, footer_of, open_reader  # noqa: F401
+from .footer import Footer, open_reader
 
 BUFFER_BYTES = 64 << 10
-_SKIP_BYTES = 4 << 20
 _STEP_BYTES = 256 << 20
 _MAX_DESCRIPTORS = 96
 _OVERFLOW = re.compile("chunked array|offset overflow|List index overflow")
@@ -40,7 +40,7 @@ class ParquetCursor(Cursor):
         self._mapped, self._int96_unit = mapped, int96_unit
         self._rows = footer.metadata.row_group(group).num_rows
         self._step = max(1, _STEP_BYTES // row_bytes)
-        self._skip = max(1, _SKIP_BYTES // row_bytes)
+        self._skip = max(1, budgets.SMALL_STEP // row_bytes)
         self._handle: Any = None
         self._batches: Batches | None = None
         self._start()

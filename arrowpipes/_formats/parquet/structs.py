@@ -7,12 +7,14 @@ from collections.abc import Sequence
 import pyarrow as pa
 from pyarrow import types
 
+from .footer import Leaf
 
-def fields_down(field: pa.Field, path: Sequence[str]) -> list[pa.Field]:
-    """The fields from a top-level one down a leaf's path, as long as they are in structs."""
-    fields = [field]
+
+def fields_down(leaf: Leaf) -> list[pa.Field]:
+    """The fields from the top-level one down a leaf's path, as long as they are in structs."""
+    fields = [leaf.field]
     while types.is_struct(kind := fields[-1].type):
-        fields.append(kind.field(path[len(fields)]))
+        fields.append(kind.field(leaf.path[len(fields)]))
     return fields
 
 
@@ -21,12 +23,6 @@ def wrapped(array: pa.Array, fields: Sequence[pa.Field]) -> pa.Array:
     for field in reversed(fields[1:]):
         array = pa.StructArray.from_arrays([array], fields=[field.with_type(array.type)])
     return array
-
-
-def pruned(fields: Sequence[pa.Field]) -> pa.Field:
-    """The first field, with only the children that lead to the last."""
-    first, *others = fields
-    return first.with_type(pa.struct([pruned(others)])) if others else first
 
 
 def merged(kind: pa.DataType, parts: Sequence[pa.Array]) -> pa.Array:

@@ -9,11 +9,12 @@ from ..._plan import constants
 from ..._plan.order import spaced
 from ..._storage.store import File
 from ..entry import Entry
+from .blobs import lies_in_place
 from .classes import LEAST_RECURRENCE, Range, count_classes, may_be_classes, narrow_range
 from .footer import Footer, footer_of
-from .group import Columns, columns_of, in_place, rough_bytes
 from .pages import unless_unusual
 from .sizes import rows_are_alike
+from .wanted import Columns, columns_of, rough_bytes
 
 _SORTED_GROUPS, _SORTED_COLUMNS = 8, 64
 
@@ -52,7 +53,7 @@ class Survey:
         with unless_unusual():
             for _, entry, footer, columns in self._samples():
                 chunks = footer.chunks(int(entry.counts.argmax()), columns.leaves)
-                rest = [chunk for chunk in chunks if not in_place(footer, chunk)]
+                rest = [chunk for chunk in chunks if not lies_in_place(chunk)]
                 if len(rest) == len(chunks) or rough_bytes(rest) > most:
                     return False
             return True
@@ -79,7 +80,8 @@ class Survey:
         unlike: set[str] = set()
         with unless_unusual():
             for sample in self._samples():
-                fields = [field for field in sample.columns.schema if may_be_classes(field.type)][:_SORTED_COLUMNS]
+                fields = [sample.footer.columns[leaf].field for leaf in sample.columns.leaves]
+                fields = [field for field in fields if may_be_classes(field.type)][:_SORTED_COLUMNS]
                 for group in sample.groups(_SORTED_GROUPS):
                     names = [f.name for f in fields if f.name not in unlike]
                     chunks = sample.footer.chunks(group, [sample.footer.leaves[name][0] for name in names])

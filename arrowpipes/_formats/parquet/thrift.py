@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from ..._arrow import native
+
 STOP, TRUE, FALSE, BYTE, I16, I32, I64, DOUBLE, BINARY, LIST, SET, MAP, STRUCT, UUID = range(14)
 _MOST_DEPTH = 32
 _FIXED_BYTES = {BYTE: 1, DOUBLE: 8, UUID: 16}
@@ -26,6 +28,10 @@ class Malformed(pa.ArrowInvalid):
 
 def read(data: bytes, at: int, shape: dict[int, Shape]) -> tuple[dict[int, Any], int]:
     """The struct at `at`, and where it ends."""
+    if native.core:
+        if found := native.core.read_thrift(data, at, shape):
+            return found
+        raise Malformed
     try:
         return _struct(data, at, shape, 0)
     except IndexError:
@@ -134,8 +140,8 @@ class Encoded(NamedTuple):
 
 
 def i32(number: int) -> Encoded:
-    """Only for numbers that are not negative."""
-    return Encoded(I32, _varint(2 * number))
+    """The number is not negative. From 2**31 on, it stands for the signed one with the same bits."""
+    return Encoded(I32, _varint(2 * number if number < 2**31 else 2 * (2**32 - number) - 1))
 
 
 def i64(number: int) -> Encoded:

@@ -7,15 +7,16 @@ from collections.abc import Iterator, Sequence
 import pyarrow as pa
 
 from ..._storage.store import File
+from ..._util import budgets
 from . import dictionaries
 from .footer import Chunk, Footer, open_reader
-from .group import Wanted, columns_of
 from .pages import PLAIN, RLE
+from .wanted import Wanted, columns_of
 
 #: A larger row group repays a cursor of its own, and may have a quicker reader.
 GROUP_BYTES = 1 << 20
-#: What the strings and lists of one call may take, if all were as large as their footer allows.
-_WORST_BYTES = 128 << 20
+#: So does one with more rows, if its strings are wanted as ids.
+MOST_CODED_ROWS = 4095
 #: A larger chunk has its pages weighed, by the row group's own cursor.
 _CHUNK_BYTES = 1 << 20
 
@@ -30,7 +31,7 @@ def runs(footer: Footer, groups: Sequence[int], wanted: Wanted) -> Iterator[list
     total = 0
     for group in groups:
         size = sum(map(_worst_bytes, footer.chunks(group, columns.varying)))
-        if run and total + size > _WORST_BYTES:
+        if run and total + size > budgets.STAGE:
             yield run
             run, total = [], 0
         run.append(group)
@@ -40,7 +41,7 @@ def runs(footer: Footer, groups: Sequence[int], wanted: Wanted) -> Iterator[list
 
 def _worst_bytes(chunk: Chunk) -> int:
     if not (0 <= chunk.size <= _CHUNK_BYTES and chunk.values >= 0):
-        return _WORST_BYTES + 1
+        return budgets.STAGE + 1
     if chunk.leaf.physical == "BYTE_ARRAY" and not chunk.encodings <= {PLAIN, RLE}:
         return chunk.size * (1 + chunk.values)  # Strings that share bytes may each be as long as the chunk.
     return chunk.size + chunk.values * max(chunk.leaf.length, 12)

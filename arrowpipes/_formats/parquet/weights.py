@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..._storage.store import File
+from ..._util import budgets
 from ..entry import MAX_EXPANSION, BadFile
 from . import excerpts
 from .footer import UNCOMPRESSED
@@ -27,17 +28,14 @@ from .pages import (
 )
 from .sizes import WIDTHS
 
-#: Up to this size, a page may expand by any factor.
-FREE_PAGE_BYTES = 1 << 30
-MOST_ROW_BYTES = 1 << 30
 _SMALL_BYTES = 1 << 20
 
 
 def weigh(file: File, chunk: Chunk) -> Weight:
-    if _needs_walk(file, chunk):
+    if "weight" not in chunk.known and _needs_walk(file, chunk):
         with unless_unusual(), file.open() as handle:
-            return Weight(file, chunk, handle)
-    return Weight(file, chunk, None)
+            chunk.known["weight"] = Weight(file, chunk, handle)
+    return chunk.known.get("weight") or chunk.known.setdefault("weight", Weight(file, chunk, None))
 
 
 def _needs_walk(file: File, chunk: Chunk) -> bool:
@@ -47,7 +45,7 @@ def _needs_walk(file: File, chunk: Chunk) -> bool:
     if not file.store.local:
         return False
     indexed = chunk.leaf.physical == "BYTE_ARRAY" and bool(chunk.encodings & INDEXED)
-    return chunk.size > _SMALL_BYTES or (indexed and chunk.size * chunk.values > MOST_ROW_BYTES)
+    return chunk.size > _SMALL_BYTES or (indexed and chunk.size * chunk.values > budgets.LARGEST_ROW)
 
 
 class Weight:
@@ -65,10 +63,10 @@ class Weight:
         sizes = np.array([_decoded_bytes(handle, chunk, page, dictionary) for page in data_pages], float)
         # A V1 page of lists doesn't say how many rows it has.
         rows = np.array([page.rows or page.values * chunk.rows / max(chunk.values, 1) for page in data_pages], float)
-        if (largest := (sizes / np.maximum(rows, 1)).max(initial=0)) > MOST_ROW_BYTES:
+        if (largest := (sizes / np.maximum(rows, 1)).max(initial=0)) > budgets.LARGEST_ROW:
             raise BadFile(
                 f"{file.name} has rows of about {int(largest):,} bytes in column {name!r} of row group {chunk.group}. "
-                f"The limit for a row is {MOST_ROW_BYTES:,} bytes. Leave the column out with columns=."
+                f"The limit for a row is {budgets.LARGEST_ROW:,} bytes. Leave the column out with columns=."
             )
         self._rows, self._bytes = np.append(0, rows.cumsum()), np.append(0, sizes.cumsum())
         self.total = int(self._bytes[-1])
@@ -88,11 +86,11 @@ class Weight:
 def check_expansion(file: File, chunk: Chunk, pages: Sequence[Page]) -> None:
     name = ".".join(chunk.leaf.path)
     for page in pages:
-        if page.size > max(FREE_PAGE_BYTES, MAX_EXPANSION * (page.stop - page.body)):
+        if page.size > max(budgets.FREE_EXPANSION, MAX_EXPANSION * (page.stop - page.body)):
             raise BadFile(
                 f"{file.name} has a page of {page.stop - page.body:,} bytes in column {name!r} that decompresses to "
-                f"{page.size:,}. Above {FREE_PAGE_BYTES:,} bytes, the limit is {MAX_EXPANSION:,} times the stored "
-                "size. Unless the file is damaged, write it again with smaller pages."
+                f"{page.size:,}. Above {budgets.FREE_EXPANSION:,} bytes, the limit is {MAX_EXPANSION:,} times the "
+                "stored size. Unless the file is damaged, write it again with smaller pages."
             )
 
 

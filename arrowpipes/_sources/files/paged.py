@@ -11,28 +11,30 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ..._arrow import kinds
 from ..._formats.entry import check_unchanged
-from ..._formats.parquet import lengths, picking
-from ..._formats.parquet.footer import footer_of
+from ..._formats.ipc.watch import lending
+from ..._formats.parquet import lists
+from ..._formats.parquet.blobs import lies_in_place
+from ..._formats.parquet.footer import Chunk, footer_of
+from ..._formats.parquet.group import GroupCursor
 from ..._formats.parquet.pages import Unusual, unless_unusual
-from ..._formats.parquet.picking import PagedGroup
 from ..._formats.parquet.survey import Sorting, Survey
+from ..._formats.parquet.wanted import Wanted
 from ..._plan import constants
 from ..._storage.cache.spill import Spills
+from ..._util import budgets
 from ..._util.cached import cached_property
-from .. import taking
 from ..base import Source
 from ..holding import decoding
 from ..taking import OnMap, rows_of
 
-#: Finding where so many values lie costs about as much as reading one page.
-_LENGTHS_A_PAGE = 128
+#: Lists are taken from where they lie if that is true of so much of their block.
+_IN_PLACE_SHARE = 0.875
 
 
 class PagedSource(Source):
-    """For `take`, a block's large values are used where they lie. Failing that, single pages are read until they add up
-    to half of the block. It is then decoded whole: into memory if the source fits there, and else onto local disk.
+    """`take` reads a block's values where they lie. Failing that, it reads a decoded copy of the block, which is in
+    memory if the source fits there, and else on local disk.
     """
 
     #: Each has a `file`, an `entry`, a `format` and a `partition`.
@@ -70,77 +72,81 @@ class PagedSource(Source):
         return self._survey.sorted_by(int(np.count_nonzero(self.counts))) if self.is_parquet else None
 
     def list_lengths(self, block: int, name: str) -> np.ndarray | None:
-        number, within = self.find(block)
-        part, kind = self.parts[number], kinds.storage_type(self.schema.field(name).type)
-        is_local_parquet = part.is_plain_parquet and part.file.store.local  # remotely, each page is a request
-        if is_local_parquet and kinds.is_any_list(kind) and name in part.entry.schema.names:
-            check_unchanged(part.file)
-            with unless_unusual():
-                return lengths.list_lengths(part.file, footer_of(part.file, part.entry), within, name)
+        with unless_unusual():
+            if chunks := self._chunks(block, [name]):
+                return lists.list_lengths(self._part(block).file, chunks[0])
+        return None
+
+    def pick(self, block: int, rows: np.ndarray) -> list[pa.RecordBatch] | None:
+        """Remote values, by the byte ranges of their pages, until those add up to half of the block."""
+        if self._part(block).file.store.local or not self.seeks:
+            return None
+        notes = self.kept.notes
+        with unless_unusual(), closing(self._large_values(block)) as cursor:
+            notes["fetched", block] = notes.get(("fetched", block), 0) + cursor.page_bytes(rows)
+            if 2 * notes["fetched", block] < int(self.counts[block]) * self.row_bytes:
+                return self._completed(cursor.take(rows), self.starts[block] + rows)
         return None
 
     def on_map(self, block: int, rows: np.ndarray) -> OnMap | None:
-        part = self.parts[self.find(block)[0]]
-        if self.seeks and part.file.store.local:
-            asked = self.kept.notes["asked", block] = self.kept.notes.get(("asked", block), 0) + len(rows)
-            if asked * _LENGTHS_A_PAGE < self.counts[block] and self._pages_pay(block, rows):
-                return None
-            with unless_unusual():
-                return self._in_place(block)
-        if int(self.starts[-1]) * self.row_bytes <= taking.CACHE_BYTES:
+        with unless_unusual():
+            if self._part(block).file.store.local:
+                return self._blobs_in_place(block) if self.seeks else self._lists_in_place(block)
+        if int(self.starts[-1]) * self.row_bytes <= budgets.MEMORY_CACHE:
             return None
-        batches = self._spills.get(block)
-        if batches is None and not self._pages_pay(block, rows):
-            batches = self._spills.make(block, int(self.counts[block]) * self.row_bytes, partial(self._decode, block))
+        size = int(self.counts[block]) * self.row_bytes
+        batches = self._spills.get(block) or self._spills.make(block, size, partial(self._decode, block))
         return OnMap(rows_of(self, batches, partial(self.locate, block))) if batches else None
 
-    def pick(self, block: int, rows: np.ndarray) -> list[pa.RecordBatch] | None:
-        too_large_to_keep = int(self.starts[-1]) * self.row_bytes > taking.CACHE_BYTES
-        if not (too_large_to_keep or self._pages_pay(block, rows)):
-            return None
-        with unless_unusual():
-            if (group := self._paged(block)) and 2 * (cost := group.page_bytes(rows)) < group.size:
-                picked = group.pick(rows)
-                self.kept.notes["spent", block] = self.kept.notes.get(("spent", block), 0) + cost
-                return self._completed(picked, self.starts[block] + rows).to_batches()
-        return None
+    def _part(self, block: int) -> Any:
+        return self.parts[self.find(block)[0]]
 
-    def _paged(self, block: int) -> PagedGroup | None:
-        """None unless most of the block lies in large Parquet columns."""
-        number, within = self.find(block)
-        part = self.parts[number]
-        if not part.is_plain_parquet or int(self.counts[block]) * self.row_bytes < picking.LEAST_PAGED_BYTES:
-            return None
+    def _chunks(self, block: int, names: Sequence[str]) -> list[Chunk]:
+        """Those of these columns that the file stores in the source's types."""
+        part = self._part(block)
+        if not part.is_plain_parquet:
+            raise Unusual
         if part.file.store.local:
             check_unchanged(part.file)
-        group = PagedGroup(part.file, part.entry, within, self.schema)
-        return group if group.columns and 4 * group.other_bytes <= group.size else None
+        footer = footer_of(part.file, part.entry)
+        leaves = [leaf for name in names for leaf in footer.leaves.get(name, ())]
+        chunks = footer.chunks(self.find(block)[1], leaves)
+        return [chunk for chunk in chunks if chunk.leaf.field.type == self.schema.field(chunk.leaf.field.name).type]
 
-    def _pages_pay(self, block: int, rows: np.ndarray) -> bool:
-        """Whether the pages read from the block, these rows' included, still come to less than half of it."""
-        with unless_unusual():
-            if group := self._paged(block):
-                spent = self.kept.notes.get(("spent", block), 0) + picking.LEAST_PAGED_BYTES  # for each call's own cost
-                return 2 * (spent + group.page_bytes(rows)) < group.size
-        return False
-
-    def _in_place(self, block: int) -> OnMap:
-        if (group := self._paged(block)) is None:
+    def _lists_in_place(self, block: int) -> OnMap:
+        file, chunks = self._part(block).file, self._chunks(block, self.schema.names)
+        in_place = sum(lists.bytes_in_place(file, chunk) for chunk in chunks)
+        if in_place < _IN_PLACE_SHARE * int(self.counts[block]) * self.row_bytes:
             raise Unusual
-        count = int(self.counts[block])
-        table = self._completed(group.spanning(), self.starts[block] + np.arange(2 * count) // 2)
-        rows = rows_of(self, table.to_batches(), lambda row: self.locate(block, row // 2))
-        private_bytes = 2 * group.other_bytes + 64 * count * len(self.schema)
-        return OnMap(rows.take(np.arange(1, 2 * count, 2)), private_bytes, lent=True)
+        with lending():
+            batches = list(self._decode(block))
+        return OnMap(rows_of(self, batches, partial(self.locate, block)), _private_bytes(batches), lent=True)
 
-    def _completed(self, large: dict[str, pa.Array], numbers: np.ndarray) -> pa.Table:
+    def _blobs_in_place(self, block: int) -> OnMap:
+        count = int(self.counts[block])
+        with closing(self._large_values(block)) as cursor:
+            batches = self._completed(cursor.spanning(), self.starts[block] + np.arange(2 * count) // 2)
+        rows = rows_of(self, batches, lambda row: self.locate(block, row // 2))
+        return OnMap(rows.take(np.arange(1, 2 * count, 2)), _private_bytes(batches), lent=True)
+
+    def _large_values(self, block: int) -> GroupCursor:
+        """A cursor on the columns that have large values in place."""
+        chunks = self._chunks(block, self.schema.names)
+        if not (names := tuple(dict.fromkeys(chunk.leaf.field.name for chunk in chunks if lies_in_place(chunk)))):
+            raise Unusual
+        part = self._part(block)
+        return GroupCursor(
+            part.file, part.entry, self.find(block)[1], Wanted(names, self.schema, {}), self.row_bytes, 0
+        )
+
+    def _completed(self, large: list[pa.RecordBatch], numbers: np.ndarray) -> list[pa.RecordBatch]:
         """The large columns of the rows with these numbers, and the others, which are read by the block."""
-        columns: dict[str, Any] = dict(large)
-        if others := tuple(name for name in self.schema.names if name not in large):
+        columns = dict(zip(large[0].schema.names, pa.Table.from_batches(large).columns))
+        if others := tuple(name for name in self.schema.names if name not in columns):
             if others not in self.kept.notes:
                 self.kept.notes[others] = self.select(others)
             columns |= zip(others, self.kept.notes[others].take(numbers).table().columns)
-        return pa.Table.from_arrays([columns[name] for name in self.schema.names], schema=self.schema)
+        return pa.Table.from_arrays([columns[name] for name in self.schema.names], schema=self.schema).to_batches()
 
     @property
     def _spills(self) -> Spills:
@@ -149,7 +155,13 @@ class PagedSource(Source):
         return self.kept.notes["spills"]
 
     def _decode(self, block: int) -> Iterator[pa.RecordBatch]:
-        rows, step = int(self.counts[block]), max(1, taking.STEP_BYTES // self.row_bytes)
+        rows, step = int(self.counts[block]), max(1, budgets.LARGE_STEP // self.row_bytes)
         with closing(self.open(block)) as cursor, decoding(cursor):
             for start in range(0, rows, step):
                 yield from cursor.stream(start, min(start + step, rows))
+
+
+def _private_bytes(batches: list[pa.RecordBatch]) -> int:
+    """Views of a file are read-only."""
+    buffers = [buffer for batch in batches for column in batch.columns for buffer in column.buffers()]
+    return sum(buffer.size for buffer in buffers if buffer is not None and buffer.is_mutable)

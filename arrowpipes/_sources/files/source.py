@@ -19,7 +19,6 @@ from ..._formats.entry import check_unchanged
 from ..._formats.ipc.checks import check_offsets
 from ..._formats.parquet import together
 from ..._formats.parquet.footer import footer_of
-from ..._formats.parquet.group import LEAST_DICTIONARY_ROWS
 from ..._formats.parquet.pages import unless_unusual
 from ..._plan.ranges import offsets_of
 from ..._util.cached import cached_property
@@ -147,7 +146,7 @@ class FileSource(PagedSource):
                 numbers[number] = number
         most_rows = together.GROUP_BYTES // self.row_bytes
         if self._made_by:
-            most_rows = min(most_rows, LEAST_DICTIONARY_ROWS - 1)
+            most_rows = min(most_rows, together.MOST_CODED_ROWS)
         families = np.where(self.counts <= most_rows, np.repeat(numbers, self.blocks_per_file), -1)
         return families if 2 * self.counts[families >= 0].sum() > self.starts[-1] else None
 

@@ -1,0 +1,49 @@
+"""The native core's decoder of one column chunk, which reads local files."""
+
+from __future__ import annotations
+
+import io
+import zlib
+from functools import partial
+from typing import Any, TypeVar
+
+import pyarrow as pa
+
+from ..._arrow import native
+from ..._storage.store import File
+from .footer import Chunk, decoding_pool
+from .pages import BIT_PACKED, CHECKED_CODECS, INDEXED, PLAIN, RLE, Unusual
+
+T = TypeVar("T")
+_ENCODINGS = {PLAIN, RLE, BIT_PACKED, *INDEXED}
+
+
+def can_decode(file: File, chunk: Chunk) -> bool:
+    if native.core is None or not file.store.local or chunk.codec not in CHECKED_CODECS:
+        return False
+    return chunk.encodings <= _ENCODINGS and 0 < chunk.start < chunk.stop <= file.size and chunk.values > 0
+
+
+def decoder_of(chunk: Chunk, width: int) -> Any:
+    """`width` is the bytes of a finished value."""
+    leaf = chunk.leaf
+    kind = width, leaf.max_definition, leaf.max_repetition, leaf.physical == "BYTE_ARRAY"
+    decompress = partial(_decompressed, CHECKED_CODECS[chunk.codec])
+    return native.core.Column(chunk.start, chunk.stop, chunk.values, chunk.codec, *kind, decompress, zlib.crc32)
+
+
+def _decompressed(codec: str, stored: bytes, size: int) -> pa.Buffer:
+    """For the codecs that the core lacks."""
+    return pa.decompress(stored, size, codec, memory_pool=decoding_pool())
+
+
+def opened(file: File) -> io.FileIO:
+    """For one read. A shuffle may have a thousand chunks open, so no decoder keeps a descriptor."""
+    return io.FileIO(file.path)
+
+
+def accepted(result: T | None) -> T:
+    """The decoder answers None to whatever it does not expect."""
+    if result is None:
+        raise Unusual
+    return result

@@ -1,0 +1,96 @@
+"""Flat columns of numbers, and strings that are wanted as ids or as dictionaries, through the native core."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ..._arrow import kinds, native
+from ..cursor import Cursor
+from .decoder import accepted, can_decode, decoder_of, opened
+from .dictionaries import is_wanted_coded, numbers_for
+from .footer import Chunk, decoding_pool
+from .wanted import RowGroup
+
+#: The types whose values Parquet stores as Arrow does.
+_AS_STORED = {
+    "INT32": (pa.int32(), pa.uint32()),
+    "INT64": (pa.int64(), pa.uint64()),
+    "FLOAT": (pa.float32(),),
+    "DOUBLE": (pa.float64(),),
+}
+_ID = pa.int32()
+
+
+def claim(group: RowGroup, chunks: list[Chunk]) -> dict[int, Cursor]:
+    chunks = [chunk for chunk in chunks if len(chunk.leaf.path) == 1 and can_decode(group.file, chunk)]
+    cursor = FlatCursor(group)
+    claimed = []
+    for chunk in chunks:
+        if chunk.values == chunk.rows and not chunk.leaf.max_repetition and cursor.add(chunk):
+            claimed.append(chunk.number)
+    return dict.fromkeys(claimed, cursor)
+
+
+class FlatCursor(Cursor):
+    """Decodes all its columns in one call."""
+
+    def __init__(self, group: RowGroup) -> None:
+        self._group = group
+        self._names: list[str] = []
+        self._types: list[pa.DataType] = []
+        self._decoders: list[Any] = []
+        #: By position, for the columns that are given as dictionaries. All batches share them.
+        self._dictionaries: dict[int, pa.Array] = {}
+        self._position = 0
+
+    def add(self, chunk: Chunk) -> bool:
+        """False if the column is not for this cursor."""
+        field = chunk.leaf.field
+        if field.type in _AS_STORED.get(chunk.leaf.physical, ()):
+            kind, decoder = field.type, decoder_of(chunk, field.type.byte_width)
+        elif is_wanted_coded(self._group.wanted, chunk) and (decoder := self._coded(chunk)):
+            kind = _ID
+        else:
+            return False
+        self._names.append(field.name)
+        self._types.append(kind)
+        self._decoders.append(decoder)
+        return True
+
+    def _coded(self, chunk: Chunk) -> Any:
+        """A decoder that looks indices up among the strings' ids. None if the writer gave up on its dictionary."""
+        field, decoder = chunk.leaf.field, decoder_of(chunk, _ID.byte_width)
+        with opened(self._group.file) as handle:
+            if (parts := decoder.strings(handle.fileno())) is None:
+                return None
+        offsets = np.frombuffer(parts[0], np.int32).astype(kinds.offset_dtype(field.type), copy=False)
+        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(parts[1])]
+        strings = pa.Array.from_buffers(field.type, len(offsets) - 1, buffers, 0)
+        if not parts[1].isascii():
+            strings.validate(full=True)  # that text is UTF-8
+        ids_of = self._group.wanted.dictionaries[field.name]
+        decoder.use(numbers_for(strings, ids_of))
+        if ids_of is None:
+            self._dictionaries[len(self._decoders)] = strings
+        return decoder
+
+    def read(self, start: int, stop: int) -> list[pa.RecordBatch]:
+        rows, pool = stop - start, decoding_pool()
+        # A column's buffer has its values and then, from a multiple of 8, its bitmap.
+        bitmap_bytes = 8 * (rows // 64 + 2)
+        bitmap_starts = [(rows * kind.byte_width + 7) // 8 * 8 for kind in self._types]
+        buffers = tuple([pa.allocate_buffer(at + bitmap_bytes, pool) for at in bitmap_starts])
+        with opened(self._group.file) as handle:
+            skip = start - self._position
+            nulls = accepted(native.core.read_columns(tuple(self._decoders), handle.fileno(), skip, rows, buffers))
+        self._position = stop
+        arrays = [
+            pa.Array.from_buffers(kind, rows, [buffer.slice(at) if count else None, buffer], count)
+            for kind, buffer, at, count in zip(self._types, buffers, bitmap_starts, nulls)
+        ]
+        for position, dictionary in self._dictionaries.items():
+            arrays[position] = pa.DictionaryArray.from_arrays(arrays[position], dictionary, safe=False)
+        return [pa.RecordBatch.from_arrays(arrays, self._names)]
