@@ -20,6 +20,7 @@ from .._columns.tensors.casts import STORAGE, TORCH
 from .._flow.nodes.ahead import Ahead
 from .._flow.nodes.repeat import Repeated
 from .._flow.nodes.scan import Scan
+from .._flow.nulls import places_lacking
 from .._flow.program import Placement, Program
 from .._flow.pushdown import over_source, source_under
 from .._flow.steps.features import Operate
@@ -74,6 +75,13 @@ class ArrowStacker(ArrowPipe[pa.Table]):
         step = Operate(partial(Stacker, options=options), call("arrow_stack", name, names, **shown))
         step.opaque = transform is not None
         pipe = as_pipe(source)
+        lacking = {} if pipe._program.tail else places_lacking(pipe._program.node)
+        for column in names:
+            if column in lacking and options.fills[column] is None:
+                raise ValueError(
+                    f"arrow_stack: column {column!r} is not in {lacking[column]}. If it has another name there, make "
+                    f"them agree. Otherwise pass fill_null={{{column!r}: 0}}, or float('nan'), or leave it out."
+                )
         super().__init__(_with_operation(pipe._program, step, _stacked), pipe)
 
 
@@ -114,6 +122,7 @@ class ArrowIds(ArrowPipe[pa.Table]):
         shown = counts if isinstance(buckets, Mapping) else buckets
         label = call("arrow_ids", names, vocabulary=digests or None, buckets=shown)
         pipe, step = as_pipe(source), Operate(partial(Numberer, numberings=numberings), label)
+        step.changed = names
         super().__init__(_with_operation(pipe._program, step, partial(_numbered, numberings)), pipe)
 
 

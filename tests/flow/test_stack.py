@@ -4,6 +4,7 @@ from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import torch
 from sources_helpers import write
@@ -59,6 +60,7 @@ def test_stacking_leaves_a_shuffles_order_and_its_repeats_as_they_were(tmp_path)
     assert pa.concat_tables(with_stack(pipe))["id"].equals(pa.concat_tables(pipe)["id"])
 
 
+@pytest.mark.usefixtures("both_ways")
 def test_kinds_of_columns_and_their_common_dtype():
     assert stacked({"a": pa.array([1], pa.int8()), "b": pa.array([2], pa.uint8()), "c": [True]}).dtype == torch.int16
     assert stacked({"a": [True, False], "b": [None, True]}, fill_null=False).tolist() == [[True, False], [False, True]]
@@ -75,6 +77,7 @@ def test_kinds_of_columns_and_their_common_dtype():
     assert stacked(odd, dtype=np.float16).isnan().tolist() == [[False, False, True, True], [True, False, True, False]]
 
 
+@pytest.mark.usefixtures("both_ways")
 def test_what_lies_under_a_null_does_not_matter():
     hidden = pa.array(np.array([1 << 60 | 1, 2]), mask=np.array([True, False]))
     assert stacked({"a": hidden}, dtype=torch.int8, fill_null=0).tolist() == [[0], [2]]
@@ -85,6 +88,7 @@ def test_what_lies_under_a_null_does_not_matter():
     [(2**24 + 1, torch.float32), (-(2**53) - 1, torch.float64), (2**63 - 1, torch.float32), (128, torch.int8),
      (-1, torch.uint8), (0.5, torch.int64), (1e39, torch.float32), (2049, torch.float16)],
 )  # fmt: skip
+@pytest.mark.usefixtures("both_ways")
 def test_a_cast_that_changes_a_number_names_its_file_column_and_row(tmp_path, value, dtype):
     table = pa.table({"a": [0] * 30, "b": [0] * 25 + [value] + [0] * 4})
     reader = ArrowReader(write(tmp_path / "f.parquet", table, group=10)).arrow_shuffle()
@@ -93,6 +97,7 @@ def test_a_cast_that_changes_a_number_names_its_file_column_and_row(tmp_path, va
             list(pipe.arrow_stack("x", ["a", "b"], dtype=dtype))
 
 
+@pytest.mark.usefixtures("both_ways")
 def test_a_large_integer_that_a_float_holds_is_taken():
     assert stacked({"a": [2**24, 2**40]}, dtype=torch.float32).tolist() == [[2**24], [2**40]]
 
@@ -123,3 +128,32 @@ def test_a_cache_tells_stacks_apart_and_needs_a_key_for_a_function(tmp_path):
         assert cached.peek()["x"].to_pylist() == [[fill], [1]]
     with pytest.raises(ValueError, match="key"):
         reader.arrow_stack("x", "a", transform=np.abs).arrow_cache(tmp_path / "cache")
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64", "float32", "float64"])
+def test_any_slice_of_any_columns_with_nulls(both_ways, dtype):
+    rng = np.random.default_rng(0)
+    kinds = ["int32", "int64"] + ["float32", "float64"] * dtype.startswith("float")
+    numbers = {kind: rng.integers(-1000, 1000, 500).astype(kind) for kind in kinds}
+    masks = {kind: rng.random(500) < share for kind, share in zip(kinds, (0.1, 0, 0.9, 1))}
+    table = pa.table({kind: pa.array(numbers[kind], mask=masks[kind]) for kind in kinds})
+    fills = {kind: -at for at, kind in enumerate(kinds)}
+    expected = np.stack([np.where(masks[kind], fills[kind], numbers[kind]) for kind in kinds], axis=1)
+    for start, stop in [(0, 500), (3, 67), (7, 200), (499, 500), (64, 121)]:
+        pipe = ArrowReader(table[start:stop]).arrow_stack("x", kinds, dtype=dtype, fill_null=fills)
+        assert pa.concat_tables(pipe)["x"].to_pylist() == expected[start:stop].tolist()
+
+
+def test_a_column_that_a_file_lacks_needs_a_fill(tmp_path):
+    pq.write_table(pa.table({"a": [1.0], "b": [2.0]}), tmp_path / "1.parquet")
+    pq.write_table(pa.table({"a": [3.0]}), tmp_path / "2.parquet")
+    with pytest.raises(ValueError, match=r"'b' is not in .*2\.parquet.*fill_null"):
+        ArrowReader(tmp_path).arrow_stack("x", ["a", "b"])
+    filled = ArrowReader(tmp_path).arrow_stack("x", ["a", "b"], fill_null=0)
+    assert pa.concat_tables(filled)["x"].to_pylist() == [[1, 2], [3, 0]]
+
+
+def test_sparks_vectors_are_named():
+    vectors = pa.table({"v": [{"type": 0, "size": 3, "indices": [2], "values": [5.0]}]})
+    with pytest.raises(TypeError, match=r"Spark's vectors.*vector_to_array"):
+        ArrowReader(vectors).arrow_stack("x", ["v"])

@@ -14,7 +14,7 @@ from __future__ import annotations
 import numpy as np
 import pyarrow as pa
 
-from ..._arrow import kinds
+from ..._arrow import kinds, native
 from ..._plan.ranges import expand, offsets_of
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
@@ -38,8 +38,13 @@ def hash_integers(integers: np.ndarray) -> np.ndarray:
 
 def hash_bytes(array: pa.Array) -> np.ndarray:
     """For strings or binaries that have offsets. A null's hash means nothing."""
-    start, length = kinds.extents(array)
     data = array.buffers()[2]
+    if native.core:
+        hashes = np.empty(len(array), np.uint64)
+        if not native.core.hash_bytes(kinds.offsets(array), data or b"", hashes):
+            raise kinds.Damaged
+        return hashes
+    start, length = kinds.extents(array)
     kinds.check_extents(start, length, 0 if data is None else data.size)
     if not length.any():
         return _mix(length.astype(np.uint64))

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
-from ..._arrow import kinds
+from ..._arrow import kinds, native
 from ..._arrow.features import without_features
 from ..._arrow.gather.gatherers import decode
 from ..._arrow.memory import arrow_integers, empty, heap, pack_bits, unpack_bits
@@ -24,6 +24,8 @@ STAGE = "arrow_stack"
 #: So many numbers are turned at a time, so that they stay in the CPU's cache.
 _TURNED = 1 << 18
 _BOOL, _FLOAT64 = np.dtype(bool), np.dtype(np.float64)
+#: The dtypes that the native core stacks, and its names for them.
+_CODES = {np.dtype(np.int32): "i", np.dtype(np.int64): "q", np.dtype(np.float32): "f", _FLOAT64: "d"}
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,9 @@ class Stacker(Operation):
             NAN.get(tensor_dtype) if fill is None else fill_value(fill, tensor_dtype, name)
             for name, fill in options.fills.items()
         ]
+        self._unfilled = [at for at, fill in enumerate(self._fills) if fill is None]
+        self._fill_row = np.array([0 if fill is None else fill for fill in self._fills], self._dtype)
+        self._codes = [_CODES[dtype] for dtype in dtypes] if {*dtypes, self._dtype} <= _CODES.keys() else None
         self._transform_checked = False
         self._type = pa.list_(pa.from_numpy_dtype(self._dtype), len(self._names))
         first = min(self.inputs)
@@ -69,11 +74,8 @@ class Stacker(Operation):
         columns = columns if self._is_plain else list(map(_plain, columns))
         count = len(columns[0])
         matrix = empty((count, len(columns)), self._dtype, heap)
-        for dtype, places in self._groups.items():
-            values = self._converted([columns[at] for at in places], dtype, places, origin)
-            own, step = places if len(self._groups) > 1 else slice(None), max(1, _TURNED // len(places))
-            for start in range(0, count, step):
-                matrix[start : start + step, own] = values[:, start : start + step].T
+        if not (native.core and self._stacked_natively(columns, matrix)):
+            self._stack(columns, matrix, origin)
         if self._options.transform and count:
             matrix = self._transformed(self._options.transform, matrix, origin)
         flat = matrix.reshape(-1)
@@ -83,22 +85,35 @@ class Stacker(Operation):
             items = arrow_integers(flat)
         return [pa.Array.from_buffers(self._type, count, [None], children=[items])]
 
+    def _stacked_natively(self, columns: list[pa.Array], matrix: np.ndarray) -> bool:
+        """False for other types than the core's, and where a value may be changed or a null refused."""
+        if self._codes is None or not matrix.size or any(columns[at].null_count for at in self._unfilled):
+            return False
+        sources = []
+        for column, code in zip(columns, self._codes):
+            bitmap, values = column.buffers()
+            sources.append((values, bitmap, column.offset, code))
+        return native.core.stack_columns(tuple(sources), _CODES[self._dtype], self._fill_row, matrix)
+
+    def _stack(self, columns: list[pa.Array], matrix: np.ndarray, origin: Origin) -> None:
+        for dtype, places in self._groups.items():
+            values = self._converted([columns[at] for at in places], dtype, places, origin)
+            own = places if len(self._groups) > 1 else slice(None)
+            step = max(1, _TURNED // len(places))
+            for start in range(0, len(matrix), step):
+                matrix[start : start + step, own] = values[:, start : start + step].T
+
     def _converted(self, columns: list[pa.Array], dtype: np.dtype, places: list[int], origin: Origin) -> np.ndarray:
-        """Columns of one dtype as [columns, rows], with their nulls filled and in a dtype that the matrix's holds."""
+        """Columns of one dtype as [columns, rows], in the matrix's dtype and with their nulls filled."""
         numbers, valid = [_numbers(column, dtype) for column in columns], validities(columns)
-        only_widens = dtype.kind == self._dtype.kind == "i" and dtype.itemsize < self._dtype.itemsize
-        if only_widens and all(self._fills[place] == 0 for place in places):
-            return _side_by_side(numbers, valid, dtype)
-        values = _small_integers_as_floats(numbers, valid, self._dtype)
-        if values is None:
-            try:
-                values = _exactly(_side_by_side(numbers, valid, dtype), self._dtype)
-            except Unfit as unfit:
-                column, row = divmod(unfit.index, len(columns[0]))
-                raise ValueError(
-                    f"{STAGE}: column {self._names[places[column]]!r} holds {unfit.value!r} at {origin(row)}, which "
-                    f"{self._dtype} can't hold. Pass a dtype= that can, or stack that column apart."
-                ) from None
+        try:
+            values = _exactly(_side_by_side(numbers, valid, dtype), self._dtype)
+        except Unfit as unfit:
+            column, row = divmod(unfit.index, len(columns[0]))
+            raise ValueError(
+                f"{STAGE}: column {self._names[places[column]]!r} holds {unfit.value!r} at {origin(row)}, which "
+                f"{self._dtype} can't hold. Pass a dtype= that can, or stack that column apart."
+            ) from None
         for number, place in enumerate(places):
             if valid is not None and columns[number].null_count:
                 if (fill := self._fills[place]) is None:
@@ -167,6 +182,11 @@ def _dtype_of(field: pa.Field) -> np.dtype:
     dtype = _FLOAT64 if types.is_decimal(kind) and kind.scale > 0 else kinds.stored_as(kind)
     if types.is_decimal(kind) and kind.scale <= 0:
         dtype = np.dtype(np.int64)
+    if types.is_struct(kind) and {"type", "size", "indices", "values"} == {child.name for child in kind}:
+        raise TypeError(
+            f"{STAGE} needs numbers, but {field.name!r} holds Spark's vectors, which may be sparse. Write them as "
+            "lists with pyspark.ml.functions.vector_to_array, and they become a matrix without this stage."
+        )
     if dtype is None:
         raise TypeError(
             f"{STAGE} needs numbers, but {field.name!r} is {field.type}. Give categories to arrow_ids first."
@@ -198,16 +218,6 @@ def _side_by_side(numbers: list[np.ndarray], valid: np.ndarray | None, dtype: np
         bits = values.view(f"u{dtype.itemsize}")
         bits *= valid
     return values
-
-
-def _small_integers_as_floats(
-    numbers: list[np.ndarray], valid: np.ndarray | None, dtype: np.dtype
-) -> np.ndarray | None:
-    """Counts are cast as they are joined, which spares a copy. None for other numbers, or if any may be rounded."""
-    if numbers[0].dtype.kind not in "iu" or dtype.kind != "f" or dtype.itemsize < 4:
-        return None
-    values = _side_by_side(numbers, valid, dtype)
-    return values if _are_small(values) else None
 
 
 def _are_small(floats: np.ndarray) -> bool:

@@ -6,10 +6,11 @@ import numpy as np
 
 from ..._storage.store import File
 from ..entry import Entry, damaged
+from ..nulls import field_paths, numbered
 from . import int96
 from .footer import Chunk, Encrypted, Footer
 from .sizes import estimate_sizes, leaf_sizes, rows_are_alike
-from .statistics import names_with_nulls
+from .statistics import paths_with_nulls
 
 
 class _Columns:
@@ -31,7 +32,7 @@ class _Columns:
 def index_parquet(file: File) -> Entry:
     """The layout may hold the positions of some columns.
 
-    `widened` has the INT96 ones that are read in microseconds, and `nulls` those for which the footer counts a null.
+    `widened` has the INT96 ones that are read in microseconds, and `nulls` the fields that have a null.
     `alike` is there if the file has several row groups, and their rows are known to be of about one size.
     """
     footer = Footer(file)
@@ -50,8 +51,8 @@ def index_parquet(file: File) -> Entry:
     decoded = [size * total // rows for size in decoded]
 
     schema, layout = footer.schema, {}
-    if nulls := names_with_nulls(footer):
-        layout["nulls"] = np.array(sorted(columns.positions[name] for name in nulls), np.int64)
+    if nulls := paths_with_nulls(footer):
+        layout["nulls"] = numbered(schema, np.array([path in nulls for path in field_paths(schema)]))
     if total > rows and rows_are_alike(counts, [group.total_byte_size for group in groups]):
         layout["alike"] = np.ones(1, np.int64)
     times = [leaf for leaf in columns.times if leaf in chunks]

@@ -28,13 +28,13 @@ class Statistics(NamedTuple):
     has_only_nulls: bool
 
 
-def names_with_nulls(footer: Footer) -> set[str]:
-    """The flat columns for which some row group counts a null."""
+def paths_with_nulls(footer: Footer) -> set[tuple[str, ...]]:
+    """The leaves, outside lists, for which some row group counts a null."""
     groups = range(footer.metadata.num_row_groups)
     return {
-        leaf.path[0]
+        leaf.path
         for number, leaf in enumerate(footer.columns)
-        if len(leaf.path) == 1 and leaf.max_definition and not leaf.max_repetition
+        if leaf.max_definition and not leaf.max_repetition
         if any(footer.fields(group, number, _ONLY_NULLS).get(3, {}).get(12, {}).get(_NULLS) for group in groups)
     }
 
@@ -51,7 +51,7 @@ def statistics_of(footer: Footer, chunk: Chunk) -> Statistics:
 
 def _bounds(footer: Footer, chunk: Chunk) -> pa.Array | None:
     physical, stored = chunk.leaf.physical, chunk.statistics
-    kind = footer.schema.field(chunk.leaf.path[0]).type
+    kind = chunk.leaf.field.type
     if types.is_dictionary(kind):
         kind = kind.value_type
     if physical in _NUMBERS and not types.is_unsigned_integer(kind):
