@@ -4,18 +4,25 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import pyarrow as pa
 from torch.utils.data import IterDataPipe
 
-from .._columns.sequences.targets import LOSS_MASK, SEGMENTS
+from .._columns.sequences.labels import Labeling
+from .._columns.sequences.spans import SEQ_LENGTHS, Layout
+from .._columns.sequences.targets import MASKS, SEGMENTS
+from .._columns.tensors.documents import ADDED_KEYS
+from .._flow.batching import ValueBudget
+from .._flow.program import Program
 from .._flow.steps.labels import Labels
 from .._loading.downstream import Downstream
 from .._loading.loader import ArrowLoader
 from .._pipes import ArrowPipe
+from .._pipes.labeler import check_something_is_learnt
+from ._rows import has_ids
 
 Collate = Callable[[Any], Any]
 
@@ -31,9 +38,52 @@ def is_arrow(data: Any) -> bool:
     return True
 
 
-def shifts_labels(data: IterDataPipe | ArrowLoader) -> bool:
-    program = Downstream(data.pipe if isinstance(data, ArrowLoader) else data).pipe._program
-    return any(isinstance(step, Labels) and step.options.shift for step in program.tail)
+def program_of(data: IterDataPipe | ArrowLoader) -> Program:
+    return Downstream(data.pipe if isinstance(data, ArrowLoader) else data).pipe._program
+
+
+def labeling_of(program: Program) -> Labeling | None:
+    return next((step.options for step in program.tail if isinstance(step, Labels)), None)
+
+
+def with_limit(pipe: ArrowPipe[Any], max_length: int, keeps_end: bool) -> ArrowPipe[Any]:
+    """The pipe whose `arrow_labels` cuts longer rows, as `SFTTrainer` cuts those of a `Dataset`."""
+
+    def limited(program: Program) -> Program:
+        if program.branches:
+            return program.with_branches(list(map(limited, program.branches)))
+        tail = list(program.tail)
+        for number, step in enumerate(tail):
+            if isinstance(step, Labels):
+                options = replace(step.options, max_length=max_length, keeps_end=keeps_end)
+                check_something_is_learnt(replace(program, tail=program.tail[:number]), options)
+                tail[number] = Labels(options, step.label)
+        return replace(program, tail=tuple(tail))
+
+    return ArrowPipe(limited(pipe._program), pipe)
+
+
+def dropping_last(data: Any) -> Any:
+    """The pipe as if its `arrow_batch` had `drop_last=True`."""
+    program = data._work.program if isinstance(data, ArrowLoader) else program_of(data)
+    if not program.batching or program.batching.drop_last:
+        return data
+    if not isinstance(data, ArrowPipe):
+        raise ValueError(
+            "dataloader_drop_last=True can't reach through a loader or torch's stages. Pass drop_last=True where the "
+            "batches are made."
+        )
+    return ArrowPipe(_dropping_last(program), data)
+
+
+def _dropping_last(program: Program) -> Program:
+    assert program.batching
+    batching = replace(program.batching, drop_last=True)
+    if not isinstance(batching.budget, ValueBudget):
+        return replace(program, batching=batching)
+    rows = program._without_budget()
+    batching = replace(batching, budget=replace(batching.budget, drop_last=True))
+    return replace(rows, batching=batching)._with_rows(rows.node, rows.tail)
 
 
 @dataclass(frozen=True)
@@ -42,6 +92,8 @@ class Inputs:
 
     #: The keys that the model takes; None for any.
     wanted: frozenset[str] | None
+    #: Those of a packed batch's own keys that it can't take.
+    unwanted: frozenset[str]
     renames_label: bool
 
     @classmethod
@@ -50,14 +102,16 @@ class Inputs:
         parameters = inspect.signature(model.forward).parameters
         takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
         wanted = frozenset([*parameters, *label_names]) if remove_unused and not takes_any else None
-        return cls(wanted, "labels" in parameters and "label" not in parameters)
+        unwanted = frozenset(() if takes_any else ADDED_KEYS).difference(parameters)
+        return cls(wanted, unwanted, "labels" in parameters and "label" not in parameters)
 
     def __call__(self, batch: Any) -> Any:
         if not isinstance(batch, Mapping):
             return batch
         if self.renames_label and "labels" not in batch:
             batch = {"labels" if key == "label" else key: value for key, value in batch.items()}
-        return {key: value for key, value in batch.items() if self.wanted is None or key in self.wanted}
+        wanted = batch.keys() - self.unwanted if self.wanted is None else self.wanted
+        return {key: value for key, value in batch.items() if key in wanted}
 
 
 @dataclass(frozen=True)
@@ -66,32 +120,41 @@ class Collation:
     #: The trainer's collator of rows, and whether the user chose it.
     collator: Collate
     chosen: bool
+    #: Whether it is the user's own code, and no column is removed before it.
+    gets_every_column: bool
 
 
-def loader_for(pipe: IterDataPipe, batch_size: int, collation: Collation, args: Any, **options: Any) -> ArrowLoader:
-    """A batcher in the pipe takes the place of `batch_size`."""
-    program = Downstream(pipe).pipe._program
-    collate: Collate | None = collation.inputs
+def collated(pipe: IterDataPipe, batch_size: int, collation: Collation, drop_last: bool) -> tuple[Any, Collate | None]:
+    """The pipe to load, and what makes the model's inputs of its items."""
+    program = program_of(pipe)
     yields_tables = isinstance(pipe, ArrowPipe) and not program.tensors
-    if yields_tables and not any(isinstance(step, Labels) for step in program.tail):
-        _check_nothing_is_masked(program.schema)
-        collate = partial(_collate_table, collation.collator)
-    else:
-        pipe = pipe.arrow_to_tensor() if yields_tables else pipe
-        if collation.chosen and (program.batching or yields_tables):
-            raise ValueError(
-                "The pipe makes whole batches of the model's inputs, so data_collator has no rows to collate. Leave "
-                "data_collator out, or leave arrow_batch and arrow_labels out."
-            )
-        if collation.chosen:
-            collate = collation.collator
-        elif not program.batching and isinstance(pipe, ArrowPipe):
-            pipe = pipe.arrow_batch(batch_size, drop_last=args.dataloader_drop_last)
-        elif not program.batching:
-            collate = None  # torch's stages work on rows, which its default collates
+    if isinstance(pipe, ArrowPipe) and yields_tables and not labeling_of(program):
+        if not _needs_labels(program.schema, collation):
+            return pipe, partial(_collate_table, collation.collator)
+        # It changes no order, so it is no part of a state.
+        pipe = ArrowPipe(replace(pipe.arrow_labels()._program, chain=program.chain), pipe)
+    if yields_tables:
+        pipe = pipe.arrow_to_tensor()
+    if collation.chosen and (program.batching or yields_tables):
+        raise ValueError(
+            "The pipe makes whole batches of the model's inputs, so data_collator has no rows to collate. Leave "
+            "data_collator out, or leave arrow_batch and arrow_labels out."
+        )
+    if collation.chosen:
+        return pipe, collation.collator
+    if program.batching:
+        return pipe, collation.inputs
+    if isinstance(pipe, ArrowPipe):
+        return pipe.arrow_batch(batch_size, drop_last=drop_last), collation.inputs
+    return pipe, None  # torch's stages work on rows, which its default collates
 
-    if not Downstream(pipe).pipe._program.batching:
-        options |= {"batch_size": batch_size, "drop_last": args.dataloader_drop_last}
+
+def loader_for(
+    pipe: IterDataPipe, collate: Collate | None, batch_size: int, drop_last: bool, args: Any, **options: Any
+) -> ArrowLoader:
+    """A batcher in the pipe takes the place of `batch_size`."""
+    if not program_of(pipe).batching:
+        options |= {"batch_size": batch_size, "drop_last": drop_last}
     if args.dataloader_num_workers:
         options |= {
             "num_workers": args.dataloader_num_workers,
@@ -107,9 +170,16 @@ def _collate_table(collator: Collate, table: pa.Table) -> Any:
     return collator(table.to_pylist())
 
 
-def _check_nothing_is_masked(schema: pa.Schema) -> None:
-    if marks := [name for name in (LOSS_MASK, SEGMENTS) if name in schema.names]:
+def _needs_labels(schema: pa.Schema, collation: Collation) -> bool:
+    """Whether the rows have masks or documents that transformers' collators would ignore."""
+    if not has_ids(schema):
+        return False
+    marks = [name for name in (*MASKS, SEGMENTS, SEQ_LENGTHS) if name in schema.names]
+    if not collation.chosen:
+        return bool(marks) or Layout(schema).joins
+    if marks and not collation.gets_every_column:
         raise ValueError(
-            f"The trainer's collator would ignore {marks[0]!r}, and train on every token. End the pipe with "
-            "arrow_labels(), or drop that column."
+            f"data_collator would ignore {marks[0]!r}, and train on every token. Leave data_collator out, or drop that "
+            "column. For a collator of your own that reads it, pass remove_unused_columns=False."
         )
+    return False

@@ -9,6 +9,7 @@ import torch
 
 from .._columns.sequences.targets import IGNORED
 from .._loading.loader import ArrowLoader
+from .._runtime.guards import PassIterator
 
 
 class Evaluation:
@@ -32,6 +33,9 @@ class Evaluation:
         return len(self._loader)
 
     def __iter__(self) -> Iterator[Any]:
+        return PassIterator(self._pass())
+
+    def _pass(self) -> Iterator[Any]:
         self._loader.set_epoch(0)  # every evaluation gets the same rows
         self.end_of_dataloader, self.total_rows = False, 0
         self._accelerator.gradient_state._add_dataloader(self)
@@ -81,6 +85,8 @@ class Evaluation:
 def _rows_of(batch: Any) -> int:
     from transformers.trainer_pt_utils import find_batch_size
 
+    if isinstance(batch, list) and isinstance(batch[0], Mapping):  # rows that the trainer collates itself
+        return len(batch)
     return 0 if batch is None else find_batch_size(batch) or 1
 
 

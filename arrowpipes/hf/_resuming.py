@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from .._loading.loader import ArrowLoader
 from .._plan.ranges import ceil_div
+from ._groups import Repeating
 
 #: In a checkpoint's folder. It holds `ArrowLoader.state_dict()`, and so has that format's version.
+#: `Repeating` may add a key.
 STATE_FILE = "arrowpipes_state.json"
+Loader = ArrowLoader | Repeating
 
 
 class Resumption(NamedTuple):
@@ -26,20 +30,39 @@ def save(state: dict[str, Any], checkpoint: Path) -> None:
     (checkpoint / STATE_FILE).write_text(json.dumps(state), "utf-8")
 
 
-def resume(loader: ArrowLoader[Any], checkpoint: Path, accumulation: int) -> Resumption:
-    """Loads the checkpoint's state into the loader. `accumulation` is the number of batches in an optimizer step."""
+def _read(checkpoint: Path) -> dict[str, Any]:
     if not (checkpoint / STATE_FILE).exists():
         raise ValueError(
             f"{checkpoint} has no {STATE_FILE}, so it was not saved by TrainerMixin, and its place in the data is not "
             "known. To take its weights and start the epoch afresh, pass ignore_data_skip=True."
         )
-    loader.load_state_dict(json.loads((checkpoint / STATE_FILE).read_text("utf-8")))
+    return json.loads((checkpoint / STATE_FILE).read_text("utf-8"))
+
+
+def first_that_fits(makers: Iterable[Callable[[], Loader]], checkpoint: Path) -> Loader | None:
+    state = _read(checkpoint)
+    for make in makers:
+        try:
+            loader = make()
+            loader.load_state_dict(state)
+        except ValueError:
+            continue
+        return loader
+    return None
+
+
+def resume(outer: Loader, checkpoint: Path, accumulation: int) -> Resumption:
+    """Loads the checkpoint's state into the loader. `accumulation` is the number of batches in an optimizer step."""
+    outer.load_state_dict(_read(checkpoint))
+    loader = outer.loader if isinstance(outer, Repeating) else outer
     steps_done = json.loads((checkpoint / "trainer_state.json").read_text("utf-8"))["global_step"]
     try:
-        batches = len(loader)
+        batches = len(outer)
     except TypeError:  # the trainer then takes an epoch to have max_steps, and ends it when the loader does
         return Resumption(loader.epoch, steps_done * accumulation)
     epoch, left = loader.epoch, _batches_left(loader)
+    if isinstance(outer, Repeating):
+        left = max(0, left * outer.repeats - outer.given)
     if not left:
         epoch, left = epoch + 1, batches
     shift = (epoch + 1) * ceil_div(batches, accumulation) - ceil_div(left, accumulation) - steps_done

@@ -2,41 +2,32 @@
 
 from __future__ import annotations
 
-import dataclasses
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .._loading.downstream import Downstream
 from .._loading.loader import ArrowLoader
-from .._pipes import ArrowPipe
 from .._plan.ranges import ceil_div
-from .._util.warn import warn
 from . import _resuming
-from ._batches import Collation, Inputs, is_arrow, loader_for, shifts_labels
+from ._batches import is_arrow
 from ._evaluation import Evaluation
+from ._groups import Repeating
+from ._loaders import Loaders, is_from, is_ours
 
 if TYPE_CHECKING:
     _Trainer = Any
 else:
     _Trainer = object
 
-#: Trainers' arguments that arrange rows, and so don't reach a pipe, with what does the same there.
-_STAGES_FOR = {
-    "packing": "arrow_pack",
-    "padding_free": "arrow_labels(flatten=True)",
-    "batch_sampler": "arrow_batch(unique=...)",
-    "train_sampling_strategy": "arrow_shuffle or arrow_batch(bucket_by=...)",
-}
-
 
 class TrainerMixin(_Trainer):
     """Lets a trainer take pipes, or `ArrowLoader`s, as `train_dataset` and `eval_dataset`.
 
-    It serves the trainers of transformers, TRL and sentence-transformers. Each checkpoint holds the loader's state, so
-    a resume reads nothing again, also on another number of ranks. An evaluation counts each row once.
+    It serves the trainers of transformers, TRL and sentence-transformers. Those of TRL prepare a pipe's rows as they do
+    a `Dataset`'s. Each checkpoint holds the loader's state, so a resume skips no batches, also on another number of
+    ranks. An evaluation counts each row once.
 
     >>> import pyarrow as pa, torch, transformers
     >>> from arrowpipes import ArrowReader
@@ -60,52 +51,35 @@ class TrainerMixin(_Trainer):
         if not hasattr(super(), "get_resumed_dataloader"):
             raise TypeError("TrainerMixin needs a Trainer of transformers 5.27 or later as another base of the class.")
         #: The training loader, if it is ours, and the checkpoint that it is to start from.
-        self._arrow_loader: ArrowLoader[Any] | None = None
+        self._arrow_loader: _resuming.Loader | None = None
         self._arrow_checkpoint: Path | None = None
         self._arrow_resumption: _resuming.Resumption | None = None
         self._arrow_evaluation: Evaluation | None = None
-        #: Each pipe with its loader, where workers persist.
-        self._arrow_kept: dict[int, tuple[Any, ArrowLoader[Any]]] = {}
 
         args, given = _by_name(super().__init__, args, kwargs)
-        self._arrow_has_collator = given.get("data_collator") is not None
+        self._arrow_loaders = loaders = Loaders(self, given.get("data_collator") is not None)
         pipes = {name: given[name] for name in ("train_dataset", "eval_dataset") if _holds_arrow(given.get(name))}
         if not pipes:
             super().__init__(*args, **given)
             return
         if isinstance(pipes.get("train_dataset"), Mapping):
             raise TypeError("train_dataset must be one pipe. Batch each of these, and mix them with arrow_mux.")
-        # Trainers look into their data sets as they are built, in ways that suit only those of `datasets`.
-        given |= dict.fromkeys(pipes)
-        if "train_dataset" in pipes and self._is_from("trl"):
-            given["train_dataset"] = _one_row()
-        settings = given.get("args")
-        if "eval_dataset" in pipes and settings is not None:
-            with _changed(settings, eval_strategy=type(settings.eval_strategy)("no")):
-                super().__init__(*args, **given)
-            self.args.eval_strategy = settings.eval_strategy  # it may be a copy
+        if "train_dataset" in pipes:
+            loaders.check_sampling()
+        settings, paused = given.get("args"), {}
+        if is_from(self, "trl"):
+            given |= {name: _each(loaders.stand_in_maker(settings), data) for name, data in pipes.items()}
+            pipes, paused = {}, loaders.paused_arguments(settings, given)
         else:
+            # These trainers look into their data sets as they are built, in ways that suit only those of `datasets`.
+            given |= dict.fromkeys(pipes)
+            if "eval_dataset" in pipes and settings is not None:
+                paused = {"eval_strategy": type(settings.eval_strategy)("no")}
+        with _changed(settings, **paused):
             super().__init__(*args, **given)
+        for name in paused:
+            setattr(self.args, name, getattr(settings, name))  # they may be a copy
         self.__dict__.update(pipes)
-
-    def _is_from(self, package: str) -> bool:
-        return any(base.__module__.partition(".")[0] == package for base in type(self).__mro__)
-
-    def _arrow_loader_for(self, data: Any, batch_size: int, **options: Any) -> ArrowLoader[Any]:
-        if self.get_tp_size() * self.get_cp_size() * self.get_sp_size() > 1:
-            raise ValueError(
-                "TrainerMixin gives each rank rows of its own, but under tensor, context or sequence parallelism "
-                "ranks must share theirs. Use a loop of your own, with the reader's rank= and world_size=."
-            )
-        if self._loss_shifts_labels and shifts_labels(data):
-            raise ValueError("This model shifts labels by itself. Leave shift=True out of arrow_labels.")
-        if isinstance(data, ArrowLoader):
-            return data
-        collator = self.data_collator
-        if not self._is_from("sentence_transformers"):  # whose collator takes every column
-            collator = self._get_collator_with_removed_columns(collator)
-        inputs = Inputs.of(self.model, self.label_names, self.args.remove_unused_columns)
-        return loader_for(data, batch_size, Collation(inputs, collator, self._arrow_has_collator), self.args, **options)
 
     # Training.
 
@@ -120,21 +94,23 @@ class TrainerMixin(_Trainer):
             return super().train(resume_from_checkpoint, *args, **kwargs)
 
     def get_train_dataloader(self) -> Any:
-        if not is_arrow(self.train_dataset):
+        if not is_ours(self.train_dataset):
             return super().get_train_dataloader()
-        for field in dataclasses.fields(self.args):
-            if field.name in _STAGES_FOR and getattr(self.args, field.name) != field.default:
-                warn(f"{field.name}= has no effect on a pipe. Use {_STAGES_FOR[field.name]}.")
-        return self._arrow_loader_for(self.train_dataset, self._train_batch_size)
+        return self._arrow_loaders.for_training(self.train_dataset, self._arrow_checkpoint)
+
+    def _prepare_inputs(self, inputs: Any) -> Any:
+        if self._arrow_evaluation is not None or (self._arrow_loader and self.model.training):
+            self._arrow_loaders.check_batch(inputs)
+        return super()._prepare_inputs(inputs)
 
     def num_examples(self, dataloader: Any) -> int:
-        if not isinstance(dataloader, ArrowLoader):
+        if not isinstance(dataloader, (ArrowLoader, Repeating)):
             return super().num_examples(dataloader)
-        rows = dataloader._work.program.node.length
-        return rows or len(dataloader) * self._train_batch_size * self.args.world_size
+        loader = dataloader.loader if isinstance(dataloader, Repeating) else dataloader
+        return loader._work.program.node.length or len(dataloader) * self._train_batch_size * self.args.world_size
 
     def set_initial_training_values(self, args: Any, dataloader: Any) -> tuple[Any, ...]:
-        self._arrow_loader = dataloader if isinstance(dataloader, ArrowLoader) else None
+        self._arrow_loader = dataloader if isinstance(dataloader, (ArrowLoader, Repeating)) else None
         self._arrow_resumption = None
         epochs, epoch_steps, *others, max_steps = super().set_initial_training_values(args, dataloader)
         if self._arrow_loader and self._arrow_checkpoint:
@@ -171,31 +147,22 @@ class TrainerMixin(_Trainer):
     def evaluate(self, eval_dataset: Any = None, *args: Any, **kwargs: Any) -> Any:
         if not _holds_arrow(eval_dataset):
             return super().evaluate(eval_dataset, *args, **kwargs)
+        if is_from(self, "trl"):
+            return super().evaluate(_each(self._arrow_loaders.stand_in_maker(self.args), eval_dataset), *args, **kwargs)
         with _changed(self, eval_dataset=eval_dataset):  # trainers prepare an argument as if it were of `datasets`
             return super().evaluate(None, *args, **kwargs)
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
         data = self.eval_dataset if eval_dataset is None else eval_dataset
         data = self.eval_dataset[data] if isinstance(data, str) else data
-        return self._evaluation_of(data) if is_arrow(data) else super().get_eval_dataloader(eval_dataset)
+        if not is_ours(data):
+            return super().get_eval_dataloader(eval_dataset)
+        return Evaluation(self._arrow_loaders.for_evaluation(data), self.accelerator)
 
     def get_test_dataloader(self, test_dataset: Any) -> Any:
-        if not is_arrow(test_dataset):
+        if not is_ours(test_dataset):
             return super().get_test_dataloader(test_dataset)
-        return self._evaluation_of(test_dataset)
-
-    def _evaluation_of(self, data: Any) -> Evaluation:
-        if id(data) in self._arrow_kept:
-            return Evaluation(self._arrow_kept[id(data)][1], self.accelerator)
-        # A pipe of our own, whose epoch can be set without touching that of a training pipe.
-        pipe = ArrowPipe(data._program, data) if isinstance(data, ArrowPipe) else data
-        ordered = isinstance(pipe, ArrowLoader) or not Downstream(pipe).regrouping
-        loader = self._arrow_loader_for(pipe, self.args.eval_batch_size, uneven="ignore", ordered=ordered)
-        if loader._work.program.node.endless:
-            raise ValueError("An endless pipe can't be evaluated. Leave arrow_repeat out, or add arrow_head.")
-        if loader.persistent_workers:
-            self._arrow_kept[id(data)] = data, loader
-        return Evaluation(loader, self.accelerator)
+        return Evaluation(self._arrow_loaders.for_evaluation(test_dataset), self.accelerator)
 
     def evaluation_loop(self, dataloader: Any, *args: Any, **kwargs: Any) -> Any:
         if not isinstance(dataloader, Evaluation):
@@ -226,17 +193,20 @@ def _holds_arrow(data: Any) -> bool:
     return any(map(is_arrow, data.values())) if isinstance(data, Mapping) else is_arrow(data)
 
 
-def _one_row() -> Any:
-    import datasets  # TRL requires it
-
-    return datasets.Dataset.from_dict({"input_ids": [[0, 0]]})
+def _each(change: Callable[[Any], Any], data: Any) -> Any:
+    """With each pipe or loader changed."""
+    if isinstance(data, Mapping):
+        return {name: _each(change, each) for name, each in data.items()}
+    return change(data) if is_arrow(data) else data
 
 
 @contextmanager
 def _changed(owner: Any, **values: Any) -> Iterator[None]:
     before = {name: getattr(owner, name) for name in values}
-    vars(owner).update(values)
+    for name, value in values.items():
+        setattr(owner, name, value)
     try:
         yield
     finally:
-        vars(owner).update(before)
+        for name, value in before.items():
+            setattr(owner, name, value)

@@ -90,7 +90,7 @@ def test_a_collator_gets_rows(tensors):
     ("make", "options", "error"),
     [
         (lambda: rows(6).arrow_batch(2).arrow_to_tensor(), {"data_collator": list}, "no rows to collate"),
-        (lambda: conversations(2), {}, "ignore 'loss_mask'.*arrow_labels"),
+        (lambda: conversations(2), {"data_collator": list}, "ignore 'loss_mask'"),
         (lambda: {"a": rows(6)}, {}, "one pipe.*arrow_mux"),
     ],
 )
@@ -99,9 +99,54 @@ def test_mistakes_in_training_data(make, options, error):
         Trainer(Model(), settings("run"), train_dataset=make(), **options).train()
 
 
+def test_masks_and_packed_rows_need_no_last_stage():
+    for pipe in (conversations(6), conversations(6).arrow_pack("input_ids", 128)):
+        loaders = [
+            Trainer(tiny_llama(), settings("run"), train_dataset=each).get_train_dataloader()
+            for each in (pipe, pipe.arrow_labels())
+        ]
+        first, second = ([batch["labels"].tolist() for batch in loader] for loader in loaders)
+        assert first == second != []
+
+
+def test_a_model_without_keywords_for_packed_rows_does_not_get_them():
+    class Plain(torch.nn.Linear):
+        def forward(self, input_ids, labels, position_ids):
+            raise NotImplementedError
+
+    pipe = conversations(6).arrow_pack("input_ids", 128)
+    trainer = Trainer(Plain(1, 1), settings("run", remove_unused_columns=False), train_dataset=pipe)
+    assert list(next(iter(trainer.get_train_dataloader()))) == ["input_ids", "labels", "position_ids"]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda pipe: pipe,
+        lambda pipe: pipe.arrow_batch(4),
+        lambda pipe: pipe.arrow_batch(4, unique="id"),
+    ],
+)
+def test_drop_last_reaches_the_pipes_own_batches(make):
+    for rank in range(2):
+        pipe = make(ArrowReader(pa.table({"id": range(21)}), rank=rank, world_size=2)).arrow_to_tensor()
+        trainer = Trainer(Model(), settings("run", dataloader_drop_last=True), train_dataset=pipe)
+        sizes = [len(batch["id"]) for batch in trainer.get_train_dataloader()]
+        assert set(sizes) == {4}
+
+
+def test_batches_of_one_row_need_not_divide_among_the_ranks():
+    pipe = ArrowReader(pa.table({"id": range(5)}), rank=0, world_size=2)
+    with pytest.warns(UserWarning, match="leaves its last few out"):
+        loader = Trainer(Model(), settings("run", per_device_train_batch_size=1), None, pipe).get_train_dataloader()
+    assert len(list(loader)) == 2
+
+
 def test_other_mistakes():
     with pytest.raises(TypeError, match="must come before"):
         type("Backwards", (transformers.Trainer, TrainerMixin), {})
+    with pytest.raises(TypeError, match="Weighted samples its rows in a way of its own"):
+        type("Weighted", (Trainer,), {"_get_train_sampler": list})(Model(), settings("run"), train_dataset=rows(6))
     with pytest.raises(ValueError, match="shifts labels by itself"):
         Trainer(tiny_llama(), settings("run"), train_dataset=conversations(2).arrow_labels(shift=True)).train()
     with pytest.raises(ValueError, match="endless"):
