@@ -48,14 +48,17 @@ def run(*command, **options):
 
 def package_files(folder):
     paths = (folder / "arrowpipes").rglob("*")
-    return {path.relative_to(folder) for path in paths if path.is_file() and "__pycache__" not in path.parts}
+    sources = (path for path in paths if path.is_file() and path.suffix not in (".pyc", ".so", ".pyd"))
+    return {path.relative_to(folder) for path in sources}
 
 
 @pytest.fixture(scope="module")
 def checkout(tmp_path_factory):
     """A git repository of the working tree as it is now, with a wheel and an sdist in dist/."""
     folder = tmp_path_factory.mktemp("packaging") / "checkout"
-    shutil.copytree(ROOT, folder, ignore=shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "dist"))
+    shutil.copytree(
+        ROOT, folder, ignore=shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "*.so", "build", "dist")
+    )
     shutil.copy(ROOT / ".gitignore", folder)
     git = ["git", "-C", folder, "-c", "user.name=Test", "-c", "user.email=test@example.com"]
     for command in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Everything"]):
@@ -78,10 +81,21 @@ def test_an_installed_copy_runs_the_readme_and_the_command(form, checkout, tmp_p
     assert "arrowpipes" in example
     printed = run_script(example + "import arrowpipes; print(arrowpipes.__file__)", tmp_path, env)
     assert printed.splitlines()[-1] == str(target / "arrowpipes" / "__init__.py")
+    if os.environ.get("ARROWPIPES_NATIVE") == "1":
+        assert list(target.glob("arrowpipes/_arrow/_core.*.*"))
     if form == "whl":
         settings = configparser.ConfigParser()
         settings.read(ROOT / "setup.cfg")
         assert settings["metadata"]["version"] in run(target / "bin" / "arrowpipes", "--version", cwd=tmp_path, env=env)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="CC names the compiler only there")
+def test_without_a_compiler_the_install_succeeds_and_runs_the_readme(checkout, tmp_path):
+    target, env = tmp_path / "site", os.environ | {"CC": "false", "ARROWPIPES_NATIVE": ""}
+    offline = ["--no-deps", "--no-build-isolation", "--no-index", "--no-cache-dir", "--no-compile"]
+    run(sys.executable, "-m", "pip", "install", *offline, "--target", target, *checkout.glob("dist/*.tar.gz"), env=env)
+    assert not list(target.rglob("*.so"))
+    run_script("".join(blocks(ROOT / "README.md")), tmp_path, env | {"PYTHONPATH": str(target)})
 
 
 def test_a_users_chain_passes_mypy_and_stays_typed(tmp_path):

@@ -9,9 +9,9 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
+from ..._util import budgets
 from ..._util.parallel import in_parallel
 from ..base import Source
-from ..taking import STEP_BYTES
 
 T = TypeVar("T")
 
@@ -27,7 +27,7 @@ def each_block(
 
 def tables_of(source: Source, block: int) -> Iterator[tuple[int, pa.Table]]:
     """A block in parts of bounded size, each with the row at which it starts."""
-    rows, step = int(source.counts[block]), max(1, STEP_BYTES // source.row_bytes)
+    rows, step = int(source.counts[block]), max(1, budgets.LARGE_STEP // source.row_bytes)
     with closing(source.open(block)) as cursor:
         for start in range(0, rows, step):
             yield start, pa.Table.from_batches(cursor.read(start, min(rows, start + step)))
