@@ -139,4 +139,5 @@ def _shown(options: Options) -> dict[str, Any]:
     """Options as they were checked, so that two ways to write one give the same label."""
     names = ["crop", "resize", "flip", "scale", "ratio", "dtype", "masks", "boxes", "keypoints", "flip_pairs"]
     shown = {name: getattr(options, name) or None for name in [*names, "mono", "duration"]}
-    return {**shown, "transform": options.transform and name_of(options.transform)}
+    shown["transform"] = options.transform and name_of(options.transform)
+    return {**shown, "annotated": options.annotated == "stored" and "stored"}  # "upright" changes no default result
