@@ -9,14 +9,19 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from .._columns.media.annotations import BOX_FORMATS, KEYPOINT_FORMATS
 from .._columns.media.decoder import MediaDecoder
+from .._columns.media.image_codecs import CHANNELS
 from .._columns.media.options import Options
 from .._flow.steps.decoding import ON_ERROR, Decode
 from .._flow.steps.mapping import name_of
-from .arguments import call, column_names, one_of, seed_of
+from . import decode_arguments as checked
+from .arguments import call, column_names, one_of, optional_whole, seed_of
 from .base import ArrowPipe, Columns
 from .encoder import as_pipe
 from .first_files import refuse_twin_views, sample_for
+
+_MAX_PIXELS = 8192 * 8192
 
 
 class ArrowDecoder(ArrowPipe[pa.Table]):
@@ -96,30 +101,35 @@ class ArrowDecoder(ArrowPipe[pa.Table]):
         pipe, on_error = as_pipe(source), one_of("on_error", on_error, ON_ERROR)
         named = columns if columns is None or isinstance(columns, Mapping) else column_names(columns)
         seed = seed_of(seed)
-        given: dict[str, Any] = {"size": size, "mode": mode, "sample_rate": sample_rate}
+        if transform is not None and not callable(transform):
+            raise TypeError(f"transform must be a function of an array and a random generator, not {transform!r}.")
         options = Options(
-            **given,
-            max_pixels=max_pixels,
-            crop=crop,
-            resize=resize,
-            flip=flip,
-            scale=scale,
-            ratio=ratio,
+            size=checked.size(size),
+            mode=checked.choice("mode", mode, CHANNELS),
+            sample_rate=optional_whole("sample_rate", sample_rate),
+            max_pixels=optional_whole("max_pixels", max_pixels) or _MAX_PIXELS,
+            crop=checked.choice("crop", crop, ("random", "center")),
+            resize=optional_whole("resize", resize),
+            flip=checked.probability(flip),
+            scale=checked.bounds("scale", scale),
+            ratio=checked.bounds("ratio", ratio),
             transform=transform,
-            dtype=dtype,
-            masks=masks,
-            boxes=boxes,
-            keypoints=keypoints,
-            flip_pairs=flip_pairs,
-            annotated=annotated,
-            mono=mono,
-            duration=duration,
+            dtype=checked.dtype(dtype),
+            masks=checked.names(masks),
+            boxes=checked.formats("boxes", boxes, BOX_FORMATS),
+            keypoints=checked.formats("keypoints", keypoints, KEYPOINT_FORMATS),
+            flip_pairs=checked.pairs(flip_pairs),
+            annotated=checked.choice("annotated", annotated, ("upright", "stored")),
+            mono=bool(mono),
+            duration=checked.positive("duration", duration),
         )
-        draws = crop == "random" or 0 < (flip or 0) < 1 or transform is not None
+        draws = options.is_random or transform is not None
         label = call(
             "arrow_decode",
             columns=named,
-            **given,
+            size=size,
+            mode=mode,
+            sample_rate=sample_rate,
             on_error=on_error != "raise" and on_error,
             max_pixels=max_pixels,
             **_shown(options),

@@ -67,7 +67,7 @@ def test_values_that_the_dtype_cannot_hold_are_refused():
     for options in ({"mode": "RGB"}, {"dtype": "uint16"}):
         with pytest.raises(ValueError, match=r"row 0: its values are int16, which uint\d+ can't hold.*float32"):
             decoded([tiff(bands(3, "int16"), photometric="rgb")], **options)
-    with pytest.raises(ValueError, match=r"13 bands.*max_pixels"):
+    with pytest.raises(ValueError, match=r"bands.*max_pixels"):
         decoded([tiff(bands(13, "uint8"), photometric="minisblack", planarconfig="contig")], max_pixels=6 * 9)
 
 

@@ -10,9 +10,6 @@ from PIL import Image, ImageOps
 from sources_helpers import write
 
 from arrowpipes import ArrowLoader, ArrowReader
-from arrowpipes._columns.media import image_codecs
-from arrowpipes._columns.media.draws import Draws
-from arrowpipes._columns.media.geometry import Geometry
 
 NOISE = np.random.default_rng(0).integers(0, 256, (650, 700, 3), dtype=np.uint8)
 
@@ -61,6 +58,17 @@ def test_hidden_colours_do_not_bleed():
     assert (image[:, :, :3] == (0, 0, 200)).all()
 
 
+def boxes_of(file, count, **options):
+    """Each random crop's top, left, height and width, and whether it is flipped, told from where two points went."""
+    table = pa.table({"x": [file] * count, "k": [[0.0, 0, 10, 10]] * count})
+    moved = pa.concat_tables(ArrowReader(table).arrow_decode("x", size=(8, 8), crop="random", keypoints="k", **options))
+    left, top, right, bottom = np.array(moved["k"].to_pylist()).T
+    flipped = right < left
+    width, height = 80 / np.abs(right - left), 80 / (bottom - top)
+    left = np.where(flipped, 8 - left, left)
+    return np.stack([-top * height / 8, -left * width / 8, height, width, flipped], axis=1).round().astype(int)
+
+
 def test_random_crops_are_distributed_as_torchvisions():
     def by_the_paper(rng, height, width):
         for _ in range(10):
@@ -71,15 +79,14 @@ def test_random_crops_are_distributed_as_torchvisions():
         return 0, 0, height, width
 
     rng, count = np.random.default_rng(0), 4000
-    draws = Draws(rng.integers(0, 2**63, count).astype(np.uint64))
-    cuts = [Geometry((8, 8), "random", flip=0.25).cut(375, 500, draws.uniforms(n)) for n in range(count)]
-    ours = [(y.start, x.start, y.stop - y.start, x.stop - x.start) for _, _, y, x, *_ in cuts]
-    theirs = [by_the_paper(rng, 375, 500) for _ in range(count)]
+    ours = boxes_of(saved(np.zeros((75, 100), np.uint8)), count, flip=0.25)
+    theirs = [by_the_paper(rng, 75, 100) for _ in range(count)]
     quantiles = [0, 0.1, 0.5, 0.9]
-    np.testing.assert_allclose(np.quantile(ours, quantiles, axis=0), np.quantile(theirs, quantiles, axis=0), atol=10)
-    assert 0.22 < np.mean([cut.flipped for cut in cuts]) < 0.28
-    strip = Geometry((8, 8), "random", scale=(0.9, 1)).cut(30, 1000, draws.uniforms(0))
-    assert (strip.rows[:2], strip.columns[:2]) == ((0, 30), (480, 520))
+    np.testing.assert_allclose(
+        np.quantile(ours[:, :4], quantiles, axis=0), np.quantile(theirs, quantiles, axis=0), atol=2
+    )
+    assert 0.22 < ours[:, 4].mean() < 0.28
+    assert boxes_of(saved(ruler(30, 1000)), 1, scale=(0.9, 1)).tolist() == [[0, 480, 30, 40, 0]]
 
 
 def test_a_random_crop_is_antialiased_and_decodes_less(monkeypatch):
@@ -93,12 +100,15 @@ def test_a_random_crop_is_antialiased_and_decodes_less(monkeypatch):
     decoded([saved(ruler(400, 60), "JPEG")] * 30, size=(64, 64), crop="random", scale=(0.1, 0.12))
     assert min(heights) < 150 and np.mean(heights) < 320
 
-    reductions, read = set(), image_codecs.read_jpeg_rows
-    monkeypatch.setattr(image_codecs, "read_jpeg_rows", lambda *a: reductions.add(a[2]) or read(*a))
+    heights.clear()
     decoded(
-        [saved(ruler(side, side), "JPEG") for side in (31, 32, 64, 500)], size=(16, 16), crop="random", scale=(1, 1)
+        [saved(ruler(side, side), "JPEG") for side in (31, 32, 64, 500)],
+        size=(16, 16),
+        crop="random",
+        scale=(1, 1),
+        ratio=(1, 1),
     )
-    assert reductions == {1, 2, 4, 8}
+    assert sorted(heights) == [16, 16, 31, 63]
 
 
 def test_size_with_a_flip_keeps_the_pixels():
@@ -330,18 +340,15 @@ def test_refusals(options, message):
 
 
 @pytest.mark.parametrize("mode", ["RGB", "L", None])
-def test_a_random_crop_has_pillows_pixels_and_none_from_beyond_its_edges(mode, monkeypatch):
-    cuts, cut = {}, Geometry.cut
-    monkeypatch.setattr(Geometry, "cut", lambda *a: cuts.setdefault(tuple(a[3]), cut(*a)))
-    monkeypatch.setattr("arrowpipes._util.threads.Pool.spread", lambda pool, work, count: work(0, count))
+def test_a_random_crop_has_pillows_pixels_and_none_from_beyond_its_edges(mode):
     data = saved(ruler(150, 200), "JPEG", quality=95)
     crops = decoded([data] * 16, size=(100, 100), crop="random", flip=0.5, mode=mode, scale=(0.1, 1))
-    wanted = []
-    for each in cuts.values():
-        box = each.columns.start, each.rows.start, each.columns.stop, each.rows.stop
-        pixels = np.atleast_3d(opened(data).convert(mode).crop(box).resize((100, 100), Image.BILINEAR))
-        wanted.append(pixels[:, :: -1 if each.flipped else 1].astype(int))
-    assert max(min(np.abs(pixels - crop).max() for pixels in wanted) for crop in crops) <= 4
+    for crop, (top, left, height, width, flipped) in zip(
+        crops, boxes_of(data, 16, flip=0.5, scale=(0.1, 1)), strict=True
+    ):
+        image = opened(data).convert(mode).crop((left, top, left + width, top + height))
+        pixels = np.atleast_3d(image.resize((100, 100), Image.BILINEAR))[:, :: -1 if flipped else 1]
+        assert np.abs(pixels.astype(int) - crop).max() <= 4
 
 
 def test_a_jpeg_that_breaks_after_a_warning_never_gives_the_last_images_pixels():

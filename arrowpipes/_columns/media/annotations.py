@@ -13,10 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ..._arrow import kinds
-from ..._arrow.memory import pack_bits
 from .geometry import TURNS, Cut
 from .leaves import Leaves
+from .work import Refused
 
 #: Each format's count of numbers.
 BOX_FORMATS = {"xyxy": 4, "xywh": 4, "cxcywh": 4, "xyxyn": 4, "xywhn": 4, "cxcywhn": 4}
@@ -27,10 +26,8 @@ _MOST_FRACTION = 2
 _LEAST_PIXELS = 8
 
 
-class BadAnnotation(ValueError):
-    def __init__(self, row: int, reason: str) -> None:
-        super().__init__(reason)
-        self.row = row
+class BadAnnotation(Refused):
+    heading = "Cannot move"
 
 
 class _Motion(NamedTuple):
@@ -83,7 +80,7 @@ class Follower:
         if (odd := np.flatnonzero(innermost % width)).size:
             row = leaves.rows[innermost[: odd[0]].sum()]
             raise BadAnnotation(row, f"it has a list of {innermost[odd[0]]} numbers, but {self.format!r} takes {width}")
-        items = _as_floats(leaves.values).reshape(-1, width)
+        items = np.array(leaves.values.cast(pa.float64(), safe=False)).reshape(-1, width)  # nulls become NaN
         rows = leaves.rows[::width]
         motion = _Motion.of(cuts, rows)
         self._check(items, rows, motion)
@@ -99,9 +96,8 @@ class Follower:
             items[:, :2] = points / unit
             if self.pairs:
                 items = items[self._mirrored_order(leaves, width, motion.flipped)]
-        without_image = np.isnan(motion.size[:, 0])
-        items[without_image] = np.nan
-        return _as_arrow(items.reshape(-1).astype(self.dtype), leaves, np.repeat(without_image, width))
+        items[np.isnan(motion.size[:, 0])] = np.nan
+        return pa.array(items.reshape(-1).astype(self.dtype), from_pandas=True)  # and NaN null
 
     def _moved(self, points: np.ndarray, motion: _Motion) -> np.ndarray:
         """In pixels of the result."""
@@ -182,19 +178,3 @@ def _boxes(low: np.ndarray, high: np.ndarray, format: str) -> np.ndarray:
     if format == "cxcywh":
         return np.hstack([(low + high) / 2, high - low])
     return np.hstack([low, high - low if format == "xywh" else high])
-
-
-def _as_floats(numbers: pa.Array) -> np.ndarray:
-    """A copy, with NaN for null."""
-    if pa.types.is_null(numbers.type):
-        return np.full(len(numbers), np.nan)
-    floats = kinds.numbers(numbers, np.dtype(numbers.type.to_pandas_dtype())).astype(np.float64)
-    if (valid := kinds.validity(numbers)) is not None:
-        floats[~valid] = np.nan
-    return floats
-
-
-def _as_arrow(numbers: np.ndarray, leaves: Leaves, without_image: np.ndarray) -> pa.Array:
-    nulls = np.isnan(numbers) if leaves.values.null_count else without_image
-    buffers = [pack_bits(~nulls if nulls.any() else None), pa.py_buffer(numbers)]
-    return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), len(numbers), buffers)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,31 +14,27 @@ from . import audio_codecs
 from .audio_codecs import Clip
 from .draws import CLIP_START
 from .nesting import nest, null_mask
+from .options import Options
 from .work import Refused, Work
 
 _CLIP = pa.struct({"samples": pa.large_list(pa.large_list(pa.float32())), "sample_rate": pa.int32()})
 
 
 class AudioCodec:
-    """With `crop`, which is "random" or "center", at most `duration` seconds of each file are kept."""
-
-    def __init__(self, sample_rate: int | None, mono: bool, crop: str | None, duration: float | None) -> None:
-        self._sample_rate, self._mono, self._crop, self._duration = sample_rate, mono, crop, duration
-        self.usual_shape: tuple[int, ...] | None = None if mono else ()
-        self.type = pa.large_list(pa.float32()) if mono else _CLIP
+    def __init__(self, options: Options, sample_rate: int | None) -> None:
+        self._options, self._sample_rate = options, sample_rate
+        self.usual_shape: tuple[int, ...] | None = None if options.mono else ()
+        self.type = pa.large_list(pa.float32()) if options.mono else _CLIP
         self._first_rate: int | None = None
         for module in ("soundfile", "soxr", "av"):  # a missing one is reported now, not as a failure of every file
             audio_codecs.library(module)
 
-    def gains_from_threads(self, files: Sequence[Any]) -> bool:
-        return True
-
-    def decode(self, work: Work, threads: bool, keeps_cuts: bool) -> pa.Array:
-        clips = work.map(lambda data, index: self._read(data, work.draws.uniforms(index)), threads)
+    def decode(self, work: Work) -> pa.Array:
+        clips = work.map(lambda data, index: self._read(data, work.draws.uniforms(index)))
         shapes = np.array([clip.samples.shape[::-1] if clip else (0, 0) for clip in clips], np.int64).reshape(-1, 2)
         values = arrow_integers(_joined(list(filter(None, clips)), work))
         mask = null_mask(np.array([clip is None for clip in clips], bool))
-        if self._mono:
+        if self._options.mono:
             self._check_rates(clips)
             return nest(values, shapes[:, 1:], mask)
         rates = np.array([clip.rate if clip else 0 for clip in clips], np.int32)
@@ -60,21 +55,21 @@ class AudioCodec:
 
     def _read(self, data: bytes, draws: Sequence[float]) -> Clip:
         samples, rate = audio_codecs.read(data, partial(self._part, draws))
-        if self._mono and samples.shape[1] > 1:
+        if self._options.mono and samples.shape[1] > 1:
             samples = samples @ np.full((samples.shape[1], 1), 1 / samples.shape[1], np.float32)
         samples, rate = Clip(samples, rate).at(self._sample_rate or rate)
-        if self._duration:
-            samples = samples[: _frames_in(self._duration, rate)]
+        if self._options.duration:
+            samples = samples[: _frames_in(self._options.duration, rate)]
         return Clip(samples, rate)
 
     def _part(self, draws: Sequence[float], frames: int, rate: int) -> tuple[int, int]:
         """The first frame to keep, and enough to give the whole duration after resampling."""
-        if not self._duration:
+        if not self._options.duration:
             return 0, frames
         final_rate = self._sample_rate or rate
-        count = min(frames, math.ceil(_frames_in(self._duration, final_rate) * rate / final_rate))
+        count = min(frames, math.ceil(_frames_in(self._options.duration, final_rate) * rate / final_rate))
         spare = frames - count
-        if self._crop == "random":
+        if self._options.crop == "random":
             return int(draws[CLIP_START] * (spare + 1)), count
         return spare // 2, count
 

@@ -42,7 +42,6 @@ _STATED_SIZE = re.compile(r"(?:data|SSND|Data Size) *: (\d+) \(should be (\d+)\)
 #: A program that writes to a pipe can't go back to fill in the size, and leaves about 2 or 4 GiB there.
 _UNKNOWN_SIZE = 0x7F000000
 _UNKNOWN_FRAMES = 2**62
-_BLOCK_FRAMES = 1 << 20
 
 #: From a clip's frames and rate to the first frame to keep, and how many.
 Choose = Callable[[int, int], tuple[int, int]]
@@ -115,8 +114,8 @@ def _by_soundfile(data: bytes, choose: Choose) -> Clip | None:
             if first and file.can_seek():
                 file.seek(first)
             elif first:
-                _read_frames(file, first)
-            samples = _read_frames(file, count)
+                file.read(first, "int16")
+            samples = file.read(count, "float32", always_2d=True)
         except damage as error:
             raise ValueError(f"the audio file is damaged: {error.error_string}") from None
         if len(samples) < count:
@@ -134,15 +133,6 @@ def _forward_reader() -> Any:
             return super().seekable()
 
     return ForwardReader
-
-
-def _read_frames(file: Any, frames: int) -> np.ndarray:
-    """Up to so many. They are read in blocks, since a damaged header may promise any number."""
-    blocks = [file.read(min(frames, _BLOCK_FRAMES), "float32", always_2d=True)]
-    while len(blocks[-1]) == _BLOCK_FRAMES:
-        frames -= _BLOCK_FRAMES
-        blocks.append(file.read(min(frames, _BLOCK_FRAMES), "float32", always_2d=True))
-    return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
 
 
 def _by_ffmpeg(data: bytes) -> list[Clip]:
@@ -179,8 +169,11 @@ def _decoded(packet: Any, format: str) -> list[Any]:
 
 
 def _as_floats(frames: list[Any]) -> np.ndarray:
-    arrays = [frame.to_ndarray() for frame in frames]
-    values = np.concatenate(arrays, axis=1)
+    joined = library("av").AudioFifo()
+    for frame in frames:
+        frame.pts = None  # or it must follow the last without a gap
+        joined.write(frame)
+    values = joined.read().to_ndarray()
     samples = values.T if frames[0].format.is_planar else values.reshape(-1, frames[0].layout.nb_channels)
     if samples.dtype.kind == "f":
         return samples.astype(np.float32, copy=False)

@@ -17,7 +17,7 @@ _COUNT = RATIOS + ATTEMPTS
 
 
 class Draws:
-    def __init__(self, keys: np.ndarray | None = None) -> None:
+    def __init__(self, keys: np.ndarray | None) -> None:
         """`keys` has a uint64 for each file, or is None if nothing is random."""
         self._keys = keys
         self._uniforms: list[list[float]] = []

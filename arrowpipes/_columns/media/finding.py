@@ -14,9 +14,9 @@ from ..._arrow.features import declared_features, holds_files, kind_of
 from ..._arrow.kinds import is_bytes, is_text
 from .audio_codecs import looks_like_audio
 from .files import files_of
-from .headers import format_of
 from .image_codecs import stored_dtype
 from .leaves import Path, feature_at, find_path, item_type, leaves_of, shown, type_at, walk
+from .pillow import format_of
 from .work import read_file
 
 
@@ -37,12 +37,16 @@ def find_media(
     """The kind, "image" or "audio", of everything to decode but the masks."""
     marked = marked_media(schema)
     if columns is None:
-        return _by_default(schema, {path: kind for path, kind in marked.items() if path not in masks})
-    names = [columns] if isinstance(columns, str) else list(columns)
-    if not names:
+        if not marked.keys() - masks:
+            raise ValueError(
+                f"There is nothing to decode: none of the columns {schema.names} is marked as a `datasets` Image or "
+                "Audio. Name the columns that hold encoded files with columns=."
+            )
+        return {path: kind for path, kind in marked.items() if path not in masks}
+    if not columns:
         raise ValueError("columns is empty. Name a column, or pass None to decode all Image and Audio columns.")
     kinds = {}
-    for name in names:
+    for name in columns:
         stated = columns[name] if isinstance(columns, Mapping) else None
         if isinstance(columns, Mapping) and stated not in ("image", "audio"):
             raise ValueError(f"The kind of column {name!r} must be 'image' or 'audio', not {stated!r}.")
@@ -78,15 +82,6 @@ def file_paths(schema: pa.Schema, name: str) -> list[Path]:
             "For a field of a struct, name it as in 'column.field'."
         )
     return below
-
-
-def _by_default(schema: pa.Schema, marked: dict[Path, str]) -> dict[Path, str]:
-    if not marked:
-        raise ValueError(
-            f"There is nothing to decode: none of the columns {schema.names} is marked as a `datasets` Image or "
-            "Audio. Name the columns that hold encoded files with columns=."
-        )
-    return marked
 
 
 def _can_hold_files(type: pa.DataType) -> bool:

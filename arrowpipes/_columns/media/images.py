@@ -2,122 +2,105 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Sequence
-from typing import Any
-
 import numpy as np
 import pyarrow as pa
 
 from ..._arrow.memory import arrow_integers, empty
-from . import image_codecs
+from ..._plan.ranges import offsets_of
+from ..._util import budgets
 from .geometry import Geometry
 from .image_codecs import CHANNELS
 from .nesting import nest, null_mask
+from .pillow import library
 from .planes import write_planes
+from .png import Png
 from .rendering import Renderer
 from .work import Work
 
-# Up to this size, moving the channels takes less time than handing the work to threads.
-_SMALL_BYTES = 1 << 21
-_CACHED_BYTES = 1 << 18
-
 
 class ImageCodec:
-    """With `follows`, the files are masks, each cut as its image was."""
+    def __init__(self, renderer: Renderer) -> None:
+        for module in ("PIL", "imagecodecs", "kornia_rs", "simplejpeg", "tifffile"):
+            library(module)  # a missing one is reported now, not as a failure of every file
+        self._renderer, self._dtype = renderer, renderer.dtype
+        options, mode = renderer.options, renderer.mode
+        channels = 1 if renderer.is_mask else CHANNELS.get(mode or "", 0)
+        #: 0 is a size that may vary.
+        self._shape = (channels, *(options.size or (0, 0)))
+        self._is_fixed = bool(options.size and mode and not options.transform)
+        value = pa.from_numpy_dtype(self._dtype)
+        self.type = pa.large_list(pa.large_list(pa.large_list(value)))
+        #: For values that are nested lists: the shape that a row without any gives them.
+        self.usual_shape: tuple[int, ...] | None = self._shape
+        if self._is_fixed:
+            self.type, self.usual_shape = pa.fixed_shape_tensor(value, self._shape), None
 
-    def __init__(self, renderer: Renderer, follows: bool = False) -> None:
-        image_codecs.check_libraries()
-        self._renderer, self._dtype, self._follows = renderer, renderer.dtype, follows
-        self._render = renderer.render_mask if follows else renderer.render
-        size, mode, value = renderer.geometry.size, renderer.mode, pa.from_numpy_dtype(renderer.dtype)
-        self._shape = (CHANNELS[mode], *size) if size and mode and not renderer.transform else None
-        #: For values that are nested lists: the shape that a row without any gives them. 0 is a size that may vary.
-        self.usual_shape: tuple[int, ...] | None = None
-        if not self._shape:
-            self.usual_shape = (1 if follows else CHANNELS.get(mode or "", 0), *(size or (0, 0)))
-        if self._shape:
-            self.type = pa.fixed_shape_tensor(value, self._shape)
-        else:
-            self.type = pa.large_list(pa.large_list(pa.large_list(value)))
-
-    def gains_from_threads(self, files: Sequence[Any]) -> bool:
-        """False for small PNGs, judged by a few: their codec holds the GIL, so threads would only queue for it."""
-        if self._renderer.transform or self._renderer.geometry.crop or self._renderer.geometry.resize:
-            return True
-        return not all(map(image_codecs.is_small_png, files[:: len(files) // 8 + 1]))
-
-    def decode(self, work: Work, threads: bool, keeps_cuts: bool) -> pa.Array:
-        if not threads and not keeps_cuts and (column := self._decode_alike(work)) is not None:
+    def decode(self, work: Work) -> pa.Array:
+        if (column := self._decode_alike(work)) is not None:
+            work.holds_gil = True
             return column
-        if self._shape:
-            return self._decode_in_place(work, self._shape, threads)
-        return self._assemble(work.map(lambda data, index: self._render(data, index, work), threads), work)
+        return self._decode_in_place(work) if self._is_fixed else self._decode_any(work)
 
-    def _decode_in_place(self, work: Work, shape: tuple[int, ...], threads: bool) -> pa.Array:
+    def _decode_in_place(self, work: Work) -> pa.Array:
         """Each image goes to its place in the column while it is still in the CPU's cache."""
-        target = empty((len(work.files), *shape), self._dtype, work.allocate)
+        target = empty((len(work.files), *self._shape), self._dtype, work.allocate)
 
         def place(data: bytes, index: int) -> bool:
-            write_planes(self._renderer.render_padded(data, index, work), target[index])
+            write_planes(self._renderer.render(data, index, work, padded=True), target[index])
             return True
 
-        nulls = np.array([placed is None for placed in work.map(place, threads)], bool)
+        nulls = np.array([placed is None for placed in work.map(place)], bool)
         target[nulls] = 0
-        return self._column(target, np.empty(0), null_mask(nulls))
+        return self._column(target, np.empty(0), nulls)
 
-    def _assemble(self, images: Sequence[np.ndarray | None], work: Work) -> pa.Array:
-        """The column of `images`, with the channels moved to the front as each is written to its place."""
-        shapes = [(0, 0, 0) if image is None else (image.shape[2], *image.shape[:2]) for image in images]
-        starts = [0, *itertools.accumulate(channels * height * width for channels, height, width in shapes)]
-        pixels = empty((starts[-1],), self._dtype, work.allocate)
+    def _decode_any(self, work: Work) -> pa.Array:
+        render = self._renderer.render_mask if self._renderer.is_mask else self._renderer.render
+        images = work.map(lambda data, index: render(data, index, work))
+        sizes = [(0, 0, 0) if image is None else image.shape for image in images]
+        shapes = np.array(sizes, np.int64).reshape(-1, 3)[:, [2, 0, 1]]
+        starts = offsets_of(shapes.prod(axis=1))
+        pixels = empty((int(starts[-1]),), self._dtype, work.allocate)
 
         def place(start: int, stop: int) -> None:
             for index in range(start, stop):
                 if (image := images[index]) is not None:
                     write_planes(image, pixels[starts[index] : starts[index + 1]].reshape(shapes[index]))
 
-        if pixels.nbytes <= _SMALL_BYTES:
-            place(0, len(images))
-        else:
-            work.spread(place, len(images))
-        nulls = np.array([image is None for image in images], bool)
-        return self._column(pixels, np.array(shapes, np.int64).reshape(-1, 3), null_mask(nulls))
+        work.spread(place, len(images))
+        return self._column(pixels, shapes, shapes[:, 0] == 0)
 
     def _decode_alike(self, work: Work) -> pa.Array | None:
-        """The column, if all files are sound, plain and of the shape wanted; else None.
-
-        It spares small images most of the Python that each would cost.
-        """
-        renderer, files = self._renderer, work.files
-        only_sized = renderer.geometry == Geometry(renderer.geometry.size)
-        if self._follows or not only_sized or self._dtype != np.uint8 or not files:
+        """The column, if all files are small plain PNGs of the shape wanted. That spares them most of the Python."""
+        renderer, options, files = self._renderer, self._renderer.options, work.files
+        is_plain = options.geometry == Geometry(options.size) and not options.transform and self._dtype == np.uint8
+        if not is_plain or options.has_followers or not files:
+            return None
+        first = Png.open(files[0])
+        if not first or not first.is_small or first.height * first.width > options.max_pixels:
             return None
 
-        def read(data: Any) -> Any:
-            return image_codecs.read_plain(data, renderer.max_pixels).pixels  # type: ignore[union-attr]
+        def read(data: bytes | str | None) -> np.ndarray:
+            png = Png.open(data)
+            if not png or png[1:] != first[1:] or (pixels := png.whole()) is None:
+                raise ValueError("it is unlike the first")
+            return pixels
 
         try:
-            shape = height, width, channels = read(files[0]).shape
-            if renderer.geometry.size not in (None, (height, width)):
-                return None
-            if renderer.mode and CHANNELS[renderer.mode] != channels:
+            height, width, channels = read(files[0]).shape
+            if options.size not in (None, (height, width)) or (renderer.mode and self._shape[0] != channels):
                 return None
             target = empty((len(files), channels, height * width), self._dtype, work.allocate)
-            step = max(1, _CACHED_BYTES // target[0].size)
+            step = max(1, budgets.LEAST_WORK // target[0].size)
             for start in range(0, len(files), step):
-                images = list(map(read, files[start : start + step]))
-                if any(image.shape != shape for image in images):
-                    return None
-                joined = np.frombuffer(b"".join(images), np.uint8).reshape(len(images), -1, channels)
-                target[start : start + step] = joined.transpose(0, 2, 1)
+                joined = np.frombuffer(b"".join(map(read, files[start : start + step])), np.uint8)  # type: ignore[arg-type]
+                target[start : start + step] = joined.reshape(-1, height * width, channels).transpose(0, 2, 1)
         except Exception:  # codecs report damage with all sorts of exceptions
             return None
-        return self._column(target, np.tile([channels, height, width], (len(files), 1)), None)
+        return self._column(target, np.tile([channels, height, width], (len(files), 1)), np.zeros(len(files), bool))
 
-    def _column(self, pixels: np.ndarray, shapes: np.ndarray, mask: pa.Array | None) -> pa.Array:
+    def _column(self, pixels: np.ndarray, shapes: np.ndarray, nulls: np.ndarray) -> pa.Array:
         values = arrow_integers(pixels.reshape(-1))
-        if self._shape:
-            storage = pa.FixedSizeListArray.from_arrays(values, type=self.type.storage_type, mask=mask)
-            return self.type.wrap_array(storage)
-        return nest(values, shapes, mask)
+        if not self._is_fixed:
+            return nest(values, shapes, null_mask(nulls))
+        storage = pa.FixedSizeListArray.from_arrays(values, type=self.type.storage_type, mask=null_mask(nulls))
+        return self.type.wrap_array(storage)

@@ -5,65 +5,64 @@ Where simplejpeg refuses a file, as it does one with unusual sampling, the resul
 
 from __future__ import annotations
 
-import functools
-import threading
-from typing import Any
+import struct
+from typing import NamedTuple
 
 import numpy as np
 
-from ..._util.extras import require
-from .headers import Jpeg, with_height
+from .pillow import library, opened, orientation_of
 
 _SPACES = {1: "GRAY", 3: "RGB", 4: "RGBX"}
+_CHANNELS = {"Gray": 1, "YCbCr": 3, "RGB": 3}
+_START, _METADATA, _SCAN, _END = b"\xff\xd8\xff", b"\xff\xe1", b"\xff\xda", b"\xff\xd9"
 #: A JPEG file is coded in bands of up to this many rows, and a row's colour depends on the next band's.
 _BAND = 16
-_KEPT_BYTES = 8 << 20
 _UNWRITTEN = b"\x01\xfe\x02\x00\xfd\x03\xfc\x00"
-_scratch = threading.local()
 
 
-@functools.cache
-def _library() -> Any:
-    return require("simplejpeg", "images", "Decoding images")
+class Jpeg(NamedTuple):
+    """The size is that of the stored pixels, before they are turned."""
 
+    data: bytes
+    height: int
+    width: int
+    channels: int
+    orientation: int
+    #: Where the height is written in the file.
+    height_at: int
 
-def whole(data: bytes, channels: int) -> np.ndarray | None:
-    try:
-        return _library().decode_jpeg(data, _SPACES[channels])
-    except ValueError:
-        return None
+    @classmethod
+    def open(cls, data: bytes) -> Jpeg | None:
+        if not (data.startswith(_START) and data.endswith(_END)):
+            return None  # libjpeg would fill a truncated image with grey, where Pillow raises
+        try:
+            height, width, space, _ = library("simplejpeg").decode_jpeg_header(data)
+            channels = _CHANNELS[space]
+            height_at = 1 + data.index(struct.pack(">BHHB", 8, height, width, channels))
+        except (ValueError, KeyError):
+            return None
+        has_metadata = _METADATA in data[: data.find(_SCAN, height_at)]
+        return cls(data, height, width, channels, orientation_of(opened(data)) if has_metadata else 1, height_at)
 
+    def top(self, rows: int, channels: int, reduction: int = 1, coarse: bool = False) -> np.ndarray | None:
+        """At least so many rows of the image at 1/`reduction` of its size, and then one that holds nothing.
 
-def shortened(data: bytes, header: Jpeg, rows: int) -> tuple[bytes, int]:
-    """A file whose first `rows` rows are this one's, and which has few more; and its height."""
-    height = (rows + 1) // _BAND * _BAND + _BAND
-    return (with_height(data, header, height), height) if height < header.height else (data, header.height)
-
-
-def reduced(data: bytes, height: int, width: int, reduction: int, channels: int, coarse: bool) -> np.ndarray | None:
-    """The image at 1/`reduction` of its size, in memory that this thread's next call uses again.
-
-    One more row follows, which holds nothing. Of four channels, the last is padding. With `coarse`, colours that are
-    stored at a lower resolution are repeated rather than interpolated.
-    """
-    shape = -(-height // reduction), -(-width // reduction), channels
-    size = shape[0] * shape[1] * channels
-    memory = _memory(size + shape[1] * channels)
-    # A shortened file makes libjpeg warn, and after a warning simplejpeg hides even an error that ends the decoding.
-    end = memory.data[max(0, size - len(_UNWRITTEN)) : size]
-    end[:] = mark = _UNWRITTEN[: len(end)]
-    least = (shape[0], shape[1]) if reduction > 1 else (0, 0)
-    try:
-        pixels = _library().decode_jpeg(data, _SPACES[channels], False, coarse, *least, buffer=memory, strict=False)
-    except ValueError:
-        return None
-    return None if end == mark or pixels.shape != shape else memory.reshape(-1, *shape[1:])
-
-
-def _memory(size: int) -> np.ndarray:
-    """Memory that was just used is in the CPU's cache, and costs no page faults."""
-    if size > _KEPT_BYTES:
-        return np.empty(size, np.uint8)
-    if not hasattr(_scratch, "memory"):
-        _scratch.memory = np.empty(_KEPT_BYTES, np.uint8)
-    return _scratch.memory[:size]
+        Of four channels, the last is padding. With `coarse`, colours that are stored at a lower resolution are repeated
+        rather than interpolated.
+        """
+        # The file is made to claim fewer rows. libjpeg stops after them, and passes over the rest of each scan.
+        height = min(self.height, (rows * reduction + 1) // _BAND * _BAND + _BAND)
+        view = memoryview(self.data)
+        data = b"".join([view[: self.height_at], height.to_bytes(2, "big"), view[self.height_at + 2 :]])
+        shape = -(-height // reduction), -(-self.width // reduction), channels
+        memory = np.empty((shape[0] + 1, *shape[1:]), np.uint8)
+        # That makes libjpeg warn, and after a warning simplejpeg hides even an error that ends the decoding.
+        end = memory[:-1].reshape(-1).data[-len(_UNWRITTEN) :]
+        end[:] = mark = _UNWRITTEN[: len(end)]
+        least = shape[:2] if reduction > 1 else (0, 0)
+        decode = library("simplejpeg").decode_jpeg
+        try:
+            pixels = decode(data, _SPACES[channels], False, coarse, *least, buffer=memory.reshape(-1), strict=False)
+        except ValueError:
+            return None
+        return None if end == mark or pixels.shape != shape else memory

@@ -15,6 +15,7 @@ import pyarrow as pa
 from ..._arrow import kinds
 from ..._arrow.features import holds_files
 from ..._arrow.memory import arrow_integers
+from ..._plan.ranges import offsets_of
 from .nesting import null_mask
 
 Path = tuple[str, ...]
@@ -129,29 +130,26 @@ def leaves_of(array: pa.Array, fields: Path) -> Leaves:
             levels.append(partial(_as_struct, array, at, mask))
             array = array.flatten()[at]  # which applies the struct's own nulls
         else:
-            array, counts = _items(array, valid)
+            counts = _lengths(array) if valid is None else _lengths(array) * valid
+            array = array.flatten()
             levels.append(partial(_as_lists, counts, mask))
             lengths.append(counts)
             rows = np.repeat(rows, counts)
     return Leaves(array, rows, lengths, levels, fields)
 
 
-def _items(lists: pa.Array, valid: np.ndarray | None) -> tuple[pa.Array, np.ndarray]:
-    """The items of all lists, and how many each has."""
-    if not pa.types.is_fixed_size_list(lists.type):
-        _, counts = kinds.extents(lists)
-        return lists.flatten(), counts if valid is None else counts * valid
-    size = lists.type.list_size
-    items = lists.values.slice(lists.offset * size, len(lists) * size)
-    if valid is not None:  # a null list keeps its room, which may hold anything
-        items = items.take(pa.array(np.arange(len(items)), mask=~np.repeat(valid, size)))
-    return items, np.full(len(lists), size)
+def _lengths(lists: pa.Array) -> np.ndarray:
+    is_fixed = pa.types.is_fixed_size_list(lists.type)
+    return np.full(len(lists), lists.type.list_size) if is_fixed else kinds.extents(lists)[1]
 
 
 def _as_lists(counts: np.ndarray, mask: pa.Array | None, type: pa.DataType, items: pa.Array) -> pa.Array:
     if pa.types.is_fixed_size_list(type):
+        if mask is not None:  # a null list keeps its room
+            is_present = np.repeat(counts > 0, type.list_size)
+            items = items.take(pa.array(np.cumsum(is_present) - 1, mask=~is_present))
         return pa.FixedSizeListArray.from_arrays(items, type=type, mask=mask)
-    offsets = arrow_integers(np.concatenate([[0], np.cumsum(counts)]).astype(kinds.offset_dtype(type)))
+    offsets = arrow_integers(offsets_of(counts).astype(kinds.offset_dtype(type)))
     return (pa.ListArray if pa.types.is_list(type) else pa.LargeListArray).from_arrays(offsets, items, type, mask=mask)
 
 

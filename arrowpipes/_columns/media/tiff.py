@@ -7,12 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._util.extras import require
+from .geometry import TURNS
+from .pillow import ORIENTATION, format_of, library
 
-SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _WHITE_IS_ZERO, _GREY, _RGB, _PALETTE = range(4)
-_ALPHAS = ((1,), (2,))
-_ORIENTATION = 0x0112
+_PREMULTIPLIED, _ALPHA = (1,), (2,)
 
 
 class Tiff(NamedTuple):
@@ -20,48 +19,41 @@ class Tiff(NamedTuple):
 
     #: tifffile's page, or its series of pages where each holds a band.
     source: Any
-    page: Any
+    size: tuple[int, int]
+    dtype: np.dtype
+    orientation: int
+    has_alpha: bool
 
     @classmethod
-    def open(cls, data: bytes) -> Tiff:
-        file = require("tifffile", "images", "Decoding images").TiffFile(io.BytesIO(data))
+    def open(cls, data: bytes, labels: bool) -> Tiff | None:
+        """None also where the stored values stand for colours that Pillow must work out."""
+        if format_of(data) != "Tiff":
+            return None
+        file = library("tifffile").TiffFile(io.BytesIO(data))
         if not len(file.pages):
             raise ValueError("the TIFF file is damaged: it has no image")
-        series = file.series[0]
-        # "I" is a plain run of pages, such as those of a scan.
-        has_pages_as_bands = series.ndim == 3 and series.axes[0] not in "IY"
-        return cls(series if has_pages_as_bands else file.pages.first, file.pages.first)
-
-    @property
-    def size(self) -> tuple[int, int]:
-        return self.page.imagelength, self.page.imagewidth
-
-    @property
-    def bands(self) -> int:
-        return self.source.size // (self.size[0] * self.size[1])
-
-    @property
-    def dtype(self) -> np.dtype:
-        return np.dtype(np.uint8) if self.page.dtype == bool else self.page.dtype
-
-    @property
-    def has_alpha(self) -> bool:
-        return self.bands in (2, 4) and tuple(self.page.extrasamples) in _ALPHAS
-
-    @property
-    def orientation(self) -> int:
-        return int(self.page.tags.valueof(_ORIENTATION, 1))
-
-    def is_plain(self, labels: bool) -> bool:
-        """Whether the stored values are what is wanted. Otherwise they stand for colours, which Pillow works out."""
-        kind, bits = self.page.photometric, self.page.bitspersample
+        series, page = file.series[0], file.pages.first
+        kind, bits, extra = page.photometric, page.bitspersample, tuple(page.extrasamples)
         if labels:
-            return kind in (_GREY, _RGB, _PALETTE) or (kind == _WHITE_IS_ZERO and bits != 1)
-        is_premultiplied = tuple(self.page.extrasamples) == (1,) and kind == _RGB and bits == 8
-        return kind in (_GREY, _RGB) and not is_premultiplied and self.page.dtype != bool and bits not in (2, 4)
+            is_plain = kind in (_GREY, _RGB, _PALETTE) or (kind == _WHITE_IS_ZERO and bits != 1)
+        else:
+            is_plain = kind in (_GREY, _RGB) and bits not in (1, 2, 4) and (bits, extra) != (8, _PREMULTIPLIED)
+        if not is_plain:
+            return None
+        has_pages_as_bands = series.ndim == 3 and series.axes[0] not in "IY"  # "I" is a plain run, as of a scan
+        orientation = page.tags.valueof(ORIENTATION)
+        return cls(
+            source=series if has_pages_as_bands else page,
+            size=(page.imagelength, page.imagewidth),
+            dtype=np.dtype(np.uint8 if bits == 1 else page.dtype),
+            orientation=int(orientation) if orientation in TURNS else 1,
+            has_alpha=extra in (_PREMULTIPLIED, _ALPHA),
+        )
 
-    def pixels(self) -> np.ndarray:
+    def pixels(self, max_pixels: int) -> np.ndarray:
         """As (height, width, bands)."""
+        if self.source.size > 4 * max_pixels:
+            raise ValueError(f"its bands hold more than 4 x {max_pixels:,} values; raise max_pixels= to allow it")
         pixels = self.source.asarray(maxworkers=1).astype(self.dtype, copy=False)
         if pixels.ndim == 3 and self.source.axes[0] != "Y":
             return pixels.transpose(1, 2, 0)

@@ -25,22 +25,27 @@ class Refused(Exception):
         super().__init__(reason)
         self.index = index
 
+    def at(self, column: str, where: str) -> ValueError:
+        return ValueError(f"{self.heading} column {column!r} at {where}: {str(self).rstrip('.')}.")
+
 
 class TransformFailed(Refused):
     heading = "transform= failed on"
 
 
 class Work:
-    def __init__(self, files: Files, spread: Spread, allocate: Allocate, draws: Draws | None = None) -> None:
-        self.files, self.spread, self.allocate, self.draws = files, spread, allocate, draws or Draws()
+    def __init__(self, files: Files, spread: Spread, allocate: Allocate, draws: Draws) -> None:
+        self.files, self.spread, self.allocate, self.draws = files, spread, allocate, draws
         #: What was taken from each image; for a mask, what is to be taken.
         self.cuts: list[Cut | None] = [None] * len(files)
         #: The index of each file that failed, and why.
         self.failures: list[tuple[int, str]] = []
         #: What the user should be warned of, with the index of a file that it concerns.
         self.losses: dict[str, int] = {}
+        #: Whether the files were of a kind that gains nothing from threads.
+        self.holds_gil = False
 
-    def map(self, decode: Callable[[bytes, int], T], threads: bool = True) -> Sequence[T | None]:
+    def map(self, decode: Callable[[bytes, int], T]) -> Sequence[T | None]:
         """`decode(data, index)` for each file; None where there is none, or it failed."""
         results: list[T | None] = [None] * len(self.files)
 
@@ -56,10 +61,7 @@ class Work:
                     reason = str(error) or type(error).__name__
                     self.failures.append((index, f"{file!r}: {reason}" if isinstance(file, str) else reason))
 
-        if threads:
-            self.spread(decode_part, len(results))
-        else:
-            decode_part(0, len(results))
+        self.spread(decode_part, len(results))
         self.failures.sort()
         return results
 

@@ -32,7 +32,7 @@ class Decode(Selective):
         self.on_error, self.seed, self.label = on_error, seed, label
         self.opaque = options.transform is not None
         #: Whether it crops or flips at random. A function of the user's may draw too.
-        self.is_random = options.crop == "random" or 0 < (options.flip or 0) < 1
+        self.is_random = options.is_random
         self.needs_keys = self.is_random or self.opaque
         moved = [*options.boxes, *options.keypoints]
         self.changed = {*moved, *(name.partition(".")[0] for name in moved)}

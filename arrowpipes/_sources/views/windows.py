@@ -17,9 +17,10 @@ from ..._arrow.features import METADATA_KEY, declared_features
 from ..._arrow.rows import Rows
 from ..._formats.cursor import Cursor
 from ..._plan.ranges import expand, offsets_of
+from ..._util import budgets
 from ..._util.cached import cached_property
 from ..base import Derived, Source
-from ..taking import STEP_BYTES, ForwardReader
+from ..taking import ForwardReader
 from .series import Series
 
 #: What a window holds beside its rows: an offset and a size.
@@ -102,7 +103,7 @@ class Windows(Derived):
 
     def take(self, numbers: np.ndarray) -> Rows:
         windows, places = np.unique(numbers, return_inverse=True)
-        step = max(1, STEP_BYTES // self.gathered_bytes)
+        step = max(1, budgets.LARGE_STEP // self.gathered_bytes)
         batches = [self.read(windows[start : start + step], self.inner) for start in range(0, len(windows), step)]
         table = pa.Table.from_batches(batches, self.schema)
         return Rows.of(table, False, lambda row: self.locate(*self.block_of(windows[row]))).take(places)
@@ -125,7 +126,7 @@ class _WindowCursor(Cursor):
         self.held_bytes = windows.open_bytes
 
     def read(self, start: int, stop: int) -> list[pa.RecordBatch]:
-        step = max(1, STEP_BYTES // self._windows.row_bytes)
+        step = max(1, budgets.LARGE_STEP // self._windows.row_bytes)
         return [
             self._windows.read(np.arange(first, min(stop, first + step)) + self._first, self._reader)
             for first in range(start, stop, step)
