@@ -84,6 +84,18 @@ def test_a_box_that_ends_before_it_begins_is_of_another_format():
         list(rows.arrow_decode("x", boxes="b"))
 
 
+@pytest.mark.parametrize("ragged", ["auto", "list"])
+def test_an_image_without_objects_has_empty_tensors_of_the_usual_shape(ragged):
+    mask = saved(block())
+    objects = [{"box": []}, {"box": [[0, 0, 9, 9]] * 2}, {"box": []}, {"box": []}]
+    rows = reader(x=[PHOTO] * 4, objects=objects, m=[[], [mask] * 2, [], []])
+    pipe = rows.arrow_decode("x", size=(6, 8), boxes="objects.box", masks="m").arrow_batch(2)
+    batches = list(pipe.arrow_to_tensor(ragged=ragged))
+    assert [box.shape for batch in batches for box in batch["objects"]["box"]] == [(0, 4), (2, 4), (0, 4), (0, 4)]
+    if ragged == "auto":
+        assert [each.shape for batch in batches for each in batch["m"]] == [(n, 1, 6, 8) for n in (0, 2, 0, 0)]
+
+
 @pytest.mark.parametrize("options", [{"boxes": "b"}, {"masks": "m"}, {"keypoints": "b"}])
 def test_a_transform_may_not_change_the_size_under_annotations(options):
     rows = reader(x=[PHOTO], m=[saved(block())], b=[[20, 10, 40, 30]])
