@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from media_helpers import recorded, saved
+from pyarrow.fs import LocalFileSystem
 from servers import HttpServer
 from sources_helpers import run_python
 
@@ -98,7 +99,21 @@ def test_a_tar_that_is_cut_off_anywhere_is_an_error(tmp_path):
     for size in range(0, end + 1, 128):
         (path := tmp_path / f"cut-{size}.tar").write_bytes(whole[:size])
         with pytest.raises(OSError, match=rf"cut-{size}\.tar is truncated"):
-            ArrowReader(path)
+            ArrowReader(path, filesystem=LocalFileSystem() if size % 3 else None)
+
+
+@pytest.mark.parametrize("format", [tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
+def test_damage_to_a_header_loses_no_sample_in_silence(tmp_path, format):
+    whole = packed({f"{'k' * 120}{n}.cls": b"%d" % n for n in range(3)}, format)
+    headers = [start for start in range(0, len(whole), 512) if whole[start + 257 : start + 262] == b"ustar"]
+    assert len(headers) == 6
+    for start in headers:
+        for place in (0, 125, 150, 156, 300):
+            damaged = bytearray(whole)
+            damaged[start + place] ^= 1
+            (path := tmp_path / f"{start}-{place}.tar").write_bytes(damaged)
+            with pytest.raises(OSError, match=f"{path.name} is damaged"):
+                ArrowReader(path, filesystem=LocalFileSystem() if place % 2 else None)
 
 
 def test_bad_shards_are_named_and_can_be_skipped(tmp_path):

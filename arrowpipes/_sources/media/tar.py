@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import re
 import tarfile
 from collections.abc import Iterator
@@ -13,6 +14,12 @@ from ..._storage.store import File
 from ..._util import budgets
 
 _RECORD = tarfile.BLOCKSIZE
+#: Of a file or of POSIX's notes on one, whose name has no prefix.
+_USUAL_HEADER = re.compile(
+    rb"(?s)(?P<name>.{100}).{24}(?P<size>[0-7]{11})[ \0].{12}(?P<checksum>[0-7]{6})\0 (?P<type>[0x]).{188}\0.{166}"
+)
+#: The types of the members that describe others.
+_READ_WHOLE = b"xXgLK"
 _COMPRESSED = re.compile(rb"\x1f\x8b|BZh[1-9]1AY|\xfd7zXZ\x00|\x28\xb5\x2f\xfd")
 
 
@@ -35,44 +42,58 @@ def members(file: File) -> Iterator[Member]:
             if info.linkname not in by_name:
                 raise damaged(file.name, f"{info.name} is a link to {info.linkname}, which it lacks")
             yield by_name[info.linkname]._replace(name=info.name)
-        elif info.isreg():
+        elif info.isreg() and not info.name.endswith("/"):
             by_name[info.name] = Member(info.name, info.offset_data, info.size)
             yield by_name[info.name]
 
 
 def _headers(file: File) -> Iterator[tarfile.TarInfo]:
     """`tarfile` ends in silence at a bad or missing header, so each archive must be seen to end with zeros."""
-    with file.open([(0, file.size)]) as handle:
+    with io.BufferedReader(file.open([(0, file.size)])) as stream:
         position = 0
         while True:
-            handle.seek(position)
+            stream.seek(position)
             try:
-                archive = tarfile.TarFile(fileobj=_Bounded(handle), encoding="utf-8", errors="backslashreplace")
+                archive = tarfile.TarFile(fileobj=stream, tarinfo=_Header, encoding="utf-8", errors="backslashreplace")
                 for info in iter(archive.next, None):
-                    if info.size < 0:
+                    if info.size < 0 or archive.offset > file.size:
                         raise tarfile.ReadError
                     yield info
                     position = archive.offset
+                    archive.members.clear()  # type: ignore[attr-defined]  # It would keep every header.
             except (tarfile.TarError, ValueError, RecursionError):
                 raise _fault(file, position) from None
-            if handle.read_at(_RECORD, position) != bytes(_RECORD):
-                raise _fault(file, position)
-            while padding := handle.read_at(min(budgets.SMALL_STEP, file.size - position), position):
-                position += len(padding) - len(padding.lstrip(b"\0"))
-                if padding.count(0) < len(padding):
-                    break
-            else:
+            end = position
+            position = _after_zeros(stream, end)
+            if position < end + _RECORD:
+                raise _fault(file, end)
+            if position >= file.size:
                 return
 
 
-class _Bounded:
-    """A damaged header may ask `tarfile` to read terabytes."""
+def _after_zeros(stream: io.BufferedReader, position: int) -> int:
+    stream.seek(position)
+    while chunk := stream.read(budgets.LEAST_WORK):
+        if rest := chunk.lstrip(b"\0"):
+            return position + len(chunk) - len(rest)
+        position += len(chunk)
+    return position
 
-    def __init__(self, handle: Any) -> None:
-        self._handle, self.seek, self.tell = handle, handle.seek, handle.tell
 
-    def read(self, size: int) -> bytes:
-        return self._handle.read(min(size, budgets.LARGEST_DESCRIPTION))
+class _Header(tarfile.TarInfo):
+    @classmethod
+    def frombuf(cls, buf: Any, encoding: str, errors: str) -> Any:
+        """Of the usual headers, only the name and the size. Owners, modes and times would double the time."""
+        usual = _USUAL_HEADER.match(buf)
+        # The checksum is that of a header with spaces in its place.
+        if usual and int(usual["checksum"], 8) == sum(buf.translate(None, b"\0")) - sum(buf[148:156]) + 8 * ord(" "):
+            info = cls(usual["name"].partition(b"\0")[0].decode(encoding, errors))
+            info.size, info.type = int(usual["size"], 8), usual["type"]
+        else:
+            info = super().frombuf(buf, encoding, errors)
+        if info.size < 0 or (info.size > budgets.LARGEST_DESCRIPTION and info.type in _READ_WHOLE):
+            raise tarfile.ReadError
+        return info
 
 
 def _fault(file: File, position: int) -> BadFile:
