@@ -20,7 +20,7 @@ from arrowpipes import ArrowLoader, ArrowReader, ArrowWriter
 #: On four ranks, they have 60, 0, 9 and 20 rows.
 KEPT = [*range(60), *range(120, 129), *range(180, 240, 3)]
 
-warnings.filterwarnings("ignore", "The last")
+warnings.filterwarnings("ignore", "The epoch ends")
 
 
 def lopsided(size=3, **placement):
@@ -173,7 +173,7 @@ def check_the_ranks_that_hold_the_last_batches_warn():
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         assert len(list(ArrowLoader(lopsided()))) == 7
-    assert any(gathered(any("The last 2 of this epoch's 30 batches" in str(each.message) for each in caught)))
+    assert any(gathered(any("ends after 7 steps, and leaves out" in str(each.message) for each in caught)))
 
 
 def check_a_writer_waits_for_a_live_rank_beyond_the_timeout():
@@ -188,7 +188,11 @@ def check_a_writer_waits_for_a_live_rank_beyond_the_timeout():
 
 def check_a_writer_does_not_wait_for_a_rank_that_has_left_its_block_with_an_error():
     failing = dist.get_rank() == 2
-    error = pytest.raises(ZeroDivisionError) if failing else pytest.raises(RuntimeError, match="failed on rank 2")
+    error = (
+        pytest.raises(ZeroDivisionError)
+        if failing
+        else pytest.raises(RuntimeError, match=r"rank 2\. ZeroDivisionError")
+    )
     with error, ArrowWriter("failed") as writer:
         writer.write({"id": [1 // (not failing)]})
     with ArrowWriter("failed") as outer, ArrowWriter("inner") as inner:

@@ -102,7 +102,7 @@ def check_uneven_stop_ends_all_ranks_with_the_first_dry_one():
             assert len(taken) == steps
             assert gathered(any("ran out of rows" in str(each.message) for each in caught)) == [True, False]
             if dist.get_rank() == 0 and not workers:
-                assert "leaves 7 of its 11 batches (64%) unread" in str(caught[-1].message)
+                assert "stops after 4 batches" in str(caught[-1].message)
 
 
 def check_the_loaders_group_has_the_jobs_timeout():

@@ -23,7 +23,8 @@ class Downstream:
             sources = [name for name, value in vars(pipe).items() if isinstance(value, IterDataPipe)]
             if len(sources) != 1:
                 break
-            stage, pipe = copy.copy(pipe), getattr(pipe, sources[0])
+            stage = copy.copy(pipe)
+            pipe = getattr(pipe, sources[0])
             setattr(stage, sources[0], None)
             self._stages.append((stage, sources[0]))
         if not isinstance(pipe, ArrowPipe):

@@ -24,6 +24,7 @@ class Heartbeat:
         self._task = task
         self._status = _WORKING
         self._ended = threading.Event()
+        self._own_error = ""
         self._problem: str | None = None
         self._thread = threading.Thread(target=self._beat, name="arrowpipes-heartbeat", daemon=True)
 
@@ -31,14 +32,18 @@ class Heartbeat:
         self._thread.start()
         return self
 
-    def __exit__(self, error_type: Any, *error: Any) -> None:
-        self._status = _DONE if error_type is None else _FAILED
+    def __exit__(self, error_type: Any, error: Any, traceback: Any) -> None:
+        if error_type is None:
+            self._end(_DONE, timeout=None)
+            self.check()
+        else:
+            self._own_error = f"{error_type.__name__}: {error}"
+            self._end(_FAILED, _TELLING_SECONDS)
+
+    def _end(self, status: int, timeout: float | None) -> None:
+        self._status = status
         self._ended.set()
-        if error_type is not None:
-            self._thread.join(_TELLING_SECONDS)
-            return
-        self._thread.join()
-        self.check()
+        self._thread.join(timeout)
 
     def check(self) -> None:
         """Raises if another rank has failed or died."""
@@ -48,13 +53,12 @@ class Heartbeat:
     def _beat(self) -> None:
         interval = min(_BEAT_SECONDS, self._peers.timeout.total_seconds() / 10)
         statuses = [_WORKING]
-        while _WORKING in statuses:
-            self._ended.wait(interval)
-            try:
+        try:
+            while _WORKING in statuses and _FAILED not in statuses:
+                self._ended.wait(interval)
                 statuses = [status for (status,) in self._peers.gather_numbers(self._status)]
-            except RuntimeError as error:
-                self._problem = f"failed, since a rank has died or no longer answers. {error}"
-                return
             if _FAILED in statuses:
-                self._problem = f"failed on rank {statuses.index(_FAILED)}."
-                return
+                rank = statuses.index(_FAILED)
+                self._problem = f"failed on rank {rank}. {self._peers.gather(self._own_error)[rank]}"
+        except RuntimeError as error:
+            self._problem = f"failed, since a rank has died or no longer answers. {error}"

@@ -14,6 +14,7 @@ from .._flow.versions import repeatable
 from .._pipes import ArrowBatcher
 from .._pipes.hooks import with_shuffle
 from .._runtime.epochs.counter import EpochCounter
+from .._runtime.run import device_of
 from .downstream import Downstream
 from .ranks import place_in
 from .worker import LoaderDataset, WorkerDataset
@@ -26,8 +27,10 @@ def worker_dataset(
     downstream: Downstream, options: dict[str, Any], equal_steps: bool, ordered: bool, group: Any
 ) -> WorkerDataset:
     """Takes the options that concern the pipe out of `options`."""
-    batch_size, drop_last = options.pop("batch_size", None), options.pop("drop_last", False)
-    shuffle, collate = options.pop("shuffle", None), options.pop("collate_fn", None)
+    batch_size = options.pop("batch_size", None)
+    drop_last = options.pop("drop_last", False)
+    shuffle = options.pop("shuffle", None)
+    collate = options.pop("collate_fn", None)
     for name in ("sampler", "batch_sampler"):
         if options.pop(name, None) is not None:
             raise ValueError(f"The pipe orders and shards its own rows. Leave {name}= out.")
@@ -54,7 +57,7 @@ def worker_dataset(
         program = replace(program, ordered=True, chain=(*program.chain, "ordered=True"))
     if group is not None:
         program = _placed(program, *place_in(group))
-    if program.tensors and program.tensors.device:
+    if device_of(program):
         options.pop("pin_memory", None)
     return WorkerDataset(program, downstream, collate, batch_size is not None and bool(program.tensors), equal_steps)
 
@@ -75,7 +78,7 @@ def current_options(loader: DataLoader[Any], given: dict[str, Any], work: Worker
     options = {name: getattr(loader, name) for name in (*given, *_ALWAYS, *_WITH_WORKERS)}
     if not loader.num_workers:
         options = {name: value for name, value in options.items() if name not in _WITH_WORKERS}
-    if work.program.tensors and work.program.tensors.device:
+    if device_of(work.program):
         del options["pin_memory"]  # the pipe pins for itself, and torch can't pin what is on the device
     options.pop("generator", None)
     return options

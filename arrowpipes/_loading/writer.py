@@ -79,7 +79,9 @@ class ArrowWriter:
         partial: bool = False,
     ) -> None:
         self._layout = Layout.checked(format, rows_per_group, shard_bytes, compression)
-        self._folder, self._overwrite, self._all_ranks = local_folder(folder), overwrite, all_ranks
+        self._folder = local_folder(folder)
+        self._overwrite = overwrite
+        self._all_ranks = all_ranks
         if group is not None and not all_ranks:
             raise ValueError("With all_ranks=False this process writes alone. Leave group= out.")
         self._group = group
@@ -92,11 +94,12 @@ class ArrowWriter:
     def __enter__(self) -> ArrowWriter:
         if self._stage is not None:
             raise RuntimeError("This ArrowWriter is open already.")
-        self._rank, self._ranks = _place(self._group) if self._all_ranks else (0, 1)
-        self._peers = _idle_peers(self._group) if self._ranks > 1 else None
+        self._peers = _idle_peers(self._group) if self._all_ranks else None
+        self._rank = self._peers.index if self._peers else 0
         self._schema = self._empty_schema = self._declared
         self._sink: Shards | Spool | None = None
-        self._writes, self._broken = 0, False
+        self._writes = 0
+        self._broken = False
         self._open_sink = ExitStack()
         folders = self._on_all(lambda: os.path.realpath(self._folder))
         if len(set(folders)) > 1:
@@ -108,7 +111,8 @@ class ArrowWriter:
             stage = self._on_first(lambda: staging.enter_context(staged(folders[0], self._overwrite)))
             self._on_all(lambda: self._check_shared(stage))
             staging.push(self._open_sink)
-            self._stage, self._staging = stage, staging.pop_all()
+            self._staging = staging.pop_all()
+        self._stage = stage
         self._begin_block()
         return self
 
@@ -145,7 +149,8 @@ class ArrowWriter:
         self._writes += 1
 
     def __exit__(self, *error: Any) -> None:
-        stage, self._stage = self._stage, None
+        stage = self._stage
+        self._stage = None
         assert stage is not None
         if error[0] is not None:
             self._block.__exit__(*error)
@@ -171,9 +176,9 @@ class ArrowWriter:
             return table
         if sorted(table.schema.names) != sorted(schema.names):
             raise ValueError(f"{label} has the columns {table.schema.names}, but {schema.names} are being written.")
-        for found in table.schema if self._declared is None else ():
+        for found in table.schema:
             wanted = schema.field(found.name).type
-            if found.type not in (wanted, pa.null()):
+            if self._declared is None and found.type not in (wanted, pa.null()):
                 raise ValueError(f"{label} has {found.name!r} as {found.type}, but another has {wanted}. {_SETTLE}")
         try:
             return pa.Table.from_batches([conform(batch, schema) for batch in table.to_batches()], schema)
@@ -181,7 +186,7 @@ class ArrowWriter:
             raise ValueError(f"{label} does not fit schema=. {error}") from None
 
     def _store(self, table: pa.Table, stage: str) -> None:
-        if self._sink is None and self._ranks == 1:
+        if self._sink is None and self._peers is None:
             self._sink = self._open_sink.enter_context(Shards(stage, table.schema, self._layout))
         elif self._sink is None:
             self._sink = self._open_sink.enter_context(Spool(os.path.join(stage, f".{self._rank}"), table.schema))
@@ -204,7 +209,7 @@ class ArrowWriter:
             raise ValueError(f"Nothing was written to {self._folder}. For a shard without rows, pass schema=.")
         schema = schemas[0]
         spools = [each.spooled for each in written if each.spooled]
-        turns = shares_of(spools, self._ranks, self._layout.shard_bytes)
+        turns = shares_of(spools, len(written), self._layout.shard_bytes)
 
         def write_share() -> list[str]:
             if self._rank >= len(turns):
@@ -234,38 +239,23 @@ class ArrowWriter:
         """Every rank's result. If it fails on one, all raise, so that none is left waiting."""
         if self._peers is None:
             return [work()]
-        result = own_error = None
         with Heartbeat(self._peers, f"Writing to {self._folder}"):
-            try:
-                result = work()
-            except Exception as error:
-                own_error = error
-        results = self._peers.gather((result, own_error and f"{type(own_error).__name__}: {own_error}"))
-        if own_error:
-            raise own_error
-        for rank, (_, failure) in enumerate(results):
-            if failure:
-                raise RuntimeError(f"Writing to {self._folder} failed on rank {rank}. {failure}")
-        return [result for result, _ in results]
+            result = work()
+        return self._peers.gather(result)
 
 
-def _idle_peers(group: Any) -> Peers:
-    candidates = (peers_of(group, f"writer {number}") for number in count())
-    return next(peers for peers in candidates if peers not in _busy)
-
-
-def _place(group: Any) -> tuple[int, int]:
-    """This process's rank, and the number of ranks."""
-    if group is not None:
-        return place_in(group)
-    if place := process_group():
-        return place
+def _idle_peers(group: Any) -> Peers | None:
+    """None if this process is the only rank."""
     if lacks_process_group():
         raise RuntimeError(
             "This is one of several ranks, but they can't write together before torch.distributed.init_process_group()."
             " Call it first, or pass all_ranks=False and give each rank that writes a folder of its own."
         )
-    return 0, 1
+    place = process_group() if group is None else place_in(group)
+    if place in (None, (0, 1)):
+        return None
+    candidates = (peers_of(group, f"writer {number}") for number in count())
+    return next(peers for peers in candidates if peers not in _busy)
 
 
 def _as_table(batch: Any, label: str) -> pa.Table:

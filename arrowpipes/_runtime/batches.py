@@ -64,15 +64,13 @@ class BatchBuilder:
                 if sizes.drop_last:
                     return
                 bounds = range(0, len(piece.rows) + 1, len(piece.rows))
-            if number and self._gains_from_thread(size):
-                job = Job(self._maker.for_thread(piece, bounds, key_at), size)
-            else:
-                job = Job(partial(self._maker.make, piece, bounds, key_at), alone=True)
+            alone = number == 0 or not self._gains_from_thread(size)
+            job = Job(partial(self._maker.make, piece, bounds, key_at), size, alone=alone)
             del piece  # a suspended generator must not keep the rows alive
             yield job
 
     def _gains_from_thread(self, size: int) -> bool:
-        if self._calls_user or not self._run.pool.size or any(step.holds_gil for step in self._program.tail):
+        if self._calls_user or any(step.holds_gil for step in self._program.tail):
             return False
         return bool(self._slow_steps) or size >= budgets.LEAST_WORK
 

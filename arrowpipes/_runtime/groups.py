@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._arrow.memory import Allocate, Copies
+from .._arrow.memory import Allocate
 from .._arrow.rows import Rows
 from .._columns.tensors.converter import Converter
 from .._flow.batch_mix import run_alone
@@ -52,7 +52,7 @@ class GroupMaker:
         #: Of the steps after the batcher.
         self.cost = RowCost()
 
-    def make(self, piece: PositionedRows, bounds: range, key_at: KeyAt, later: Copies | None = None) -> BatchGroup:
+    def make(self, piece: PositionedRows, bounds: range, key_at: KeyAt) -> BatchGroup:
         if self._branches:
             return self._make_mixed(piece, bounds, key_at)
         rows, kept = self._run_steps(piece, bounds, key_at)
@@ -60,17 +60,10 @@ class GroupMaker:
         if not len(rows):
             items = ()
         elif self._converter:
-            items = self._run.timed("arrow_to_tensor()", partial(self._tensors, rows, cuts, later))
+            items = self._run.timed("arrow_to_tensor()", partial(self._tensors, rows, cuts))
         else:
             items = self._run.timed("gather", partial(self._tables, rows, cuts))
         return BatchGroup(items, bounds, kept, piece.after)
-
-    def for_thread(self, piece: PositionedRows, bounds: range, key_at: KeyAt) -> Callable[[], BatchGroup]:
-        """Each call that frees the GIL costs a thread a wait to get it back, so it gets only the copies if it can."""
-        if self._program.tail or self._branches or not (self._converter and self._converter.only_moves(piece.rows)):
-            return partial(self.make, piece, bounds, key_at)
-        copies: Copies = []
-        return partial(_once_copied, self.make(piece, bounds, key_at, copies), copies)
 
     def _run_steps(self, piece: PositionedRows, bounds: range, key_at: KeyAt) -> tuple[Rows, Sequence[int]]:
         def key_of(step_number: int, batch: int) -> Key:
@@ -90,9 +83,9 @@ class GroupMaker:
         self.cost.note(bounds[-1], largest, time.perf_counter() - began)
         return rows, kept
 
-    def _tensors(self, rows: Rows, cuts: Sequence[int], later: Copies | None) -> Iterable[Any]:
+    def _tensors(self, rows: Rows, cuts: Sequence[int]) -> Iterable[Any]:
         assert self._converter
-        fields = self._converter.convert(rows, self._run.allocate, later)
+        fields = self._converter.convert(rows, self._run.allocate)
         if self._row_lists:
             return (list(fields.rows(start, stop)) for start, stop in pairwise(cuts))
         return fields.batches(cuts) if self._program.batching else fields.rows(0, len(rows))
@@ -123,9 +116,3 @@ class GroupMaker:
 
 def _after_place(after: Callable[[int], Position], places: np.ndarray, taken: int) -> Position:
     return after(int(places[taken - 1]) + 1)
-
-
-def _once_copied(group: BatchGroup, copies: Copies) -> BatchGroup:
-    while copies:
-        copies.pop()()
-    return group

@@ -84,32 +84,38 @@ class ShardInfo:
             raise ValueError(f"Shard {index} is not one of {count}.")
         if group == "DEFAULT":  # it counts workers and ranks together
             info = get_worker_info()
-            group, count = "DISTRIBUTED", max(1, count // (info.num_workers if info else 1))
+            group = "DISTRIBUTED"
+            if info:
+                count = max(1, count // info.num_workers)
         self._shards[group] = count, index % count
 
     def seeded(self) -> None:
-        self._seedings, self._passes = self._seedings + 1, 0
+        self._seedings += 1
+        self._passes = 0
 
     def token(self) -> Key:
         """Tells a pass from the ones before it, and is the same in all its workers."""
         info = get_worker_info()
         self._passes += 1
-        return *((info.seed - info.id, info.num_workers) if info else ()), self._seedings, self._passes
+        of_loader = (info.seed - info.id, info.num_workers) if info else ()
+        return *of_loader, self._seedings, self._passes
 
     def topology(self, placement: Placement) -> Topology:
         if info := get_worker_info():
-            workers, worker, in_worker = info.num_workers, info.id, True
-        else:  # DataLoader2 tells only the pipe
-            (workers, worker), in_worker = (
-                self._shards.get("MULTIPROCESSING", (1, 0)),
-                "MULTIPROCESSING" in self._shards,
-            )
-        ranks, rank = self._shards.get("DISTRIBUTED", (1, 0))
+            return Topology(*self._rank(placement, True), info.id, info.num_workers, in_worker=True)
+        if "MULTIPROCESSING" in self._shards:  # DataLoader2 tells only the pipe
+            workers, worker = self._shards["MULTIPROCESSING"]
+            return Topology(*self._rank(placement, True), worker, workers, in_worker=True)
+        return Topology(*self._rank(placement, False))
+
+    def _rank(self, placement: Placement, in_worker: bool) -> tuple[int, int]:
+        """The rank, and the number of ranks."""
         if placement.rank is not None and placement.world_size is not None:
-            rank, ranks = placement.rank, placement.world_size
-        elif ranks == 1:
-            rank, ranks = process_group() or (in_worker and self._inherited_group) or (0, 1)
-        return Topology(rank, ranks, worker, workers, in_worker)
+            return placement.rank, placement.world_size
+        ranks, rank = self._shards.get("DISTRIBUTED", (1, 0))
+        if ranks > 1:
+            return rank, ranks
+        return process_group() or (in_worker and self._inherited_group) or (0, 1)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_inherited_group": process_group() or self._inherited_group}

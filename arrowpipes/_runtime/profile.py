@@ -33,7 +33,8 @@ class Profile:
     seconds: dict[str, float]
 
     def __str__(self) -> str:
-        total, width = sum(self.seconds.values()), max(map(len, self.seconds))
+        total = sum(self.seconds.values())
+        width = max(map(len, self.seconds))
         lines = [f"{name:<{width}}  {spent:8.3f} s  {spent / total:4.0%}" for name, spent in self.seconds.items()]
         return "\n".join([*lines, f"{self.items:,} items in {total:.3f} s, on one thread"])
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+import torch
+
 from .._flow.lane import PassContext, Timer, warn_of_failures
 from .._flow.nodes.windowed import Windowed
 from .._flow.pins import Pins
@@ -30,7 +32,7 @@ class Failures:
     def __init__(self, program: Program) -> None:
         steps = [*program.tail, *(node.step for node in program.node.walk() if isinstance(node, Windowed))]
         lenient = any(isinstance(step, Decode) and step.on_error != "raise" for step in steps)
-        lenient = lenient or any(getattr(step, "reports_failures", False) for step in steps)
+        lenient = lenient or any(step.reports_failures for step in steps)
         self._counts = SharedWords(WORKER_SLOTS) if lenient else None
 
     def add(self, count: int, topology: Topology) -> None:
@@ -62,6 +64,10 @@ def schedule_for(
     return CountedSchedule(program, topology, saved, pins, equal_steps)
 
 
+def device_of(program: Program) -> torch.device | None:
+    return program.tensors.device if program.tensors else None
+
+
 def begin_pass(
     schedule: Schedule,
     epoch: int,
@@ -81,7 +87,7 @@ def begin_pass(
     if timed:
         run.timed = timed
         run.network = run.pool
-    device = program.tensors.device if program.tensors else None
+    device = device_of(program)
     met: list[int] = []
 
     def on_failure(count: int, first: str) -> None:

@@ -20,7 +20,6 @@ from .._storage.cache.spill import spilled
 from .._util import budgets
 from .._util.ledger import Ledger
 
-EXCESS_AHEAD_BYTES = budgets.EXCESS_AHEAD
 #: Rows count as excess if they are this many times their estimate.
 _EXCESS_FACTOR = 4
 #: A block goes to disk only if that writes at most this many times what it frees.

@@ -113,7 +113,8 @@ def _reduce_to_copy(
         if span <= nbytes:  # Permuted or expanded, with no gaps to leave out.
             nbytes = span
         else:
-            tensor, strides = tensor.contiguous(), None
+            tensor = tensor.contiguous()
+            strides = None
     if nbytes <= INLINE_BYTES:
         return _from_bytes, (ctypes.string_at(tensor.data_ptr(), nbytes), code, shape, strides)
     if _shared is None:
@@ -149,7 +150,10 @@ def _start_afresh() -> None:
         _shared.abandon()
     if _sending:
         ForkingPickler.register(torch.Tensor, reduce_tensor)
-    _private, _shared, _sending, _starting = Arena(), None, False, threading.Lock()
+    _private = Arena()
+    _shared = None
+    _sending = False
+    _starting = threading.Lock()
 
 
 if hasattr(os, "register_at_fork"):
