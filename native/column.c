@@ -121,6 +121,24 @@ INLINE void spread(const uint8_t *values, size_t width, const uint64_t *bitmap, 
     }
 }
 
+#ifdef WITH_AVX512
+/* The same for a vector of rows at a time, as far as whole vectors go. It may read a vector too many. */
+WITH_AVX512 static size_t spread_vectors(const uint8_t **values, size_t width, const uint64_t *bitmap, size_t row,
+                                         size_t stop, uint8_t *out) {
+    const uint8_t *in = *values;
+    for (size_t lanes = 64 / width; row + lanes <= stop; row += lanes) {
+        unsigned bits = (unsigned)(load((const uint8_t *)bitmap + row / 8, 4) >> row % 8) & ((1u << lanes) - 1);
+        __m512i vector = _mm512_loadu_si512(in);
+        if (width == 4) vector = _mm512_maskz_expand_epi32((__mmask16)bits, vector);
+        if (width == 8) vector = _mm512_maskz_expand_epi64((__mmask8)bits, vector);
+        _mm512_storeu_si512(out + row * width, vector);
+        in += (size_t)__builtin_popcount(bits) * width;
+    }
+    *values = in;
+    return row;
+}
+#endif
+
 /* Rows `first` to `stop` of the output, at most BLOCK, from the page of a flat column that may have nulls. */
 static bool read_optional(Column *column, size_t first, size_t stop, uint8_t *out, uint64_t *bitmap, size_t *nulls) {
     size_t earlier = count_bits(bitmap[first / 64]), present = 0;
@@ -130,9 +148,13 @@ static bool read_optional(Column *column, size_t first, size_t stop, uint8_t *ou
     if (present == stop - first) return read_values(column, present, out + first * column->width);
 
     *nulls += stop - first - present;
-    uint8_t values[8 * (BLOCK + 1)];
-    if (present && !read_values(column, present, values)) return false;
-    memset(values + present * column->width, 0, 8);
+    uint8_t block[8 * BLOCK + SLACK];
+    if (present && !read_values(column, present, block)) return false;
+    memset(block + present * column->width, 0, SLACK);
+    const uint8_t *values = block;
+#ifdef WITH_AVX512
+    if (HAS_AVX512 && column->width > 2) first = spread_vectors(&values, column->width, bitmap, first, stop, out);
+#endif
     if (column->width == 2) spread(values, 2, bitmap, first, stop, out);
     if (column->width == 4) spread(values, 4, bitmap, first, stop, out);
     if (column->width == 8) spread(values, 8, bitmap, first, stop, out);

@@ -23,6 +23,16 @@
 #define PREFETCH(address) ((void)(address))
 #endif
 
+/* Loops that AVX-512 speeds up have a second form, which is used if the CPU has it. */
+#if defined(__GNUC__) && defined(__x86_64__) && !defined(NO_VECTORS)
+#include <immintrin.h>
+#define WITH_AVX512 __attribute__((target("avx512f,popcnt")))
+#define HAS_AVX512 __builtin_cpu_supports("avx512f")
+#endif
+
+/* The bytes of a line of the CPU's cache. */
+#define LINE 64
+
 /* The decoder's own buffers have so many bytes after their end, so that its loops may move whole words. */
 #define SLACK 64
 

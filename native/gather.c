@@ -3,7 +3,6 @@
 
 /* So many rows are asked of memory before the first of them is copied. */
 #define AHEAD 32
-#define LINE 64
 
 /* Where the chunks' first items lie, and how many items each has. */
 typedef struct {

@@ -3,8 +3,9 @@
 
 #include <float.h>
 
-/* So many rows are made at a time, so that they stay in the CPU's first cache. */
+/* The extent of a tile, which stays in the CPU's first cache. A word has a bit for each of its rows. */
 #define ROWS 64
+#define COLUMNS 32
 
 typedef struct {
     Py_buffer values, bitmap; /* the bitmap is absent if no value is null */
@@ -26,66 +27,88 @@ static uint64_t valid_bits(const Source *source, size_t row, size_t count) {
     return load(bytes, 8) >> shift | (size > 8 ? (uint64_t)bytes[8] << (64 - shift) : 0);
 }
 
-/* Defines a function that copies values to every `stride`th byte of `out`. It returns false unless all of them `fit`.
- * Nulls are copied too, and filled afterwards. */
-#define CONVERTER(name, From, To, fit)                                                            \
-    static bool name(const uint8_t *in, size_t count, uint8_t *out, size_t stride) {             \
-        for (size_t at = 0; at < count; at++) {                                                   \
-            From value;                                                                           \
-            memcpy(&value, in + at * sizeof value, sizeof value);                                 \
-            if (!(fit)) return false;                                                             \
-            To converted = (To)value;                                                             \
-            memcpy(out + at * stride, &converted, sizeof converted);                              \
-        }                                                                                         \
-        return true;                                                                              \
+/* Defines a function that converts each `value`, and returns false if any has an `excess`. What lies under nulls is
+ * converted too. The loop has no branch, so that the compiler can use vectors. */
+#define CONVERTER(name, From, To, converted, excess)                   \
+    INLINE bool name(const uint8_t *in, size_t count, uint8_t *out) { \
+        uint64_t excesses = 0;                                         \
+        for (size_t at = 0; at < count; at++) {                        \
+            From value;                                                \
+            memcpy(&value, in + at * sizeof value, sizeof value);      \
+            excesses |= (excess);                                      \
+            To result = (To)(converted);                               \
+            memcpy(out + at * sizeof result, &result, sizeof result);  \
+        }                                                              \
+        return !excesses;                                              \
     }
-#define WITHIN(bits) ((uint64_t)(int64_t)value + ((uint64_t)1 << (bits)) < (uint64_t)2 << (bits))
+/* 0 for an integer that has at most so many bits beside its sign. */
+#define BEYOND(bits) ((uint64_t)(int64_t)value + ((uint64_t)1 << (bits))) >> ((bits) + 1)
 
-CONVERTER(copy_4, int32_t, int32_t, true)
-CONVERTER(copy_8, int64_t, int64_t, true)
-CONVERTER(int32_to_int64, int32_t, int64_t, true)
-CONVERTER(int32_to_float, int32_t, float, WITHIN(24))
-CONVERTER(int32_to_double, int32_t, double, true)
-CONVERTER(int64_to_int32, int64_t, int32_t, WITHIN(31))
-CONVERTER(int64_to_float, int64_t, float, WITHIN(24))
-CONVERTER(int64_to_double, int64_t, double, WITHIN(53))
-CONVERTER(float_to_double, float, double, true)
-CONVERTER(double_to_float, double, float, !(value > FLT_MAX || value < -FLT_MAX))
+CONVERTER(copy_4, int32_t, int32_t, value, 0)
+CONVERTER(copy_8, int64_t, int64_t, value, 0)
+CONVERTER(int32_to_int64, int32_t, int64_t, value, 0)
+CONVERTER(int32_to_float, int32_t, float, value, BEYOND(24))
+CONVERTER(int32_to_double, int32_t, double, value, 0)
+CONVERTER(int64_to_int32, int64_t, int32_t, value, BEYOND(31))
+CONVERTER(int64_to_float, int64_t, float, (int32_t)value, BEYOND(24))
+CONVERTER(int64_to_double, int64_t, double, value, BEYOND(53))
+CONVERTER(float_to_double, float, double, value, 0)
+CONVERTER(double_to_float, double, float, value, (uint64_t)((value > FLT_MAX) | (value < -FLT_MAX)))
 
-typedef bool (*Converter)(const uint8_t *in, size_t count, uint8_t *out, size_t stride);
-
-static Converter converter_of(int from, int to) {
-    if (from == to) return size_of(to) == 4 ? copy_4 : copy_8;
-    if (from == 'i' && to == 'q') return int32_to_int64;
-    if (from == 'i' && to == 'f') return int32_to_float;
-    if (from == 'i' && to == 'd') return int32_to_double;
-    if (from == 'q' && to == 'i') return int64_to_int32;
-    if (from == 'q' && to == 'f') return int64_to_float;
-    if (from == 'q' && to == 'd') return int64_to_double;
-    if (from == 'f' && to == 'd') return float_to_double;
-    if (from == 'd' && to == 'f') return double_to_float;
-    return NULL;
+INLINE bool convert(int from, int to, const uint8_t *in, size_t count, uint8_t *out) {
+    if (from == to) return size_of(to) == 4 ? copy_4(in, count, out) : copy_8(in, count, out);
+    if (from == 'i' && to == 'q') return int32_to_int64(in, count, out);
+    if (from == 'i' && to == 'f') return int32_to_float(in, count, out);
+    if (from == 'i' && to == 'd') return int32_to_double(in, count, out);
+    if (from == 'q' && to == 'i') return int64_to_int32(in, count, out);
+    if (from == 'q' && to == 'f') return int64_to_float(in, count, out);
+    if (from == 'q' && to == 'd') return int64_to_double(in, count, out);
+    if (from == 'f' && to == 'd') return float_to_double(in, count, out);
+    return from == 'd' && to == 'f' && double_to_float(in, count, out);
 }
 
-static bool stack(const Source *sources, size_t columns, size_t rows, int type, const uint8_t *fills, uint8_t *out) {
-    size_t width = size_of(type), stride = columns * width;
-    for (size_t row = 0; row < rows; row += ROWS) {
-        size_t count = least(ROWS, rows - row);
-        for (size_t column = 0; column < columns; column++) {
-            const Source *source = &sources[column];
-            const uint8_t *in = (const uint8_t *)source->values.buf + (source->offset + row) * size_of(source->type);
-            uint8_t *first = out + row * stride + column * width;
-            Converter convert = converter_of(source->type, type);
-            if (!convert || !convert(in, count, first, stride)) return false;
-            uint64_t nulls = ~valid_bits(source, row, count) & UINT64_MAX >> (ROWS - count);
-            for (; nulls; nulls &= nulls - 1) {
-                uint8_t *cell = first + lowest_bit(nulls) * stride;
-                if (width == 4) memcpy(cell, fills + column * 4, 4);
-                if (width == 8) memcpy(cell, fills + column * 8, 8);
-            }
+typedef struct {
+    const Source *sources;
+    size_t columns, rows;
+    int type;
+    const uint8_t *fills; /* a value for each column */
+    uint8_t *out;
+} Matrix;
+
+/* A tile has up to ROWS finished values of each of COLUMNS columns, column by column. */
+INLINE bool fill_tile(const Matrix *matrix, size_t width, size_t row, size_t rows, size_t first, size_t columns,
+                      uint8_t *tile) {
+    for (size_t column = first; column < first + columns; column++, tile += ROWS * width) {
+        const Source *source = &matrix->sources[column];
+        size_t size = size_of(source->type);
+        const uint8_t *in = (const uint8_t *)source->values.buf + (source->offset + row) * size;
+        for (size_t byte = ROWS * size; row + 2 * ROWS <= matrix->rows && byte < 2 * ROWS * size; byte += LINE)
+            PREFETCH(in + byte);
+        if (!convert(source->type, matrix->type, in, rows, tile)) return false;
+        uint64_t nulls = ~valid_bits(source, row, rows) & UINT64_MAX >> (ROWS - rows);
+        for (; nulls; nulls &= nulls - 1) memcpy(tile + lowest_bit(nulls) * width, matrix->fills + column * width, width);
+    }
+    return true;
+}
+
+INLINE bool stack_tiles(const Matrix *matrix, size_t width) {
+    uint8_t tile[COLUMNS * ROWS * 8];
+    for (size_t row = 0; row < matrix->rows; row += ROWS) {
+        for (size_t first = 0; first < matrix->columns; first += COLUMNS) {
+            size_t rows = least(ROWS, matrix->rows - row), columns = least(COLUMNS, matrix->columns - first);
+            if (!fill_tile(matrix, width, row, rows, first, columns, tile)) return false;
+            uint8_t *out = matrix->out + (row * matrix->columns + first) * width;
+            size_t stride = matrix->columns * width;
+            for (size_t at = 0; at < rows; at++, out += stride)
+                for (size_t column = 0; column < columns; column++)
+                    memcpy(out + column * width, tile + (column * ROWS + at) * width, width);
         }
     }
     return true;
+}
+
+static bool stack(const Matrix *matrix) {
+    return size_of(matrix->type) == 4 ? stack_tiles(matrix, 4) : stack_tiles(matrix, 8);
 }
 
 /* From a tuple of the values, the bitmap or None, the offset and the type. */
@@ -114,7 +137,7 @@ PyObject *stack_columns(PyObject *Py_UNUSED(module), PyObject *arguments) {
         sound = open_source(PyTuple_GET_ITEM(given, (Py_ssize_t)at), rows, &sources[at]);
     if (sound) {
         PyThreadState *thread = PyEval_SaveThread();
-        sound = stack(sources, columns, rows, type, fills.buf, out.buf);
+        sound = stack(&(Matrix){sources, columns, rows, type, fills.buf, out.buf});
         PyEval_RestoreThread(thread);
     }
     for (size_t at = 0; sources && at < columns; at++) {
