@@ -3,6 +3,8 @@
 import datetime
 import random
 import struct
+import subprocess
+import sys
 from decimal import Decimal
 
 import numpy as np
@@ -130,3 +132,10 @@ def test_any_damage_to_a_footer_gives_rows_or_names_the_file(tmp_path, trials=15
             assert path.name in str(error)
             refused += 1
     assert 0 < refused < trials
+
+
+def test_reading_bounds_for_a_shuffle_imports_no_pandas(tmp_path):
+    path = write(tmp_path / "a.parquet", {"x": np.arange(9000) // 90, "y": ["a"] * 9000}, group=90)
+    code = f"import sys, arrowpipes; arrowpipes.ArrowReader({str(path)!r}).arrow_shuffle(200); print(*sys.modules)"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert "sorted by 'x'" in done.stderr and "pandas" not in done.stdout.split()

@@ -10,6 +10,7 @@ import pyarrow as pa
 from pyarrow import types
 
 from ..._arrow import kinds
+from ..._arrow.memory import arrow_integers
 from .footer import Chunk, Footer
 
 # Fields of Statistics. The old bounds were found by signed comparison, whatever the column's type.
@@ -22,7 +23,7 @@ _SOUND_ON_DECIMALS = (b"parquet-mr ", b"parquet-cpp-arrow ")
 
 
 class Statistics(NamedTuple):
-    #: The least and the greatest value, NaN left out. None if they are unknown.
+    #: The least and the greatest value, NaN left out, in the column's type or a wider one. None if they are unknown.
     bounds: pa.Array | None
     may_have_nulls: bool
     has_only_nulls: bool
@@ -65,7 +66,7 @@ def _bounds(footer: Footer, chunk: Chunk) -> pa.Array | None:
     if physical in _NUMBERS:
         return _from_numbers(footer, chunk, kind, np.array([np.frombuffer(end, _NUMBERS[physical]) for end in ends]))
     if kinds.is_text(kind):
-        return pa.array(ends, pa.binary()).cast(pa.string()).cast(kind)
+        return _texts(ends)
     if types.is_decimal(kind) and footer.stored[6].startswith(_SOUND_ON_DECIMALS):
         return _decimals([int.from_bytes(end, "big", signed=True) for end in ends], kind)
     return None
@@ -75,14 +76,24 @@ def _from_numbers(footer: Footer, chunk: Chunk, kind: pa.DataType, ends: np.ndar
     ends = ends.reshape(2)
     if types.is_decimal(kind):
         return _decimals(ends.tolist(), kind)
-    if types.is_unsigned_integer(kind):
-        ends = ends.view(f"<u{ends.itemsize}")
-    elif types.is_timestamp(kind):
+    if types.is_boolean(kind):
+        return pa.array(ends)
+    if types.is_timestamp(kind):
         logical = json.loads(footer.structure.stored.column(chunk.number).logical_type.to_json())
-        kind = pa.timestamp(_UNITS[logical["timeUnit"]], kind.tz)
-    elif kinds.is_time(kind) and not types.is_date32(kind):
-        return None
-    return pa.array(ends.tolist(), kind)
+        return arrow_integers(ends).view(pa.timestamp(_UNITS[logical["timeUnit"]], kind.tz))
+    if types.is_date32(kind):
+        return arrow_integers(ends).view(kind)
+    if types.is_unsigned_integer(kind):
+        return arrow_integers(ends.view(f"<u{ends.itemsize}"))
+    return arrow_integers(ends) if types.is_integer(kind) or types.is_floating(kind) else None
+
+
+def _texts(ends: list[bytes]) -> pa.Array:
+    """Without `pa.array`, which would import pandas for every shuffle."""
+    offsets = np.cumsum([0, *map(len, ends)], dtype=np.int32)
+    texts = pa.Array.from_buffers(pa.string(), 2, [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(ends))])
+    texts.validate(full=True)  # A writer may have cut a character in two.
+    return texts
 
 
 def _decimals(unscaled: list[int], kind: pa.DataType) -> pa.Array:
