@@ -23,16 +23,20 @@ _ROWS = 16
 
 
 def sample_for(node: Node, columns: Any, options: Options) -> pa.Table | None:
-    """The node's first files, where only they can tell images from audio, or the depth of images."""
-    needs_depth = options.mode is None and not isinstance(options.dtype, str)
+    """The node's first files, where only they can tell images from audio, the depth of images or the rate of clips."""
+    untold: set[str | None] = {None}
+    if options.mode is None and not isinstance(options.dtype, str):
+        untold.add("image")
+    if options.mono and options.sample_rate is None:
+        untold.add("audio")
     schema = node.known_schema
     if schema is None:
-        return _first_rows(node) if needs_depth or isinstance(columns, list) else None
+        return _first_rows(node) if len(untold) > 1 or isinstance(columns, list) else None
     kinds: dict[Path, Any] = dict(marked_media(schema))
     if columns is not None:
         stated = columns if isinstance(columns, Mapping) else {}
         kinds = {path: stated.get(name) or kinds.get(path) for name in columns for path in file_paths(schema, name)}
-    if None not in kinds.values() and not (needs_depth and "image" in kinds.values()):
+    if untold.isdisjoint(kinds.values()):
         return None
     sample = _first_rows(node)
     return sample and sample.select(list({path[0] for path in kinds} & set(sample.column_names)))

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 import pyarrow as pa
 
 from .._flow.nodes.base import Node
+from .._flow.nodes.repeat import Repeated
 from .._flow.sources import require_counted
 from .._flow.steps.lists import CopyWindows
 from .._flow.views import columns_of, require_fixed, under_shufflers
@@ -33,7 +34,7 @@ class ArrowWindower(ArrowPipe[pa.Table]):
         length: The rows in a window.
         stride: How many rows after one window the next begins, counted from the start of each series.
         by: A column that stays a scalar. A series ends wherever it changes, and no window crosses that.
-        time: A column that must not fall within a series. A series needs it to run through several partitions.
+        time: A column that must ascend within each series. Without it or `by`, several partitions are an error.
 
     >>> import pyarrow as pa
     >>> from arrowpipes import ArrowReader
@@ -59,6 +60,11 @@ class ArrowWindower(ArrowPipe[pa.Table]):
         def windowed(node: Node) -> Node:
             require_counted(node, STAGE)
             require_fixed(node, STAGE)
+            if any(isinstance(each, Repeated) for each in node.walk()):
+                raise ValueError(
+                    f"{STAGE} follows the rows' order, so a window would run from the last row back to the first. Call "
+                    "it before arrow_repeat."
+                )
             series = Series.by(_column(node, by, "by")) if by else Series.whole(node.length or 0)
             if time:
                 check_time(series, _column(node, time, "time"), time, by)

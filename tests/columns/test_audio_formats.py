@@ -98,6 +98,7 @@ LOUD_THEN_QUIET = np.concatenate([np.random.default_rng(0).uniform(-0.5, 0.5, 8_
             lambda: without_xing_frame(written(LOUD_THEN_QUIET, "MP3", bitrate_mode="VARIABLE", compression_level=0.2)),
             3,
         ),
+        (lambda: encoded(sweep(1), "ogg", "flac"), 1),
         (lambda: written(sweep(1), "MP3") + written(sweep(2), "MP3"), 3),
     ],
 )
@@ -140,6 +141,13 @@ def test_a_wav_file_whose_sizes_were_never_filled_in(subtype, size):
     expected, at = by_soundfile(data), data.index(b"data") + 4
     data[4:8] = data[at : at + 4] = size
     assert np.array_equal(decoded(bytes(data))[0], expected)
+
+
+def test_a_short_gsm_file_a_big_endian_file_and_a_tag_before_the_header():
+    assert decoded(written(sweep(0.2, 8_000), "RAW", "GSM610", 8_000))[0].shape == (1, 1_600)
+    for data in (written(sweep(0.5), "WAV", endian="BIG"), written(sweep(0.5), "FLAC")):
+        for tag in (b"", b"ID3\3\0\0\0\0\1\0" + bytes(128)):
+            assert np.array_equal(decoded(tag + data)[0], by_soundfile(data))
 
 
 def test_a_flac_file_that_does_not_state_its_length():

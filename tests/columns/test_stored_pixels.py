@@ -84,6 +84,15 @@ def test_labels_are_never_blended_or_stretched():
         decoded([saved(np.array([[3, 300]], np.uint16))], mode="P")
 
 
+@pytest.mark.parametrize("step", [1, 17])
+def test_a_bmp_mask_of_four_bits(step):
+    greys = b"".join(bytes([number * step] * 3 + [0]) for number in range(16))
+    header = struct.pack("<IHHIIiiHHIIiiII", 122, 0, 0, 118, 40, 4, 1, 1, 4, 0, 4, 0, 0, 16, 0)
+    file = b"BM" + header + greys + bytes([0x01, 0x29, 0, 0])
+    assert decoded([file], mode="P")[0].ravel().tolist() == [0, 1, 2, 9]
+    assert decoded([file], mode="L")[0].ravel().tolist() == [0, step, 2 * step, 9 * step]
+
+
 def with_xmp(format, xmp, **options):
     if format in ("JPEG", "WEBP"):
         data = saved(ruler(6, 9), format, **options, **({"xmp": xmp.encode()} if format == "WEBP" else {}))

@@ -17,6 +17,16 @@ def tiff(pixels, **options):
     return file.getvalue()
 
 
+def packed(values, bits, photometric="minisblack"):
+    """With so many bits a value. Rows must fill whole bytes."""
+    flags = np.unpackbits(values.astype(">u2").view(np.uint8).reshape(-1, 2), axis=1)[:, -bits:]
+    file = io.BytesIO(tiff(np.packbits(flags).reshape(len(values), -1), photometric=photometric, metadata=None))
+    with tifffile.TiffFile(file) as stored:
+        stored.pages.first.tags["ImageWidth"].overwrite(values.shape[1])
+        stored.pages.first.tags["BitsPerSample"].overwrite(bits)
+    return file.getvalue()
+
+
 def bands(count, dtype):
     low = -120 if np.dtype(dtype).kind != "u" else 0
     return np.random.default_rng(0).uniform(low, 250 if dtype == "uint8" else 30_000, (6, 9, count)).astype(dtype)
@@ -58,9 +68,15 @@ def test_a_mode_converts_as_pillow_does(mode):
     files += [saved(colours.convert(each), "TIFF") for each in ("1", "L", "LA", "P", "CMYK")]
     files += [saved(colours, "TIFF", compression=each) for each in ("tiff_lzw", "jpeg")]
     files += [tiff(bands(1, "uint8"), photometric="miniswhite"), tiff(bands(3, "uint16"), photometric="rgb")]
-    files += [tiff(bands(1, "uint8")[:, :, 0] % 16, bitspersample=4)]
+    files += [packed(bands(1, "uint8")[:, :8, 0] % 16, 4)]
     for number, (image, file) in enumerate(zip(decoded(files, mode=mode, dtype="uint8"), files, strict=True)):
         assert np.array_equal(image, np.atleast_3d(opened(file).convert(mode))), number
+
+
+def test_an_array_that_was_written_without_saying_which_axis_has_the_bands():
+    pixels = bands(5, "uint16")
+    for image in decoded([tiff(pixels), tiff(pixels.transpose(2, 0, 1))]):
+        assert np.array_equal(image, pixels)
 
 
 def test_values_that_the_dtype_cannot_hold_are_refused():
@@ -82,7 +98,7 @@ def test_orientation(mode):
 @pytest.mark.parametrize("bits", [2, 4, 6, 12])
 def test_masks_of_few_bits_keep_their_numbers(bits):
     labels = (np.arange(48).reshape(6, 8) % 2**bits).astype(np.uint8 if bits < 8 else np.uint16)
-    files = [tiff(labels, bitspersample=bits, photometric=each) for each in ("minisblack", "miniswhite")]
+    files = [packed(labels, bits, each) for each in ("minisblack", "miniswhite")]
     files += [tiff(labels.astype(np.int32)), tiff(labels.astype(np.float32))]
     for image in decoded(files, mode="P"):
         assert image.dtype == np.uint8 and np.array_equal(image[:, :, 0], labels)

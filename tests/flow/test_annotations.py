@@ -7,7 +7,7 @@ import torch
 from media_helpers import decoded, opened, ruler, saved, turned
 from PIL import ImageOps
 
-from arrowpipes import ArrowDecoder, ArrowReader
+from arrowpipes import ArrowReader
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -37,7 +37,7 @@ def test_annotations_of_the_stored_pixels_are_turned_with_them(format, orientati
     y, x = np.nonzero(upright)
     corners = np.array([x.min(), y.min(), x.max() + 1, y.max() + 1])
     rows = reader(x=[photo], m=[saved(block())], b=[[40, 4, 56, 12]], n=[[40 / 64, 4 / 32, 56 / 64, 12 / 32]])
-    row = first(ArrowDecoder(rows, "x", resize=32, masks="m", boxes={"b": "xyxy", "n": "xyxyn"}, annotated="stored"))
+    row = first(rows.arrow_decode("x", resize=32, masks="m", boxes={"b": "xyxy", "n": "xyxyn"}, annotated="stored"))
     assert np.array_equal(row["m"][0], upright) and np.array_equal(row["x"][0] > 128, upright)
     assert row["b"].tolist() == corners.tolist()
     assert row["n"].tolist() == (corners / (upright.shape[::-1] * 2)).tolist()
@@ -49,8 +49,13 @@ def test_annotations_of_the_stored_pixels_are_turned_with_them(format, orientati
         with pytest.raises(ValueError, match=r"'m' at .*row 0: .*EXIF orientation.*annotated="):
             list(rows.arrow_decode("x", masks="m", on_error="skip"))
         assert np.array_equal(
-            first(ArrowDecoder(rows.arrow_skip(1), "x", masks="m", annotated="upright"))["m"][0], upright
+            first(rows.arrow_skip(1).arrow_decode("x", masks="m", annotated="upright"))["m"][0], upright
         )
+
+
+def test_a_mask_that_lies_on_its_side_is_not_stretched_over_its_image():
+    with pytest.raises(ValueError, match="64 x 32 pixels and its upright image 32 x 64"):
+        first(reader(x=[saved(block())], m=[saved(block().T.copy())]).arrow_decode("x", masks="m"))
 
 
 def test_a_square_mask_and_a_box_that_only_fits_unturned_need_a_choice():

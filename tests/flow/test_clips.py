@@ -32,6 +32,9 @@ def test_mono_refuses_mixed_rates():
     files = [recorded(RAMP[:800], 8000), recorded(RAMP[:1600])]
     with pytest.raises(ValueError, match=r"row 1: it is sampled at 16000 Hz and another clip at 8000 Hz.*sample_rate="):
         clips(files)
+    second_rank = ArrowReader(pa.table({"x": files}), rank=1, world_size=2)
+    with pytest.raises(ValueError, match="row 1: it is sampled at 16000 Hz"):
+        list(second_rank.arrow_decode({"x": "audio"}, mono=True))
     assert [len(clip) for clip in clips(files, sample_rate=8000)] == [800, 800]
 
 

@@ -23,12 +23,21 @@ def test_images_are_padded_below_and_on_the_right():
         assert (image[:, ~real] == 7).all()
 
 
+def test_boxes_are_padded_to_the_most_of_their_batch():
+    table = pa.table({"x": [saved(ruler(9, 9))] * 5, "b": [[[1, 1, 5, 5]], [], [[2, 2, 3, 3]] * 2, None, []]})
+    pipe = ArrowReader(table).arrow_decode("x", boxes="b").arrow_batch(3).arrow_pad("b", value=-1, mask="real")
+    first, second = pipe.arrow_to_tensor()
+    assert first["b"].tolist() == [[[1, 1, 5, 5], [-1] * 4], [[-1] * 4] * 2, [[2, 2, 3, 3]] * 2]
+    assert first["real"].tolist() == [[True, False], [False, False], [True, True]]
+    assert second["b"].shape == (2, 0, 4) and second["real"].shape == (2, 0)
+
+
 @pytest.mark.parametrize(
     ("columns", "options", "message"),
     [
         ("x", {}, r"row 1 has fewer channels.*mode="),
         ("x", {"length": 8}, "size="),
-        ("x", {"value": -100}, "does not fit the pixels"),
+        ("x", {"value": -100}, "does not fit the numbers"),
         (["x", "ids"], {}, "a call of their own"),
     ],
 )

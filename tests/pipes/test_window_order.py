@@ -14,7 +14,7 @@ from media_helpers import saved
 from pyiceberg.catalog.sql import SqlCatalog
 from view_helpers import FORMATS, column, stored
 
-from arrowpipes import ArrowLoader, ArrowReader, ArrowWindower
+from arrowpipes import ArrowLoader, ArrowReader
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -63,21 +63,21 @@ def test_partitions_are_seen_in_large_mapped_blocks(tmp_path):
 def test_days_that_come_out_of_order_are_refused(tmp_path, options):
     days = pyarrow.dataset.dataset(sorted(map(str, by_day(tmp_path))), partitioning="hive")
     with pytest.raises(ValueError, match="rows' order"):
-        ArrowWindower(ArrowReader(days), 3, **options)
+        ArrowReader(days).arrow_window(3, **options)
 
 
 @pytest.mark.parametrize("options", [{"by": "site"}, {"time": "id"}, {"time": "day"}])
 def test_a_series_goes_on_through_days_that_are_in_order(tmp_path, options):
     by_day(tmp_path)
     rows = ArrowReader(tmp_path)
-    assert column(ArrowWindower(rows, 3, **options)) == windows(range(2, 26))
+    assert column(rows.arrow_window(3, **options)) == windows(range(2, 26))
 
 
 def test_a_list_of_files_puts_days_in_order(tmp_path):
     files = by_day(tmp_path)
-    assert column(ArrowWindower(ArrowReader(files), 3, time="id")) == windows(range(2, 26))
+    assert column(ArrowReader(files).arrow_window(3, time="id")) == windows(range(2, 26))
     with pytest.raises(ValueError, match=r"from 25 back to 22.*as a list in order"):
-        ArrowWindower(ArrowReader(files[::-1]), 3, time="id")
+        ArrowReader(files[::-1]).arrow_window(3, time="id")
 
 
 def test_an_iceberg_table_that_is_partitioned_by_day(tmp_path):
@@ -92,7 +92,7 @@ def test_an_iceberg_table_that_is_partitioned_by_day(tmp_path):
     with pytest.raises(ValueError, match="from the partition day=2 into day=1"):
         ArrowReader(table).arrow_window(3)
     with pytest.raises(ValueError, match="does not ascend"):
-        ArrowWindower(ArrowReader(table), 3, time="id")
+        ArrowReader(table).arrow_window(3, time="id")
 
 
 def test_the_partitions_of_a_delta_table(tmp_path):
@@ -108,25 +108,26 @@ def test_a_fall_in_time_is_found_inside_and_between_blocks_and_files(tmp_path, r
     rows = ArrowReader(stored(tmp_path, {"id": range(60), "hour": hours, "late": np.arange(60) >= row}, group=8))
     message = rf"goes from {row - 1} back to {row - 5} at .*{row // 20}\.parquet, row {row % 20}\. .*pass by="
     with pytest.raises(ValueError, match=message):
-        ArrowWindower(rows, 1, time="hour")
-    assert len(ArrowWindower(rows, 1, by="late", time="hour")) == 60
+        rows.arrow_window(1, time="hour")
+    assert len(rows.arrow_window(1, by="late", time="hour")) == 60
 
 
 @pytest.mark.parametrize(
     "times",
     [
         pa.array([1, 2, 2, 2**63 + 1], pa.uint64()),
+        pa.array(["a", "b", "b", "c"], pa.large_string()),
         pa.array([-1.5, 0, 0, 0.25], pa.float32()),
         pa.array([datetime.datetime(2024, 1, day) for day in (1, 2, 2, 30)], pa.timestamp("ns", "UTC")),
         pa.array(["2024-01-01", "2024-01-02", "2024-01-02", "2024-10-01"]).dictionary_encode(),
     ],
 )
 def test_times_of_any_type_may_repeat_but_not_fall_or_lack(times):
-    assert len(ArrowWindower(ArrowReader(pa.table({"t": times})), 2, time="t")) == 3
+    assert len(ArrowReader(pa.table({"t": times})).arrow_window(2, time="t")) == 3
     with pytest.raises(ValueError, match=r"does not ascend.*row 3"):
-        ArrowWindower(ArrowReader(pa.table({"t": times.take([0, 1, 3, 2])})), 2, time="t")
+        ArrowReader(pa.table({"t": times.take([0, 1, 3, 2])})).arrow_window(2, time="t")
     with pytest.raises(ValueError, match=r"has no value at .*row 2"):
-        ArrowWindower(ArrowReader(pa.table({"t": times.take([0, 1, None, 3])})), 2, time="t")
+        ArrowReader(pa.table({"t": times.take([0, 1, None, 3])})).arrow_window(2, time="t")
 
 
 @pytest.mark.parametrize("sensors", [np.arange(600) % 3, np.random.default_rng(0).integers(0, 3, 600)])
@@ -137,11 +138,25 @@ def test_interleaved_series_are_refused(sensors):
     assert len(ArrowReader(table.sort_by("sensor")).arrow_window(4, by="sensor")) == 600 - 3 * 3
 
 
+def test_partitions_are_seen_through_a_cache(tmp_path):
+    by_day(tmp_path)
+    rows = (
+        ArrowReader(tmp_path).arrow_select("id").arrow_map(lambda table: table).arrow_cache(tmp_path / "_kept", key="a")
+    )
+    with pytest.raises(ValueError, match="day=1 into day=2"):
+        rows.arrow_window(3)
+
+
+def test_windows_do_not_run_from_one_pass_into_the_next():
+    with pytest.raises(ValueError, match="before arrow_repeat"):
+        ArrowReader(pa.table({"id": range(4)})).arrow_repeat(2).arrow_window(3)
+
+
 def test_a_state_goes_on_once_time_is_added():
     rows = ArrowReader(pa.table({"id": range(10)}))
     first = ArrowLoader(rows.arrow_window(3).arrow_batch(2))
     next(iter(first))
-    resumed = ArrowLoader(ArrowWindower(rows, 3, time="id").arrow_batch(2))
+    resumed = ArrowLoader(rows.arrow_window(3, time="id").arrow_batch(2))
     resumed.load_state_dict(first.state_dict())
     assert column(resumed) == windows(range(2, 10))
 

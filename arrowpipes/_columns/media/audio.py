@@ -21,11 +21,12 @@ _CLIP = pa.struct({"samples": pa.large_list(pa.large_list(pa.float32())), "sampl
 
 
 class AudioCodec:
-    def __init__(self, options: Options, sample_rate: int | None) -> None:
+    def __init__(self, options: Options, sample_rate: int | None, first_rate: int | None) -> None:
+        """`first_rate` is that of the column's first clip, which is the same for all workers and ranks."""
         self._options, self._sample_rate = options, sample_rate
         self.usual_shape: tuple[int, ...] | None = None if options.mono else ()
         self.type = pa.large_list(pa.float32()) if options.mono else _CLIP
-        self._first_rate: int | None = None
+        self._first_rate = sample_rate or first_rate
         for module in ("soundfile", "soxr", "av"):  # a missing one is reported now, not as a failure of every file
             audio_codecs.library(module)
 

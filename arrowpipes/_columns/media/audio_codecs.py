@@ -23,7 +23,7 @@ _HEADERS = [
     re.compile(pattern, re.DOTALL)
     for pattern in (
         rb"fLaC[\0\x80]\0\0\x22",
-        rb"RIFF....WAVE",
+        rb"RIF[FX]....WAVE",
         rb"OggS\0\x02\0{8}",
         rb"FORM....AIF[FC]",
         rb"NIST_1A\n",
@@ -68,8 +68,8 @@ def looks_like_audio(data: bytes) -> bool:
 
 def read(data: bytes, choose: Choose) -> Clip:
     """The part that `choose` picks. Where the format allows it, no other is decoded."""
-    starts = next(([each.start() for each in header.finditer(data)] for header in _HEADERS if header.match(data)), [])
-    if len(starts) == 1 and (clip := _by_soundfile(data, choose)):
+    starts = _starts(data)
+    if len(starts) == 1 and (clip := _by_soundfile(data[starts[0] :], choose)):
         return clip
     links = []
     if len(starts) > 1:
@@ -79,6 +79,17 @@ def read(data: bytes, choose: Choose) -> Clip:
     samples, rate = _end_to_end(list(filter(None, links)))
     first, count = choose(len(samples), rate)
     return Clip(samples if count == len(samples) else samples[first : first + count].copy(), rate)
+
+
+def _starts(data: bytes) -> list[int]:
+    """Where each of the joined files begins, if they are of a format for soundfile."""
+    first = 0
+    if data.startswith(b"ID3"):  # a tag, whose size is written in four bytes of seven bits
+        first = 10 + sum(byte << shift for byte, shift in zip(data[6:10], (21, 14, 7, 0)))
+    for header in _HEADERS:
+        if header.match(data, first):
+            return [each.start() for each in header.finditer(data, first)]
+    return []
 
 
 def _all(frames: int, rate: int) -> tuple[int, int]:
@@ -140,7 +151,10 @@ def _by_ffmpeg(data: bytes) -> list[Clip]:
     av = library("av")
     try:
         options = {"format_whitelist": _FFMPEG_FORMATS}
-        with av.open(io.BytesIO(data), container_options=options, metadata_errors="ignore") as container:
+        # Bare GSM has no header, and FFmpeg recognises it only in long files. Each frame of 33 bytes begins with 0xD.
+        is_gsm = data and len(data) % 33 == 0 and all(byte >> 4 == 0xD for byte in data[::33])
+        format = "gsm" if is_gsm else None
+        with av.open(io.BytesIO(data), format=format, container_options=options, metadata_errors="ignore") as container:
             if not container.streams.audio or not container.streams.audio[0].codec_context:
                 raise ValueError("the file holds no audio that can be decoded")
             stream = container.streams.audio[0]

@@ -16,7 +16,7 @@ from .annotations import Follower
 from .audio import AudioCodec
 from .draws import Draws
 from .files import files_in, files_of
-from .finding import file_paths, find_media, first_dtype, named_path
+from .finding import file_paths, find_media, first_dtype, first_rate, named_path
 from .geometry import Cut
 from .images import ImageCodec
 from .leaves import Path, feature_at, item_type, leaves_of, shown, type_at, with_leaf
@@ -68,7 +68,8 @@ class MediaDecoder:
         for path, kind in media.items():
             recorded = feature_at(declared_features(schema), path) or {}
             if kind == "audio":
-                self._codecs[path] = AudioCodec(options, options.sample_rate or recorded.get("sampling_rate"))
+                rate = options.sample_rate or recorded.get("sampling_rate")
+                self._codecs[path] = AudioCodec(options, rate, None if rate else first_rate(sample, path))
                 continue
             mode = options.mode or (recorded["mode"] if recorded.get("mode") in ("L", "RGB", "RGBA") else None)
             dtype = dtypes.get(path, _BYTE if mode else first_dtype(sample, path))

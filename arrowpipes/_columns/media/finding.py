@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from ..._arrow.features import declared_features, holds_files, kind_of
 from ..._arrow.kinds import is_bytes, is_text
-from .audio_codecs import looks_like_audio
+from .audio_codecs import looks_like_audio, read
 from .files import files_of
 from .image_codecs import stored_dtype
 from .leaves import Path, feature_at, find_path, item_type, leaves_of, shown, type_at, walk
@@ -115,6 +115,14 @@ def _sniff(sample: pa.Table | None, path: Path) -> str | None:
             return "image"
         if looks_like_audio(data):
             return "audio"
+    return None
+
+
+def first_rate(sample: pa.Table | None, path: Path) -> int | None:
+    """That of the first clip at a path."""
+    for data in _contents(sample, path):
+        with suppress(Exception):  # a damaged file is reported when it is decoded
+            return read(data, lambda frames, rate: (0, 0)).rate
     return None
 
 

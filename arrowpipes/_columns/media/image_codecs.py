@@ -86,6 +86,10 @@ def _by_pillow(data: bytes, max_pixels: int, mode: str | None, depth: int) -> Pi
     check_size(image.height, image.width, max_pixels)
     if image.format == "PNG":
         image.load()  # its metadata may follow the pixels
+    if image.format == "BMP" and image.mode == "L" and data[28] == 4 and image.tile[0].codec_name == "raw":
+        # Pillow reads 4 bits as 8 where each number's colour is the grey of that value, as in a mask.
+        image.tile = [image.tile[0]._replace(args=("L;4", *image.tile[0].args[1:]))]
+        return Picture(pixels_of(image) // 17)
     orientation = pillow.orientation_of(image)
     if depth == 16:  # Pillow reads only the high bytes of colours
         channels = {"RGB": 3, "RGBA": 4}.get(image.mode, 1)

@@ -1,4 +1,7 @@
-"""Padding decoded images, below and on the right, to the largest of their batch. Boxes and keypoints stay true."""
+"""Padding decoded images to the largest of their batch, and their boxes to the most.
+
+Images grow below and on the right, so boxes and keypoints stay true.
+"""
 
 from __future__ import annotations
 
@@ -7,70 +10,77 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from ..._arrow import kinds
 from ..._arrow.features import ROW_IS_ARRAY
 from ..._arrow.rows import Rows
 from ..sequences.pad import STAGE, Padding
 from .leaves import item_type, leaves_of
 from .nesting import nest
 
+#: By the number of axes, those that are padded: a list of boxes, or an image's height and width.
+_PADDED_AXES = {2: [0], 3: [1, 2]}
+
+
+def _axes(field: pa.Field) -> int:
+    return (field.metadata or {}).get(ROW_IS_ARRAY, b"").count(b",") + 1
+
 
 def is_image(field: pa.Field) -> bool:
-    """Whether it is a column of decoded images or masks that may differ in size."""
-    return (field.metadata or {}).get(ROW_IS_ARRAY, b"").count(b",") == 2
+    """Whether it is a column of decoded images or masks that may differ in size, or of their boxes."""
+    return _axes(field) in _PADDED_AXES
 
 
 class ImagePadder:
     def __init__(self, schema: pa.Schema, options: Padding) -> None:
         if others := [name for name in options.values if name not in schema.names or not is_image(schema.field(name))]:
-            raise TypeError(f"{STAGE}: images need a call of their own, without {others[0]!r}.")
+            raise TypeError(f"{STAGE}: images and boxes need a call of their own, without {others[0]!r}.")
         if options.length or options.left:
-            raise ValueError(f"{STAGE}: images take no length= or side=. For one size, give arrow_decode size=.")
+            raise ValueError(
+                f"{STAGE}: images and boxes take no length= or side=. For one size, give arrow_decode size=."
+            )
         for name, value in options.values.items():
             try:
                 pa.scalar(value).cast(item_type(schema.field(name).type))
             except pa.ArrowException:
-                raise ValueError(f"{STAGE}: value={value!r} does not fit the pixels of column {name!r}.") from None
+                raise ValueError(f"{STAGE}: value={value!r} does not fit the numbers of column {name!r}.") from None
         if options.mask in schema.names:
             raise ValueError(f"{STAGE}: mask={options.mask!r} is a column already. Choose another name, or drop it.")
         self._options, self.schema = options, schema
         if options.mask:
-            flags = pa.large_list(pa.large_list(pa.bool_()))
+            flags = pa.bool_()
+            for _ in _PADDED_AXES[_axes(schema.field(next(iter(options.values))))]:
+                flags = pa.large_list(flags)
             self.schema = schema.append(pa.field(options.mask, flags, metadata={ROW_IS_ARRAY: b""}))
 
     def pad(self, rows: Rows, bounds: Sequence[int]) -> Rows:
-        """The rows between each pair of `bounds` are a batch. A null image becomes all padding."""
+        """The rows between each pair of `bounds` are a batch. A null is all padding. The mask is the first column's."""
         columns = {}
         for name, value in self._options.values.items():
-            images = _images(rows.column(rows.schema.get_field_index(name)).combine_chunks())
-            shapes = np.array([image.shape for image in images])
+            arrays = _arrays(rows.column(rows.schema.get_field_index(name)).combine_chunks())
+            shapes = np.array([array.shape for array in arrays])
+            axes = _PADDED_AXES[shapes.shape[1]]
             padded = np.repeat(np.maximum.reduceat(shapes, bounds[:-1]), np.diff(bounds), axis=0)
-            padded[:, 1:] = self._options.rounded(padded[:, 1:])
-            if (odd := np.flatnonzero((shapes[:, 0] > 0) & (shapes[:, 0] != padded[:, 0]))).size:
+            padded[:, axes] = self._options.rounded(padded[:, axes])
+            differs = np.delete(shapes != padded, axes, axis=1)[:, 0] & (shapes[:, 0] > 0)
+            if differs.any():
                 raise ValueError(
-                    f"{STAGE}: the image in column {name!r} at {rows.origin()(int(odd[0]))} has fewer channels than "
-                    "another of its batch. Give arrow_decode a mode, such as mode='RGB'."
+                    f"{STAGE}: the value in column {name!r} at {rows.origin()(int(differs.argmax()))} has fewer "
+                    "channels than another of its batch. Give arrow_decode a mode, such as mode='RGB'."
                 )
-            columns[name] = _padded(images, padded, value)
+            columns[name] = _padded(arrays, padded, value)
             if self._options.mask and self._options.mask not in columns:
-                real = [np.ones(image.shape[1:], bool) for image in images]
-                columns[self._options.mask] = _padded(real, padded[:, 1:], False)
+                real = [np.ones(shape, bool) for shape in shapes[:, axes]]
+                columns[self._options.mask] = _padded(real, padded[:, axes], False)
         return rows.with_columns(self.schema, columns)
 
 
-def _images(column: pa.Array) -> list[np.ndarray]:
-    leaves = leaves_of(column, ())
-    values = kinds.numbers(leaves.values, np.dtype(leaves.values.type.to_pandas_dtype()))
-    images = []
-    plane = line = start = 0
-    for channels in leaves.lengths[0].tolist():
-        height = leaves.lengths[1][plane] if channels else 0
-        width = leaves.lengths[2][line] if channels else 0
-        images.append(values[start : start + channels * height * width].reshape(channels, height, width))
-        plane += channels
-        line += channels * height
-        start += images[-1].size
-    return images
+def _arrays(column: pa.Array) -> list[np.ndarray]:
+    """Each row's nested lists as one array."""
+    arrays = []
+    for row in range(len(column)):
+        leaves = leaves_of(column.slice(row, 1), ())
+        shape = [int(lengths.max(initial=0)) for lengths in leaves.lengths]
+        arrays.append(leaves.values.to_numpy(zero_copy_only=False).reshape(shape))
+    return arrays
 
 
 def _padded(arrays: list[np.ndarray], shapes: np.ndarray, value: object) -> pa.Array:

@@ -62,6 +62,12 @@ class Renderer:
         labels, orientation = self._stored_labels(data)
         if orientation == 1 and cut.orientation != 1 and self._lies_as_stored(labels, cut, index):
             labels = TURNS[cut.orientation].upright(labels)
+        if cut.height != cut.width and labels.shape[:2] == (cut.width, cut.height):
+            raise Refused(
+                index,
+                f"the mask has {cut.width} x {cut.height} pixels and its upright image {cut.height} x {cut.width}, so "
+                "one of them lies on its side. Store both the same way up",
+            )
         rows = cut.rows.times(labels.shape[0] / cut.height)
         columns = cut.columns.times(labels.shape[1] / cut.width)
         labels = nearest(labels, rows, columns)

@@ -55,6 +55,8 @@ class Tiff(NamedTuple):
         if self.source.size > 4 * max_pixels:
             raise ValueError(f"its bands hold more than 4 x {max_pixels:,} values; raise max_pixels= to allow it")
         pixels = self.source.asarray(maxworkers=1).astype(self.dtype, copy=False)
+        if self.source.axes[0] == "Q" and pixels.shape[2] < min(pixels.shape[:2]):
+            return pixels  # an array with its bands last, which tifffile stored as a page for each row
         if pixels.ndim == 3 and self.source.axes[0] != "Y":
             return pixels.transpose(1, 2, 0)
         return pixels.reshape(*self.size, -1)

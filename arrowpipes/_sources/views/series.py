@@ -9,8 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..._arrow import kinds
 from ..._util.warn import warn
-from ..base import Derived, Source
+from ..base import Source
 from ..files.source import FileSource
 from .scanning import each_block, for_each_row, tables_of
 from .taken import Taken
@@ -122,7 +123,8 @@ def _plain(column: pa.ChunkedArray) -> pa.Array:
     """In a type that Arrow can compare."""
     if pa.types.is_run_end_encoded(column.type):
         column = pc.run_end_decode(column)
-    return column.cast(plain_type(column.type)).combine_chunks()
+    kind = plain_type(column.type)
+    return column.cast(pa.large_string() if kinds.is_text(kind) else kind).combine_chunks()
 
 
 def check_partitions(series: Series, rows: Source, by: str | None) -> None:
@@ -144,12 +146,13 @@ def _partitions(source: Source) -> list[Partition]:
     """The partition of each block. It is empty where there is none, or where the user has chosen the rows' order."""
     if isinstance(source, FileSource):
         return [part.lies_in for part, count in zip(source.parts, source.blocks_per_file) for _ in range(count)]
-    if isinstance(source, Taken) or not isinstance(source, Derived):
+    under = getattr(source, "inner", None)
+    if under is None or isinstance(source, Taken):
         return [{}] * len(source.counts)
-    inner = _partitions(source.inner)
+    inner = _partitions(under)
     if len(inner) == len(source.counts):
         return inner
-    return [inner[source.inner.block_of(start)[0]] for start in source.starts[:-1]]  # the blocks were cut smaller
+    return [inner[under.block_of(start)[0]] for start in source.starts[:-1]]  # the blocks were cut smaller
 
 
 def _is_next(left: Partition, entered: Partition) -> bool:
