@@ -32,7 +32,7 @@ class ArrowLabeler(ArrowPipe[pa.Table]):
     packed are padded to the batch's longest, and get an `attention_mask`. Other columns stay.
 
     As tensors, a batch of packed rows also has what a model of transformers needs to keep the documents apart:
-    `cu_seq_lens_q`, `cu_seq_lens_k`, `max_length_q`, `max_length_k` and `use_cache=False`.
+    `cu_seq_lens_q`, `cu_seq_lens_k`, `max_length_q`, `max_length_k`, `seq_idx` and `use_cache=False`.
 
     Args:
         source: The pipe of batches.

@@ -86,6 +86,19 @@ def _dropping_last(program: Program) -> Program:
     return replace(rows, batching=batching)._with_rows(rows.node, rows.tail)
 
 
+def parameters_of(model: Any) -> Mapping[str, inspect.Parameter]:
+    model = model.get_base_model() if hasattr(model, "get_base_model") else model  # under a PEFT adapter
+    return inspect.signature(model.forward).parameters
+
+
+def check_keeps_apart(model: Any) -> None:
+    """Raises for a model of transformers in which packed documents would see each other."""
+    if hasattr(model, "can_generate") and "position_ids" not in parameters_of(model):
+        raise ValueError(
+            f"{type(model).__name__} takes no position_ids, so it can't keep packed documents apart. Leave packing out."
+        )
+
+
 @dataclass(frozen=True)
 class Inputs:
     """Fits a batch of tensors to a model, as `Trainer` and its default collator fit rows."""
@@ -98,8 +111,7 @@ class Inputs:
 
     @classmethod
     def of(cls, model: Any, label_names: list[str], remove_unused: bool) -> Inputs:
-        model = model.get_base_model() if hasattr(model, "get_base_model") else model  # under a PEFT adapter
-        parameters = inspect.signature(model.forward).parameters
+        parameters = parameters_of(model)
         takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
         wanted = frozenset([*parameters, *label_names]) if remove_unused and not takes_any else None
         unwanted = frozenset(() if takes_any else ADDED_KEYS).difference(parameters)

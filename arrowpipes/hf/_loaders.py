@@ -20,6 +20,7 @@ from ._batches import (
     Collate,
     Collation,
     Inputs,
+    check_keeps_apart,
     collated,
     dropping_last,
     is_arrow,
@@ -234,21 +235,28 @@ class Loaders:
                 warn(f"{field.name}= has no effect on this pipe. Use {stages[field.name]}.")
 
     def check_batch(self, batch: Any) -> None:
-        """A loader's batches, and those that a pipe has made into tensors itself, can't be cut any more."""
-        limit = self._trainer.args.max_length if self._is_sft else None
-        ids = batch.get(IDS) if limit and isinstance(batch, Mapping) else None
+        """Only the batch shows what a loader or the user's functions have made."""
+        ids = batch.get(IDS) if isinstance(batch, Mapping) else None
         if not isinstance(ids, torch.Tensor):
             return
-        positions = batch.get("position_ids")
-        if "attention_mask" in batch:
-            longest = int(batch["attention_mask"].sum(-1).max())
-        else:
-            longest = ids.shape[-1] if positions is None else int(positions.max()) + 1
-        if longest > limit:
-            raise ValueError(
-                f"A batch has a row of {longest:,} tokens, more than max_length={limit}. Pass max_length=None, or give "
-                "the trainer a pipe that ends before it pads, or in arrow_labels."
-            )
+        if "cu_seq_lens_q" in batch:
+            check_keeps_apart(self._trainer.model)
+        if self._is_sft and self._trainer.args.max_length:
+            _check_length(batch, self._trainer.args.max_length)
+
+
+def _check_length(batch: Mapping[str, Any], limit: int) -> None:
+    ids = batch[IDS]
+    positions = batch.get("position_ids")
+    if "attention_mask" in batch:
+        longest = int(batch["attention_mask"].sum(-1).max())
+    else:
+        longest = ids.shape[-1] if positions is None else int(positions.max()) + 1
+    if longest > limit:
+        raise ValueError(
+            f"A batch has a row of {longest:,} tokens, more than max_length={limit}. Pass max_length=None, or give "
+            "the trainer a pipe that ends before it pads, or in arrow_labels."
+        )
 
 
 def _has_equal_steps(loader: ArrowLoader[Any]) -> bool:

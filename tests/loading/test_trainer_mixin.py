@@ -142,6 +142,14 @@ def test_batches_of_one_row_need_not_divide_among_the_ranks():
     assert len(list(loader)) == 2
 
 
+def test_a_model_that_would_mix_packed_documents_is_refused():
+    model = transformers.BloomForCausalLM(transformers.BloomConfig(vocab_size=400, hidden_size=8, n_head=2))
+    with pytest.raises(ValueError, match="BloomForCausalLM takes no position_ids"):
+        Trainer(
+            model, settings("run", max_steps=1), train_dataset=conversations(9).arrow_pack("input_ids", 128)
+        ).train()
+
+
 def test_other_mistakes():
     with pytest.raises(TypeError, match="must come before"):
         type("Backwards", (transformers.Trainer, TrainerMixin), {})

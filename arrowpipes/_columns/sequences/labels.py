@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..._arrow.features import without_features
-from ..._arrow.memory import Allocate, arrow_integers, empty, gather_ranges
+from ..._arrow.memory import Allocate, arrow_integers, empty, runs_of
 from ..._arrow.rows import Rows
 from ..._plan.ranges import expand, offsets_of
 from ..tensors.documents import SEPARATES
@@ -76,7 +76,7 @@ class Labeler:
         items = self._items(tokens, runs, allocate)
         if options.shift:
             row_starts, widths = offsets_of(widths)[:-1], np.maximum(widths - 1, 0)
-            items = {name: _ranges(each, row_starts + (name == LABELS), widths) for name, each in items.items()}
+            items = {name: runs_of(each, row_starts + (name == LABELS), widths) for name, each in items.items()}
         columns = {name: lists_of(arrow_integers(each), widths) for name, each in items.items()}
         return self._flattened(rows, edges, columns) if options.flatten else rows.with_columns(self.schema, columns)
 
@@ -142,10 +142,9 @@ class _LaidOut:
     def __call__(self, values: np.ndarray, padding: int = 0) -> np.ndarray:
         if self._is_same:
             return values
-        size, values = self._runs.size, np.ascontiguousarray(values)
-        filler = np.full(size[self._is_new].max(initial=1), padding, values.dtype)
-        addresses = np.where(self._is_new, filler.ctypes.data, values.ctypes.data + self._starts * values.itemsize)
-        return np.frombuffer(gather_ranges(addresses, size * values.itemsize), values.dtype)
+        size = self._runs.size
+        filler = np.full(size[self._is_new].max(initial=0), padding, values.dtype)
+        return runs_of(np.concatenate([values, filler]), np.where(self._is_new, len(values), self._starts), size)
 
 
 def _matrix(name: str, *marks: bytes) -> pa.Field:
@@ -156,7 +155,3 @@ def _as_int64(values: np.ndarray, allocate: Allocate) -> np.ndarray:
     out = empty(values.shape, _INT64, allocate)
     np.copyto(out, values, casting="unsafe")
     return out
-
-
-def _ranges(values: np.ndarray, start: np.ndarray, size: np.ndarray) -> np.ndarray:
-    return np.frombuffer(gather_ranges(values.ctypes.data + start * values.itemsize, size * values.itemsize), _INT64)

@@ -13,7 +13,7 @@ from ..._arrow import kinds
 from ..._arrow.expressions import unknown_column
 from ..._arrow.features import declared_shape
 from ..._arrow.gather.gatherers import Gatherer, Lists, gatherer
-from ..._arrow.memory import arrow_integers, gather_ranges
+from ..._arrow.memory import arrow_integers, runs_of
 from ..._arrow.rows import Rows
 from ..._plan.ranges import offsets_of
 
@@ -77,7 +77,7 @@ def constant(field: pa.Field, value: Any, option: str) -> pa.Array:
 def counting(sizes: np.ndarray) -> np.ndarray:
     """The numbers from 0 up to each size, end to end. Copying them is several times faster than computing them."""
     numbers = np.arange(sizes.max(initial=0), dtype=np.int64)
-    return np.frombuffer(gather_ranges(np.full(len(sizes), numbers.ctypes.data), sizes * numbers.itemsize), np.int64)
+    return runs_of(numbers, np.zeros_like(sizes), sizes)
 
 
 def lists_of(items: pa.Array, lengths: np.ndarray) -> pa.Array:

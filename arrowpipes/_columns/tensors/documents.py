@@ -14,7 +14,7 @@ from .values import Fields, Values
 #: Field metadata of the positions from which a model is to tell the documents.
 SEPARATES = b"arrowpipes:separates"
 #: The keys that such a batch gains.
-ADDED_KEYS = ("cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k", "use_cache")
+ADDED_KEYS = ("cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k", "seq_idx", "use_cache")
 
 
 def fields_of(schema: pa.Schema, columns: dict[str, Values]) -> Fields:
@@ -41,10 +41,13 @@ class _PackedRows(Fields):
             return batch
         # FlashAttention reads the positions only in a batch of one row. Else it needs the boundaries.
         boundaries = _boundaries(positions.numpy())
-        longest = int(np.diff(boundaries).max(initial=0))
+        sizes = np.diff(boundaries)
         for side in "qk":
             batch[f"cu_seq_lens_{side}"] = torch.from_numpy(boundaries)
-            batch[f"max_length_{side}"] = longest
+            batch[f"max_length_{side}"] = int(sizes.max(initial=0))
+        # Convolutions and recurrent layers read each token's document from this.
+        numbers = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
+        batch["seq_idx"] = torch.from_numpy(numbers.reshape(positions.shape))
         batch["use_cache"] = False  # with a cache, sdpa and eager attention don't look for documents
         return batch
 
