@@ -59,9 +59,7 @@ def main(args):
     tokenizer = transformers.AutoTokenizer.from_pretrained(args.model)
     chats, held_out = ArrowReader(path).arrow_tokenize(tokenizer, "messages").arrow_split(0.03)
     # Each chat stays whole, and arrow_labels restarts the positions, so that no chat attends to another in its row.
-    packed = chats.arrow_shuffle().arrow_pack(
-        ["input_ids", "loss_mask"], args.length, strategy="best_fit", overflow="drop"
-    )
+    packed = chats.arrow_shuffle().arrow_pack("input_ids", args.length, overflow="drop")
 
     model = transformers.AutoModelForCausalLM.from_pretrained(args.model, dtype=torch.float32)
     trainer = Trainer(model, settings, train_dataset=packed.arrow_labels(), eval_dataset=held_out.arrow_labels())
