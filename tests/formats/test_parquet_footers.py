@@ -136,6 +136,6 @@ def test_any_damage_to_a_footer_gives_rows_or_names_the_file(tmp_path, trials=15
 
 def test_reading_bounds_for_a_shuffle_imports_no_pandas(tmp_path):
     path = write(tmp_path / "a.parquet", {"x": np.arange(9000) // 90, "y": ["a"] * 9000}, group=90)
-    code = f"import sys, arrowpipes; arrowpipes.ArrowReader({str(path)!r}).arrow_shuffle(200); print(*sys.modules)"
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
-    assert "sorted by 'x'" in done.stderr and "pandas" not in done.stdout.split()
+    sorted_by = f"arrowpipes.ArrowReader({str(path)!r})._program.node.source.sorted_by.column"
+    code = f"import sys, arrowpipes; print({sorted_by}, 'pandas' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["x", "False"]

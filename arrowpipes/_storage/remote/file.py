@@ -13,7 +13,6 @@ from ..._util import budgets
 from ..store import Range
 
 Request = Callable[[int, int], "Future[bytes]"]
-AHEAD_BYTES = budgets.AHEAD_IN_FILE
 
 
 def coalesce(ranges: Sequence[Range], size: int) -> list[Range]:
