@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from arrowpipes import ArrowReader, NestedEncoder
-from arrowpipes._loading.checkpoints import merged
+from arrowpipes._loading.checkpoints import RankState, merged
 from arrowpipes._runtime.state import read as read_state
 from arrowpipes._runtime.state import write as write_state
 
@@ -141,5 +141,5 @@ def state_of_all(loaders):
     if not program.uncounted:
         return loaders[-1].state_dict()
     schedules = [loader._work.schedule(loader._topology(), state.position) for loader, state in zip(loaders, states)]
-    gathered = [(state, schedule.position_to_share()) for state, schedule in zip(states, schedules)]
-    return write_state(merged(gathered, schedules[0]), program)
+    gathered = list(map(RankState.of, states, schedules))
+    return write_state(merged(gathered, states[0], schedules[0].history), program)

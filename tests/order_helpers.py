@@ -1,9 +1,17 @@
-"""Running chains in the order of the first release."""
+"""Running chains in the order that a state of version 1 brings along."""
 
-from functools import partialmethod
+from dataclasses import replace
 
-from arrowpipes._pipes.base import ArrowPipe
+from arrowpipes import ArrowPipe
+from arrowpipes._migrate.states import ORDERS
+
+
+def in_order_1(shuffled):
+    """For a pipe that ends with arrow_shuffle."""
+    program = shuffled._program
+    return ArrowPipe(replace(program, node=replace(program.node, order=ORDERS[1])), shuffled)
 
 
 def shuffle_in_order_1(monkeypatch):
-    monkeypatch.setattr(ArrowPipe, "arrow_shuffle", partialmethod(ArrowPipe.arrow_shuffle, order=1))
+    shuffle = ArrowPipe.arrow_shuffle
+    monkeypatch.setattr(ArrowPipe, "arrow_shuffle", lambda *given, **options: in_order_1(shuffle(*given, **options)))

@@ -1,15 +1,11 @@
 """Runs that are stopped, perhaps resized, and stopped again. The golden files hold their states and what follows them.
 
-A golden file is made by the commit that releases its version of the state, and never again:
-
-    python tests/state_scenarios.py tests/golden/runs-v2.json
+They were made by the commits that released versions 1 and 2 of the state.
 """
 
 import hashlib
 import io
 import json
-import sys
-import tempfile
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -164,18 +160,7 @@ def checksum(tables):
 
 
 def what_follows(scenario, state, cache):
-    """Checksums of the rest of the epoch, and of the next."""
+    """A checksum of the rest of the epoch."""
     loader = loader_for(scenario, scenario.legs[-1], cache)
     loader.load_state_dict(state)
-    return [checksum(islice(loader, COMPARED)) for _ in range(2)]
-
-
-def record(scenario, cache):
-    batches, state = play(scenario, cache)
-    return {"before": checksum(batches), "state": state, "after": what_follows(scenario, state, cache)}
-
-
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        lines = [f"{json.dumps(name)}: {json.dumps(record(SCENARIOS[name], folder))}" for name in IN_VERSION_2]
-    Path(sys.argv[1]).write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    return checksum(islice(loader, COMPARED))

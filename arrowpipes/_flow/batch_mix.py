@@ -9,7 +9,7 @@ from itertools import accumulate
 from .batching import Batching
 from .joiners.items import OpenBatches
 from .nodes.base import Node
-from .nodes.branches import Branch, Cut
+from .nodes.branches import Branch, FixedBatches
 from .nodes.shuffle import Bucket, Bucketed
 from .program import Program
 
@@ -39,7 +39,7 @@ def _as_items(program: Program) -> Node:
         return node
     if batching.bucket_by:
         node = Bucketed(node, Bucket(batching.bucket_by, batching.size))
-    return Cut(node, batching.size, batching.drop_last)
+    return FixedBatches(node, batching.size, batching.drop_last)
 
 
 def run_alone(branch: Program) -> Program:

@@ -14,9 +14,9 @@ from .._util.warn import warn
 from .joiners.batches import BatchJoiner, BudgetJoiner, DistinctJoiner, JoinBatches
 from .joiners.items import OpenBatches
 from .nodes.base import Node
-from .nodes.drawn import is_shuffler
-from .nodes.pooled import PooledBatches
+from .nodes.pooled import Pooled
 from .nodes.shuffle import Bucket
+from .nodes.view_scan import is_shuffler
 from .nodes.windowed import Windowed
 from .sources import as_source
 from .steps.base import Step
@@ -88,7 +88,7 @@ def under_budget(node: Node, budget: Budget) -> tuple[Node, tuple[Step, ...]]:
     chain, opening = Chain.of(single), OpenBatches(budget.label)
     is_fixed = chain.base.length is not None and not as_source(chain.base).redraws
     if is_fixed and (names := stored_names(single, budget.columns)):
-        pooled = PooledBatches(single, budget.joiner(names, bool(chain.shufflers)), budget.columns)
+        pooled = Pooled.of(single, budget.joiner(names, bool(chain.shufflers)), budget.columns)
         if single.length and not pooled.length:
             warn(
                 f"The {single.length:,} rows fill no batch in which each value of {budget.columns} comes once, so "
@@ -97,6 +97,6 @@ def under_budget(node: Node, budget: Budget) -> tuple[Node, tuple[Step, ...]]:
         return repeated(pooled), (opening, *(stage.step for stage in chain.steps))
     shuffled = any(map(is_shuffler, node.walk()))
     step = JoinBatches(
-        budget.joiner(budget.columns, False), budget.window(node.agreeing().measured_row_bytes), shuffled
+        budget.joiner(budget.columns, False), budget.window(node.with_shared_estimates().measured_row_bytes), shuffled
     )
     return Windowed(node, step), (opening,)

@@ -30,7 +30,7 @@ def refuse_random(node: Node, steps: Sequence[Step], runs_users_code: bool) -> N
 
 def _is_random(step: Step) -> bool:
     # A function of the user's may be given a generator that it doesn't use.
-    return getattr(step, "is_random", False) or (step.needs_keys and not step.opaque)
+    return step.is_random or (step.needs_keys and not step.opaque)
 
 
 def _draws_when_tried(node: Node) -> bool:

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._arrow.memory import Allocate, heap
 from .._formats.ipc.watch import MapWatch
+from .._plan.order import Order
 from .._plan.ranges import dealt_below
+from .._plan.row_sets import RowSet
 from .._plan.seeds import Key
 from .._util.cached import cached_property
 from .._util.threads import NETWORK_THREADS, Pool
 from .._util.warn import warn
+from .positions import Position
 
 #: Runs the work of a stage, named by its label, and returns its result.
 Timer = Callable[[str, Callable[[], Any]], Any]
@@ -52,6 +55,15 @@ class PassContext:
         self.network.close()
 
 
+class Scatter(NamedTuple):
+    """What a shuffler asks of the sources under it."""
+
+    #: The rows that each of its windows takes.
+    window: int
+    seed: int
+    order: Order
+
+
 @dataclass(frozen=True)
 class Lane:
     """Lane `index` of `count`."""
@@ -63,17 +75,25 @@ class Lane:
     span: tuple[int, int] | None = None
     #: The branches and passes that led here, which make seeds differ.
     path: Key = ()
-    #: For a shuffler downstream: the rows that each of its windows takes, and its seed.
-    scatter: tuple[int, int] | None = None
-    #: The version of that shuffler's order.
-    order: int = 1
+    scatter: Scatter | None = None
     #: How many branches of mixes share the process's memory, this one included.
     sharing: int = 1
+    #: For a lane that has stopped: whether its position is followed down to counted rows, wherever that can be done.
+    traced: bool = True
 
     @property
     def repeating(self) -> bool:
         """Whether this is a second or later pass of a repeat or a mix."""
-        return any(part == "pass" and number for part, number in pairwise(self.path))
+        return self.pass_number > 0
+
+    @property
+    def pass_number(self) -> int:
+        """The sum over the repeats on its way."""
+        return sum(int(number) for part, number in pairwise(self.path) if part == "pass")
+
+    @property
+    def in_mix(self) -> bool:
+        return "branch" in self.path
 
     def span_of(self, rows: int) -> tuple[int, int]:
         return self.span or (dealt_below(rows, self.index, self.count), dealt_below(rows, self.index + 1, self.count))
@@ -88,3 +108,26 @@ class Lane:
 
     def into(self, *parts: int | str, **changes: Any) -> Lane:
         return replace(self, path=(*self.path, *parts), **changes)
+
+
+class Stop(NamedTuple):
+    """Where a lane stood when the run was resized or edited."""
+
+    lane: Lane
+    position: Position
+
+
+def are_all_lanes(stops: Sequence[Stop]) -> bool:
+    """Lanes that have ended may be left out of a list of stops."""
+    return bool(stops) and len(stops) >= stops[0].lane.count
+
+
+class LaneRows(NamedTuple):
+    """Some of a lane's rows of a counted node, by their numbers in the lane."""
+
+    lane: Lane
+    rows: RowSet
+
+    def in_node(self, length: int) -> RowSet:
+        """The same by their numbers in a node of that length."""
+        return self.rows.shifted(self.lane.span_of(length)[0])

@@ -2,68 +2,68 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from .._plan.order import Order
 from .lane import Lane, PassContext
 from .nodes.base import Node
 from .nodes.shuffle import Shuffled
 from .nodes.windowed import Windowed
 from .program import Program
 
+#: The nodes that have an `order`.
+ORDERED = (Shuffled,)
+
 
 class Pins(NamedTuple):
-    #: Whether the run began under version 1 of the state, and so keeps the order of that release.
-    released_order: bool = False
+    #: Those of the nodes that have one, parents first; None for the nodes' own.
+    orders: list[Order] | None = None
     #: Each node's `size`, parents first; None until they have been estimated.
     sizes: list[int] | None = None
     #: The window of `bucket_by`. It depends on the batch size, so it lasts for an epoch.
     bucket_window: int = 0
+    #: The one epoch for which they hold, where a loaded state has brought orders of its own.
+    epoch: int | None = None
+
+    @classmethod
+    def from_json(cls, orders: Any, *others: Any) -> Pins:
+        return cls(orders and [Order(*each) for each in orders], *others)
+
+    def in_epoch(self, epoch: int) -> Pins:
+        return self if self.epoch in (None, epoch) else Pins()
 
 
-class Settled(NamedTuple):
-    #: The graph to run.
-    node: Node
-    pins: Pins
-
-
-def settle(program: Program, batch_size: int, pins: Pins, alone: bool) -> Settled:
+def settled(program: Program, pins: Pins, batch_size: int, alone: bool) -> Pins:
     """Estimates what `pins` lacks. Unless `alone`, other processes do so too, and must come to the same sizes."""
-    node = sized(program.node, pins)
     if pins.sizes is None:
-        node = node if alone else node.agreeing()
+        node = sized(program.node, pins)
+        if not alone:
+            node = node.with_shared_estimates()
         lane = Lane(PassContext(shuffle=program.shuffle))
         sizes = [0 if isinstance(each, Windowed) and each.is_idle(lane) else each.size for each in node.walk()]
-        pins = pins._replace(sizes=sizes)
-    node = (program if node is program.node else replace(program, node=node)).bucketed(batch_size)
-    if program.batching and program.batching.bucket_by:
-        node.size = pins.bucket_window or node.size
-        pins = pins._replace(bucket_window=node.size)
-    return Settled(node, pins)
+        pins = pins._replace(orders=[each.order for each in node.walk() if isinstance(each, ORDERED)], sizes=sizes)
+    if program.batching and program.batching.bucket_by and not pins.bucket_window:
+        pins = pins._replace(bucket_window=graph_of(program, pins, batch_size).size)
+    return pins
+
+
+def graph_of(program: Program, pins: Pins, batch_size: int) -> Node:
+    """The graph to run."""
+    node = replace(program, node=sized(program.node, pins)).bucketed(batch_size)
+    return replace(node, pinned_size=pins.bucket_window) if pins.bucket_window else node
 
 
 def sized(node: Node, pins: Pins) -> Node:
-    """The graph with the order and the sizes that are pinned."""
-    if pins.released_order:
-        node = _in_released_order(node)
-    return node if pins.sizes is None else _with_sizes(node, iter(pins.sizes))
-
-
-def _in_released_order(node: Node) -> Node:
-    if not node.children:
+    """The graph with the orders and the sizes that are pinned."""
+    if pins.orders is None and pins.sizes is None:
         return node
-    twin = node.afresh(list(map(_in_released_order, node.children)))
-    if isinstance(twin, Shuffled):
-        twin.order = 1
-    return twin
+    return _pinned(node, iter(pins.orders or ()), iter(pins.sizes or ()))
 
 
-def _with_sizes(node: Node, sizes: Iterator[int]) -> Node:
-    size = next(sizes)
-    if not node.children and size == node.size:
-        return node  # it may keep maps from one pass to the next
-    twin = copy.copy(node)
-    twin.size, twin.children = size, [_with_sizes(child, sizes) for child in node.children]
-    return twin
+def _pinned(node: Node, orders: Iterator[Order], sizes: Iterator[int]) -> Node:
+    changes: dict[str, Any] = {"pinned_size": next(sizes, None)}
+    if isinstance(node, ORDERED):
+        changes["order"] = next(orders, node.order)
+    return node.with_children([_pinned(child, orders, sizes) for child in node.children], **changes)

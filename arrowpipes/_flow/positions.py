@@ -9,9 +9,7 @@ from itertools import accumulate, islice
 from typing import Any, NamedTuple
 
 from .._arrow.rows import Rows
-
-_LARGE_WINDOW_BYTES = 64 << 20
-_GATHERED_BYTES = 8 << 20
+from .._util import budgets
 
 
 class Position(NamedTuple):
@@ -74,7 +72,7 @@ def join(pieces: list[PositionedRows]) -> PositionedRows:
 
 
 def in_large_window(rows: Rows) -> bool:
-    return not rows.frame.lasting and rows.frame.starts[-1] * rows.row_bytes > _LARGE_WINDOW_BYTES
+    return not rows.frame.lasting and rows.frame.starts[-1] * rows.row_bytes > budgets.AHEAD_WHOLE
 
 
 def _holds_back_a_window(rows: Rows) -> bool:
@@ -109,7 +107,7 @@ class RowReader:
         if self._gathered or (rows := self.upcoming()) is None or rows.runs is not None:
             return
         # Prepare at most as many rows as were already taken, so a consumer that stops early wastes at most half.
-        takes = min(len(rows), self._gone, _GATHERED_BYTES // rows.row_bytes) // count
+        takes = min(len(rows), self._gone, budgets.STEP // rows.row_bytes) // count
         if takes > 1:
             self._gathered = rows.slice(0, takes * count).compact()
 

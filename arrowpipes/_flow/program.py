@@ -13,10 +13,10 @@ from .._plan import mix
 from .._util.cached import cached_property
 from .batching import Batching, under_budget
 from .nodes.base import Node
-from .nodes.drawn import is_shuffler
 from .nodes.keyed import keyed_if_needed
 from .nodes.live_mix import mixed
 from .nodes.shuffle import Bucket, Bucketed
+from .nodes.view_scan import is_shuffler
 from .nodes.windowed import Windowed
 from .steps.base import Step
 from .steps.decoding import Decode
@@ -171,9 +171,9 @@ class Program:
             return replace(self, tail=(*self.tail, step))._noted(step.label)
         return replace(self, node=Windowed(self.unbatched, step), tail=())._noted(step.label)
 
-    def reordered(self, label: str, change: Callable[[Node], Node]) -> Program:
+    def reordered(self, label: str, change: Callable[[Node], Node], takes_batches: bool = False) -> Program:
         """For a stage that only chooses or orders rows. It goes before the batcher, wherever it was written."""
-        if self.branches and label.startswith("arrow_repeat("):
+        if self.branches and takes_batches:
             return replace(self, node=change(self.node))._noted(label)
         self.refuse_branches(label)
         if all(step.keeps_rows for step in self.tail):

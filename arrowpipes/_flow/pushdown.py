@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import copy
-
 from .._sources.base import Source
 from .nodes.base import Node
 from .nodes.repeat import Repeated
@@ -22,8 +20,4 @@ def over_source(node: Node, source: Source) -> Node:
     if isinstance(node, Scan):
         return Scan(source)
     child = over_source(node.children[0], source)
-    if isinstance(node, Shuffled):
-        return node.over(child)
-    twin = copy.copy(node)
-    twin.children = (child,)
-    return twin
+    return node.over(child)

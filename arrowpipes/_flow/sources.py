@@ -18,10 +18,10 @@ from .._sources.views.finer import even_counts, finer
 from .fitting import fitted
 from .lane import Lane, PassContext
 from .nodes.base import Node
-from .nodes.drawn import Drawn, is_shuffler, keys_for
 from .nodes.keyed import keyed_if_needed
 from .nodes.mixed import Mixed
 from .nodes.scan import Scan
+from .nodes.view_scan import ViewScan, is_shuffler, keys_for
 from .nodes.windowed import Windowed
 from .positions import Position
 
@@ -38,7 +38,7 @@ def require_counted(node: Node, stage: str) -> None:
 
 def as_source(node: Node) -> Source:
     """The rows of a counted node, numbered as one lane alone would get them."""
-    if isinstance(node, (Scan, Drawn)):
+    if isinstance(node, (Scan, ViewScan)):
         return finer(node.source)
     if isinstance(node, Windowed) and node.ordered:
         return Stepped(as_source(node.children[0]), node)
@@ -52,7 +52,7 @@ class Stepped(Derived):
 
     def __init__(self, inner: Source, node: Windowed) -> None:
         super().__init__(inner)
-        self._node, self._step = node.agreeing(), node.step
+        self._node, self._step = node.with_shared_estimates(), node.step
         self._key: Key = (0,)
         self.varies = inner.varies or node.step.opaque or node.step.needs_keys
         if node.step.opaque:  # the user's code does not expect threads
@@ -145,6 +145,6 @@ class Sequenced(Source):
 
 def _is_random(node: Node) -> bool:
     """Whether the node's own work puts other rows at a position in each epoch."""
-    if isinstance(node, Drawn):
+    if isinstance(node, ViewScan):
         return node.source.redraws
     return is_shuffler(node) or (isinstance(node, Mixed) and not node.in_turn)

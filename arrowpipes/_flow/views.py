@@ -11,16 +11,13 @@ from .._sources.base import Source
 from .._sources.views.subset import Subset, Suffix
 from .._sources.views.values import check_groups, code_space
 from .nodes.base import Node
-from .nodes.drawn import Drawn, is_shuffler, node_for
 from .nodes.head import Head
 from .nodes.permuted import Permuted
 from .nodes.repeat import Repeated
 from .nodes.scan import Scan
+from .nodes.view_scan import ViewScan, is_shuffler, node_for
 from .nodes.windowed import Windowed
 from .sources import as_source, require_counted
-from .steps.columns import Project
-from .steps.filtering import FilterByExpression, FilterByFunction
-from .steps.lists import CopyWindows
 
 #: A stage that any row passes through by itself, so that it can be put over another child.
 Stage = Windowed | Permuted
@@ -82,7 +79,7 @@ def one_pass(node: Node) -> tuple[Node, Callable[[Node], Node]]:
 def fully_shuffled(node: Node, seed: int) -> Node:
     require_counted(node, "arrow_shuffle(full=True)")
     chain = Chain.of(node)
-    return stacked(Permuted(chain.base, seed), chain.stages)
+    return stacked(Permuted.of(chain.base, seed), chain.stages)
 
 
 def require_fixed(node: Node, stage: str) -> None:
@@ -97,7 +94,7 @@ def require_fixed(node: Node, stage: str) -> None:
 def skipped(node: Node, rows: int) -> Node:
     """All but the node's first rows."""
     chain = Chain.of(node)
-    if chain.shufflers or not isinstance(chain.base, (Scan, Drawn)) or chain.base.source.redraws:
+    if chain.shufflers or not isinstance(chain.base, (Scan, ViewScan)) or chain.base.source.redraws:
         return Head(node, None, first=rows)
     source = chain.base.source
     return stacked(node_for(Subset(source, Suffix(source.counts, rows))), chain.stages)
@@ -126,7 +123,7 @@ def columns_by_source(node: Node, name: str, stage: str) -> dict[Source, Source]
     field = node.schema.field(find_column(node.schema, name, stage))
     check_groups(field, stage)
     chain = Chain.of(node)
-    if isinstance(chain.base, (Scan, Drawn)):
+    if isinstance(chain.base, (Scan, ViewScan)):
         return {chain.base.source: columns_of(node, [name], stage)}
     maker, (stored,) = _maker(node, [name])
     if maker is not node:
@@ -156,14 +153,8 @@ def _maker(node: Node, names: Sequence[str]) -> tuple[Node, list[str]]:
 def _name_before(node: Windowed, name: str) -> str | None:
     """What the step's input calls the column; None if the step may make or change it."""
     step = node.step
-    if is_shuffler(node) or isinstance(step, (FilterByExpression, FilterByFunction)):
-        return name
-    if step.opaque:
-        return None
-    before, after = node.children[0].schema, node.schema
-    if step.label.startswith("arrow_rename("):
-        return before.names[after.get_field_index(name)]
-    # A step's label names every column that it was told to change.
-    named = repr(name) in step.label and not isinstance(step, (Project, CopyWindows))
-    unchanged = name in before.names and before.field(name).type == after.field(name).type
-    return name if unchanged and not named else None
+    before = name if is_shuffler(node) else step.name_before(name)
+    if before is None or step.only_filters or is_shuffler(node):
+        return before
+    given = node.child.schema
+    return before if before in given.names and given.field(before).type == node.schema.field(name).type else None

@@ -3,28 +3,46 @@
 from __future__ import annotations
 
 import re
-from typing import Any
+from typing import NamedTuple
 
+from .._progress.cursors import Cursor
+from .._progress.history import History
 from .._runtime.host import calling_frames
-from .._runtime.schedule.base import RankPosition, Schedule
+from .._runtime.schedule.base import Schedule
+from .._runtime.schedule.uncounted import of_all_ranks
 from .._runtime.state import State
 from .._util.warn import warn
 
 _SAVER = "checkpoint.state_dict_saver"
 
 
-def merged(gathered: list[tuple[State, Any]], schedule: Schedule) -> State:
-    """From each rank's state, and the position that its schedule shares."""
-    begun = [state for state, _ in gathered if state.position is not None]
+class RankState(NamedTuple):
+    """What a rank tells the others."""
+
+    #: Without its position, which may be large after an edit.
+    state: State
+    has_begun: bool
+    cursors: list[Cursor]
+
+    @classmethod
+    def of(cls, state: State, schedule: Schedule) -> RankState:
+        has_begun = bool(state.position and state.position.cursors)
+        return cls(state._replace(position=None), has_begun, schedule.cursors())
+
+
+def merged(gathered: list[RankState], own: State, history: History) -> State:
+    """`history` has the edits of the epoch that the slowest rank is in."""
+    begun = [rank.state for rank in gathered if rank.has_begun]
     if not begun:
-        return gathered[schedule.topology.rank][0]
+        return own
     if any(state.pins != begun[0].pins for state in begun):
         raise RuntimeError(
             "The ranks have sized their windows differently, since their first rows differ in size, so one state "
             "can't serve them all. Save each rank's own state, or give arrow_shuffle and arrow_pack a buffer_size."
         )
-    positions = [RankPosition(shared, done=state.epoch + state.ended != begun[0].epoch) for state, shared in gathered]
-    return begun[0]._replace(position=schedule.position_of_all(positions))
+    done = [rank.state.epoch + rank.state.ended != begun[0].epoch for rank in gathered]
+    cursors = of_all_ranks([rank.cursors for rank in gathered], done)
+    return begun[0]._replace(position=history.with_cursors(cursors))
 
 
 def check_saving_one_rank(loader: object, rank: int, why_uncounted: str) -> None:

@@ -14,14 +14,15 @@ from torch.utils.data import DataLoader, IterDataPipe, default_convert
 
 from .._flow.nodes.stream import order_checks
 from .._flow.pins import Pins
+from .._flow.tracer import Refusal
 from .._flow.versions import warn_of_going_back
 from .._pipes.arguments import one_of, whole
 from .._pipes.hooks import check_host, require_length, warn_of_unequal_steps
 from .._plan.seeds import entropy
+from .._progress.cursors import CountedCursor
+from .._progress.edits import Consumed, consumed
+from .._progress.history import History
 from .._runtime import state as states
-from .._runtime.edits.changes import read_changed
-from .._runtime.edits.history import Consumed, Edited, bare, consumed
-from .._runtime.edits.layout import Refusal
 from .._runtime.guards import PassIterator, check_no_writer_expects_all
 from .._runtime.host import Topology, process_group
 from .._runtime.schedule.base import item_rows
@@ -29,7 +30,7 @@ from .._runtime.state import Progress, State
 from .._util.warn import warn
 from . import lightning, ranks
 from .bundles import unbundled
-from .checkpoints import check_saving_one_rank, merged
+from .checkpoints import RankState, check_saving_one_rank, merged
 from .downstream import Downstream
 from .options import current_options, start, worker_dataset
 from .progress import FixedEpochs, Pass
@@ -181,8 +182,11 @@ class ArrowLoader(DataLoader[T_co]):
         if position is not None and not self._fixed:
             check_no_writer_expects_all(self.epoch)
         resumed = self._loaded if self._loaded and position is not None else State(0, pinned=False)
+        if (pins := work.pins.in_epoch(self._pipe._epochs.upcoming())) is not work.pins:
+            work.pins = pins
+            self._inner = None  # workers that persist would not hear of it
         schedule, self._loaded, self._resumed_from = work.schedule(topology, position), None, resumed
-        work.pins = schedule.settled.pins
+        work.pins = schedule.pins
         epoch, progress = self._pipe._epochs.begin(), self._progress_if_known(resumed)
         running = self._pass = Pass(epoch, schedule, progress, lightning.reads_ahead(), position)
         items_of = ArrowLoader._uncounted_items if work.uncounted else ArrowLoader._counted_items
@@ -243,7 +247,7 @@ class ArrowLoader(DataLoader[T_co]):
         if epochs.pinned() is None and epoch != epochs.upcoming():
             epochs.restore(epoch, pinned=False)
 
-    def _loaded_position(self) -> Any:
+    def _loaded_position(self) -> History | None:
         loaded, epochs = self._loaded, self._pipe._epochs
         if loaded and epochs.upcoming() < loaded.epoch:
             raise ValueError(
@@ -277,7 +281,7 @@ class ArrowLoader(DataLoader[T_co]):
         state = self._state()
         return self._fixed.epoch if self._fixed else state.epoch + state.ended
 
-    def _start_workers(self, epoch: int, topology: Topology, position: Any) -> Iterator[Any]:
+    def _start_workers(self, epoch: int, topology: Topology, position: History | None) -> Iterator[Any]:
         work, options = self._work, current_options(self, self._options, self._work)
         collate = work.collate if self.collate_fn is default_convert else self.collate_fn
         changed = (topology, options, collate) != (work.topology, self._inner_options, work.collate)
@@ -372,7 +376,7 @@ class ArrowLoader(DataLoader[T_co]):
         if self._work.uncounted and topology.ranks > 1:
             if all_ranks or self.all_ranks or lightning.is_saving():
                 state = self._of_all_ranks(state)
-            elif bare(state.position) is not None:
+            elif state.position and state.position.cursors:
                 check_saving_one_rank(self, topology.rank, self._work.uncounted)
         return states.write(state, self._work.program)
 
@@ -387,15 +391,15 @@ class ArrowLoader(DataLoader[T_co]):
         if self._work.uncounted and self._topology().ranks > 1:
             state = self._of_all_ranks(state)
         try:
-            return consumed(self._work.program, state.pins, state.position, state.epoch)
+            return consumed(state.position or History(), self._work.program, state.pins, state.epoch)
         except Refusal as refusal:
             raise ValueError(f"It can't be told exactly what was consumed, because {refusal}.") from None
 
     def _pinned(self, state: State) -> State:
         """A position means something only with its sizes."""
         if state.position is not None and self._work.pins.sizes is None:
-            self._work.pins = self._work.schedule(self._topology(), state.position).settled.pins
-        return state._replace(pins=self._work.pins)
+            self._work.pins = self._work.schedule(self._topology(), state.position).pins
+        return state._replace(pins=self._work.pins.in_epoch(state.epoch))
 
     def _skipped(self, state: State) -> State:
         """Counted steps are skipped in the position, which then holds on any topology."""
@@ -409,11 +413,9 @@ class ArrowLoader(DataLoader[T_co]):
         if process_group() is None:
             raise RuntimeError("state_dict(all_ranks=True) needs torch.distributed to be initialised.")
         schedule = self._work.schedule(self._topology(), state.position)
-        own = state._replace(position=bare(state.position)), schedule.position_to_share()
-        whole = merged(self._peers().gather(own), schedule)
         # A rank that has ended the epoch still knows of its edits.
-        latest = self._pass.schedule.position() if self._pass and whole.position is not None else state.position
-        return whole._replace(position=latest._replace(at=whole.position)) if isinstance(latest, Edited) else whole
+        history = self._pass.schedule.history if self._pass else schedule.history
+        return merged(self._peers().gather(RankState.of(state, schedule)), state, history)
 
     def load_state_dict(self, state: Mapping[str, Any], *, changed: bool = False) -> str | None:
         """Makes the next pass go on from `state`, also on another number of ranks or workers, or another batch size.
@@ -424,13 +426,14 @@ class ArrowLoader(DataLoader[T_co]):
         program, summary = self._work.program, None
         if changed:
             fresh = replace(self._work, pins=Pins()).schedule(self._topology(), None)
-            loaded, summary = read_changed(state, fresh)
+            loaded, summary = states.read_changed(state, fresh)
         else:
             program = states.as_saved(state, program)
             loaded = states.read(state, program)
         if loaded.worker and loaded.position is not None:
             raise ValueError(f"The state is that of {loaded.worker}. Load it with the loader that saved it.")
-        if (at := bare(loaded.position)) is not None and isinstance(at, dict) != bool(self._work.uncounted):
+        cursors = loaded.position.cursors if loaded.position else []
+        if cursors and isinstance(cursors[-1], CountedCursor) == bool(self._work.uncounted):
             raise ValueError("The state is for another chain: the torch stages after the Arrow pipe differ.")
         # This raises if the position doesn't suit this rank.
         replace(self._work, program=program).schedule(self._topology(), loaded.position)

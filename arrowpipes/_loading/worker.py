@@ -13,12 +13,12 @@ from torch.utils.data import IterableDataset, default_collate, default_convert, 
 from .._flow.pins import Pins
 from .._flow.program import Program
 from .._pipes import ArrowDataset, ArrowPipe
+from .._progress.history import History
 from .._runtime.epochs.counter import EpochCounter
 from .._runtime.guards import PassIterator
 from .._runtime.host import Topology
-from .._runtime.run import begin_pass
+from .._runtime.run import begin_pass, schedule_for
 from .._runtime.schedule.base import Schedule
-from .._runtime.schedule.edited import schedule_from
 from .bundles import bundle_size, bundled
 from .downstream import Downstream
 
@@ -35,7 +35,7 @@ class WorkerDataset(IterableDataset):
     equal_steps: bool
     topology: Topology = field(default_factory=Topology)
     #: Where the first pass starts. Later ones, in workers that persist, start at the beginning.
-    position: Any = None
+    position: History | None = None
     #: What the loader has settled, or has loaded with a state.
     pins: Pins = field(default_factory=Pins)
     #: The loader pins it before each pass.
@@ -56,8 +56,8 @@ class WorkerDataset(IterableDataset):
         """How many items a worker sends at a time. The user's code may be slow, so its results go one by one."""
         return 1 if self.uncounted or self.downstream or self.collate else bundle_size(self.program)
 
-    def schedule(self, topology: Topology, position: Any) -> Schedule:
-        return schedule_from(self.program, topology, position, self.pins, self.equal_steps, bool(self.uncounted))
+    def schedule(self, topology: Topology, position: History | None) -> Schedule:
+        return schedule_for(self.program, topology, position, self.pins, self.equal_steps, bool(self.uncounted))
 
     def __iter__(self) -> Iterator[Any]:
         topology, position, self.position = self.topology, self.position, None
@@ -71,12 +71,14 @@ class WorkerDataset(IterableDataset):
             return bundled(made, self.bundle)
         return made if marks is None else self._with_marks(made, marks)
 
-    def replayed(self, topology: Topology, position: Any, epoch: int) -> Iterator[Any]:
+    def replayed(self, topology: Topology, position: History | None, epoch: int) -> Iterator[Any]:
         """What a rank would get from all its workers, made in this process."""
 
         def of_worker(worker: int) -> Iterator[list[Any]]:
             marks: list[Any] = []
-            schedule = self.schedule(replace(topology, worker=worker), position)
+            schedule = replace(self, pins=self.pins.in_epoch(epoch)).schedule(
+                replace(topology, worker=worker), position
+            )
             made = self.finished(begin_pass(schedule, epoch, None, marks, row_lists=self.row_lists, peeking=True))
             yield from (found for found, _ in self._with_marks(made, marks)) if self.uncounted else map(_alone, made)
 

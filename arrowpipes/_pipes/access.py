@@ -16,7 +16,7 @@ from .._arrow.rows import Rows
 from .._columns.tensors.converter import Converter
 from .._columns.tensors.options import TensorOptions
 from .._columns.tensors.values import Fields
-from .._flow.nodes.drawn import is_shuffler
+from .._flow.nodes.view_scan import is_shuffler
 from .._flow.program import Program
 from .._flow.sources import as_source, require_counted
 from .._runtime import devices

@@ -83,10 +83,9 @@ class ArrowPipe(LoaderHooks[T_co], IterDataPipe[T_co]):
         buffer_bytes: int | None = None,
         seed: int = 0,
         full: bool = False,
-        order: int = 2,
     ) -> ArrowPipe[T_co]:
         """See `ArrowShuffler`."""
-        return pipes.ArrowShuffler(self, buffer_size, buffer_bytes=buffer_bytes, seed=seed, full=full, order=order)
+        return pipes.ArrowShuffler(self, buffer_size, buffer_bytes=buffer_bytes, seed=seed, full=full)
 
     def arrow_mux(
         self,

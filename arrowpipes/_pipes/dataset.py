@@ -12,9 +12,8 @@ from .._flow.versions import warn_of_going_back
 from .._runtime import state as states
 from .._runtime.guards import PassIterator, check_no_writer_expects_all
 from .._runtime.host import Topology
-from .._runtime.run import begin_pass
+from .._runtime.run import begin_pass, schedule_for
 from .._runtime.schedule.base import Schedule
-from .._runtime.schedule.edited import schedule_from
 from .._runtime.state import State
 from .hooks import LoaderHooks, check_host, warn_of_unequal_steps
 
@@ -87,8 +86,8 @@ class ArrowDataset(IterableDataset[T_co]):
         position = loaded and loaded.position
         if loaded and (position is not None or topology.workers > 1):  # another worker may have begun the epoch
             epoch = loaded.epoch
-        schedule = schedule_from(pipe._program, topology, position, self._current_pins(topology))
-        self._running, self._pins = (epoch, schedule), schedule.settled.pins
+        schedule = schedule_for(pipe._program, topology, position, self._pins.in_epoch(epoch))
+        self._running, self._pins = (epoch, schedule), schedule.pins
         return self._running
 
     def _check_resume(self, topology: Topology) -> None:
@@ -100,9 +99,6 @@ class ArrowDataset(IterableDataset[T_co]):
             )
         if self._loaded and self._loaded.position is not None:
             check_no_writer_expects_all(self._loaded.epoch)
-
-    def _current_pins(self, topology: Topology) -> Pins:
-        return self._pins._replace(released_order=self._pipe._epochs.keeps_released_order(topology.in_worker))
 
     def _items(self, topology: Topology) -> Iterator[T_co]:
         running = epoch, schedule = self._running if topology.in_worker and self._running else self._begin(topology)
@@ -122,7 +118,9 @@ class ArrowDataset(IterableDataset[T_co]):
             state = State(self._running[0], pinned, self._running[1].position(), _name(topology))
         else:
             state = self._loaded or State(epochs.upcoming(), pinned)
-        return states.write(state._replace(pins=self._current_pins(topology)), self._pipe._program, names_files=False)
+        return states.write(
+            state._replace(pins=self._pins.in_epoch(state.epoch)), self._pipe._program, names_files=False
+        )
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next pass go on from `state`."""
@@ -135,7 +133,6 @@ class ArrowDataset(IterableDataset[T_co]):
         self._loaded, self._running, self._loaded_in_worker = loaded, None, self._topology().in_worker
         self._loaded_epoch = loaded.epoch
         self._pins = loaded.pins
-        epochs.keep_released_order(loaded.pins.released_order, self._loaded_in_worker)
         if not self._loaded_in_worker:
             if epochs.pinned() is None:
                 epochs.restore(loaded.epoch, loaded.pinned)

@@ -41,7 +41,7 @@ class NestedEncoder(ArrowPipe[pa.Table]):
         if isinstance(rows, (list, tuple)) and not (rows and isinstance(rows[0], _TABLES)):
             node, what = Scan(RowSource(rows, schema)), f"{len(rows):,} rows"
         else:
-            node, what = Stream(rows, schema), type(rows).__name__
+            node, what = Stream.of(rows, schema), type(rows).__name__
         super().__init__(Program(node, (f"NestedEncoder(<{what}>)",), ("encode",)))
 
 

@@ -17,9 +17,9 @@ from .._columns.features.ids import Numberer, Numbering, ids_of_strings
 from .._columns.features.stack import Stacker, Stacking
 from .._columns.sequences.runs import by_column, find_column
 from .._columns.tensors.casts import STORAGE, TORCH
-from .._flow.nodes.ahead import Ahead
 from .._flow.nodes.repeat import Repeated
 from .._flow.nodes.scan import Scan
+from .._flow.nodes.threaded import ThreadedStep
 from .._flow.nulls import places_lacking
 from .._flow.program import Placement, Program
 from .._flow.pushdown import over_source, source_under
@@ -72,7 +72,7 @@ class ArrowStacker(ArrowPipe[pa.Table]):
         names, dtype = column_names(columns), _numpy_dtype(dtype)
         options = Stacking(name, by_column(fill_null, names, dict.fromkeys(names), "fill_null"), dtype, transform)
         shown = {"dtype": dtype and dtype.name, "fill_null": fill_null, "transform": transform and name_of(transform)}
-        step = Operate(partial(Stacker, options=options), call("arrow_stack", name, names, **shown))
+        step = Operate(partial(Stacker, options=options), call("arrow_stack", name, names, **shown), [name])
         step.opaque = transform is not None
         pipe = as_pipe(source)
         lacking = {} if pipe._program.tail else places_lacking(pipe._program.node)
@@ -121,8 +121,7 @@ class ArrowIds(ArrowPipe[pa.Table]):
         digests = {name: each.digest for name, each in vocabularies.items()}
         shown = counts if isinstance(buckets, Mapping) else buckets
         label = call("arrow_ids", names, vocabulary=digests or None, buckets=shown)
-        pipe, step = as_pipe(source), Operate(partial(Numberer, numberings=numberings), label)
-        step.changed = names
+        pipe, step = as_pipe(source), Operate(partial(Numberer, numberings=numberings), label, names)
         super().__init__(_with_operation(pipe._program, step, partial(_numbered, numberings)), pipe)
 
 
@@ -132,7 +131,7 @@ def _with_operation(program: Program, step: Operate, at_source: Callable[[Source
         return program.then(step)
     source = source_under(program.node)
     if source is None or source.mapped:  # a map's blocks are kept whole, and would all be copied
-        return program.rebuilt(step.label, lambda node: Ahead(node, step))
+        return program.rebuilt(step.label, lambda node: ThreadedStep(node, step))
     step.schema(source.schema)  # so that an error shows the types that the user knows
     return program.rebuilt(step.label, partial(over_source, source=at_source(source, step)))
 

@@ -14,7 +14,7 @@ from .._columns.media.finding import file_paths, first_files, marked_media
 from .._columns.media.leaves import Path, leaves_of, shown
 from .._columns.media.options import Options
 from .._flow.nodes.base import Node
-from .._flow.nodes.drawn import is_shuffler
+from .._flow.nodes.view_scan import is_shuffler
 from .._flow.nodes.windowed import Windowed
 from .._flow.steps.decoding import Decode
 from .._util.threads import Pool

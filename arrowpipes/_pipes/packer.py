@@ -138,7 +138,7 @@ class ArrowPacker(ArrowPipe[pa.Table]):
         require_counted(node, COUNTED)
         require_fixed(node, COUNTED)
         joiner = PackJoiner(step, node.schema)
-        pooled = Pooled(node, joiner, joiner.columns)
+        pooled = Pooled.of(node, joiner, joiner.columns)
         if joiner.lost.documents:
             self._overflow.add(joiner.lost)
         return repeated(pooled)

@@ -29,4 +29,4 @@ class ArrowRepeater(ArrowPipe[Any]):
         if pipe._program.node.endless:
             raise ValueError(f"{pipe!r} is endless already, so it can't be repeated.")
         label = call("arrow_repeat", times=passes)
-        super().__init__(pipe._program.reordered(label, lambda node: Repeated(node, passes)), pipe)
+        super().__init__(pipe._program.reordered(label, lambda node: Repeated(node, passes), takes_batches=True), pipe)

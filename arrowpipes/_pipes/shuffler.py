@@ -23,8 +23,6 @@ class ArrowShuffler(ArrowPipe[Any]):
         seed: The same seed gives the same order, whatever `torch.manual_seed` says.
         full: Put all rows in one random order, which is the same on every topology. Each row is then fetched by itself,
             which for compressed Parquet takes a decoded copy on local disk. It takes no buffer.
-        order: 1 gives the order of the first release, whose windows draw on at most 32 row groups of Parquet. A state
-            that it saved keeps that order by itself.
 
     >>> import pyarrow as pa
     >>> from arrowpipes import ArrowReader
@@ -41,16 +39,11 @@ class ArrowShuffler(ArrowPipe[Any]):
         buffer_bytes: int | None = None,
         seed: int = 0,
         full: bool = False,
-        order: int = 2,
     ) -> None:
         if buffer_size is not None and buffer_bytes is not None:
             raise ValueError("Give buffer_size (rows) or buffer_bytes, not both.")
         rows, size = optional_whole("buffer_size", buffer_size), optional_whole("buffer_bytes", buffer_bytes)
-        if optional_whole("order", order) not in (1, 2):
-            raise ValueError(f"order must be 1 or 2, not {order!r}.")
-        if full and order == 1:
-            raise ValueError("order=1 is an order of windows, so it can't go with full=True.")
-        step, pipe = Permute(rows, size, seed_of(seed), int(order)), as_pipe(source)
+        step, pipe = Permute(rows, size, seed_of(seed)), as_pipe(source)
         if full and (rows or size):
             raise ValueError("full=True shuffles all rows at once, so it takes no buffer_size or buffer_bytes.")
         if full:

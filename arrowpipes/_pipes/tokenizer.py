@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from .._columns.sequences.chat import template_digest
 from .._flow.lane import Lane, PassContext
-from .._flow.nodes.ahead import Ahead
 from .._flow.nodes.base import Node
+from .._flow.nodes.threaded import ThreadedStep
 from .._flow.steps.tokenizing import Tokenize, TokenizeOptions
 from .arguments import call, optional_name, optional_whole
 from .base import ArrowPipe
@@ -91,7 +91,7 @@ class ArrowTokenizer(ArrowPipe[pa.Table]):
         if before.batching or before.tail:
             program = before.then(step)
         else:
-            program = before.rebuilt(step.label, lambda node: Ahead(node, step))
+            program = before.rebuilt(step.label, lambda node: ThreadedStep(node, step))
         if step.reports_failures:
             _check_learning(before.unbatched, step)
         # The engine changes no result, so a state doesn't record it.

@@ -49,9 +49,7 @@ MOST_SLICES = 1 << 20
 MEDIA_BLOCK = Budget(2 << 20, 16, 4096)
 MOST_MEDIA_BLOCKS = 1 << 18
 
-# Blocks, from order 2 on.
-#: The latest order of `arrow_shuffle`.
-ORDER = 2
+# Wide plans.
 #: How many places a window draws on at most, its least rows from each, and what they may hold together.
 WIDE_BLOCKS = 1024
 WIDE_LEAST_SLICE = 2
@@ -67,7 +65,7 @@ SEEKING_REST_BYTES = 4 << 20
 #: How many files, and how many row groups of each, are looked at to tell that and the true size of rows.
 SURVEYED_FILES = 3
 SURVEYED_GROUPS = 32
-#: Order 1's estimate of a row's size stands, unless rows are this many times as large.
+#: The footers' estimate of a row's size stands, unless rows are this many times as large.
 MISJUDGED_FACTOR = 2
 
 # Windows.
@@ -130,10 +128,6 @@ OBJECT_BLOCK_ROWS = 65536
 #: Empty passes in a row: after which there may be no rows at all, and, for each lane, after which none are expected.
 DOUBTFUL_PASSES = 3
 HOPELESS_PASSES = 32
-#: A state of version 1 dealt endless lanes again in laps of at least so many rows.
-LAP_ROWS = 1 << 20
-#: What such laps left is cut into at most so many layers a lap, each of about a pass.
-LAP_LAYERS = 1024
 #: A new lane interleaves what is left of the windows of at most so many old ones.
 INTERLEAVED_WINDOWS = 64
 #: Rows that can't be counted are shared out by mapping their numbers to so many points.

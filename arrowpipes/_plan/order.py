@@ -70,6 +70,17 @@ class Slices(NamedTuple):
         return Slices(block, start + sizes * number // parts, start + sizes * (number + 1) // parts)
 
 
+class Order(NamedTuple):
+    """The numbers that an order of rows follows from, beside the data and the chain. A state stores them."""
+
+    #: From how many places a window draws at most, where memory allows more than the usual blocks.
+    wide_blocks: int = constants.WIDE_BLOCKS
+    #: What the half-read blocks of all the branches of a mix may hold together.
+    shared_bytes: int = constants.SHARED_SPARE_BYTES
+    #: Whether the size of rows is corrected by a closer look at some row groups.
+    surveys: bool = True
+
+
 @dataclass(frozen=True)
 class ReadPlan:
     """How a source is read for a shuffler whose windows take `window` rows from it."""
@@ -92,7 +103,7 @@ class ReadPlan:
         mapped: bool,
         share: int = constants.SPARE_BYTES,
     ) -> ReadPlan:
-        """Order 1. Order 2 starts from it too, with the `share` of memory that falls to one branch of a mix."""
+        """`share` is the memory that falls to one branch of a mix."""
         few = np.count_nonzero(counts) <= constants.DECODED_BLOCKS
         small = few and int(counts.sum()) * row_bytes <= min(share, constants.SPARE_BYTES // 2)
         if mapped or small:
@@ -102,15 +113,15 @@ class ReadPlan:
         return cls(window, max(1, open_blocks), keep_whole=False)
 
     def widened(
-        self, counts: np.ndarray, row_bytes: int, open_bytes: int, share: int, seeks: Callable[[], bool]
+        self, counts: np.ndarray, row_bytes: int, open_bytes: int, share: int, most: int, seeks: Callable[[], bool]
     ) -> ReadPlan:
-        """Order 2: as many places as memory allows, if a window then draws on at least twice as many."""
+        """As many places as memory allows, up to `most`, if a window then draws on at least twice as many."""
         total, blocks = int(counts.sum()), int(np.count_nonzero(counts))
         if self.keep_whole or self.window >= total:
             return self
         block_rows = ceil_div(total, blocks)
         wanted = 2 * max(even_size(blocks, self.open_blocks), self.window // block_rows)
-        most = min(constants.WIDE_BLOCKS, self.window // constants.WIDE_LEAST_SLICE)
+        most = min(most, self.window // constants.WIDE_LEAST_SLICE)
         room = max(constants.WIDE_BYTES * share // constants.SHARED_SPARE_BYTES, self.window * row_bytes // 4)
         # A place that is read by the row holds about one.
         places = min(most, self.window // _least_slice(row_bytes), room // row_bytes)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .order import spread_order
-from .ranges import ceil_div, offsets_of
+from .ranges import ceil_div, expand, offsets_of
 from .row_sets import RowSet
 
 
@@ -26,6 +26,11 @@ class PoolGroup(NamedTuple):
         """Where the pool's slice of each run begins within the run, and its size."""
         before, after = (self.sizes * edge // self.pools for edge in (pool, pool + 1))
         return before, after - before
+
+    def numbers(self, pool: int) -> np.ndarray:
+        """Those of the pool's rows."""
+        before, sizes = self.slices(pool)
+        return expand(self.starts + before, sizes)
 
 
 def pool_groups(counts: np.ndarray, size: int, spread: int | None) -> list[PoolGroup]:

@@ -80,6 +80,19 @@ class RowSet(NamedTuple):
     def size(self) -> int:
         return int((self.stops - self.starts).sum())
 
+    @property
+    def is_endless(self) -> bool:
+        return bool(self) and self.stops[-1] > FOREVER // 2
+
+    def picked(self, items: RowSet) -> RowSet:
+        """The rows that have these places in the set."""
+        if not items:
+            return items
+        offsets = offsets_of(self.stops - self.starts)
+        first, last = offsets.searchsorted([items.starts[0] + 1, items.stops[-1]]).tolist()
+        own = slice(first - 1, last)
+        return items.moved(Moves(offsets[own], self.stops[own] - self.starts[own], self.starts[own]))
+
     def edges(self) -> np.ndarray:
         """Each range's start and stop, in turn."""
         return np.stack(self, axis=1).reshape(-1)

@@ -16,15 +16,17 @@ class Used(NamedTuple):
     rows: int
     #: A bit for each row before that, in base 64, which is set if it has not been begun either. Empty if all have.
     waiting: str = ""
-    #: What is left of the documents that were cut: (row, first token, end). Start and end marks count as tokens.
-    rests: Sequence[Sequence[int]] = ()
+    #: What is left of the rows that were cut, such as documents: (row, first item, end).
+    parts: Sequence[Sequence[int]] = ()
+    #: False where a function of the user's may have put its rows in another order.
+    certain: bool = True
 
     @classmethod
-    def of(cls, begun: np.ndarray, rests: Sequence[Sequence[int]] = ()) -> Used:
+    def of(cls, begun: np.ndarray, parts: Sequence[Sequence[int]] = ()) -> Used:
         """`begun` has the numbers of the rows, in any order."""
         waiting = np.ones(int(begun.max()) + 1, bool)
         waiting[begun] = False
-        return cls(len(waiting), base64.b64encode(np.packbits(waiting).tobytes()).decode(), rests)
+        return cls(len(waiting), base64.b64encode(np.packbits(waiting).tobytes()).decode(), parts)
 
     def waiting_rows(self) -> np.ndarray:
         return np.flatnonzero(np.unpackbits(np.frombuffer(base64.b64decode(self.waiting), np.uint8)))
@@ -48,12 +50,12 @@ def used_in_order(placed: Placement, made: int) -> Used:
     if not start:
         return Used(document)
     last = int(placed.document.searchsorted(document, "right")) - 1
-    return Used(document + 1, rests=[(document, start, int(placed.start[last] + placed.size[last]))])
+    return Used(document + 1, parts=[(document, start, int(placed.start[last] + placed.size[last]))])
 
 
 def used_in_any_order(placed: Placement, made: int) -> Used:
     following = int(placed.row.searchsorted(made))
     begun = placed.document[:following]
     cut = following + np.flatnonzero(np.isin(placed.document[following:], begun, kind="table"))
-    rests = np.stack([placed.document[cut], placed.start[cut], placed.start[cut] + placed.size[cut]], axis=1)
-    return Used.of(begun, rests.tolist())
+    parts = np.stack([placed.document[cut], placed.start[cut], placed.start[cut] + placed.size[cut]], axis=1)
+    return Used.of(begun, parts.tolist())

@@ -12,6 +12,7 @@ from .._flow.nodes.windowed import Windowed
 from .._flow.pins import Pins
 from .._flow.program import Program
 from .._flow.steps.decoding import Decode
+from .._progress.history import History
 from .._util.shared import WORKER_SLOTS, SharedWords
 from .._util.threads import Pool
 from .._util.warn import warn
@@ -47,7 +48,7 @@ class Failures:
 def schedule_for(
     program: Program,
     topology: Topology,
-    saved: Any = None,
+    history: History | None = None,
     pins: Pins | None = None,
     equal_steps: bool = True,
     uncounted: bool = False,
@@ -56,12 +57,9 @@ def schedule_for(
     padding = next((step for step in program.tail if step.needs_batches), None)
     if padding and program.tensors and not program.batching:
         raise ValueError(f"{padding.label} pads to the longest row of a batch. Add arrow_batch, or give it length=.")
-    pins = pins or Pins()
-    if saved is None:
-        pins = pins._replace(bucket_window=0)
     if uncounted or program.uncounted:
-        return UncountedSchedule(program, topology, saved, pins)
-    return CountedSchedule(program, topology, saved, pins, equal_steps)
+        return UncountedSchedule(program, topology, history, pins or Pins())
+    return CountedSchedule(program, topology, history, pins or Pins(), equal_steps)
 
 
 def device_of(program: Program) -> torch.device | None:

@@ -1,33 +1,31 @@
-"""The saved state. Its keys are always the same and its values are plain, so that any checkpoint format can hold it.
-
-In version 1, "position" is the schedule's position as JSON. In version 2 it is `checksum:files:JSON`. The JSON also
-holds the pins, a digest of the data, the chain's layout, and the layout and last position of each earlier era of an
-edited epoch. `files` has, between commas, the marks that tell the files apart, and then the files of each layout.
-"""
+"""The saved state. Its keys are always the same and its values are plain, so that any checkpoint format can hold it."""
 
 from __future__ import annotations
 
-import base64
-import json
 import zlib
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from .._flow.pins import Pins
 from .._flow.program import Program
+from .._flow.tracer import Refusal
 from .._flow.versions import Version, at_versions, version_difference
-from .._plan.shares import LaneShare
-from .differences import Data, chain_difference, chain_of, data_difference, data_of
-from .edits.history import Edited, Era, bare, edited, era_so_far
-from .edits.layout import Layout
+from .._migrate import states as earlier
+from .._progress.cursors import CountedCursor, LaneCursor
+from .._progress.differences import Data, chain_of, data_difference, data_of, stage_difference, stages_in, stages_of
+from .._progress.edits import after_edits, layout_so_far
+from .._progress.history import History, Leg
+from .._progress.layout import Json, Layout
+from .._progress.record import Record
+from .._progress.summary import summary
+from .schedule.base import Schedule
 
-#: The order of rows is part of the format: any change to it needs a new version, and the old order kept for this one.
-VERSION = 2
-#: Longer JSON, which many lanes of uncounted rows make, is compressed.
-_PLAIN_CHARS = 1000
-_COMPRESSED = "zlib:"
-_DAMAGE = (KeyError, TypeError, ValueError, AttributeError, zlib.error)
+#: The order of rows is part of the format. Its numbers are stored, and any other change to it needs a new version.
+VERSION = 3
+_DAMAGE = (KeyError, IndexError, TypeError, ValueError, AttributeError, StopIteration, zlib.error)
 _COUNTS = ("progress", "skipping", "fixed")
+_CURSORS = {each.kind: each for each in (CountedCursor, LaneCursor, *earlier.CURSORS)}
 
 
 class Progress(NamedTuple):
@@ -50,7 +48,8 @@ class State(NamedTuple):
     epoch: int
     #: Whether `set_epoch` chose the epoch.
     pinned: bool
-    position: Any = None
+    #: None at the beginning of the epoch.
+    position: History | None = None
     #: "worker 1 of 4 on rank 0 of 2", if the position is that of one worker.
     worker: str = ""
     #: Whether a pass over `epoch` has ended, which only `set_epoch` makes the next epoch too.
@@ -70,96 +69,75 @@ class Saved(NamedTuple):
     data: Data
     version: int
     chain: str
-    #: None in version 1, and where the files were left out.
-    layout: Layout | None = None
-    eras: tuple[Era, ...] = ()
+    #: None where the files were left out.
+    layout: Layout | None
     #: What is left, if the layout can't tell that from the position.
-    listing: Any = None
-
-
-def _as_text(value: Any) -> str:
-    text = json.dumps(value, separators=(",", ":"), default=int)
-    return text if len(text) <= _PLAIN_CHARS else _COMPRESSED + base64.b85encode(zlib.compress(text.encode())).decode()
-
-
-def _from_text(text: str) -> Any:
-    compressed = text.startswith(_COMPRESSED)
-    return json.loads(zlib.decompress(base64.b85decode(text.removeprefix(_COMPRESSED))) if compressed else text)
-
-
-def _checksum(text: str) -> str:
-    return f"{zlib.crc32(text.encode()):08x}"
+    listing: Json | None
 
 
 def write(state: State, program: Program, names_files: bool = True) -> dict[str, Any]:
     """Without `names_files`, the state's size doesn't grow with their number."""
-    data = data_of(program)
-    content = {"at": bare(state.position), "pins": state.pins._asdict(), "sampled": data.sampled}
+    data, history = data_of(program), state.position or History()
+    legs = [[cursor and cursor.as_json(), layout and layout.plan, listing] for cursor, layout, listing in history.legs]
+    files = [leg.layout.files for leg in history.legs if leg.layout]
+    content: Json = {"legs": legs, "pins": state.pins, "sampled": data.sampled}
     content |= {name: value for name in _COUNTS if (value := getattr(state, name))}
     if program.versions:
         content["versions"] = program.versions
-    eras = list(state.position.edit.eras) if isinstance(state.position, Edited) else []
-    if names_files or eras:
-        era = era_so_far(program, state.pins, state.position, state.epoch)
-        eras.append(era if era.layout.needs_listing else era._replace(at=None))
-        content["eras"] = [[era.layout.plan, era.at] for era in eras]
-    marks = base64.b64encode(data.marks).decode() if names_files else ""
-    text = f"{','.join([marks, *('.'.join(era.layout.files) for era in eras)])}:{_as_text(content)}"
+    if names_files or files:
+        layout, listing = layout_so_far(history, program, state.pins, state.epoch)
+        content["layout"] = [layout.plan, listing]
+        files.append(layout.files)
     return {
         "version": VERSION,
         "data": data.fingerprint,
-        "chain": chain_of(program, VERSION),
+        "chain": chain_of(stages_in(program)),
         "epoch": state.epoch,
         "pinned": state.pinned,
-        "position": f"{_checksum(text)}:{text}",
+        "position": Record(data.marks if names_files else b"", files, content).as_text(),
         "worker": state.worker,
         "ended": state.ended,
     }
 
 
-def _parse(saved: Mapping[str, Any]) -> Saved:
-    state = State(int(saved["epoch"]), bool(saved["pinned"]), None, str(saved["worker"]), bool(saved["ended"]))
-    if saved["version"] == 1:
-        position = _from_text(saved["position"])
-        state = state._replace(position=position, pins=Pins(released_order=True))
-        return Saved(state, Data(saved["data"]), 1, str(saved["chain"]))
-    checksum, _, text = saved["position"].partition(":")
-    if checksum != _checksum(text):
-        raise ValueError("the position does not match its checksum")
-    files, _, text = text.partition(":")
-    marks, *listed = files.split(",")
-    content = _from_text(text)
+def _parse(saved: Mapping[str, Any], program: Program) -> Saved:
+    if saved["version"] == VERSION:
+        chain, record = str(saved["chain"]), Record.from_text(saved["position"])
+    else:
+        chain, record = earlier.upgraded(saved, program)
+    content, files = record.content, iter(record.files)
+    legs = []
+    for cursor, plan, listing in content["legs"]:
+        legs.append(
+            Leg(cursor and _CURSORS[cursor[0]].from_json(*cursor[1:]), plan and Layout(plan, next(files)), listing)
+        )
+    plan, listing = content.get("layout", (None, None))
+    state = State(
+        epoch=int(saved["epoch"]),
+        pinned=bool(saved["pinned"]),
+        position=History(tuple(legs)) if legs else None,
+        worker=str(saved["worker"]),
+        ended=bool(saved["ended"]),
+        pins=Pins.from_json(*content["pins"]),
+        progress=Progress(*content["progress"]) if "progress" in content else None,
+        skipping=content.get("skipping", 0),
+        fixed=content.get("fixed"),
+    )
+    if state.epoch < 0:
+        raise ValueError("the epoch is negative")
     versions = tuple(Version(*each) for each in content.get("versions", ()))
-    data = Data(saved["data"], content["sampled"], base64.b64decode(marks), versions)
-    progress = Progress(*content["progress"]) if "progress" in content else None
-    state = state._replace(progress=progress, skipping=content.get("skipping", 0), fixed=content.get("fixed"))
-    state = state._replace(position=content["at"], pins=Pins(**content["pins"]))
-    eras = [Era(Layout(plan, tuple(own.split("."))), at) for (plan, at), own in zip(content.get("eras", ()), listed)]
-    layout, listing = eras.pop() if eras else (None, None)
-    return Saved(state, data, saved["version"], str(saved["chain"]), layout, tuple(eras), listing)
+    data = Data(saved["data"], content["sampled"], record.marks, versions)
+    return Saved(state, data, saved["version"], chain, plan and Layout(plan, next(files)), listing)
 
 
-def _check(state: State) -> None:
-    position, numbers = state.position, [(state.epoch, 0)]
-    if isinstance(position, dict):
-        numbers += [(position[name], 1) for name in ("ranks", "lanes", "batch_size")]
-        numbers += [(turn, 0) for turn in position["turns"].values()]
-        numbers += [(LaneShare(*each).lanes, 1) for shares in position["strands"].values() for each in shares]
-    elif position is not None:
-        for lanes, group, batch_size, _, delivered, *_ in position:
-            numbers += [(lanes, 1), (group, 1), (batch_size, 1), (delivered, 0)]
-    if not all(isinstance(number, int) and number >= least for number, least in numbers):
-        raise ValueError("a count is out of range")
-
-
-def remedy(saved: Saved, program: Program) -> str:
+def _remedy(saved: Saved, program: Program) -> str:
     """No advice may deliver rows again without saying so."""
     state = saved.state
     if program.node.endless:
         return (
             "To go on, build the pipe as it was. Without the state, an endless pipe starts over and repeats its rows."
         )
-    if state.position is None and not saved.eras:
+    if state.position is None:
         epoch = state.epoch + state.ended
         return f"No epoch is under way, so to go on with this pipe, leave the state out and call set_epoch({epoch})."
     return (
@@ -171,13 +149,13 @@ def remedy(saved: Saved, program: Program) -> str:
 def as_saved(saved: Any, program: Program) -> Program:
     """The program over the versions of its tables that the state was saved with."""
     try:
-        versions = _parse(saved).data.versions if program.versions else ()
+        versions = _parse(saved, program).data.versions if program.versions else ()
     except _DAMAGE:
         return program  # `read` says what is wrong
     return at_versions(program, versions)
 
 
-def parse(saved: Any) -> Saved:
+def parse(saved: Any, program: Program) -> Saved:
     if not isinstance(saved, Mapping) or not isinstance(saved.get("version"), int):
         found = f"a dict with the keys {list(saved)[:8]}" if isinstance(saved, Mapping) else type(saved).__name__
         raise ValueError(f"This is not a state from arrowpipes' state_dict(): it is {found}.")
@@ -188,32 +166,72 @@ def parse(saved: Any) -> Saved:
             "Upgrade arrowpipes."
         )
     try:
-        parsed = _parse(saved)
-        _check(parsed.state)
+        return _parse(saved, program)
     except _DAMAGE as error:
         raise ValueError(f"The state is damaged ({error!r}). Load an earlier checkpoint.") from None
-    return parsed
 
 
-def difference(saved: Saved, program: Program) -> str | None:
-    if found := chain_difference(saved.chain, program, saved.version):
-        return f"The state is for another chain: {found}"
-    if found := data_difference(saved.data, program, saved.version):
-        return f"The state is for other data: {version_difference(saved.data.versions, program.versions) or found}"
-    return None
+def _difference(saved: Saved, program: Program) -> str | None:
+    if stages := stage_difference(saved.chain, program):
+        found = f"The state is for another chain: it has {stages[0]} where this pipe has {stages[1]}."
+    elif data := data_difference(saved.data, program):
+        found = f"The state is for other data: {version_difference(saved.data.versions, program.versions) or data}"
+    else:
+        return None
+    if saved.version == VERSION:
+        return found
+    return " ".join([found, *earlier.advice(saved.version, saved.chain, program)])
 
 
-def resumed(saved: Saved, program: Program) -> State:
+def _resumed(state: State, program: Program) -> State:
     """For the chain and the data that it was saved with."""
-    state = saved.state
-    if not saved.eras:
+    if not (state.position and state.position.edited):
         return state
-    return state._replace(position=Edited(edited(saved.eras, program, state.pins, state.epoch), state.position))
+    return state._replace(position=after_edits(state.position.legs, program, state.pins, state.epoch))
 
 
 def read(state: Any, program: Program) -> State:
-    saved = parse(state)
-    if found := difference(saved, program):
+    saved = parse(state, program)
+    if found := _difference(saved, program):
         option = " If the change is meant, ArrowLoader's load_state_dict(state, changed=True) goes on with the rest."
-        raise ValueError(f"{found}{option if saved.layout else ''} {remedy(saved, program)}")
-    return resumed(saved, program)
+        raise ValueError(f"{found}{option if saved.layout else ''} {_remedy(saved, program)}")
+    return _resumed(saved.state, program)
+
+
+def read_changed(state: Any, fresh: Schedule) -> tuple[State, str]:
+    """Also says what has changed. `fresh` is the schedule of a whole epoch of the new pipe."""
+    program = fresh.program
+    saved = parse(state, program)
+    # The fingerprint comes first, since naming a difference takes a look at every file.
+    if saved.data.fingerprint == program.fingerprint and not _difference(saved, program):
+        return _resumed(_traceable(saved), program), "Nothing has changed."
+    try:
+        loaded = _edited(saved, fresh)
+    except Refusal as refusal:
+        raise ValueError(
+            f"{_difference(saved, program)} changed=True can't tell exactly which rows are left, because "
+            f"{refusal}. {_remedy(saved, program)}"
+        ) from None
+    return loaded, summary(saved.layout, stages_of(saved.chain), program, stages_in(program))
+
+
+def _traceable(saved: Saved) -> State:
+    """A run that passes `changed` may be edited later, so a resize now must leave rows that can be traced."""
+    history = saved.state.position
+    if not (history and history.cursors and saved.layout):
+        return saved.state
+    *before, last = history.cursors
+    return saved.state._replace(position=history.with_cursors([*before, replace(last, traced=True)]))
+
+
+def _edited(saved: Saved, fresh: Schedule) -> State:
+    state, program = saved.state, fresh.program
+    if state.position is None:
+        return state._replace(pins=Pins())
+    if saved.layout is None or state.worker:
+        raise Refusal("the state lists no files. Load it into an ArrowLoader on the old data, and save it again")
+    if saved.data.fingerprint == program.fingerprint and data_difference(saved.data, program):
+        raise Refusal("values have changed in data whose size, start and end have not, so it looks like the old")
+    history = after_edits(state.position.ended(saved.layout, saved.listing), program, fresh.pins, state.epoch)
+    progress = state.progress and state.progress._replace(shape=None)  # earlier steps can't be looked at any more
+    return state._replace(position=history, pins=fresh.pins, progress=progress)

@@ -50,7 +50,7 @@ class Source(ABC):
     row_bytes: int
     #: Bytes that a half-read cursor holds, for a typical block. Order depends on it too.
     open_bytes: int = 0
-    #: How many times larger than `row_bytes` rows are found to be on a closer look. Order 2 depends on it.
+    #: How many times larger than `row_bytes` rows are found to be on a closer look. Order depends on it.
     underestimate: int = 1
     #: Whether a cursor starts at any row at little cost, and holds nothing between reads. Order depends on it too.
     seeks: bool = False
@@ -73,8 +73,6 @@ class Source(ABC):
     tells_changes: bool = True
     #: Identifies the data in a saved state. It survives a move or a copy of the files.
     fingerprint: str
-    #: What is read otherwise than in an earlier release, with the argument that undoes it. For a state's refusal.
-    corrections: tuple[str, ...] = ()
     #: For a Delta Lake or Iceberg table, the `TableVersion` that is read.
     table_version: Any = None
 

@@ -61,24 +61,24 @@ def _path(layout: str) -> str:
     return str(path)
 
 
-def measure(layout: str, order: int) -> dict:
+def measure(layout: str) -> dict:
     from arrowpipes import ArrowMultiplexer, ArrowReader
 
     path = _path(layout)
     warnings.simplefilter("ignore")
     with MemoryGrowth() as growth:
         pipe = ArrowMultiplexer([ArrowReader(path) for _ in range(100)]) if layout == "mix" else ArrowReader(path)
-        pipe = pipe.arrow_shuffle(**BUFFERS.get(layout, {"buffer_bytes": 16 << 20}), order=order)
+        pipe = pipe.arrow_shuffle(**BUFFERS.get(layout, {"buffer_bytes": 16 << 20}))
         batches = islice(pipe.arrow_batch(256 if layout in (*BUFFERS, "mix") else 16), 2000)
         classes = [len(batch["label"].unique()) for batch in batches]
     return {"growth_mib": growth.mib} | ({"classes": float(np.mean(classes))} if layout in BUFFERS else {})
 
 
 def _comparison(layout: str, most_mib: int = 340, least_classes: int = 0) -> Comparison:
-    cases = {f"order={order}": Case(measure, {"layout": layout, "order": order}) for order in (2, 1)}
-    targets = [Target(("order=2",), at_most=most_mib, metric="growth_mib")]
+    cases = {"arrowpipes": Case(measure, {"layout": layout})}
+    targets = [Target(("arrowpipes",), at_most=most_mib, metric="growth_mib")]
     if least_classes:
-        targets.append(Target(("order=2",), at_least=least_classes, metric="classes"))
+        targets.append(Target(("arrowpipes",), at_least=least_classes, metric="classes"))
     return Comparison(layout, cases, targets, partial(_path, layout))
 
 

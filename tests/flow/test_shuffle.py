@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 import torch
+from order_helpers import in_order_1
 from sources_helpers import note_opened, write
 from stage_helpers import in_lanes, numbers, values
 
@@ -30,7 +31,7 @@ def large(monkeypatch):
         order.ReadPlan, "choose", lambda window, counts, size, *rest: choose(window, counts, size << 10, *rest)
     )
     monkeypatch.setattr("arrowpipes._util.budgets.AHEAD", 1)
-    monkeypatch.setattr(scan, "TOGETHER_BYTES", 1)
+    monkeypatch.setattr(scan, "_MOST_TOGETHER", 1)
     monkeypatch.setattr("arrowpipes._util.budgets.LARGE_STEP", 1)
 
 
@@ -90,7 +91,7 @@ def test_a_lane_opens_a_block_at_most_once(tmp_path, monkeypatch, request, group
 def test_a_poor_mix_is_warned_of_once(tmp_path):
     reader = ArrowReader(write(tmp_path / "a.parquet", {"id": range(4000)}, group=100))
     with pytest.warns(UserWarning, match="one or two row groups, .* 100 rows.*Raise the buffer") as caught:
-        pipe = reader.arrow_shuffle(20, order=1).arrow_batch(8)
+        pipe = in_order_1(reader.arrow_shuffle(20)).arrow_batch(8)
         assert values(pipe) != values(pipe)
     assert len(caught) == 1 and caught[0].filename == __file__
     with warnings.catch_warnings():
@@ -200,7 +201,7 @@ def test_the_last_rows_of_a_large_window_let_it_go(tmp_path, large, monkeypatch)
     )
     pipe.set_epoch(0)
     expected, compacted, compact = values(pipe), [], Rows.compact
-    monkeypatch.setattr("arrowpipes._flow.positions._LARGE_WINDOW_BYTES", 1000)
+    monkeypatch.setattr("arrowpipes._util.budgets.AHEAD_WHOLE", 1000)
     monkeypatch.setattr(Rows, "compact", lambda rows: compacted.append(len(rows)) or compact(rows))
     assert values(pipe) == expected
     assert compacted == [1000 * number % 33 for number in range(1, 6)]

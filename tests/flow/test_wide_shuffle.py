@@ -1,4 +1,4 @@
-"""Order 2: how widely a window draws, what stays of order 1, and that memory changes no row."""
+"""How widely a window draws, what stays of the first order, and that memory changes no row."""
 
 import gc
 import json
@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from order_helpers import in_order_1
 from parquet_helpers import PLAIN
 from sources_helpers import write
 from stage_helpers import in_lanes, values
@@ -18,7 +19,8 @@ from arrowpipes import ArrowLoader, ArrowMultiplexer, ArrowReader
 from arrowpipes._arrow.digests import digest
 from arrowpipes._flow.nodes.scan import Scan
 from arrowpipes._formats.parquet.footer import decoding_pool
-from arrowpipes._plan import constants
+from arrowpipes._migrate.states import ORDERS
+from arrowpipes._plan.order import Order
 from arrowpipes._sources import holding
 from arrowpipes._storage.cache import spill
 
@@ -51,8 +53,7 @@ def classes_in_a_batch(pipe):
 
 def test_sorted_row_groups_of_small_rows_mix(small):
     assert classes_in_a_batch(ArrowReader(small).arrow_shuffle(2400)) > 200
-    with pytest.warns(UserWarning, match=r"sorted by 'label'.* 1,000 values.*full=True or buffer_size=.* or order=2"):
-        assert classes_in_a_batch(ArrowReader(small).arrow_shuffle(2400, order=1)) < 100
+    assert classes_in_a_batch(in_order_1(ArrowReader(small).arrow_shuffle(2400))) < 100
 
 
 def test_classes_that_would_be_absent_for_long_stretches_are_warned_of(small):
@@ -69,30 +70,21 @@ def test_sorted_images_are_read_by_the_row(images):
 
 @pytest.mark.parametrize("data", ["images", "small"])
 def test_a_wide_shuffle_resumes_exactly(request, data):
-    def loader(order=2):
-        return ArrowLoader(ArrowReader(request.getfixturevalue(data)).arrow_shuffle(1500, order=order).arrow_batch(700))
+    def loader():
+        return ArrowLoader(ArrowReader(request.getfixturevalue(data)).arrow_shuffle(1500).arrow_batch(700))
 
     first, second = loader(), loader()
     batches = iter(first)
     for _ in range(3):
         next(batches)
-    second.load_state_dict(state := first.state_dict())
+    second.load_state_dict(first.state_dict())
     assert values(second) == values(batches)
-    with warnings.catch_warnings(), pytest.raises(ValueError, match="order=1"):
-        warnings.simplefilter("ignore")
-        loader(1).load_state_dict(state)
 
 
 @pytest.mark.parametrize(("group", "buffer"), [(500, 100), (50, 4000), (50, 3000)])
 def test_the_order_stays_where_the_old_cap_did_not_limit_it(tmp_path, group, buffer):
     reader = ArrowReader(write(tmp_path / "a.parquet", {"id": range(4000)}, group=group))
-    assert values(reader.arrow_shuffle(buffer)) == values(reader.arrow_shuffle(buffer, order=1))
-
-
-def test_order_takes_only_its_versions(small):
-    for options in ({"order": 3}, {"order": 0}, {"order": 1, "full": True}):
-        with pytest.raises(ValueError, match="order"):
-            ArrowReader(small).arrow_shuffle(**options)
+    assert values(reader.arrow_shuffle(buffer)) == values(in_order_1(reader.arrow_shuffle(buffer)))
 
 
 @pytest.mark.parametrize(("labels", "warns"), [(np.arange(8000) // 8, True), (np.arange(8000) % 1000, False)])
@@ -157,14 +149,14 @@ def lopsided(tmp_path_factory):
 def test_a_buffer_in_bytes_goes_by_all_rows_and_not_the_first(lopsided, mapped):
     pipe = ArrowReader(lopsided).arrow_map(lambda table: table) if mapped else ArrowReader(lopsided)
     assert 400 < pipe.arrow_shuffle(buffer_bytes=1 << 20)._program.node.size < 1000
-    assert pipe.arrow_shuffle(buffer_bytes=1 << 20, order=1)._program.node.size > 40_000
+    assert in_order_1(pipe.arrow_shuffle(buffer_bytes=1 << 20))._program.node.size > 40_000
 
 
 def test_the_sources_of_a_mix_share_one_budget(tmp_path):
     table = {"x": pa.FixedSizeListArray.from_arrays(np.zeros(4000 * 256, np.float32), 256)}
     scan = ArrowReader(write(tmp_path / "a.parquet", table, group=500))._program.node
-    assert scan.plan_for(100, 2, sharing=3).keep_whole and scan.plan_for(100, 1, sharing=100).keep_whole
-    assert not scan.plan_for(100, 2, sharing=100).keep_whole
+    assert scan.plan_for(100, Order(), sharing=3).keep_whole and scan.plan_for(100, ORDERS[1], sharing=100).keep_whole
+    assert not scan.plan_for(100, Order(), sharing=100).keep_whole
 
 
 @pytest.fixture
@@ -188,8 +180,8 @@ def spilled(monkeypatch):
 
 
 CHAINS = {
-    "shuffled": lambda path: ArrowReader(path).arrow_shuffle(300, order=1),
-    "mixed": lambda path: ArrowMultiplexer(ArrowReader(path), ArrowReader(path)).arrow_shuffle(600, order=1),
+    "shuffled": lambda path: in_order_1(ArrowReader(path).arrow_shuffle(300)),
+    "mixed": lambda path: in_order_1(ArrowMultiplexer(ArrowReader(path), ArrowReader(path)).arrow_shuffle(600)),
     "in order": ArrowReader,
 }
 
@@ -198,7 +190,7 @@ CHAINS = {
 @pytest.mark.parametrize("name", CHAINS)
 def test_what_does_not_fit_goes_to_disk_and_the_rows_stay(lopsided, spilled, monkeypatch, name, room):
     monkeypatch.setattr("arrowpipes._flow.nodes.scan._SMALL_BLOCK_BYTES", 0)
-    monkeypatch.setattr("arrowpipes._flow.nodes.scan.TOGETHER_BYTES", 0)
+    monkeypatch.setattr("arrowpipes._flow.nodes.scan._MOST_TOGETHER", 1)
     expected, rows = pa.concat_tables(CHAINS[name](lopsided)), spilled()
     monkeypatch.setenv("ARROWPIPES_CACHE_BYTES", str(room << 30))
     with warnings.catch_warnings(record=True) as caught:
@@ -212,7 +204,7 @@ def test_a_block_with_huge_pages_is_decoded_at_once_and_its_decoder_let_go(tmp_p
     table = pa.table({"image": files([20_000] * 1700), "id": np.arange(1700)})
     path, most = write(tmp_path / "a.parquet", table, group=425), 0
     pipe = ArrowReader(path).arrow_shuffle(100).arrow_batch(100)
-    monkeypatch.setattr("arrowpipes._flow.nodes.scan.TOGETHER_BYTES", 0)
+    monkeypatch.setattr("arrowpipes._flow.nodes.scan._MOST_TOGETHER", 1)
     before, batches = holding.open_blocks.total, []
     for batch in pipe:
         batches.append(batch)
@@ -267,10 +259,11 @@ def plans(images, small, lopsided):
         np.array(np.meshgrid([8, 3000, 70_000], [1000, 2 << 20], [100, 10_000], [1, 100])).T.reshape(-1, 4).tolist()
     ):
         source.row_bytes, source.open_bytes = row_bytes, open_bytes
-        found[f"{row_bytes} {open_bytes} {window} {sharing}"] = Scan(source).plan_for(window, 2, sharing).open_blocks
+        found[f"{row_bytes} {open_bytes} {window} {sharing}"] = (
+            Scan(source).plan_for(window, Order(), sharing).open_blocks
+        )
     return found
 
 
 def test_order_2_is_unchanged(images, small, lopsided):
-    assert constants.ORDER == 2
     assert plans(images, small, lopsided) == json.loads((GOLDEN / "order-v2-plans.json").read_text())

@@ -10,12 +10,11 @@ from hypothesis import strategies as st
 from stage_helpers import numbers
 
 from arrowpipes._arrow.rows import Rows
-from arrowpipes._flow.lane import Lane, PassContext
-from arrowpipes._flow.nodes.base import Node, Stop
-from arrowpipes._flow.nodes.laps import Laps
-from arrowpipes._flow.nodes.leftovers import left_of
+from arrowpipes._flow.lane import Lane, PassContext, Stop
+from arrowpipes._flow.nodes.base import Node
+from arrowpipes._flow.nodes.leftovers import remainder
 from arrowpipes._flow.positions import START, Position
-from arrowpipes._plan import constants
+from arrowpipes._migrate import laps
 from arrowpipes._plan.deal import Deal, DealSpec, can_deal
 from arrowpipes._plan.shares import LaneShare, deal_shares
 
@@ -78,7 +77,7 @@ def test_routes_give_every_row_once_over_repeated_changes(rows, legs):
         if can_deal(node.length, spec):
             deal = Deal(node.length, spec)
             seen += [row for batch in batches_of(node, deal, steps * ranks) for row in batch]
-            node = left_of(node, stops_of(deal, steps * ranks))
+            node = remainder(node, stops_of(deal, steps * ranks))
             assert node.length == deal.rows_left(steps * ranks) == rows - len(seen)
     assert sorted(seen) == list(range(rows))
 
@@ -87,10 +86,10 @@ def test_routes_give_every_row_once_over_repeated_changes(rows, legs):
 @given(LEGS)
 def test_the_laps_of_version_1_neither_repeat_nor_pass_over_a_row(legs):
     node, stops, seen = Counting(), None, []
-    with mock.patch.object(constants, "LAP_ROWS", 16):
+    with mock.patch.object(laps, "LAP_ROWS", 16):
         for ranks, workers, size, _, steps in [(2, 2, 3, False, 2), *legs, (1, 1, 100, False, 12)]:
             deal = Deal(None, DealSpec(ranks * workers, ranks, size, False))
-            node = Laps(node, stops, deal.spec.lanes) if stops else node
+            node = laps.Laps(node, stops, deal.spec.lanes) if stops else node
             seen += [row for batch in batches_of(node, deal, steps * ranks) for row in batch]
             stops = stops_of(deal, steps * ranks)
     assert len(set(seen)) == len(seen)

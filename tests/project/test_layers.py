@@ -9,8 +9,8 @@ import pytest
 
 PACKAGE = Path(__file__).resolve().parents[2] / "arrowpipes"
 LAYERS = [
-    *("_util", "_plan", "_arrow", "_columns", "_storage", "_formats", "_sources", "_flow", "_migrate", "_runtime"),
-    *("_pipes", "_loading", "hf", "__init__", "_cli", "__main__"),
+    *("_util", "_plan", "_arrow", "_columns", "_storage", "_formats", "_sources", "_flow", "_progress", "_migrate"),
+    *("_runtime", "_pipes", "_loading", "hf", "__init__", "_cli", "__main__"),
 ]
 
 

@@ -242,7 +242,7 @@ def test_lengths_that_are_too_many_to_keep_refuse_an_edit_and_not_a_resume(files
     def packed(paths):
         return lambda read: read(paths).arrow_pack("tokens", 8, counted=True).arrow_batch(5)
 
-    monkeypatch.setattr("arrowpipes._flow.nodes.pooled.KEPT_BYTES", 100)
+    monkeypatch.setattr("arrowpipes._util.budgets.STAGE", 100)
     run = Run()
     run.go(packed(files), 3)
     run.go(packed(files), 3, ranks=2)
@@ -280,7 +280,7 @@ def test_states_that_lack_the_layout_or_a_rank_are_refused_with_the_way_out(file
     dataset, one_rank = packed(files).as_dataset(), ArrowLoader(packed(files, rank=0, world_size=2))
     for each in dataset, one_rank:
         next(batches := iter(each))
-        with pytest.raises(ValueError, match="Save it with ArrowLoader" if each is dataset else "all_ranks=True"):
+        with pytest.raises(ValueError, match="an ArrowLoader" if each is dataset else "all_ranks=True"):
             ArrowLoader(packed(files[1:])).load_state_dict(each.state_dict(), changed=True)
         del batches
     released = {**one_rank.state_dict(), "version": 1, "position": "[[1,1,2,false,3]]"}
@@ -288,22 +288,7 @@ def test_states_that_lack_the_layout_or_a_rank_are_refused_with_the_way_out(file
         ArrowLoader(packed(files[1:])).load_state_dict(released, changed=True)
 
 
-def test_lanes_that_a_plain_resize_left_shared_are_refused_until_they_are_past_it(files):
-    def packed(paths):
-        return lambda read: read(paths).arrow_repeat().arrow_pack("tokens", 16, buffer_size=20).arrow_batch(2)
-
-    run = Run()
-    run.go(packed(files), 3, ranks=2)
-    run.go(packed(files), 1, ranks=3, changed=False)
-    with pytest.raises(ValueError, match="resize without changed=True"):
-        run.go(packed(files[1:]), 1)
-    run.go(packed(files), 12, ranks=3, changed=False)
-    run.go(lambda read: read(files[1:]).arrow_repeat(1).arrow_pack("tokens", 64).arrow_batch(50))
-    found = tokens_in(run.batches)
-    assert {found[token] for row in rows_of(1, 2, 3) for token in tokens_of(row)} == {1}
-
-
-def test_an_edited_state_of_this_version_goes_on_with_the_same_tokens():
+def test_an_edited_state_of_version_2_goes_on_with_the_same_tokens():
     golden = json.loads((GOLDEN / "edited-v2.json").read_text())
     run = Run()
     run.state = golden["state"]

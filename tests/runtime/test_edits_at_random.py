@@ -42,13 +42,12 @@ class Scenario:
         if self.shuffles == "the mix" and (self.packs == "each" or self.filter == "stage"):
             self.shuffles = "before"
         self.maps, self.repeats_last = rng.random() < 0.3, rng.random() < 0.25 and self.shuffles != "after"
-        self.counted = not self.packs and self.filter != "stage"
         self.plans = plans
         if plans:
             self.filter = self.filter and "reader"
             self.shuffles = rng.choice(["never", "before", "before", "after"])
             self.repeats_last &= self.shuffles != "after"
-            self.packs, self.counted = "each" if plans == "pack" else None, True
+            self.packs = "each" if plans == "pack" else None
         self.files = {}
         self.edit()
 
@@ -146,15 +145,14 @@ def check_random_run(shards, seed, plans):
         always = present if always is None else always & present
         size, most = rng.choice([2, 3, 7]), 25 if scenario.endless else 3
         options = {"ranks": rng.choice([1, 2]), "lanes": rng.choice([1, 2]), "uneven": "ignore"}
-        changed = is_edit or not scenario.counted
-        batches = run.go(lambda read, n=size: scenario.pipe(read, n), rng.randint(0, most), changed=changed, **options)
+        batches = run.go(lambda read, n=size: scenario.pipe(read, n), rng.randint(0, most), changed=is_edit, **options)
         assert {row for row, _ in delivered(scenario, batches)} <= present
         if run.state["epoch"]:
             break
+        consumed = [each.rows for each in run.consumed()]
         if not scenario.packs and not scenario.filter:
             seen = Counter(ids_of(run.batches))
-            expected = [sum(seen[row] for row in scenario.rows(source)) for source in scenario.files]
-            assert [each.rows for each in run.consumed()] == expected
+            assert consumed == [sum(seen[row] for row in scenario.rows(source)) for source in scenario.files]
 
     if not run.state["epoch"]:
         finish(scenario, run, rng)

@@ -15,12 +15,12 @@ EVERY_CHAIN = json.loads((GOLDEN / "every-chain-v2.json").read_text())
 
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_a_state_of_version_1_goes_on_unchanged(name, tmp_path):
-    assert what_follows(SCENARIOS[name], RELEASED[name]["state"], tmp_path) == RELEASED[name]["after"]
+    assert what_follows(SCENARIOS[name], RELEASED[name]["state"], tmp_path) == RELEASED[name]["after"][0]
 
 
 @pytest.mark.parametrize("name", VERSION_2)
 def test_a_state_of_version_2_goes_on_unchanged(name, tmp_path):
-    assert what_follows(SCENARIOS[name], VERSION_2[name]["state"], tmp_path) == VERSION_2[name]["after"]
+    assert what_follows(SCENARIOS[name], VERSION_2[name]["state"], tmp_path) == VERSION_2[name]["after"][0]
 
 
 @pytest.mark.parametrize("name", EVERY_CHAIN)
@@ -35,11 +35,13 @@ def test_every_chain_of_version_2_finishes_its_epoch_here_and_on_other_lanes(nam
         assert run_scenarios.values(resized) == golden["left"]
 
 
-def resizes_passes(scenario):
-    return len(scenario.legs) > 1 and scenario.chain.startswith(("endless", "thrice"))
+def resizes_otherwise(scenario):
+    """Version 1 ignored passes, and shared uncounted lanes as they were."""
+    is_uncounted = scenario.chain.startswith(("live_mix", "packed", "stream"))
+    return len(scenario.legs) > 1 and (is_uncounted or scenario.chain.startswith(("endless", "thrice")))
 
 
-@pytest.mark.parametrize("name", [name for name, scenario in SCENARIOS.items() if not resizes_passes(scenario)])
+@pytest.mark.parametrize("name", [name for name, scenario in SCENARIOS.items() if not resizes_otherwise(scenario)])
 def test_a_new_run_has_the_released_order(name, tmp_path, monkeypatch):
     shuffle_in_order_1(monkeypatch)
     assert checksum(play(SCENARIOS[name], tmp_path)[0]) == RELEASED[name]["before"]

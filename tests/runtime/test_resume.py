@@ -13,6 +13,7 @@ import pytest
 import torch
 import torch.distributed.checkpoint as dcp
 from epoch_helpers import LOPSIDED, Chains, drain, ids, is_odd, noisy, plain, table, tagged, write
+from order_helpers import in_order_1
 from sources_helpers import note_opened
 
 from arrowpipes import ArrowLoader, ArrowReader
@@ -223,7 +224,7 @@ def test_a_resume_reads_and_computes_only_what_is_unfinished(tmp_path, monkeypat
         return rows.select(["id"])
 
     def make():
-        pipe = ArrowReader(tmp_path).arrow_shuffle(window, order=1)  # order 2 would have all of so few blocks open
+        pipe = in_order_1(ArrowReader(tmp_path).arrow_shuffle(window))  # a new run would have all of so few blocks open
         return ArrowLoader(pipe.arrow_map(note, schema=data.select(["id"]).schema, keeps_rows=counted).arrow_batch(100))
 
     def bytes_read():

@@ -10,9 +10,6 @@ import pyarrow.compute as pc
 import pytest
 from file_scenarios import GOLDEN
 
-from arrowpipes import ArrowReader
-from arrowpipes._migrate.old_files import advice
-
 SCENARIOS = {1: file_scenarios, 2: folder_scenarios}
 SAVED = {version: json.loads((GOLDEN / f"states-v{version}.json").read_text()) for version in SCENARIOS}
 ARGUMENT = re.compile(r"pass (?:(\w+)=|the glob )(\[.*?'\]|\{.*?\}|False|\".*?\"|'.*?')")
@@ -28,10 +25,7 @@ def laid_out(version, name, folder):
 
 def resumed(version, name, arguments):
     running = SCENARIOS[version].loader(**arguments)
-    try:
-        running.load_state_dict(SAVED[version][name]["state"])
-    except ValueError as error:
-        raise ValueError(" ".join([str(error), *advice(ArrowReader(**arguments)._stored, version)])) from None
+    running.load_state_dict(SAVED[version][name]["state"])
     return SCENARIOS[version].values(running)
 
 

@@ -130,6 +130,9 @@ class JoinBatches(Step):
     """Makes batches a window of `rows` at a time, where they can't be counted."""
 
     keeps_rows = False
+    traces = True
+    in_order = False
+    choice = None
 
     def __init__(self, joiner: BatchJoiner, rows: int, shuffle: bool) -> None:
         self._joiner, self._rows, self._shuffle, self.label = joiner, rows, shuffle, joiner.label

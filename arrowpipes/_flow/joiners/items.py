@@ -39,7 +39,7 @@ def as_items(members: Rows, bounds: np.ndarray) -> Rows:
     return Rows(Frame(ITEMS, [_Batches(members, bounds)], lasting=True))
 
 
-def hollow_items(bounds: np.ndarray) -> Rows:
+def sizes_only_items(bounds: np.ndarray) -> Rows:
     """Items that tell their sizes, and have no values."""
     return as_items(Rows(Frame(pa.schema([]), []), range(bounds[-1])), bounds)
 

@@ -2,60 +2,63 @@
 
 from __future__ import annotations
 
-import copy
 import operator
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, ClassVar, TypeVar
 
 import pyarrow as pa
 
 from ..._arrow.kinds import byte_size
 from ..._arrow.rows import Rows
 from ..._plan import constants
+from ..._plan.row_sets import FOREVER, RowSet
 from ..._plan.seeds import Key
-from ..._plan.split import Split
+from ..._sources.views.sides import Side
 from ..._util.cached import cached_property
-from ..lane import Lane, PassContext
+from ..lane import Lane, LaneRows, PassContext, Stop
 from ..positions import START, Position, PositionedRows, RowReader, numbered
 from ..steps.base import Step
+from ..tracer import SHARED_LANES, Refusal, Tracer
 
 NodeT = TypeVar("NodeT", bound="Node")
 
 
-class Stop(NamedTuple):
-    """Where a lane stood when the run was resized."""
-
-    lane: Lane
-    position: Position
-
-
+@dataclass(frozen=True, eq=False)
 class Node:
-    """An immutable, picklable description. A subclass defines `rows` if it is counted, and else `pieces`.
+    """An immutable, picklable description of rows. A subclass defines `rows` if it is counted, and else `pieces`.
 
     A node is *counted* when each lane's rows can be numbered without reading any. Lanes can then be cut anywhere.
     """
 
-    children: Sequence[Node] = ()
-    #: Why the rows can't be counted; None if they can.
-    uncounted: str | None = None
-    endless = False
-    #: The number of rows; None if they are uncounted or endless.
-    length: int | None = None
-    #: Whether the rows come in passes that a resize must keep. Such a node defines `continued`.
-    repeats = False
+    _: KW_ONLY
+    #: What a run has settled for `size`.
+    pinned_size: int | None = None
     #: How many resizes led to this copy. Lanes and windows are numbered afresh after each, so it goes into seeds.
-    resizes = 0
-    #: For a node that reads a source: which of the chain's that is, once an edit has numbered them.
-    source_number = 0
+    resizes: int = 0
 
-    def rows(self, lane: Lane, skip: int) -> Iterator[Rows]:
-        return map(operator.attrgetter("rows"), self.pieces(lane, Position(None, skip)))
+    #: What was found out by running some rows. It holds for the copies that `with_children` makes, too.
+    _LEARNT: ClassVar[tuple[str, ...]] = ("sampled",)
 
-    def pieces(self, lane: Lane, position: Position) -> Iterator[PositionedRows]:
-        return numbered(self.rows(lane, position.offset), position.offset)
+    # What the rows are.
 
-    def reader(self, lane: Lane, position: Position = START) -> RowReader:
-        return RowReader(self.pieces(lane, position), position)
+    @property
+    def children(self) -> Sequence[Node]:
+        return ()
+
+    @property
+    def uncounted(self) -> str | None:
+        """Why the rows can't be counted; None if they can."""
+        return None
+
+    @property
+    def endless(self) -> bool:
+        return False
+
+    @property
+    def length(self) -> int | None:
+        """The number of rows; None if they are uncounted or endless."""
+        return None
 
     @property
     def known_schema(self) -> pa.Schema | None:
@@ -67,31 +70,6 @@ class Node:
         return self.children[0].schema
 
     @property
-    def row_bytes(self) -> int:
-        """A cheap estimate. Order depends on it, so it is a function of the data alone."""
-        return max(child.row_bytes for child in self.children)
-
-    @property
-    def measured_row_bytes(self) -> int:
-        """A better estimate, which may run stages on a few rows."""
-        return max(child.measured_row_bytes for child in self.children)
-
-    def estimate_size(self) -> int:
-        """The node's window, or what else its order takes from an estimate of a row's bytes; 0 if there is nothing."""
-        return 0
-
-    @cached_property
-    def size(self) -> int:
-        """The estimate, made once."""
-        return self.estimate_size()
-
-    @property
-    def extent(self) -> int | None:
-        """About how many rows of the sources one pass draws on, counting an endless repeat once; None if unknown."""
-        extents = [child.extent for child in self.children]
-        return None if None in extents else sum(filter(None, extents))
-
-    @property
     def steps(self) -> list[Step]:
         """Those that this node runs itself."""
         return []
@@ -100,48 +78,56 @@ class Node:
     def fingerprints(self) -> list[str]:
         return [each for child in self.children for each in child.fingerprints]
 
-    def head(self, rows: int) -> Node | None:
-        """The first rows as a node that reads no others, where that is possible."""
-        return None
-
-    def side(self, split: Split) -> Node:
-        """The same stages over one side of a split of the sources' rows."""
-        raise NotImplementedError
-
-    def with_spans(self) -> Node | None:
-        """The same rows with the column that tells `arrow_labels` where documents lie; None if that can't be had."""
-        return None
-
-    def continued(self, stops: Sequence[Stop]) -> Node:
-        """The rows that the stopped lanes did not deliver, for any number of new lanes, a pass at a time."""
-        raise NotImplementedError
-
-    def resized(self: NodeT, children: Sequence[Node]) -> NodeT:
-        """A copy over what is left of the children, with the sizes and seeds of the original."""
-        resized = copy.copy(self)
-        resized.children, resized.size, resized.resizes = children, self.size, self.resizes + 1
-        return resized
-
-    def afresh(self: NodeT, children: Sequence[Node]) -> NodeT:
-        """A copy over other children, which estimates its size again."""
-        twin = copy.copy(self)
-        twin.children = children
-        vars(twin).pop("size", None)
-        return twin
-
-    def agreeing(self) -> Node:
-        """The same rows, with estimates that come out alike in every process."""
-        children = [child.agreeing() for child in self.children]
-        return self if all(map(operator.is_, children, self.children)) else self.afresh(children)
-
-    def lane_key(self, lane: Lane) -> Key:
-        """Tells a lane from the others, and from those before a resize."""
-        return ("resized", self.resizes, lane.index) if self.resizes else (lane.index,)
+    @property
+    def source_numbers(self) -> list[int]:
+        """Those of the sources under the node, once an edit has numbered them."""
+        return [each for child in self.children for each in child.source_numbers]
 
     def walk(self) -> Iterator[Node]:
         yield self
         for child in self.children:
             yield from child.walk()
+
+    # Giving them.
+
+    def rows(self, lane: Lane, skip: int) -> Iterator[Rows]:
+        return map(operator.attrgetter("rows"), self.pieces(lane, Position(None, skip)))
+
+    def pieces(self, lane: Lane, position: Position) -> Iterator[PositionedRows]:
+        return numbered(self.rows(lane, position.offset), position.offset)
+
+    def reader(self, lane: Lane, position: Position = START) -> RowReader:
+        return RowReader(self.pieces(lane, position), position)
+
+    def lane_key(self, lane: Lane) -> Key:
+        """Tells a lane from the others, and from those before a resize."""
+        return ("resized", self.resizes, lane.index) if self.resizes else (lane.index,)
+
+    # Estimates. The order of rows depends on them.
+
+    @property
+    def row_bytes(self) -> int:
+        """A cheap estimate, which is a function of the data alone."""
+        return max(child.row_bytes for child in self.children)
+
+    @property
+    def measured_row_bytes(self) -> int:
+        """A better estimate, which may run stages on a few rows."""
+        return max(child.measured_row_bytes for child in self.children)
+
+    @property
+    def extent(self) -> int | None:
+        """About how many rows of the sources one pass draws on, counting an endless repeat once; None if unknown."""
+        extents = [child.extent for child in self.children]
+        return None if None in extents else sum(filter(None, extents))
+
+    def estimate_size(self) -> int:
+        return 0
+
+    @cached_property
+    def size(self) -> int:
+        """The node's window, or what else its order takes from an estimate of a row's bytes; 0 if there is nothing."""
+        return self.estimate_size() if self.pinned_size is None else self.pinned_size
 
     def sample(self) -> pa.Table | None:
         """The first few rows, unshuffled; None if there are none."""
@@ -153,3 +139,131 @@ class Node:
         """The schema and the mean row size of the sample."""
         sample = self.sample()
         return None if sample is None else (sample.schema, max(1, byte_size(sample) // sample.num_rows))
+
+    # Other nodes that are made from it.
+
+    def _child_fields(self, children: Sequence[Node]) -> dict[str, Any]:
+        """The fields that hold these children."""
+        return {}
+
+    def with_children(self: NodeT, children: Sequence[Node], **changes: Any) -> NodeT:
+        """The stage as it was planned, with its size and its seeds, over other children."""
+        twin = replace(self, **self._child_fields(children), **changes)
+        vars(twin).update((name, vars(self)[name]) for name in self._LEARNT if name in vars(self))
+        return twin
+
+    def over(self, *children: Node) -> Node:
+        """The stage planned anew for other rows."""
+        return replace(self, **self._child_fields(children))
+
+    def with_shared_estimates(self) -> Node:
+        """The same rows, with estimates that come out alike in every process."""
+        children = [child.with_shared_estimates() for child in self.children]
+        if all(map(operator.is_, children, self.children)):
+            return self
+        return self.with_children(children, pinned_size=None)
+
+    def head(self, rows: int) -> Node | None:
+        """The first rows as a node that reads no others, where that is possible."""
+        return None
+
+    def side(self, side: Side) -> Node:
+        """The same stages over one side of a split of the sources' rows."""
+        return self.over(*(child.side(side) for child in self.children))
+
+    def with_spans(self) -> Node | None:
+        """The same rows with the column that tells `arrow_labels` where documents lie; None if that can't be had."""
+        return None
+
+    # What is left after some lanes have stopped.
+
+    @property
+    def repeats(self) -> bool:
+        """Whether the rows come in passes that a resize must keep."""
+        return False
+
+    @property
+    def divisible(self) -> bool:
+        """Whether a stop can be followed down to counted rows, which new lanes share without computing any twice."""
+        return not self.uncounted or all(child.divisible for child in self.children)
+
+    def left(self, stops: Sequence[Stop]) -> Node:
+        """The rows that the lanes did not deliver. `remainder` asks it of a node that repeats or can't be counted."""
+        raise NotImplementedError
+
+    def origins(self, parts: Sequence[LaneRows], whole: bool, tracer: Tracer) -> None:
+        """Leads the tracer on from these rows of a counted node to those of its children that they are made of."""
+        raise NotImplementedError
+
+    def origins_after(self, stops: Sequence[Stop], whole: bool, tracer: Tracer) -> None:
+        """The same for all the rows that follow the stops, which need not be counted."""
+        if self.uncounted:
+            raise Refusal(SHARED_LANES)
+        tracer.follow(self, [self.rows_from(lane, position.offset) for lane, position in stops], whole)
+
+    def latest_row(self, stop: Stop) -> tuple[Node, Lane, int]:
+        """The row of a counted node that the lane's latest row was made of."""
+        if self.uncounted:
+            raise Refusal(SHARED_LANES)
+        return self, stop.lane, stop.position.offset - 1
+
+    def rows_from(self, lane: Lane, first: int) -> LaneRows:
+        """For a counted node."""
+        end = FOREVER if self.length is None else lane.size_of(self.length)
+        return LaneRows(lane, RowSet.span(first, end))
+
+
+@dataclass(frozen=True, eq=False)
+class Unary(Node):
+    """A node with one child."""
+
+    child: Node
+
+    @property
+    def children(self) -> Sequence[Node]:
+        return (self.child,)
+
+    def _child_fields(self, children: Sequence[Node]) -> dict[str, Any]:
+        return {"child": children[0]}
+
+
+@dataclass(frozen=True, eq=False)
+class RowForRow(Unary):
+    """A node that has a row for each of its child's, at the same position."""
+
+    @property
+    def uncounted(self) -> str | None:
+        return self.child.uncounted
+
+    @property
+    def endless(self) -> bool:
+        return self.child.endless
+
+    @property
+    def length(self) -> int | None:
+        return None if self.uncounted else self.child.length
+
+    @property
+    def repeats(self) -> bool:
+        return self.child.repeats
+
+    def inner(self, lane: Lane) -> Lane:
+        """The lane that the child is asked for."""
+        return lane
+
+    def inner_stops(self, stops: Sequence[Stop]) -> list[Stop]:
+        return [Stop(self.inner(lane), position) for lane, position in stops]
+
+    def origins(self, parts: Sequence[LaneRows], whole: bool, tracer: Tracer) -> None:
+        tracer.follow(self.child, [LaneRows(self.inner(lane), rows) for lane, rows in parts], whole)
+
+    def origins_after(self, stops: Sequence[Stop], whole: bool, tracer: Tracer) -> None:
+        if self.uncounted:
+            tracer.follow_stops(self.child, self.inner_stops(stops), whole)
+        else:
+            super().origins_after(stops, whole, tracer)
+
+    def latest_row(self, stop: Stop) -> tuple[Node, Lane, int]:
+        if self.uncounted:
+            return self.child.latest_row(Stop(self.inner(stop.lane), stop.position))
+        return super().latest_row(stop)

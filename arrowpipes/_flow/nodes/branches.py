@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -11,23 +11,44 @@ import pyarrow as pa
 
 from ..._arrow.rows import Rows
 from ..._plan.ranges import ceil_div
-from ..joiners.items import ITEMS, as_items, hollow_items, move_branches
-from ..lane import Lane
+from ..._plan.row_sets import FOREVER, RowSet
+from ..._util.cached import cached_property
+from ..joiners.items import ITEMS, as_items, move_branches, sizes_only_items
+from ..lane import Lane, LaneRows, Stop
 from ..positions import Position, PositionedRows, RowReader
-from .base import Node, Stop
+from ..tracer import Tracer
+from .base import Node, RowForRow, Unary
+from .leftovers import remainder
 
 
-class Cut(Node):
-    """An item for each batch of `rows` of the child's rows."""
+@dataclass(frozen=True, eq=False)
+class FixedBatches(Unary):
+    """An item for each batch of the child's rows."""
 
+    batch_size: int
+    drop_last: bool
     #: Whether the items only tell their sizes, so that nothing is read.
-    hollow = False
+    sizes_only: bool = False
 
-    def __init__(self, child: Node, rows: int, drop_last: bool) -> None:
-        self.children, self.batch_size, self._drop_last = (child,), rows, drop_last
-        self.uncounted, self.endless, self.repeats = child.uncounted, child.endless, child.endless and child.repeats
-        if child.length is not None:
-            self.length = child.length // rows if drop_last else ceil_div(child.length, rows)
+    @property
+    def uncounted(self) -> str | None:
+        return self.child.uncounted
+
+    @property
+    def endless(self) -> bool:
+        return self.child.endless
+
+    @property
+    def repeats(self) -> bool:
+        return self.child.endless and self.child.repeats
+
+    @cached_property
+    def length(self) -> int | None:
+        if self.child.length is None:
+            return None
+        if self.drop_last:
+            return self.child.length // self.batch_size
+        return ceil_div(self.child.length, self.batch_size)
 
     @property
     def schema(self) -> pa.Schema:
@@ -37,25 +58,22 @@ class Cut(Node):
 
     @property
     def row_bytes(self) -> int:
-        return self.children[0].row_bytes * self.batch_size
+        return self.child.row_bytes * self.batch_size
 
     measured_row_bytes = row_bytes
 
     @property
     def extent(self) -> int | None:
-        extent = self.children[0].extent
+        extent = self.child.extent
         return extent and ceil_div(extent, self.batch_size)
 
     def with_spans(self) -> Node:
-        return self.afresh([self.children[0].with_spans() or self.children[0]])
-
-    def over(self, child: Node) -> Node:
-        return Cut(child, self.batch_size, self._drop_last)
+        return self.over(self.child.with_spans() or self.child)
 
     def inner(self, lane: Lane) -> Lane:
         if self.length is None:
             return lane
-        start, stop = (min(edge * self.batch_size, self.children[0].length or 0) for edge in lane.span_of(self.length))
+        start, stop = (min(edge * self.batch_size, self.child.length or 0) for edge in lane.span_of(self.length))
         return replace(lane, span=(start, stop))
 
     def _bounds(self, rows: int) -> np.ndarray:
@@ -63,56 +81,72 @@ class Cut(Node):
 
     def rows(self, lane: Lane, skip: int) -> Iterator[Rows]:
         inner = self.inner(lane)
-        if self.hollow and inner.span:
+        if self.sizes_only and inner.span:
             left = inner.span[1] - inner.span[0] - skip * self.batch_size
-            return iter([hollow_items(self._bounds(left))] if left > 0 else [])
-        reader = self.children[0].reader(inner, Position(None, skip * self.batch_size))
+            return iter([sizes_only_items(self._bounds(left))] if left > 0 else [])
+        reader = self.child.reader(inner, Position(None, skip * self.batch_size))
         return (piece.rows for piece in self._cut(reader))
 
     def pieces(self, lane: Lane, position: Position) -> Iterator[PositionedRows]:
-        return self._cut(self.children[0].reader(lane, position)) if self.uncounted else super().pieces(lane, position)
+        return self._cut(self.child.reader(lane, position)) if self.uncounted else super().pieces(lane, position)
 
     def _cut(self, reader: RowReader) -> Iterator[PositionedRows]:
         while piece := reader.take(max(1, reader.available() // self.batch_size) * self.batch_size):
-            if self._drop_last and len(piece.rows) < self.batch_size:
+            if self.drop_last and len(piece.rows) < self.batch_size:
                 return
             bounds = self._bounds(len(piece.rows))
             held = [PositionedRows(as_items(piece.rows, bounds), partial(_after_batches, piece.after, bounds))]
             del piece
             yield held.pop()  # a suspended generator must not keep a window alive
 
-    def continued(self, stops: Sequence[Stop]) -> Node:
+    def left(self, stops: Sequence[Stop]) -> Node:
         if not self.uncounted:
             stops = [Stop(lane, Position(None, position.offset * self.batch_size)) for lane, position in stops]
-        return self.resized([self.children[0].continued(stops)])
+        return self.with_children([remainder(self.child, stops)])
+
+    def origins(self, parts: Sequence[LaneRows], whole: bool, tracer: Tracer) -> None:
+        tracer.follow(self.child, [self._members(*part, tracer) for part in parts], whole)
+
+    def _members(self, lane: Lane, items: RowSet, tracer: Tracer) -> LaneRows:
+        """The rows of the lane's batches. While a part of a batch is followed, there is one batch or none."""
+        inner = self.inner(lane)
+        end = FOREVER if self.child.length is None else inner.size_of(self.child.length)
+        batches = end // self.batch_size + 1  # so that FOREVER can't overflow
+        starts, stops = (np.minimum(np.minimum(edges, batches) * self.batch_size, end) for edges in items)
+        if not (tracer.shares and items):
+            return LaneRows(inner, RowSet.of(starts, stops))
+        members = tracer.of_batch(range(starts[0], stops[0]))
+        return LaneRows(inner, RowSet.span(members.start, members.stop))
+
+    def origins_after(self, stops: Sequence[Stop], whole: bool, tracer: Tracer) -> None:
+        if self.uncounted:
+            tracer.follow_stops(self.child, stops, whole)
+        else:
+            super().origins_after(stops, whole, tracer)
 
 
 def _after_batches(after: Callable[[int], Position], bounds: np.ndarray, batches: int) -> Position:
     return after(int(bounds[batches]))
 
 
-class Branch(Node):
-    """Marks its child's batches as those of a mix's branch. `first` branches come before the child's own."""
+@dataclass(frozen=True, eq=False)
+class Branch(RowForRow):
+    """Marks its child's batches as those of a mix's branch."""
 
-    def __init__(self, child: Node, first: int) -> None:
-        self.children, self._first = (child,), first
-        self.uncounted, self.endless, self.length = child.uncounted, child.endless, child.length
-        self.repeats = child.repeats
+    #: How many branches come before the child's own.
+    first: int
 
     def with_spans(self) -> Node:
-        return self.afresh([self.children[0].with_spans() or self.children[0]])
-
-    def over(self, child: Node) -> Node:
-        return Branch(child, self._first)
+        return self.over(self.child.with_spans() or self.child)
 
     def rows(self, lane: Lane, skip: int) -> Iterator[Rows]:
-        return map(partial(move_branches, by=self._first), self.children[0].rows(lane, skip))
+        return map(partial(move_branches, by=self.first), self.child.rows(lane, skip))
 
     def pieces(self, lane: Lane, position: Position) -> Iterator[PositionedRows]:
         def marked(piece: PositionedRows) -> PositionedRows:
-            return piece._replace(rows=move_branches(piece.rows, self._first))
+            return piece._replace(rows=move_branches(piece.rows, self.first))
 
-        return map(marked, self.children[0].pieces(lane, position))
+        return map(marked, self.child.pieces(lane, position))
 
-    def continued(self, stops: Sequence[Stop]) -> Node:
-        return self.over(self.children[0].continued(stops))
+    def left(self, stops: Sequence[Stop]) -> Node:
+        return self.with_children([remainder(self.child, stops)])

@@ -19,6 +19,7 @@ from ..._plan.seeds import Key
 from ..._sources.base import Source
 from ..._sources.cached import CachedSource
 from ..._storage.cache.blocks import BlockCache
+from ..._util.cached import cached_property
 from ..draws import refuse_random
 from ..fitting import fitted
 from ..lane import Lane, PassContext
@@ -80,7 +81,11 @@ class _Processed(Source):
 
     def __init__(self, node: Node, source: Source, functions: set[str]) -> None:
         self._node, self.inner, self._starts, self._functions = node, source, offsets_of(source.counts), functions
-        self.schema, self.counts, self.row_bytes = node.schema, source.counts, node.agreeing().measured_row_bytes
+        self.schema, self.counts, self.row_bytes = (
+            node.schema,
+            source.counts,
+            node.with_shared_estimates().measured_row_bytes,
+        )
         self.fingerprint, self.open_bytes = source.fingerprint, source.open_bytes
 
     @property
@@ -161,9 +166,9 @@ class Fetch(Step):
 class _Fetched(Windowed):
     step: Fetch
 
-    def __init__(self, child: Node, step: Fetch, size: int | None = None) -> None:
-        super().__init__(child, step, size)
-        self.uncounted = step.node.uncounted
+    @cached_property
+    def uncounted(self) -> str | None:
+        return self.step.node.uncounted
 
     @property
     def row_bytes(self) -> int:
@@ -175,5 +180,5 @@ class _Fetched(Windowed):
     def extent(self) -> int | None:
         return self.step.node.extent
 
-    def side(self, split: object) -> Node:
+    def side(self, side: object) -> Node:
         raise ValueError("A cache of rows that can't be counted can't be split. Call arrow_split before arrow_cache.")

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ from ..._arrow.rows import Rows
 from ..._plan.deal import Deal
 from ..lane import Lane
 from ..positions import START, Position, PositionedRows
-from .base import Node
+from .base import Node, Unary
 from .windowed import Windowed
 
 
@@ -22,29 +22,38 @@ def dealt(node: Node, deal: Deal, first: int = 0) -> Node:
     if deal.spec.lanes == 1 and not first:
         return node
     if isinstance(node, Windowed) and node.ordered and node.step.keeps_rows:
-        twin = copy.copy(node)
-        twin.children = (dealt(node.children[0], deal, first),)
-        twin.length = twin.children[0].length
-        return twin
+        return node.with_children([dealt(node.child, deal, first)])
     return _Dealt(node, deal, first)
 
 
-class _Anchor(NamedTuple):
+class _DealtAnchor(NamedTuple):
     #: The child's rows before this place, and its position there.
     passed: int = 0
     inner: Position = START
 
 
-class _Dealt(Node):
-    def __init__(self, child: Node, deal: Deal, first: int) -> None:
-        self.children, self._deal, self._first = (child,), deal, first
-        self.uncounted, self.endless, self.length = child.uncounted, child.endless, deal.rows
+@dataclass(frozen=True, eq=False)
+class _Dealt(Unary):
+    deal: Deal
+    first: int
+
+    @property
+    def uncounted(self) -> str | None:
+        return self.child.uncounted
+
+    @property
+    def endless(self) -> bool:
+        return self.child.endless
+
+    @property
+    def length(self) -> int | None:
+        return self.deal.rows
 
     def rows(self, lane: Lane, skip: int) -> Iterator[Rows]:
-        passed = self._deal.row_of(lane.index, skip)
+        passed = self.deal.row_of(lane.index, skip)
         if self.length is not None and passed >= self.length:
             return
-        for rows in self.children[0].rows(Lane(lane.run), self._first + passed):
+        for rows in self.child.rows(Lane(lane.run), self.first + passed):
             own = self._own(lane, passed, len(rows))
             passed += len(rows)
             if len(own):
@@ -54,16 +63,16 @@ class _Dealt(Node):
         return self._uncounted_pieces(lane, position) if self.uncounted else super().pieces(lane, position)
 
     def _uncounted_pieces(self, lane: Lane, position: Position) -> Iterator[PositionedRows]:
-        passed, inner = position.anchor or _Anchor()
-        for rows, after in self.children[0].pieces(Lane(lane.run), Position(*inner)):
+        passed, inner = position.anchor or _DealtAnchor()
+        for rows, after in self.child.pieces(Lane(lane.run), Position(*inner)):
             own = self._own(lane, passed, len(rows))
             yield PositionedRows(rows.take(own), partial(_after, own, passed, after))
             passed += len(rows)
 
     def _own(self, lane: Lane, first: int, count: int) -> np.ndarray:
-        return np.flatnonzero(self._deal.batches_of(np.arange(first, first + count)) % lane.count == lane.index)
+        return np.flatnonzero(self.deal.batches_of(np.arange(first, first + count)) % lane.count == lane.index)
 
 
 def _after(own: np.ndarray, passed: int, after: Callable[[int], Any], taken: int) -> Position:
     taken = int(own[taken - 1]) + 1
-    return Position(_Anchor(passed + taken, after(taken)))
+    return Position(_DealtAnchor(passed + taken, after(taken)))

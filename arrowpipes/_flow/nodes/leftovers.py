@@ -1,8 +1,9 @@
-"""What stopped lanes left of finite rows, as nodes that any number of new lanes can share."""
+"""What stopped lanes have left of a node, as a node that any number of new lanes can share."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
 from typing import NamedTuple
@@ -11,56 +12,93 @@ import numpy as np
 
 from ..._arrow.rows import Rows
 from ..._plan.ranges import overlaps
+from ..._plan.row_sets import RowSet
 from ..._plan.shares import LaneShare, deal_shares
-from ..lane import Lane
+from ..._util.cached import cached_property
+from ..lane import Lane, LaneRows, Stop, are_all_lanes
 from ..positions import Position, PositionedRows, limited
-from .base import Node, Stop
+from ..tracer import SHARED_LANES, Refusal, Tracer
+from .base import Node, Unary
 
 
-class Leftover(Node):
-    """A node that knows a better way than the general one to go on after another resize."""
+def remainder(node: Node, stops: Sequence[Stop]) -> Node:
+    """The rows that the lanes have yet to deliver. Passes stay apart, unless some lanes have ended them all."""
+    if stops and node.repeats and (node.endless or are_all_lanes(stops)):
+        return node.left(stops)
+    return remainder_of_pass(node, stops)
 
 
-def left_of(node: Node, stops: Sequence[Stop]) -> Node:
-    """The rows of a finite node that these lanes have yet to deliver. Lanes that are done may be left out."""
+def remainder_of_pass(node: Node, stops: Sequence[Stop]) -> Node:
+    """The same for a finite node, as one pass."""
     if isinstance(node, Leftover):
-        return node.continued(stops)
+        return node.left(stops)
+    if node.uncounted and node.divisible and stops and stops[0].lane.traced:
+        return node.left(stops)
     return shared_out(node, stops)
 
 
 def shared_out(node: Node, stops: Sequence[Stop]) -> Node:
+    """The old lanes themselves, cut among the new ones."""
     if node.length is None:
         shares = [LaneShare(number, len(stops), stop.position) for number, stop in enumerate(stops)]
         return SharesLeft(node, [OldLane(stop.lane) for stop in stops], shares)
-    return Redeal(node, [LaneRange(lane, position.offset, lane.size_of(node.length)) for lane, position in stops])
+    is_partial = bool(stops) and stops[0].lane.traced and not are_all_lanes(stops)
+    return RowsLeft(node, [node.rows_from(lane, position.offset) for lane, position in stops], is_partial)
 
 
-class LaneRange(NamedTuple):
-    """Rows `start` to `stop` of an old lane."""
+def read_rows(node: Node, part: LaneRows) -> Iterator[Rows]:
+    """Of a counted node. The rows between those that are wanted are made too."""
+    lane, wanted = part
+    if not wanted:
+        return
+    first = int(wanted.starts[0])
+    made = limited(node.rows(lane, first), int(wanted.stops[-1]) - first)
+    if len(wanted.starts) == 1:
+        yield from made
+        return
+    for rows in made:
+        own = wanted.between(first, first + len(rows)).numbers()
+        first += len(rows)
+        if len(own):
+            yield rows.take(own)
 
-    lane: Lane
-    start: int
-    stop: int
 
-    def rows(self, node: Node) -> Iterator[Rows]:
-        return limited(node.rows(self.lane, self.start), self.stop - self.start)
+@dataclass(frozen=True, eq=False)
+class RowsLeft(Unary):
+    """Counted rows of old lanes, laid end to end."""
 
+    parts: Sequence[LaneRows]
+    #: Whether they are less than all that all lanes had left.
+    is_partial: bool = False
 
-class Redeal(Node):
-    """Counted rows: ranges of old lanes, laid end to end."""
+    @cached_property
+    def _offsets(self) -> list[int]:
+        return [0, *accumulate(part.rows.size for part in self.parts)]
 
-    length: int
-
-    def __init__(self, node: Node, ranges: Sequence[LaneRange]) -> None:
-        self.children, self.ranges = (node,), ranges
-        self.offsets = [0, *accumulate(max(0, each.stop - each.start) for each in ranges)]
-        self.length = self.offsets[-1]
+    @property
+    def length(self) -> int:
+        return self._offsets[-1]
 
     def rows(self, lane: Lane, skip: int) -> Iterator[Rows]:
         first, last = lane.span_of(self.length)
-        for part, start, stop in overlaps(self.offsets, first + skip, last):
-            old = self.ranges[part]
-            yield from LaneRange(old.lane, old.start + start, old.start + stop).rows(self.children[0])
+        for number, start, stop in overlaps(self._offsets, first + skip, last):
+            old, rows = self.parts[number]
+            yield from read_rows(self.child, LaneRows(old, rows.picked(RowSet.span(start, stop))))
+
+    def origins(self, parts: Sequence[LaneRows], whole: bool, tracer: Tracer) -> None:
+        wanted = RowSet.union(part.in_node(self.length) for part in parts)
+        old = []
+        for (lane, rows), start, stop in zip(self.parts, self._offsets, self._offsets[1:]):
+            old.append(LaneRows(lane, rows.picked(wanted.between(start, stop))))
+        tracer.follow(self.child, old, whole and not self.is_partial)
+
+
+class Leftover(Unary):
+    """A node that stands on old lanes, and knows best what new ones leave of it."""
+
+    @property
+    def divisible(self) -> bool:
+        return True
 
 
 class OldLane(NamedTuple):
@@ -69,27 +107,43 @@ class OldLane(NamedTuple):
     end: int | None = None
 
 
+@dataclass(frozen=True, eq=False)
 class SharesLeft(Leftover):
-    """Rows that can't be counted: shares of old lanes. A position's anchor is the shares that a new lane has left."""
+    """Rows that can't be counted, such as a stream's. Each new lane makes all of an old one's, and keeps its share.
 
-    def __init__(self, node: Node, lanes: Sequence[OldLane], shares: Sequence[LaneShare]) -> None:
-        self.children, self._lanes, self._shares = (node,), lanes, list(shares)
-        self.uncounted = node.uncounted or "lanes are shared by row number"
+    A position's anchor is the shares that a new lane has left.
+    """
 
-    def _shares_at(self, lane: Lane, position: Position) -> list[LaneShare]:
-        if position.anchor is None:
-            return deal_shares(self._shares, lane.count)[lane.index]
-        return [LaneShare(*share) for share in position.anchor]
+    lanes: Sequence[OldLane]
+    shares: Sequence[LaneShare]
+
+    @property
+    def uncounted(self) -> str:
+        return self.child.uncounted or "workers share rows by their numbers"
+
+    def _shares_at(self, stop: Stop) -> list[LaneShare]:
+        """The one under way comes first."""
+        if stop.position.anchor is None:
+            return deal_shares(list(self.shares), stop.lane.count)[stop.lane.index]
+        return [LaneShare(*share) for share in stop.position.anchor]
+
+    def _old_stop(self, share: LaneShare) -> Stop:
+        return Stop(self.lanes[share.lane].lane, Position(*share.position))
 
     def pieces(self, lane: Lane, position: Position) -> Iterator[PositionedRows]:
-        return shared_pieces(self.children[0], self._shares_at(lane, position), lambda share: self._lanes[share.lane])
+        return shared_pieces(self.child, self._shares_at(Stop(lane, position)), lambda share: self.lanes[share.lane])
 
-    def standing(self, stop: Stop) -> list[tuple[OldLane, LaneShare]]:
-        """The shares that a new lane has left, the one under way first."""
-        return [(self._lanes[share.lane], share) for share in self._shares_at(*stop)]
+    def left(self, stops: Sequence[Stop]) -> Node:
+        return SharesLeft(self.child, self.lanes, [share for stop in stops for share in self._shares_at(stop)])
 
-    def continued(self, stops: Sequence[Stop]) -> Node:
-        return SharesLeft(self.children[0], self._lanes, [share for stop in stops for share in self._shares_at(*stop)])
+    def origins_after(self, stops: Sequence[Stop], whole: bool, tracer: Tracer) -> None:
+        shares = [share for stop in stops for share in self._shares_at(stop)]
+        if not all(share.is_whole and self.lanes[share.lane].end is None for share in shares):
+            raise Refusal(SHARED_LANES)
+        tracer.follow_stops(self.child, list(map(self._old_stop, shares)), whole=False)
+
+    def latest_row(self, stop: Stop) -> tuple[Node, Lane, int]:
+        return self.child.latest_row(self._old_stop(self._shares_at(stop)[0]))
 
 
 def shared_pieces(

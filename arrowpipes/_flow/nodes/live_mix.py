@@ -14,30 +14,50 @@ from ..._arrow.rows import Rows
 from ..._plan import constants, mix
 from ..._plan.ranges import ceil_div
 from ..._plan.row_sets import FOREVER
-from ..lane import Lane
+from ..lane import Lane, Stop, are_all_lanes
 from ..positions import START, Position, PositionedRows, RowReader, anchored
-from .base import Node, Stop
-from .leftovers import left_of
-from .mixed import Mixed
+from ..tracer import UNTOLD, Refusal, Tracer
+from .base import Node
+from .leftovers import shared_out
+from .mixed import Mixed, common_schema, drawn_on
 from .repeat import PassAnchor, lane_in_pass, passes
 
 
 def mixed(
     pipes: Sequence[Node], weights: Sequence[int] | None, seed: int, strategy: str, changes: mix.Changes = ()
 ) -> Mixed:
-    by_pipe = zip(weights or [1] * len(pipes), *(later for _, later in changes))
-    kind = LiveMix if any(pipe.uncounted for pipe, own in zip(pipes, by_pipe) if any(own)) else Mixed
-    return kind(pipes, weights, seed, strategy, changes)
+    fields = drawn_on(pipes, weights or [1] * len(pipes), changes, strategy)
+    kind = LiveMix if any(pipe.uncounted for pipe in fields["pipes"]) else Mixed
+    return kind(**fields, in_turn=weights is None, seed=seed, strategy=strategy, columns=common_schema(pipes))
 
 
 class LiveMix(Mixed):
+    @property
+    def divisible(self) -> bool:
+        return self.strategy != mix.ALL and super().divisible
+
     def pieces(self, lane: Lane, position: Position) -> Iterator[PositionedRows]:
         return _Draws(self, lane, position).pieces()
 
-    def continued(self, stops: Sequence[Stop]) -> Node:
-        # An endless mix ends only if a source has turned out to have no rows.
-        live = [stop for stop in stops if not has_ended(stop)]
-        return super().continued(live) if live else left_of(self, [])
+    def left(self, stops: Sequence[Stop]) -> Node:
+        live = [stop for stop in stops if not _has_ended(stop)]
+        if not live:
+            return shared_out(self, [])
+        if not self.endless and not are_all_lanes(live) and any(pipe.endless for pipe in self.pipes):
+            return shared_out(self, live)  # the lanes that have ended took their places in the endless pipes along
+        return super().left(live)
+
+    def origins_after(self, stops: Sequence[Stop], whole: bool, tracer: Tracer) -> None:
+        live = [stop for stop in stops if not _has_ended(stop)]
+        whole = whole and len(live) == len(stops)
+        if any(position.offset and MixAnchor(*position.anchor).reached is None for _, position in live):
+            raise Refusal(UNTOLD)
+        if whole:
+            tracer.accounted.update(self.source_numbers)
+            if not stops[0].lane.in_mix:
+                tracer.mix_end = self.drawn + sum(map(self.drawn_at, stops))
+        for pipe, own in zip(self.pipes, zip(*map(self.source_stops, live))):
+            tracer.follow_stops(pipe, own, whole)
 
     def drawn_at(self, stop: Stop) -> int:
         anchor, offset = stop.position
@@ -52,11 +72,11 @@ class LiveMix(Mixed):
 
     def _reached(self, stop: Stop) -> list[Position]:
         if stop.position.anchor is None:
-            return [START] * len(self.children)
+            return [START] * len(self.pipes)
         anchor = MixAnchor(*stop.position.anchor)
         if not stop.position.offset:
             return anchor.positions
-        # A state of version 1 doesn't say, so the window is drawn again.
+        # Where the position doesn't say, the window is drawn again.
         return anchor.reached or next(self.pieces(*stop)).after(0).anchor.reached
 
 
@@ -83,7 +103,7 @@ class _Window(NamedTuple):
 _ENDED = "ended"
 
 
-def has_ended(stop: Stop) -> bool:
+def _has_ended(stop: Stop) -> bool:
     return stop.position.anchor == _ENDED
 
 
@@ -96,13 +116,13 @@ class _Draws:
     def pieces(self) -> Iterator[PositionedRows]:
         if self._position.anchor == _ENDED:
             return
-        node, sources = self._node, len(self._node.children)
+        node, sources = self._node, len(self._node.pipes)
         start, saved, spent, *_ = self._position.anchor or MixAnchor(0, [START] * sources, [0] * sources)
         positions = [Position(*each) for each in saved]
         times = None if node.strategy == mix.ALL else 1
         readers = [
             RowReader(passes(child, node.branch(self._lane, number), position, times), position)
-            for number, (child, position) in enumerate(zip(node.children, positions))
+            for number, (child, position) in enumerate(zip(node.pipes, positions))
         ]
         self._spent = list(spent)
         anchor, skip = MixAnchor(start, positions, list(spent)), self._position.offset
@@ -145,7 +165,7 @@ class _Draws:
             ended, cut = bool(short), min(short, default=len(sources)) // turn * turn
         else:
             # An endless source is spent only if it has turned out to have no rows.
-            ended = all(out or (child.endless and not node.endless) for out, child in zip(spent, node.children))
+            ended = all(out or (child.endless and not node.endless) for out, child in zip(spent, node.pipes))
             cut = ceil_div(max(finished), turn) * turn if ended and node.strategy == mix.ALL else len(sources)
         sources = sources[:cut][served[:cut]]
         sizes = np.bincount(sources, minlength=len(readers))

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import accumulate, count, pairwise, takewhile
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,74 +14,88 @@ from ..._arrow.rows import Rows
 from ..._arrow.unify import unify
 from ..._plan import constants, mix
 from ..._plan.ranges import dealt_below, offsets_of
-from ..._plan.row_sets import FOREVER
-from ..._plan.split import Split
+from ..._plan.row_sets import FOREVER, RowSet
+from ..._util.cached import cached_property
 from ..fitting import fitted
-from ..lane import Lane
+from ..lane import Lane, LaneRows, Stop
 from ..positions import Position, RowReader, numbered
-from .base import Node, Stop
-from .leftovers import LaneRange, Redeal
-from .resumed import Ended, Resumed
+from ..tracer import Tracer
+from .base import Node
+from .in_sequence import Ended, after_leftovers
+from .leftovers import RowsLeft, remainder
 
 #: Under a schedule, a source's largest share is counted in these.
 _SHARE_UNITS = 1 << 20
 _FIRST_DRAWS = 32
 
 
+@dataclass(frozen=True, eq=False)
 class Mixed(Node):
+    """`mixed` builds it."""
+
+    pipes: Sequence[Node]
+    #: A weight for each pipe, and the rows of the mix at which those change.
+    first_weights: Sequence[int]
+    changes: mix.Changes
+    #: Whether the pipes take turns, and else are drawn in random order.
+    in_turn: bool
+    seed: int
+    strategy: str
+    columns: pa.Schema
     #: The rows that all lanes had drawn before the resize or the edit that led to this copy.
-    drawn = 0
+    drawn: int = 0
 
-    def __init__(
-        self, pipes: Sequence[Node], weights: Sequence[int] | None, seed: int, strategy: str, changes: mix.Changes = ()
-    ) -> None:
-        self.seed, self.strategy, self.in_turn = seed, strategy, weights is None
-        self._given_weights, self._given_changes = weights, changes
-        self._schema = _common_schema(pipes)
-        self._draw_on(pipes)
-
-    def _draw_on(self, pipes: Sequence[Node]) -> None:
-        first = self._given_weights or [1] * len(pipes)
-        schedule = [first, *(weights for _, weights in self._given_changes)]
-        own = [number for number, weights in enumerate(zip(*schedule)) if any(weights)]
-        if self.strategy != mix.FIRST:
-            own = [number for number in own if pipes[number].length != 0] or own
-        schedule = [[weights[number] for number in own] for weights in schedule]
-        self.given, self.children = pipes, [pipes[number] for number in own]
-        self.first_weights = schedule[0]
-        self.changes = [(row, weights) for (row, _), weights in zip(self._given_changes, schedule[1:])]
-        #: What each source gets of a shuffler's window.
-        self.weights = _largest_shares(schedule) if self.changes else self.first_weights
-        endless = [child.endless for child in self.children]
+    def __post_init__(self) -> None:
+        endless = [pipe.endless for pipe in self.pipes]
         if self.strategy == mix.ONCE and any(endless) and not all(endless):
             raise ValueError(f"An endless pipe is never exhausted, so it can't be mixed under {mix.ONCE!r}.")
-        self.endless = all(endless)
-        self.uncounted = next(filter(None, (child.uncounted for child in self.children)), None)
-        self.repeats = self.endless and all(child.repeats for child in self.children)
-        lengths = [child.length for child in self.children]
         if self.changes and not self.endless:
-            self._check_finite_schedule(schedule[-1])
-            self._taken = mix.until_exhausted(lengths, self._stretches)
-            self.totals, self.repeats = [sum(counts) for counts in zip(*self._taken)], True
-            self.length = sum(self.totals)
-        elif not self.uncounted and not self.endless:
-            self.totals = mix.totals(lengths, self.weights, self.strategy)
-            self.length = sum(self.totals)
+            self._check_finite_schedule(self.changes[-1][1])
+
+    @property
+    def children(self) -> Sequence[Node]:
+        return self.pipes
+
+    def _child_fields(self, children: Sequence[Node]) -> dict[str, Any]:
+        return drawn_on(children, self.first_weights, self.changes, self.strategy)
+
+    @cached_property
+    def weights(self) -> Sequence[int]:
+        """What each source gets of a shuffler's window."""
+        if not self.changes:
+            return self.first_weights
+        return _largest_shares([self.first_weights, *(weights for _, weights in self.changes)])
+
+    @cached_property
+    def endless(self) -> bool:
+        return all(pipe.endless for pipe in self.pipes)
+
+    @cached_property
+    def uncounted(self) -> str | None:
+        return next(filter(None, (pipe.uncounted for pipe in self.pipes)), None)
+
+    @cached_property
+    def repeats(self) -> bool:
+        return all(pipe.repeats for pipe in self.pipes) if self.endless else bool(self.changes)
+
+    @cached_property
+    def _taken(self) -> list[list[int]]:
+        """For a finite, counted mix: the rows that each stretch takes from each source."""
+        lengths = [pipe.length for pipe in self.pipes]
+        if self.changes:
+            return mix.until_exhausted(lengths, self._stretches)
+        return [mix.totals(lengths, self.weights, self.strategy)]
+
+    @cached_property
+    def length(self) -> int | None:
+        return None if self.uncounted or self.endless else sum(map(sum, self._taken))
 
     def _check_finite_schedule(self, last: Sequence[int]) -> None:
         if self.uncounted or self.strategy != mix.FIRST:
             reason = self.uncounted or f"stopping_strategy is {self.strategy!r}"
             raise ValueError(f"Shares that change need endless pipes here, since {reason}. Add arrow_repeat() to each.")
-        if all(child.endless for child, weight in zip(self.children, last) if weight):
+        if all(child.endless for child, weight in zip(self.pipes, last) if weight):
             raise ValueError("The last shares draw only on endless pipes. Add arrow_repeat() to the others too.")
-
-    def over(self, pipes: Sequence[Node], drawn: int) -> Mixed:
-        """The same mix, with its columns and its size, over what is left of its children after `drawn` rows."""
-        twin = copy.copy(self)
-        twin.size, twin.drawn = self.size, drawn
-        twin._given_weights, twin._given_changes = None if self.in_turn else self.first_weights, self.changes
-        twin._draw_on(pipes)
-        return twin
 
     @property
     def _stretches(self) -> list[mix.Stretch]:
@@ -88,7 +103,7 @@ class Mixed(Node):
 
     @property
     def schema(self) -> pa.Schema:
-        return self._schema
+        return self.columns
 
     known_schema = schema
 
@@ -97,30 +112,24 @@ class Mixed(Node):
         budget = constants.MIX_WINDOW
         if not self.uncounted:
             budget = budget._replace(most=min(budget.most, self.extent or 0))  # small sources go round slowly
-        return budget.rows(self.row_bytes * len(self.children)) * len(self.children)
-
-    def _like(self, pipes: Sequence[Node]) -> Node:
-        return type(self)(pipes, self._given_weights, self.seed, self.strategy, self._given_changes)
-
-    def side(self, split: Split) -> Node:
-        return self._like([pipe.side(split) for pipe in self.given])
+        return budget.rows(self.row_bytes * len(self.pipes)) * len(self.pipes)
 
     def with_spans(self) -> Node | None:
-        pipes = list(filter(None, (pipe.with_spans() for pipe in self.given)))
-        return self._like(pipes) if len(pipes) == len(self.given) else None
+        pipes = list(filter(None, (pipe.with_spans() for pipe in self.pipes)))
+        return replace(self, pipes=pipes, columns=common_schema(pipes)) if len(pipes) == len(self.pipes) else None
 
     def branch(self, lane: Lane, number: int) -> Lane:
         scatter = lane.scatter
         if scatter:
-            scatter = max(1, scatter[0] * self.weights[number] // sum(self.weights)), scatter[1]
-        return lane.into("branch", number, span=None, scatter=scatter, sharing=lane.sharing * len(self.children))
+            scatter = scatter._replace(window=max(1, scatter.window * self.weights[number] // sum(self.weights)))
+        return lane.into("branch", number, span=None, scatter=scatter, sharing=lane.sharing * len(self.pipes))
 
     def draws(self, lane: Lane, start: int, stop: int, weights: Sequence[int], phase: int = 0) -> np.ndarray:
         key = None if self.in_turn else lane.key("mix", self.seed, *self.lane_key(lane), phase, start)
         return mix.draws(start, stop, weights, key)
 
     def interleave(self, parts: Sequence[Rows], sources: np.ndarray) -> Rows:
-        rows = Rows.concat([fitted(part, self._schema) for part in parts])
+        rows = Rows.concat([fitted(part, self.columns) for part in parts])
         return rows if len(parts) == 1 else rows.take(mix.interleaving(sources))
 
     def course(self, lane: Lane) -> tuple[list[tuple[int, int]], list[mix.Stretch]]:
@@ -131,8 +140,8 @@ class Mixed(Node):
             ends = accumulate((stretch.draws for stretch in early), initial=0)
             own = [dealt_below(end, index + 1, lane.count) - dealt_below(end, index, lane.count) for end in ends]
             stretches = [each._replace(draws=stop - start) for each, (start, stop) in zip(early, pairwise(own))]
-            return [(0, FOREVER)] * len(self.children), [*stretches, last]
-        table = self._taken if self.changes else [self.totals]
+            return [(0, FOREVER)] * len(self.pipes), [*stretches, last]
+        table = self._taken
         cells = [count for counts in table for count in counts]
         starts, stops = (np.reshape(mix.apportion(edge, cells), (len(table), -1)) for edge in lane.span_of(sum(cells)))
         phases = (stops - starts).tolist()
@@ -143,7 +152,7 @@ class Mixed(Node):
 
     def taken_at(self, lane: Lane, offsets: np.ndarray) -> np.ndarray:
         """For each source, how many of its rows lie before each of these ascending rows of the lane."""
-        taken, before = np.zeros((len(self.children), len(offsets)), np.int64), 0
+        taken, before = np.zeros((len(self.pipes), len(offsets)), np.int64), 0
         for phase, (size, shares) in enumerate(self.course(lane)[1]):
             first, last = offsets.searchsorted([before, before + size]).tolist()
             while first < last:
@@ -181,23 +190,61 @@ class Mixed(Node):
                     yield self.interleave([each.rows for each in map(RowReader.take, readers, wanted) if each], some)
             skip = 0
 
-    def continued(self, stops: Sequence[Stop]) -> Node:
+    def left(self, stops: Sequence[Stop]) -> Node:
         """Each source goes on where it stood, and the draws begin afresh."""
-        if not self.endless:
+        if self.length is not None:
             return self._stretch_by_stretch(stops)
         by_source = zip(*map(self.source_stops, stops))
-        resized = self.resized([child.continued(each) for child, each in zip(self.children, by_source)])
-        resized.drawn += sum(map(self.drawn_at, stops))
-        return resized
+        pipes = [remainder(pipe, own) for pipe, own in zip(self.pipes, by_source)]
+        drawn = self.drawn + sum(map(self.drawn_at, stops))
+        return self.with_children(pipes, pinned_size=self.size, resizes=self.resizes + 1, drawn=drawn)
 
     def _stretch_by_stretch(self, stops: Sequence[Stop]) -> Node:
         """All lanes finish what is left of each stretch, so that the shares still change at their row."""
-        left: list[list[LaneRange]] = [[] for _ in self._taken]
+        left: list[list[LaneRows]] = [[] for _ in self._taken]
         for lane, position in stops:
             edges = accumulate((stretch.draws for stretch in self.course(lane)[1]), initial=0)
-            for ranges, (start, stop) in zip(left, pairwise(edges)):
-                ranges.append(LaneRange(lane, max(start, position.offset), stop))
-        return Resumed([Redeal(self, ranges) for ranges in left], Ended(self))
+            for parts, (start, stop) in zip(left, pairwise(edges)):
+                parts.append(LaneRows(lane, RowSet.span(max(start, position.offset), stop)))
+        return after_leftovers([RowsLeft(self, parts) for parts in left], Ended(self))
+
+    def origins(self, parts: Sequence[LaneRows], whole: bool, tracer: Tracer) -> None:
+        if not parts[0].lane.in_mix:
+            self._note_progress(parts, whole, tracer)
+        by_source = zip(*(self._source_rows(part, whole) for part in parts))
+        for number, (pipe, own) in enumerate(zip(self.pipes, map(list, by_source))):
+            if whole and pipe.length is not None:
+                drawn = sum(counts[number] for counts in self._taken)
+                own.append(pipe.rows_from(replace(own[0].lane, span=(drawn, pipe.length)), 0))
+            tracer.follow(pipe, own, whole)
+        if whole:
+            tracer.accounted.update(self.source_numbers)
+
+    def _note_progress(self, parts: Sequence[LaneRows], whole: bool, tracer: Tracer) -> None:
+        goes_on = 0
+        for _, rows in parts:
+            if rows.is_endless:
+                goes_on += int(rows.starts[-1])
+                rows = rows.between(0, int(rows.starts[-1]))
+            tracer.mix_left += rows.size
+        if whole:
+            tracer.mix_end = self.drawn + (goes_on if self.length is None else self.length)
+
+    def _source_rows(self, part: LaneRows, whole: bool) -> Iterator[LaneRows]:
+        """For each source, the rows of it that these rows of the mix are."""
+        lane, rows = part
+        edges = rows.edges()[:-1] if rows.is_endless else rows.edges()
+        spans = self.course(lane)[0]
+        for number, (pipe, taken) in enumerate(zip(self.pipes, self.taken_at(lane, edges))):
+            branch = self.branch(lane, number)
+            start, stop = spans[number]
+            if not pipe.endless:
+                branch = branch.into("pass", 0, span=(start, stop))
+            elif rows.is_endless:
+                taken = np.append(taken, FOREVER)
+            elif whole and not self.endless:  # it has rows that the mix would never have drawn
+                taken = np.append(taken, [stop - start, FOREVER])
+            yield LaneRows(branch, RowSet.of(taken[::2], taken[1::2]))
 
     def drawn_at(self, stop: Stop) -> int:
         return stop.position.offset
@@ -207,10 +254,23 @@ class Mixed(Node):
         return [Stop(self.branch(stop.lane, number), Position(None, rows)) for number, rows in enumerate(taken)]
 
     def _reader(self, lane: Lane, number: int, span: tuple[int, int], skip: int) -> RowReader:
-        child, branch = self.children[number], self.branch(lane, number)
+        child, branch = self.pipes[number], self.branch(lane, number)
         if child.endless:
             return child.reader(branch, Position(None, skip))
         return RowReader(numbered(_span(child, branch, span, skip), 0))
+
+
+def drawn_on(pipes: Sequence[Node], weights: Sequence[int], changes: mix.Changes, strategy: str) -> dict[str, Any]:
+    """A mix's fields for those of the pipes that it ever takes a row from."""
+    by_pipe = zip(weights, *(later for _, later in changes))
+    own = [number for number, shares in enumerate(by_pipe) if any(shares)]
+    if strategy != mix.FIRST:
+        own = [number for number in own if pipes[number].length != 0] or own
+    return {
+        "pipes": [pipes[number] for number in own],
+        "first_weights": [weights[number] for number in own],
+        "changes": [(row, [later[number] for number in own]) for row, later in changes],
+    }
 
 
 def _span(node: Node, lane: Lane, span: tuple[int, int], skip: int) -> Iterator[Rows]:
@@ -237,6 +297,6 @@ def _largest_shares(schedule: Sequence[Sequence[int]]) -> list[int]:
     return [max(1, *each) for each in zip(*shares)]
 
 
-def _common_schema(pipes: Sequence[Node]) -> pa.Schema:
+def common_schema(pipes: Sequence[Node]) -> pa.Schema:
     named = [(f"pipe {number + 1} of the mix", pipe.schema) for number, pipe in enumerate(pipes)]
     return unify(named, "Cast it with the reader's schema=, or rename it with arrow_rename.")

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -11,46 +11,52 @@ import numpy as np
 from ..._arrow.rows import Rows
 from ..._plan import constants
 from ..._plan.permutation import Permutation
-from ..._plan.split import Split
+from ..._plan.row_sets import RowSet
 from ..._sources.base import Source
-from ..._util.threads import Task
-from ..lane import Lane
+from ..._util.work_ahead import Job, Limits, work_ahead
+from ..lane import Lane, LaneRows
 from ..sources import as_source
+from ..tracer import Refusal, Tracer
 from .base import Node
-from .drawn import Numbering
+from .leaf import Leaf
+from .view_scan import Numbering
+
+#: What a full shuffle leaves is scattered evenly, so following it takes memory for each row.
+MOST_TRACED_ROWS = 50_000_000
 
 
+@dataclass(frozen=True, eq=False)
 class Permuted(Numbering):
-    shuffles = True
+    seed: int
+    #: The child's rows.
+    by_number: Source
 
-    def __init__(self, child: Node, seed: int) -> None:
-        self.children, self.seed, self.length = (child,), seed, child.length
-        self._source = as_source(child)
+    @classmethod
+    def of(cls, child: Node, seed: int) -> Permuted:
+        return cls(child, seed, as_source(child))
 
-    def over(self, child: Node) -> Node:
-        return Permuted(child, self.seed)
+    @property
+    def length(self) -> int:
+        return self.child.length or 0
 
-    def side(self, split: Split) -> Node:
-        return self.over(self.children[0].side(split))
+    def over(self, *children: Node) -> Node:
+        return self.of(children[0], self.seed)
 
     def rows(self, lane: Lane, skip: int) -> Iterator[Rows]:
-        source, length = self._source.drawn(lane.key()), self.length or 0
-        order = Permutation(length, lane.key("full", self.seed)) if lane.run.shuffle else None
-        pool = lane.run.pool
-        in_thread = pool.size > 0 and not source.holds_gil
-        pending: deque[Task[Rows]] = deque()
-        for number, positions in enumerate(self._runs(*lane.span_of(length), skip)):
+        source = self.by_number.drawn(lane.key())
+        order = Permutation(self.length, lane.key("full", self.seed)) if lane.run.shuffle else None
+
+        def job(number: int, positions: range) -> Job[Rows]:
             work = partial(lane.run.timed, "read", partial(self._take, source, order, positions, lane))
             # The first rows come alone, so that training can start.
-            pending.append(pool.submit(work) if in_thread and number else Task(work))
-            while len(pending) > bool(in_thread and number):
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+            return Job(work, alone=number == 0 or source.holds_gil)
+
+        runs = enumerate(self._runs(*lane.span_of(self.length), skip))
+        return work_ahead((job(*run) for run in runs), lane.run.pool, Limits(jobs=1))
 
     def _runs(self, start: int, stop: int, skip: int) -> Iterator[range]:
         """The positions that are taken at a time. The runs begin small, and don't depend on `skip`."""
-        most = constants.FULL_SHUFFLE_TAKE.rows(self._source.gathered_bytes)
+        most = constants.FULL_SHUFFLE_TAKE.rows(self.by_number.gathered_bytes)
         first, size = start + skip, max(1, most >> constants.FULL_SHUFFLE_DOUBLINGS)
         while start < stop:
             if size == most and start + size <= first:
@@ -64,3 +70,16 @@ class Permuted(Numbering):
         if order is not None:
             numbers = order[numbers]
         return self.with_keys(lane.run.maps.during(partial(source.take, numbers)), numbers, lane)
+
+    def origins(self, parts: Sequence[LaneRows], whole: bool, tracer: Tracer) -> None:
+        assert isinstance(self.child, Leaf)
+        left = sum(part.rows.size for part in parts)
+        if left > MOST_TRACED_ROWS:
+            raise Refusal(f"arrow_shuffle(full=True) has left {left:,} rows, and the most is {MOST_TRACED_ROWS:,}")
+        for part in parts:
+            rows = part.in_node(self.length)
+            if rows and part.lane.run.shuffle:
+                key = part.lane.key("full", self.seed)
+                order = tracer.planned(self, key, partial(Permutation, self.length, key))
+                rows = RowSet.listed(np.sort(order[rows.numbers()]))
+            self.child.collect([LaneRows(part.lane, rows)], tracer)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
@@ -11,43 +12,55 @@ from typing import Any, NamedTuple
 from ..._arrow.rows import Rows
 from ..._plan import constants
 from ..._plan.passes import pass_spans
-from ..._plan.split import Split
-from ..lane import Lane
+from ..._plan.row_sets import FOREVER
+from ..._util.cached import cached_property
+from ..lane import Lane, LaneRows, Stop, are_all_lanes
 from ..positions import START, Position, PositionedRows
-from .base import Node, Stop
-from .leftovers import left_of
-from .resumed import Resumed
+from ..tracer import LOST_PLACE, Refusal, Tracer
+from .base import Node, Unary
+from .in_sequence import after_leftovers
+from .leftovers import remainder_of_pass
 
 
-class Repeated(Node):
+@dataclass(frozen=True, eq=False)
+class Repeated(Unary):
     """`times` passes, or endless ones, numbered from `first` on."""
+
+    times: int | None
+    first: int = 0
 
     repeats = True
 
-    def __init__(self, child: Node, times: int | None, first: int = 0) -> None:
-        self.children, self.times, self.first, self.uncounted = (child,), times, first, child.uncounted
-        self.endless = times is None and child.length != 0
-        self.length = None if self.endless or child.length is None else child.length * (times or 0)
+    @property
+    def uncounted(self) -> str | None:
+        return self.child.uncounted
+
+    @cached_property
+    def endless(self) -> bool:
+        return self.times is None and self.child.length != 0
+
+    @cached_property
+    def length(self) -> int | None:
+        if self.endless or self.child.length is None:
+            return None
+        return self.child.length * (self.times or 0)
 
     @property
     def extent(self) -> int | None:
-        extent = self.children[0].extent
+        extent = self.child.extent
         return extent and extent * (self.times or 1)
 
-    def side(self, split: Split) -> Node:
-        return Repeated(self.children[0].side(split), self.times)
-
     def with_spans(self) -> Node | None:
-        child = self.children[0].with_spans()
-        return child and Repeated(child, self.times)
+        child = self.child.with_spans()
+        return child and self.over(child)
 
     def rows(self, lane: Lane, skip: int) -> Iterator[Rows]:
         for _, (inner, position) in self.counted_passes(lane, skip):
-            yield from self.children[0].rows(inner, position.offset)
+            yield from self.child.rows(inner, position.offset)
 
     def counted_passes(self, lane: Lane, skip: int) -> Iterator[tuple[int, Stop]]:
         """From row `skip` on, each pass of which the lane has rows, and where it starts in that."""
-        length = self.children[0].length
+        length = self.child.length
         if not length:
             return
         if self.times is not None:
@@ -64,13 +77,68 @@ class Repeated(Node):
         if not self.uncounted:
             return super().pieces(lane, position)
         start = position if position.anchor else Position(PassAnchor(self.first))
-        return passes(self.children[0], lane, start, self.end)
+        return passes(self.child, lane, start, self.end)
 
-    def continued(self, stops: Sequence[Stop]) -> Node:
+    def left(self, stops: Sequence[Stop]) -> Node:
         """The passes that any lane has begun are finished by all, and the later ones are dealt afresh."""
         untouched = max(map(self.first_untouched, stops))
-        leftovers = [left_of(self.children[0], own) for own in self.unfinished(stops, untouched).values()]
-        return Resumed(leftovers, self.from_pass(untouched))
+        if self.end is not None and not are_all_lanes(stops):  # the others have ended every pass
+            untouched = self.end
+        leftovers = [remainder_of_pass(self.child, own) for own in self.unfinished(stops, untouched).values()]
+        return after_leftovers(leftovers, self.from_pass(untouched))
+
+    def origins(self, parts: Sequence[LaneRows], whole: bool, tracer: Tracer) -> None:
+        untouched = FOREVER
+        if whole:
+            stops = [Stop(part.lane, Position(None, self._gapless_from(part))) for part in parts]
+            untouched = max(map(self.first_untouched, stops))
+            tracer.note_untouched(self.source_numbers, untouched)
+        elif any(part.rows.is_endless for part in parts):
+            raise Refusal(LOST_PLACE)
+        by_pass: defaultdict[int, list[LaneRows]] = defaultdict(list)
+        for part in parts:
+            for number, own in self._by_pass(part, untouched):
+                by_pass[number].append(own)
+        for own_parts in by_pass.values():
+            tracer.follow(self.child, own_parts, whole)
+
+    def _by_pass(self, part: LaneRows, end: int) -> Iterator[tuple[int, LaneRows]]:
+        lane, rows = part
+        if not rows:
+            return
+        at = int(rows.starts[0])
+        for number, (inner, position) in self.counted_passes(lane, at):
+            if number >= end or at >= rows.stops[-1]:
+                return
+            start = at - position.offset
+            at = start + inner.size_of(self.child.length or 0)
+            if own := rows.between(start, at):
+                yield number, LaneRows(inner, own)
+
+    def _gapless_from(self, part: LaneRows) -> int:
+        """The row of the lane from which on all are among its rows."""
+        lane, rows = part
+        if self.length is None:
+            return int(rows.starts[-1])
+        end = lane.size_of(self.length)
+        return int(rows.starts[-1]) if rows and rows.stops[-1] == end else end
+
+    def origins_after(self, stops: Sequence[Stop], whole: bool, tracer: Tracer) -> None:
+        if not self.uncounted:
+            super().origins_after(stops, whole, tracer)
+            return
+        untouched = max(map(self.first_untouched, stops)) if whole else self.end
+        if untouched is None:
+            raise Refusal(LOST_PLACE)
+        tracer.note_untouched(self.source_numbers, untouched)
+        for own in self.unfinished(stops, untouched).values():
+            tracer.follow_stops(self.child, own, whole and len(own) == len(stops))
+
+    def latest_row(self, stop: Stop) -> tuple[Node, Lane, int]:
+        if not self.uncounted:
+            return super().latest_row(stop)
+        _, inner = next(self._passes_from(stop))
+        return self.child.latest_row(inner)
 
     def unfinished(self, stops: Sequence[Stop], end: int) -> dict[int, list[Stop]]:
         """For each pass before `end` in turn, where the lanes that have not passed it stand in it."""
@@ -88,7 +156,7 @@ class Repeated(Node):
         return None if self.times is None else self.first + self.times
 
     def from_pass(self, number: int) -> Node:
-        return Repeated(self.children[0], None if self.end is None else max(0, self.end - number), number)
+        return Repeated(self.child, None if self.end is None else max(0, self.end - number), number)
 
     def first_untouched(self, stop: Stop) -> int:
         lane, (anchor, offset) = stop

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice, tee
 from typing import Any
 
@@ -11,37 +13,30 @@ import pyarrow as pa
 
 from ..._arrow.rows import Frame, Rows
 from ..._plan import constants
-from ..._plan.order import Group, ReadPlan, Slices, groups, lane_slices
+from ..._plan.order import Group, Order, ReadPlan, Slices, groups, lane_slices
+from ..._plan.origins import in_reading_order
 from ..._plan.ranges import ceil_div, expand, offsets_of
-from ..._plan.split import Split
-from ..._sources.base import Source
-from ..._sources.views.groups import side_of
+from ..._plan.row_sets import Moves, RowSet
+from ..._sources.views.sides import Side, side_of
 from ..._sources.views.subset import Prefix, Subset
-from ..lane import Lane
+from ..._util import budgets
+from ..lane import Lane, LaneRows
 from ..positions import limited
+from ..tracer import Tracer
 from .base import Node
+from .leaf import Leaf
 from .read_ahead import Maps, Reading, in_steps, read_ahead
 
-#: How much of a block one read decodes, in file order.
-STEP_BYTES = 4 << 20
-_SHARED_STEP_BYTES = 32 << 20
-#: How much the rounds that share their reads may hold.
-TOGETHER_BYTES = 16 << 20
+#: How many rounds may share their reads: of any blocks, and of small ones that are decoded whole.
 _MOST_TOGETHER = 256
-#: How much of a window is read in file order, where small blocks of one file share a read.
-_SORTED_BYTES = 16 << 20
 _MOST_WHOLE_ROUNDS = 1024
 _SMALL_BLOCK_BYTES = 2 << 20
-#: Smaller reads are mostly Python's work. If all of them are wanted at once, threads only queue for the GIL.
-_THREAD_BYTES = 256 << 10
 
 
-class Scan(Node):
-    def __init__(self, source: Source) -> None:
-        self.source = source
-        self.length = int(source.counts.sum())
-        #: Shuffled rows are only ever copied out, so their maps can serve the next pass and spare it the page faults.
-        self._maps: Maps = {}
+@dataclass(frozen=True, eq=False)
+class Scan(Leaf):
+    #: Shuffled rows are only ever copied out, so their maps can serve the next pass and spare it the page faults.
+    _maps: Maps = field(default_factory=dict, repr=False)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_maps": {}}
@@ -68,45 +63,64 @@ class Scan(Node):
     def head(self, rows: int) -> Node:
         return Scan(Subset(self.source, Prefix(self.source.counts, rows)))
 
-    def side(self, split: Split) -> Node:
-        return Scan(side_of(self.source, split))
+    def side(self, side: Side) -> Node:
+        return Scan(side_of(self.source, side))
 
     @property
     def true_row_bytes(self) -> int:
         return self.source.row_bytes * self.source.underestimate
 
-    def plan_for(self, window: int, order: int, sharing: int = 1) -> ReadPlan:
+    def row_bytes_in(self, order: Order) -> int:
+        return self.true_row_bytes if order.surveys else self.source.row_bytes
+
+    def plan_for(self, window: int, order: Order, sharing: int = 1) -> ReadPlan:
         """`sharing` is the number of branches of mixes that share the process's memory."""
         source = self.source
-        if order == 1:
-            return ReadPlan.choose(window, source.counts, source.row_bytes, source.open_bytes, source.mapped)
-        share = constants.SHARED_SPARE_BYTES // sharing
-        sizes = source.counts, self.true_row_bytes, source.open_bytes
-        return ReadPlan.choose(window, *sizes, source.mapped, share).widened(*sizes, share, lambda: source.seeks)
+        share = order.shared_bytes // sharing
+        sizes = source.counts, self.row_bytes_in(order), source.open_bytes
+        narrow = ReadPlan.choose(window, *sizes, source.mapped, share)
+        return narrow.widened(*sizes, share, order.wide_blocks, lambda: source.seeks)
 
     def rows(self, lane: Lane, skip: int) -> Iterator[Rows]:
         source, run = self.source, lane.run
-        start, stop = lane.span_of(self.length or 0)
+        start, stop = lane.span_of(self.length)
         if start + skip >= stop:
             return
         if lane.scatter is None:
             slices = Slices.whole(source.counts).between(start + skip, stop)
-            size = min(STEP_BYTES, _SHARED_STEP_BYTES // lane.sharing)
+            size = min(budgets.SMALL_STEP, budgets.GROUP // lane.sharing)
             step = stop if source.mapped else max(1, size // source.row_bytes)
             step = min(step, 32 * constants.MEASURED_ROWS) if run.peeking else step
             reading = Reading(source, run, source.row_bytes, lane.sharing)
             yield from read_ahead(reading, in_steps(reading, slices, step), slices)
             return
-        window, seed = lane.scatter
-        scatter = self.plan_for(window, lane.order, lane.sharing)
+        window, seed, order = lane.scatter
+        scatter = self.plan_for(window, order, lane.sharing)
         slices = lane_slices(source.counts, (start, stop), lane.count, scatter, lane.key("order", seed))
-        row_bytes = source.row_bytes if lane.order == 1 else self.true_row_bytes
-        reading = Reading(source, run, row_bytes, lane.sharing, maps=self._maps)
+        reading = Reading(source, run, self.row_bytes_in(order), lane.sharing, maps=self._maps)
         if scatter.keep_whole:
             for group, passed in groups(slices, scatter, skip):
                 yield from self._resident(reading, group, passed)
         else:
             yield from self._streamed(reading, slices, scatter, skip)
+
+    def origins(self, parts: Sequence[LaneRows], whole: bool, tracer: Tracer) -> None:
+        self.collect([LaneRows(part.lane, self._as_stored(part, tracer)) for part in parts if part.rows], tracer)
+
+    def _as_stored(self, part: LaneRows, tracer: Tracer) -> RowSet:
+        lane, rows = part
+        if lane.scatter is None:
+            return part.in_node(self.length)
+        window, seed, order = lane.scatter
+        layout = (
+            lane.span_of(self.length),
+            lane.count,
+            self.plan_for(window, order, lane.sharing),
+            lane.key("order", seed),
+        )
+        slices = tracer.planned(self, layout, partial(lane_slices, self.source.counts, *layout))
+        read = in_reading_order(slices, layout[2], rows)
+        return rows.moved(Moves(offsets_of(read.sizes)[:-1], read.sizes, self.source.starts[read.block] + read.start))
 
     def _resident(self, reading: Reading, group: Group, skip: int) -> Iterator[Rows]:
         """Holds the group's blocks whole, so that a round is only a list of row numbers."""
@@ -114,7 +128,8 @@ class Scan(Node):
         whole = Slices(blocks, np.zeros_like(blocks), counts[blocks])
         reading = reading._replace(window=int(whole.sizes.sum()))
         reads = list(in_steps(reading, whole, reading.window))
-        are_small = reading.window * reading.row_bytes < _THREAD_BYTES * len(reads)
+        # Small reads are mostly Python's work, so threads would only queue for the GIL.
+        are_small = reading.window * reading.row_bytes < budgets.LEAST_WORK * len(reads)
         parts = read_ahead(reading._replace(threaded=self.source.remote or not are_small), iter(reads), whole)
         frame = Frame(self.schema, [chunk for part in parts for chunk in part.frame.chunks], lasting=True)
         firsts = offsets_of(counts[blocks])
@@ -125,11 +140,11 @@ class Scan(Node):
     def _streamed(self, reading: Reading, slices: Slices, scatter: ReadPlan, skip: int) -> Iterator[Rows]:
         """Decodes a group's blocks side by side, for one round or for several at a time."""
         together = 1 if reading.run.peeking else self._rounds_together(reading, scatter)
-        step = max(1, 4 * STEP_BYTES // reading.row_bytes)
+        step = max(1, budgets.LARGE_STEP // reading.row_bytes)
         rounds = _rounds(groups(slices, scatter, skip), together, first_alone=scatter.seeks)
         sorts = self.source.families is not None and not scatter.seeks and not reading.run.peeking
         if sorts:
-            rounds = _gathered(rounds, min(scatter.window, _SORTED_BYTES // (reading.row_bytes * reading.sharing)))
+            rounds = _gathered(rounds, min(scatter.window, budgets.LARGE_STEP // (reading.row_bytes * reading.sharing)))
         plans, early = tee(_plan(some, sorts) for some in rounds)
         reading = reading._replace(
             window=together * scatter.window, side_by_side=scatter.open_blocks > 1, seeks=scatter.seeks, lends=True
@@ -143,14 +158,14 @@ class Scan(Node):
     def _rounds_together(self, reading: Reading, scatter: ReadPlan) -> int:
         """Each column of each read has a cost, so small rounds share their reads. Only speed depends on the answer."""
         source, row_bytes = self.source, reading.row_bytes
-        block_rows = ceil_div(self.length or 0, int(np.count_nonzero(source.counts)))
+        block_rows = ceil_div(self.length, int(np.count_nonzero(source.counts)))
         # Small blocks are decoded whole, which holds little more than their open pages would.
         share = constants.WIDE_BYTES // (scatter.open_blocks * reading.sharing)
         is_small = block_rows * row_bytes <= min(_SMALL_BLOCK_BYTES, 2 * source.open_bytes, share)
         if is_small and not scatter.seeks and not source.holds_gil:
             rounds = ceil_div(scatter.open_blocks * block_rows, scatter.window)
             return max(1, min(rounds, _MOST_WHOLE_ROUNDS))
-        size = TOGETHER_BYTES // reading.sharing
+        size = budgets.LARGE_STEP // reading.sharing
         if scatter.seeks:  # It holds no pages, which leaves room for more rows.
             size = min(8 * size, 4 * size + 3 * scatter.window * row_bytes // 2)
         elif scatter.open_blocks > constants.DECODED_BLOCKS:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -12,13 +13,15 @@ from ..._arrow import kinds
 from ..._arrow.rows import Rows
 from ..._columns.sequences.runs import find_column, lengths
 from ..._plan import constants
-from ..._plan.order import spaced
+from ..._plan.order import Order, spaced
+from ..._plan.origins import before_shuffle
+from ..._plan.row_sets import FOREVER, RowSet
 from ..._plan.seeds import Key, permutation
-from ..._util.cached import cached_property
 from ..._util.warn import warn
-from ..lane import Lane, PassContext
+from ..lane import Lane, LaneRows, PassContext, Scatter
 from ..positions import Position, PositionedRows
 from ..steps.base import Step
+from ..tracer import Tracer
 from .base import Node
 from .poor_mix import poor_mix
 from .scan import Scan
@@ -28,30 +31,38 @@ _ADVISED_SOURCES = 8
 
 
 class Permute(Step):
-    def __init__(self, rows: int | None, size: int | None, seed: int, order: int = constants.ORDER) -> None:
-        self.rows, self.size, self.seed, self.order = rows, size, seed, order
-        buffer = f"{rows}, " if rows else f"buffer_bytes={size}, " if size else ""
-        earlier = ", order=1" if order == 1 else ""
-        self.label = f"arrow_shuffle({buffer}seed={seed}{earlier})"
+    def __init__(self, rows: int | None, size: int | None, seed: int) -> None:
+        self.rows = rows
+        self.size = size
+        self.seed = seed
+        if rows:
+            self.label = f"arrow_shuffle({rows}, seed={seed})"
+        elif size:
+            self.label = f"arrow_shuffle(buffer_bytes={size}, seed={seed})"
+        else:
+            self.label = f"arrow_shuffle(seed={seed})"
+
+    def order(self, rows: int, key: Key) -> np.ndarray:
+        return permutation(rows, ("shuffle", self.seed, *key))
 
     def apply(self, rows: Rows, key: Key, run: PassContext) -> Rows:
-        return rows.take(permutation(len(rows), ("shuffle", self.seed, *key)))
+        return rows.take(self.order(len(rows), key))
 
 
+@dataclass(frozen=True, eq=False)
 class Shuffled(Windowed):
-    ordered = False
     step: Permute
+    order: Order = field(default=Order(), kw_only=True)
 
-    @cached_property
-    def order(self) -> int:
-        """A state of version 1 sets it to 1."""
-        return self.step.order
+    ordered = False
 
     def window(self) -> int:
         if self.step.rows:
             return self.step.rows
-        row_bytes = self.children[0].measured_row_bytes
-        return self._fitting(row_bytes if self.order == 1 else max(row_bytes, self._misjudged_row_bytes()))
+        row_bytes = self.child.measured_row_bytes
+        if self.order.surveys:
+            row_bytes = max(row_bytes, self._misjudged_row_bytes())
+        return self._fitting(row_bytes)
 
     def _fitting(self, row_bytes: int) -> int:
         rows = max(1, (self.step.size or constants.SHUFFLE_WINDOW.size) // row_bytes)
@@ -69,14 +80,14 @@ class Shuffled(Windowed):
         return max(sizes)
 
     def upstream(self, lane: Lane, window: int) -> Lane:
-        return replace(lane, scatter=(window, self.step.seed), order=self.order)
+        return replace(lane, scatter=Scatter(window, self.step.seed, self.order))
 
     def is_idle(self, lane: Lane) -> bool:
         return not lane.run.shuffle
 
     def pieces(self, lane: Lane, position: Position) -> Iterator[PositionedRows]:
         if not lane.run.shuffle:
-            return self.children[0].pieces(lane, position)
+            return self.child.pieces(lane, position)
         first = lane.index == lane.run.epoch == 0 and not lane.repeating and not lane.run.peeking
         if first and lane.count > 1 and (advice := self.advice(lane.count)) and not self.advice():
             warn(advice)  # the number of lanes was not known when the pipe was built
@@ -85,10 +96,27 @@ class Shuffled(Windowed):
     def advice(self, lanes: int = 1) -> str | None:
         """What would help, if a window draws on too few places of a source. It reads at most some footers."""
         for scan in spaced([node for node in self.walk() if isinstance(node, Scan)], _ADVISED_SOURCES):
-            row_bytes = scan.row_bytes if self.order == 1 else scan.true_row_bytes
-            if advice := poor_mix(scan, self.step.rows or self._fitting(row_bytes), self.order, lanes):
+            if advice := poor_mix(scan, self.step.rows or self._fitting(scan.true_row_bytes), lanes):
                 return advice
         return None
+
+    def origins(self, parts: Sequence[LaneRows], whole: bool, tracer: Tracer) -> None:
+        if not self.is_idle(parts[0].lane):
+            parts = [self._before(*part, tracer) for part in parts]
+        tracer.follow(self.child, parts, whole)
+
+    def _before(self, lane: Lane, rows: RowSet, tracer: Tracer) -> LaneRows:
+        upstream, window = self.windows_of(lane)
+
+        def order_of(number: int, size: int) -> np.ndarray:
+            key = self.window_key(lane, number)
+            return tracer.planned(self, (size, key), partial(self.step.order, size, key))
+
+        if self.length is not None:
+            end = lane.size_of(self.length)
+        else:
+            end = int(rows.stops[-1]) if rows.is_endless else FOREVER
+        return LaneRows(upstream, before_shuffle(rows, window, end, order_of))
 
 
 class Bucket(Step):
@@ -118,7 +146,8 @@ class Bucket(Step):
 class Bucketed(Windowed):
     """Its windows are whole numbers of batches."""
 
-    even = ordered = False
+    even = False
+    ordered = False
     aligned = True
 
 

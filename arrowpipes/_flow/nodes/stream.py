@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain, compress, count, islice
 from typing import Any
@@ -16,7 +16,9 @@ from ..._arrow.rows import Rows
 from ..._columns.encoding.rows import RowEncoder
 from ..._columns.encoding.snapshot import snapshot
 from ..._plan import constants
-from ..._plan.split import Split
+from ..._plan.split import Part
+from ..._sources.views.sides import Side
+from ..._util import budgets
 from ..._util.cached import cached_property
 from ..lane import Lane, PassContext
 from ..positions import Position, PositionedRows, numbered
@@ -25,18 +27,25 @@ from .base import Node
 from .foreign import Foreign, unsharded
 from .same_order import OrderCheck
 
-_CHUNK_BYTES = 8 << 20
 _NUMBERS = 1024
 _TABLES = (pa.Table, pa.RecordBatch)
 
 
+@dataclass(frozen=True, eq=False)
 class Stream(Node):
-    uncounted = "its rows come from an iterable of unknown length"
+    _items: Foreign
+    #: The encoder for a schema that the user gave.
+    _given: RowEncoder | None
+    order_check: OrderCheck
+    _splits: tuple[Part, ...] = ()
 
-    def __init__(self, items: Any, schema: Any) -> None:
-        self._items, self._given = Foreign(items), None if schema is None else RowEncoder(schema)
-        self._splits: tuple[Split, ...] = ()
-        self.order_check = OrderCheck()
+    uncounted = "its rows come from an iterable of unknown length"
+    divisible = False
+    _LEARNT = ("sampled", "_first", "extent")
+
+    @classmethod
+    def of(cls, items: Any, schema: Any) -> Stream:
+        return cls(Foreign(items), None if schema is None else RowEncoder(schema), OrderCheck())
 
     @cached_property
     def _first(self) -> tuple[RowEncoder | None, pa.Schema, int]:
@@ -53,12 +62,8 @@ class Stream(Node):
             encoder = self._given or RowEncoder.infer(head)
             row_bytes = max(1, byte_size(encoder.encode(head, range(len(head)))) // max(1, len(head)))
             if self._given is None:
-                head += map(
-                    _checked,
-                    islice(
-                        items, rows_in(constants.STREAM_HEAD_BYTES, row_bytes, 0, constants.INFERRED_ROWS - len(head))
-                    ),
-                )
+                more = rows_in(constants.STREAM_HEAD_BYTES, row_bytes, 0, constants.INFERRED_ROWS - len(head))
+                head += map(_checked, islice(items, more))
                 encoder = RowEncoder.infer(head)
         return encoder, encoder.schema, row_bytes
 
@@ -91,15 +96,14 @@ class Stream(Node):
     def fingerprints(self) -> list[str]:
         return ["stream"]
 
-    def side(self, split: Split) -> Node:
+    def side(self, side: Side) -> Node:
         if self._items.reseeded:
             raise ValueError(
                 "The upstream pipe may change its order each epoch, which would mix the parts of a split. Call "
                 "arrow_split before any shuffle, and on an Arrow pipe before torch's stages."
             )
-        side = copy.copy(self)
-        side._splits = (*self._splits, split)
-        return side
+        assert isinstance(side, Part)
+        return self.with_children((), _splits=(*self._splits, side))
 
     def pieces(self, lane: Lane, position: Position) -> Iterator[PositionedRows]:
         return numbered(self._replay(lane, position.offset), position.offset)
@@ -125,7 +129,7 @@ class Stream(Node):
             np.bincount(self._own(lane, first, _NUMBERS), minlength=_NUMBERS).tolist() for first in count(0, _NUMBERS)
         )
         own = islice(compress(enumerate(items), owned), skip, None)
-        size = rows_in(_CHUNK_BYTES, self.row_bytes, 1, constants.MEASURED_PYTHON_ROWS if lane.run.peeking else 1024)
+        size = rows_in(budgets.STEP, self.row_bytes, 1, constants.MEASURED_PYTHON_ROWS if lane.run.peeking else 1024)
         while True:
             with hidden():
                 chunk = lane.run.timed("upstream", lambda: [(n, _checked(row)) for n, row in islice(own, size)])

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import copy
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -15,58 +14,61 @@ from ..._plan import constants
 from ..._plan.batches import Donor, choose_donors
 from ..._plan.row_sets import FOREVER, RowSet
 from ..joiners.items import members_of, part_of
-from ..lane import Lane, PassContext
+from ..lane import Lane, LaneRows, PassContext, Stop
 from ..positions import Position, RowReader, limited, numbered
-from .base import Node, Stop
-from .branches import Cut
+from ..tracer import BatchShare, Tracer
+from .base import Node, Unary
+from .branches import FixedBatches
 from .leftovers import shared_out
-from .pooled import PooledBatches
+from .pooled import Pooled
 
 
 def topped_up(node: Node, length: int | None, lanes: int, run: PassContext) -> Node:
     """The node's batches as `length` items, for these lanes alone."""
-    return (
-        node if length is None or node.length is None or length == node.length else ToppedUp(node, length, lanes, run)
-    )
+    if length is None or node.length is None or length == node.length:
+        return node
+    own = [Lane(run, index, lanes) for index in range(lanes)]
+    have = [lane.size_of(node.length) for lane in own]
+    sizes = partial(_sizes, _with_sizes_only(node), own)
+    chosen = choose_donors(have, [lane.size_of(length) for lane in own], sizes)
+    if sum(map(len, chosen)) < length - node.length:
+        raise ValueError(
+            f"The last {node.length} batches hold too few rows to be split into {length}, which would give all "
+            'ranks as many. Pass drop_last=True to arrow_batch, or use ArrowLoader(uneven="ignore").'
+        )
+    split = Counter[Donor]()
+    extras: list[list[tuple[Donor, int]]] = [[] for _ in chosen]
+    for parts, donors in zip(extras, chosen):
+        for donor in donors:
+            split[donor] += 1
+            parts.append((donor, split[donor]))
+    return ToppedUp(node, own, have, split, extras)
 
 
-class BatchPart(NamedTuple):
-    """Part `part` of the `parts` into which a lane's batch `number` is split."""
-
-    lane: Lane
-    number: int
-    part: int
-    parts: int
+def _sizes(node: Node, lanes: list[Lane], lane: int, run: int) -> np.ndarray:
+    items = limited(node.rows(lanes[lane], run * constants.DONOR_RUN), constants.DONOR_RUN)
+    return np.array([len(members) for some in items for members in members_of(some)])
 
 
-class ToppedUp(Node):
+@dataclass(frozen=True, eq=False)
+class ToppedUp(Unary):
     """A lane gives its even share of the child's batches, and then the parts that were split off for it."""
 
-    length: int
+    _lanes: list[Lane]
+    #: How many of the child's batches each lane has.
+    _have: list[int]
+    #: How many parts are split off each batch.
+    _split: Counter[Donor]
+    #: For each lane, the batches of which it gets a part, and which part that is.
+    _extras: list[list[tuple[Donor, int]]]
 
-    def __init__(self, child: Node, length: int, lanes: int, run: PassContext) -> None:
-        self.children, self.length, self.repeats = (child,), length, child.repeats
-        self._lanes = [Lane(run, index, lanes) for index in range(lanes)]
-        self._have = [lane.size_of(child.length or 0) for lane in self._lanes]
-        want = [lane.size_of(length) for lane in self._lanes]
-        self._hollow = _hollow(child)
-        chosen = choose_donors(self._have, want, self._sizes)
-        if sum(map(len, chosen)) < length - sum(self._have):
-            raise ValueError(
-                f"The last {child.length} batches hold too few rows to be split into {length}, which would give all "
-                'ranks as many. Pass drop_last=True to arrow_batch, or use ArrowLoader(uneven="ignore").'
-            )
-        #: How many parts are split off each batch; and for each lane, those that it gets.
-        self._split = Counter[Donor]()
-        self._extras: list[list[tuple[Donor, int]]] = [[] for _ in chosen]
-        for extras, donors in zip(self._extras, chosen):
-            for donor in donors:
-                self._split[donor] += 1
-                extras.append((donor, self._split[donor]))
+    @property
+    def length(self) -> int:
+        return sum(self._have) + self._split.total()
 
-    def _sizes(self, lane: int, run: int) -> np.ndarray:
-        items = limited(self._hollow.rows(self._lanes[lane], run * constants.DONOR_RUN), constants.DONOR_RUN)
-        return np.array([len(members) for some in items for members in members_of(some)])
+    @property
+    def repeats(self) -> bool:
+        return self.child.repeats
 
     def _part(self, item: Rows, donor: Donor, part: int) -> Rows:
         return part_of(item, part, self._split[donor] + 1)
@@ -75,7 +77,7 @@ class ToppedUp(Node):
         return sorted(donor for donor in self._split if donor.lane == lane)
 
     def rows(self, lane: Lane, skip: int) -> Iterator[Rows]:
-        child, own = self.children[0], self._lanes[lane.index]
+        child, own = self.child, self._lanes[lane.index]
         held: dict[Donor, Rows] = {}
         if skip < self._have[lane.index]:
             reader, done = RowReader(numbered(child.rows(own, skip), skip)), skip
@@ -90,28 +92,30 @@ class ToppedUp(Node):
                 (held[donor],) = limited(filter(len, child.rows(self._lanes[donor.lane], donor.number)), 1)
             yield self._part(held[donor], donor, part)
 
-    def origins(self, items: Sequence[tuple[Lane, RowSet]]) -> tuple[list[tuple[Lane, RowSet]], list[BatchPart]]:
-        """What these items are: each lane's whole batches of the child, and the parts that add up to none."""
+    def origins(self, parts: Sequence[LaneRows], whole: bool, tracer: Tracer) -> None:
         own: list[list[RowSet]] = [[] for _ in self._lanes]
-        parts: defaultdict[Donor, list[int]] = defaultdict(list)
-        for lane, rows in (each for each in items if each[1]):
+        found: defaultdict[Donor, list[int]] = defaultdict(list)
+        for lane, rows in (part for part in parts if part.rows):
             have = self._have[lane.index]
             donors = np.array([donor.number for donor in self._own_donors(lane.index)], np.int64)
             own[lane.index].append(rows.between(0, have).without(donors))
             for number in donors[rows.holds(donors)].tolist():
-                parts[Donor(lane.index, number)].append(0)
+                found[Donor(lane.index, number)].append(0)
             for number in rows.between(have, FOREVER).numbers().tolist():
                 donor, part = self._extras[lane.index][number]
-                parts[donor].append(part)
+                found[donor].append(part)
         loose = []
-        for donor, found in parts.items():
-            if len(found) == (count := self._split[donor] + 1):
-                own[donor.lane].append(RowSet.span(donor.number, donor.number + 1))
+        for donor, numbers in found.items():
+            batch, count = RowSet.span(donor.number, donor.number + 1), self._split[donor] + 1
+            if len(numbers) == count:
+                own[donor.lane].append(batch)
             else:
-                loose += [BatchPart(self._lanes[donor.lane], donor.number, part, count) for part in found]
-        return list(zip(self._lanes, map(RowSet.union, own))), loose
+                loose += [(BatchShare(part, count), LaneRows(self._lanes[donor.lane], batch)) for part in numbers]
+        tracer.follow(self.child, list(map(LaneRows, self._lanes, map(RowSet.union, own))), whole)
+        for share, shared in loose:
+            tracer.within(share).follow(self.child, [shared], whole=False)
 
-    def continued(self, stops: Sequence[Stop]) -> Node:
+    def left(self, stops: Sequence[Stop]) -> Node:
         """Until a part of a split batch has gone, the child goes on as if none were split."""
         inner = []
         for lane, position in stops:
@@ -121,7 +125,7 @@ class ToppedUp(Node):
             if position.offset > whole:
                 return shared_out(self, stops)
             inner.append(Stop(replace(lane, span=None), Position(None, position.offset)))
-        return self.children[0].continued(inner)
+        return self.child.left(inner)
 
 
 def _next(reader: RowReader, count: int) -> Iterator[Rows]:
@@ -131,11 +135,8 @@ def _next(reader: RowReader, count: int) -> Iterator[Rows]:
         yield piece.rows
 
 
-def _hollow(node: Node) -> Node:
+def _with_sizes_only(node: Node) -> Node:
     """The same batches without their rows, so that their sizes can be had without reading."""
-    twin = copy.copy(node)
-    if isinstance(twin, (PooledBatches, Cut)):
-        twin.hollow = True
-    else:
-        twin.children = tuple(map(_hollow, node.children))
-    return twin
+    if isinstance(node, (Pooled, FixedBatches)):
+        return node.with_children(node.children, sizes_only=True)
+    return node.with_children(list(map(_with_sizes_only, node.children)))

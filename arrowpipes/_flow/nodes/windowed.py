@@ -3,30 +3,36 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from operator import attrgetter
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from ..._arrow.kinds import byte_size
 from ..._arrow.rows import Rows
 from ..._plan import constants
 from ..._plan.ranges import even_size
+from ..._plan.row_sets import RowSet
 from ..._plan.seeds import Key
-from ..._plan.split import Split
 from ..._plan.used import Trace, Used
 from ..._util.cached import cached_property
 from ..._util.warn import warn
-from ..lane import Lane, PassContext
+from ..lane import Lane, LaneRows, PassContext, Stop
 from ..positions import START, Position, PositionedRows, anchored, numbered
 from ..steps.base import Step
-from .base import Node, Stop
-from .open_windows import OpenWindows, Rest
-from .resumed import Resumed
+from ..tracer import UNTOLD, Refusal, Tracer
+from .base import Node, RowForRow
+from .in_sequence import after_leftovers
+from .leftovers import RowsLeft, remainder
+from .row_parts import LatestRow, LatestRows, RowParts
+from .windows_left import BegunWindows, WindowsLeft
 
 #: An endless pipe is given up after so many passes, and at least so many windows, that all came out empty.
-_EMPTY_PASSES, _EMPTY_WINDOWS = 8, 1000
+_EMPTY_PASSES = 8
+_EMPTY_WINDOWS = 1000
 #: How often rows that differ from call to call must come out at one size, for that size to be trusted.
 _MEASURINGS = 4
 
@@ -41,58 +47,110 @@ class WindowAnchor(NamedTuple):
     number: int = 0
     #: The child's position at the window's start.
     upstream: Position = START
-    #: The child's position at the window's end, where a resize needs it and can't work it out.
+    #: An uncounted child's position at the window's end, where a resize may need it.
     reached: Position | None = None
-    #: What the rows that have gone were made of, so that an edit need not make the window again.
+    #: What the rows that have gone were made of, so that the window need not be made again.
     used: Used | None = None
     #: The child's position after the last row that they used, which may lie in the window before.
     last_used: Position | None = None
 
+    @classmethod
+    def of(cls, position: Position) -> WindowAnchor:
+        """The position may have been loaded from JSON."""
+        number, upstream, reached, used, last_used = cls(*position.anchor or ())
+        return cls(
+            number,
+            Position(*upstream),
+            reached and Position(*reached),
+            Used(*used) if used and position.offset else None,
+            last_used and Position(*last_used),
+        )
 
-class Windowed(Node):
-    #: Whether a counted lane is cut into equal windows, so that no small one is left at its end.
-    even = True
-    #: Whether rows leave in the order they came.
-    ordered = True
-    #: Whether its windows must begin where batches do.
-    aligned = False
+
+class _Input(NamedTuple):
+    """What a stopped lane has left of a step's child."""
+
+    #: All rows from here on.
+    stop: Stop
+    #: For a counted child: the rows before that which have not been begun.
+    waiting: RowSet
+    #: (row of the window, first item, end) for the rows that were cut.
+    parts: Sequence[Sequence[int]]
+    window: WindowAnchor
+
+
+@dataclass(frozen=True, eq=False)
+class Windowed(RowForRow):
+    """Runs a step on its child's rows."""
+
+    step: Step
+    #: The rows in a window, where the step is not to choose.
+    given_window: int | None = None
+    _: KW_ONLY
+    #: How many nodes lay under it when the chain was built, which makes the seeds of stages differ.
+    depth: int = 0
     #: Whether other processes measure its rows too, and must find the same size.
-    _must_agree = False
+    must_agree: bool = False
 
-    def __init__(self, child: Node, step: Step, size: int | None = None) -> None:
-        self.children, self.step, self._given_window = (child,), step, size
-        self.endless, self.repeats = child.endless, child.repeats
-        self.uncounted = child.uncounted or (None if step.keeps_rows else f"{step.label} changes the number of rows")
-        self.length = None if self.uncounted else child.length
-        self._known_schema = step.schema(child.known_schema)
-        self._depth = sum(1 for _ in child.walk())
+    #: Whether a counted lane is cut into equal windows, so that no small one is left at its end.
+    even: ClassVar[bool] = True
+    #: Whether rows leave in the order they came.
+    ordered: ClassVar[bool] = True
+    #: Whether its windows must begin where batches do.
+    aligned: ClassVar[bool] = False
+    _LEARNT = ("sampled", "_measures_alike")
+
+    def __post_init__(self) -> None:
+        if not self.depth:
+            object.__setattr__(self, "depth", sum(1 for _ in self.child.walk()))
+        _ = self.known_schema  # the step raises if it doesn't suit the columns
+
+    @cached_property
+    def uncounted(self) -> str | None:
+        if self.child.uncounted or self.step.keeps_rows:
+            return self.child.uncounted
+        return f"{self.step.label} changes the number of rows"
 
     @property
+    def steps(self) -> list[Step]:
+        return [self.step]
+
+    @cached_property
     def known_schema(self) -> pa.Schema | None:
-        return self._known_schema
+        return self.step.schema(self.child.known_schema)
 
     @cached_property
     def schema(self) -> pa.Schema:
-        if self._known_schema is not None:
-            return self._known_schema
-        if not self.step.opaque and (told := self.step.schema(self.children[0].schema)) is not None:
+        if self.known_schema is not None:
+            return self.known_schema
+        if not self.step.opaque and (told := self.step.schema(self.child.schema)) is not None:
             return told
         if self.sampled:
             return self.sampled[0]
-        return self.step.apply(Rows.of(self.children[0].schema.empty_table(), False, str), (), PassContext()).schema
+        return self.step.apply(Rows.of(self.child.schema.empty_table(), False, str), (), PassContext()).schema
+
+    # Estimates.
+
+    @property
+    def _runs_users_code(self) -> bool:
+        return any(isinstance(node, Windowed) and node.step.opaque for node in self.walk())
+
+    @property
+    def row_bytes(self) -> int:
+        if self.step.resizes and self.step.slow and not self._runs_users_code:
+            return self.measured_row_bytes
+        return self.child.row_bytes
 
     @property
     def measured_row_bytes(self) -> int:
-        if self.step.resizes and self.sampled and (not self._must_agree or self._measures_alike):
+        if self.step.resizes and self.sampled and (not self.must_agree or self._measures_alike):
             return self.sampled[1]
-        return self.children[0].measured_row_bytes
+        return self.child.measured_row_bytes
 
-    def agreeing(self) -> Node:
-        if not any(isinstance(node, Windowed) and node.step.opaque for node in self.walk()):
+    def with_shared_estimates(self) -> Node:
+        if not self._runs_users_code:
             return self
-        twin = self.afresh([child.agreeing() for child in self.children])
-        twin._must_agree = True
-        return twin
+        return self.with_children([self.child.with_shared_estimates()], pinned_size=None, must_agree=True)
 
     @cached_property
     def _measures_alike(self) -> bool:
@@ -111,107 +169,113 @@ class Windowed(Node):
                 return False
         return True
 
-    @property
-    def row_bytes(self) -> int:
-        foreseeable = self.step.resizes and not any(isinstance(n, Windowed) and n.step.opaque for n in self.walk())
-        return self.measured_row_bytes if foreseeable and self.step.slow else self.children[0].row_bytes
+    def window(self) -> int | None:
+        return self.given_window or self.step.window(self.child.row_bytes)
 
-    @property
-    def steps(self) -> list[Step]:
-        return [self.step]
+    def estimate_size(self) -> int:
+        window = self.window() or 0
+        if window and self.endless:  # more would only hold the same rows again
+            window = min(window, max(self.child.extent or window, constants.MEASURED_ROWS))
+        return window
 
-    def over(self, child: Node) -> Node:
-        return type(self)(child, self.step, self._given_window)
+    # Other nodes that are made from it.
+
+    def over(self, *children: Node) -> Node:
+        return replace(self, child=children[0], depth=0)
 
     def head(self, rows: int) -> Node | None:
-        child = self.children[0].head(rows) if self.ordered and self.step.keeps_rows else None
+        child = self.child.head(rows) if self.ordered and self.step.keeps_rows else None
         return child and self.over(child)
-
-    def side(self, split: Split) -> Node:
-        return self.over(self.children[0].side(split))
 
     def with_spans(self) -> Node | None:
         step = self.step.with_spans() if self.ordered else self.step  # one that reorders rows keeps every column
         if step is None:
             return None
-        child = self.children[0] if step.makes_spans else self.children[0].with_spans()
-        return child and type(self)(child, step, self._given_window)
+        child = self.child if step.makes_spans else self.child.with_spans()
+        return child and replace(self, child=child, step=step, depth=0)
 
-    def window(self) -> int | None:
-        return self._given_window or self.step.window(self.children[0].row_bytes)
+    # Giving rows.
 
-    def estimate_size(self) -> int:
-        window = self.window() or 0
-        if window and self.endless:  # more would only hold the same rows again
-            window = min(window, max(self.children[0].extent or window, constants.MEASURED_ROWS))
-        return window
+    def is_idle(self, lane: Lane) -> bool:
+        """Whether rows pass through with their positions."""
+        return not self.size
 
     def upstream(self, lane: Lane, window: int) -> Lane:
         return lane
 
-    def pieces(self, lane: Lane, position: Position) -> Iterator[PositionedRows]:
-        child = self.children[0]
-        if not self.size:
-            return map(partial(self._at_once, lane), child.pieces(lane, position))
-        source, window = self._cut(lane)
-        if self.uncounted:
-            return self._windows(lane, source, window, _anchor_of(position), position.offset)
-        if child.length is not None and position.offset >= lane.size_of(child.length):
-            return iter(())
-        number, skip = divmod(position.offset, window)
-        windows = self._windows(lane, source, window, WindowAnchor(number, Position(None, number * window)), skip)
-        return numbered(map(attrgetter("rows"), windows), position.offset)
-
-    def _cut(self, lane: Lane) -> tuple[Lane, int]:
+    def windows_of(self, lane: Lane) -> tuple[Lane, int]:
         """The lane that the child is asked for, and how many of its rows make a window."""
         window = min(self.size, constants.MEASURED_WINDOW) if lane.run.sampling else self.size
-        source, length = self.upstream(lane, window), self.children[0].length
-        if length is not None and self.even:
-            window = even_size(lane.size_of(length), window)
+        source = self.upstream(lane, window)
+        if self.child.length is not None and self.even:
+            window = even_size(lane.size_of(self.child.length), window)
         return source, window
+
+    def window_key(self, lane: Lane, number: int) -> Key:
+        return lane.key(self.depth, *self.lane_key(lane), number)
+
+    def pieces(self, lane: Lane, position: Position) -> Iterator[PositionedRows]:
+        if not self.size:
+            return map(partial(self._at_once, lane), self.child.pieces(lane, position))
+        if self.length is not None and position.offset >= lane.size_of(self.length):
+            return iter(())
+        windows = self._windows(lane, *self._place(Stop(lane, position)))
+        return windows if self.uncounted else numbered(map(attrgetter("rows"), windows), position.offset)
+
+    def _place(self, stop: Stop) -> tuple[WindowAnchor, int]:
+        """The window that a lane stands in, and how many of its rows have gone."""
+        if self.uncounted:
+            return WindowAnchor.of(stop.position), stop.position.offset
+        window = self.windows_of(stop.lane)[1]
+        number, gone = divmod(stop.position.offset, window)
+        return WindowAnchor(number, Position(None, number * window)), gone
 
     def _at_once(self, lane: Lane, piece: PositionedRows) -> PositionedRows:
         return PositionedRows(self._apply(piece.rows, lane, 0), piece.after)
 
-    def _windows(
-        self, lane: Lane, source: Lane, window: int, anchor: WindowAnchor, skip: int
-    ) -> Iterator[PositionedRows]:
-        reader = self.children[0].reader(source, anchor.upstream)
-        first, empty_in_a_row = anchor.number, 0
+    def _windows(self, lane: Lane, anchor: WindowAnchor, skip: int) -> Iterator[PositionedRows]:
+        source, window = self.windows_of(lane)
+        reader = self.child.reader(source, anchor.upstream)
+        first = anchor.number
+        empty_in_a_row = 0
         while True:
-            # A cheap function's windows go together, but no more than were delivered, since the consumer may stop.
-            cheap = 0 if self.uncounted else self.step.cheap_rows
-            count = max(1, min(cheap and min(cheap, reader.available()) // window, anchor.number - first))
+            count = self._windows_together(reader.available, window, anchor.number - first)
             if self.step.opaque and reader.available():
                 lane.run.timed(self.step.label, partial(reader.gather_ahead, count * window))
-            if (piece := reader.take(count * self.step.window_at(anchor.number, window))) is None:
+            piece = reader.take(count * self.step.window_at(anchor.number, window))
+            if piece is None:
                 return
             following = WindowAnchor(anchor.number + count, reader.position)
-            if self.repeats and self.children[0].uncounted:
-                anchor = anchor._replace(reached=reader.position)
             # Held in a list, since a suspended generator must not keep a window alive.
-            held = [self._window(piece, lane, anchor, count, skip, following)]
+            held = [self._window(piece, lane, anchor, skip, following)]
             del piece
             empty_in_a_row = 0 if len(held[0].rows) else empty_in_a_row + 1
             check_progress(self, self.step, empty_in_a_row, window)
             yield held.pop()
-            anchor, skip = following, 0
+            anchor = following
+            skip = 0
+
+    def _windows_together(self, available: Callable[[], int], window: int, delivered: int) -> int:
+        """A cheap function's windows go together, but no more than were delivered, since the consumer may stop."""
+        if self.uncounted or not self.step.cheap_rows:
+            return 1
+        return max(1, min(min(self.step.cheap_rows, available()) // window, delivered))
 
     def _window(
-        self, piece: PositionedRows, lane: Lane, anchor: WindowAnchor, count: int, skip: int, following: WindowAnchor
+        self, piece: PositionedRows, lane: Lane, anchor: WindowAnchor, skip: int, following: WindowAnchor
     ) -> PositionedRows:
-        trace: Trace | None
-        if self.step.keeps_rows:
-            rows = self._apply(piece.rows, lane, anchor.number, count)
-            trace = Used if self.uncounted and self.ordered else None
-        else:
+        if self.uncounted and self.ordered:
             work = partial(self.step.traced, piece.rows, self.window_key(lane, anchor.number), lane.run)
             rows, trace = lane.run.timed(self.step.label, work)
+        else:
+            rows, trace = self._apply(piece.rows, lane, anchor.number, following.number - anchor.number), None
+        is_always_told = self.step.traces and self.step.in_order and not self.repeats
+        if self.child.uncounted and not is_always_told:
+            anchor = anchor._replace(reached=following.upstream)
         made = anchored(rows, anchor, skip, following)
-        return made._replace(after=partial(_with_used, made.after, trace, piece.after, skip)) if trace else made
-
-    def window_key(self, lane: Lane, number: int) -> Key:
-        return lane.key(self._depth, *self.lane_key(lane), number)
+        if trace is None:
+            return made
+        return made._replace(after=partial(_with_used, made.after, trace, piece.after, skip))
 
     def _apply(self, rows: Rows, lane: Lane, number: int, count: int = 1) -> Rows:
         """`rows` are `count` equal windows, from window `number` on."""
@@ -224,71 +288,127 @@ class Windowed(Node):
         bounds = range(0, len(rows) + 1, len(rows) // count)
         return lane.run.timed(self.step.label, partial(self.step.apply_to_batches, rows, bounds, key_of, lane.run))[0]
 
-    def is_idle(self, lane: Lane) -> bool:
-        """Whether rows pass through with their positions."""
-        return not self.size
+    # What is left.
 
-    def continued(self, stops: Sequence[Stop]) -> Node:
-        child = self.children[0]
+    def left(self, stops: Sequence[Stop]) -> Node:
         # A user's function may move rows within its window, so only our own steps can be cut at any row.
         row_by_row = self.ordered and not self.uncounted and not self.step.opaque
         if row_by_row or self.is_idle(stops[0].lane):
-            return self._over_what_is_left(child.continued(stops))
+            return self._resized(remainder(self.child, stops))
+        if self.uncounted and all(map(self._tells_its_input, stops)):
+            return self._over_unused_rows(list(map(self._input_left, stops)))
+        return self._after_open_windows(stops)
+
+    def _resized(self, child: Node, step: Step | None = None) -> Node:
+        return self.with_children([child], step=step or self.step, pinned_size=self.size, resizes=self.resizes + 1)
+
+    def _tells_its_input(self, stop: Stop) -> bool:
+        if not stop.lane.traced or self.aligned:
+            return False
+        if not stop.position.offset:
+            return True
+        used = WindowAnchor.of(stop.position).used
+        return used is not None and used.certain and (self.step.in_order or not self.child.uncounted)
+
+    def _input_left(self, stop: Stop) -> _Input:
+        lane, anchor = self.windows_of(stop.lane)[0], WindowAnchor.of(stop.position)
+        used = anchor.used or Used(0)
+        if stop.position.offset and anchor.used is None:
+            raise Refusal(UNTOLD)
+        if self.child.uncounted:
+            position = anchor.last_used if anchor.used and anchor.last_used else anchor.upstream
+        else:
+            position = Position(None, anchor.upstream.offset + used.rows)
+        waiting = RowSet.listed(anchor.upstream.offset + used.waiting_rows())
+        return _Input(Stop(lane, position), waiting, used.parts, anchor)
+
+    def _over_unused_rows(self, inputs: list[_Input]) -> Node:
+        """The step runs afresh: on the rest of the rows that it had cut, and then on those that it had not begun."""
+        rows = remainder(self.child, [each.stop for each in inputs])
+        if waiting := [LaneRows(each.stop.lane, each.waiting) for each in inputs if each.waiting]:
+            rows = after_leftovers([RowsLeft(self.child, waiting, is_partial=True)], rows)
+        following = self._resized(rows)
+        if cut := [each for each in inputs if each.parts]:
+            return after_leftovers([self._resized(self._row_parts(cut), self.step.for_parts())], following)
+        return following
+
+    def _row_parts(self, inputs: list[_Input]) -> Node:
+        parts, rows, latest, before = [], [], [], 0
+        for each in inputs:
+            own = np.array(sorted(map(list, each.parts)), np.int64)
+            in_window, places = np.unique(own[:, 0], return_inverse=True)
+            parts.append(np.column_stack([before + places, own[:, 1:]]))
+            before += len(in_window)
+            rows.append(LaneRows(each.stop.lane, RowSet.listed(each.window.upstream.offset + in_window)))
+            latest.append(LatestRow(each.stop, each.window.upstream, int(in_window[-1]) + 1))
+        whole_rows = LatestRows(self.child, latest) if self.child.uncounted else RowsLeft(self.child, rows, True)
+        return RowParts(whole_rows, np.concatenate(parts), self.step)
+
+    def _after_open_windows(self, stops: Sequence[Stop]) -> Node:
+        """The windows that were begun are made again, and shared."""
         furthest = max(map(self._windows_begun, stops))
-        rests, ends = zip(*(self._finish_windows(stop, furthest) for stop in stops))
-        left = [rest for rest in rests if rest.windows]
-        leftovers = [OpenWindows(self, left, self.ordered)] if left else []
+        begun, ends = zip(*(self._finish_windows(stop, furthest) for stop in stops))
+        unfinished = [each for each in begun if each.windows]
+        leftovers = [WindowsLeft(self, unfinished, self.ordered)] if unfinished else []
+        rows = remainder(self.child, ends)
         if self.aligned:
-            return self._over_what_is_left(Resumed(leftovers, child.continued(ends)))
-        return Resumed(leftovers, self._over_what_is_left(child.continued(ends)))
-
-    def _over_what_is_left(self, child: Node) -> Node:
-        resized = self.resized([child])
-        resized.length = None if self.uncounted else child.length
-        return resized
-
-    def _place(self, stop: Stop) -> tuple[WindowAnchor, int]:
-        """The window that a lane stopped in, and how many of its rows had gone."""
-        if self.uncounted:
-            return _anchor_of(stop.position), stop.position.offset
-        window = self._cut(stop.lane)[1]
-        number, gone = divmod(stop.position.offset, window)
-        return WindowAnchor(number, Position(None, number * window)), gone
+            return self._resized(after_leftovers(leftovers, rows))
+        return after_leftovers(leftovers, self._resized(rows))
 
     def _windows_begun(self, stop: Stop) -> int:
         anchor, gone = self._place(stop)
         return anchor.number + (gone > 0)
 
-    def _finish_windows(self, stop: Stop, furthest: int) -> tuple[Rest, Stop]:
+    def _finish_windows(self, stop: Stop, furthest: int) -> tuple[BegunWindows, Stop]:
         """What is left of a lane's open window, and where the child stands after it."""
         anchor, gone = self._place(stop)
-        source, window = self._cut(stop.lane)
-        if self.children[0].uncounted:
+        source, window = self.windows_of(stop.lane)
+        if self.child.uncounted:
             end = self._reached(stop, anchor) if gone else anchor.upstream
-            return Rest(stop, int(gone > 0), None), Stop(source, end)
+            return BegunWindows(stop, int(gone > 0), None), Stop(source, end)
         begun = self._windows_begun(stop)
-        if self.ordered and begun < furthest:
+        if self.repeats and self.ordered and begun < furthest:
             begun += 1  # its next window may hold the same passes as the others' open ones
         offset = anchor.upstream.offset + sum(self.step.window_at(each, window) for each in range(anchor.number, begun))
-        if (length := self.children[0].length) is not None:
-            offset = min(offset, source.size_of(length))
+        if self.child.length is not None:
+            offset = min(offset, source.size_of(self.child.length))
         rows = None if self.uncounted else max(0, offset - stop.position.offset)
-        return Rest(stop, begun - anchor.number, rows), Stop(source, Position(None, offset))
+        return BegunWindows(stop, begun - anchor.number, rows), Stop(source, Position(None, offset))
 
     def _reached(self, stop: Stop, anchor: WindowAnchor) -> Position:
-        if anchor.reached is None:  # a state of version 1 doesn't say, so the window is made again
+        if anchor.reached is None:  # the position doesn't say, so the window is made again
             anchor = next(self.pieces(*stop)).after(0).anchor
         assert anchor.reached
-        return Position(*anchor.reached)
+        return anchor.reached
+
+    def origins_after(self, stops: Sequence[Stop], whole: bool, tracer: Tracer) -> None:
+        if not self.uncounted or self.is_idle(stops[0].lane):
+            super().origins_after(stops, whole, tracer)
+            return
+        inputs = list(map(self._input_left, stops))
+        if self.child.uncounted:
+            for each in inputs:
+                for _, start, end in each.parts:
+                    tracer.follow_part(*self.child.latest_row(each.stop), start, end)
+            tracer.follow_stops(self.child, [each.stop for each in inputs], whole)
+            return
+        unused = []
+        for (lane, position), waiting, parts, window in inputs:
+            for row, start, end in parts:
+                tracer.follow_part(self.child, lane, window.upstream.offset + row, start, end)
+            unused.append(LaneRows(lane, RowSet.union([waiting, self.child.rows_from(lane, position.offset).rows])))
+        tracer.follow(self.child, unused, whole)
+
+    def latest_row(self, stop: Stop) -> tuple[Node, Lane, int]:
+        if not self.uncounted or self.is_idle(stop.lane):
+            return super().latest_row(stop)
+        last_used = WindowAnchor.of(stop.position).last_used or START
+        return self.child.latest_row(Stop(self.windows_of(stop.lane)[0], last_used))
 
 
 def _with_used(
     after: Callable[[int], Position], trace: Trace, child_after: Callable[[int], Position], skip: int, taken: int
 ) -> Position:
-    (anchor, offset), used = after(taken), trace(skip + taken)
+    anchor, offset = after(taken)
+    used = trace(skip + taken)
     return Position(anchor._replace(used=used if offset else None, last_used=child_after(used.rows)), offset)
-
-
-def _anchor_of(position: Position) -> WindowAnchor:
-    anchor = WindowAnchor(*position.anchor or ())
-    return anchor._replace(upstream=Position(*anchor.upstream))

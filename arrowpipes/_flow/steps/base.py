@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from itertools import accumulate, pairwise
 
+import numpy as np
 import pyarrow as pa
 
 from ..._arrow.rows import Rows
-from ..._plan.constants import Budget
+from ..._plan import constants
 from ..._plan.seeds import Key
-from ..._plan.used import Trace
+from ..._plan.used import Trace, Used
 from ..lane import PassContext
 
 
@@ -27,6 +29,8 @@ class Step(ABC):
     needs_batches = False
     #: Whether it draws at random from `Rows.item_keys`. Rows carry keys only in chains where a step says so.
     needs_keys = False
+    #: Whether it draws at random in any way.
+    is_random = False
     #: Whether it costs so much a row that it should get few at a time.
     slow = False
     #: Whether it has been found to gain nothing from a thread. It may change at any time, and never affects a result.
@@ -41,6 +45,29 @@ class Step(ABC):
     changed: Collection[str] = ()
     #: The columns by which it drops rows.
     judged: Collection[str] = ()
+    #: Whether a lane's first windows are smaller, so that its first rows come soon.
+    starts_small = False
+
+    # For a step that changes the number of rows. With these it survives an edit, and a resize wastes no work.
+    #: Whether `traced` tells what the rows that have gone were made of.
+    traces = False
+    #: Whether it uses its rows in their order, so that none waits behind a later one.
+    in_order = True
+    #: Whether it may deliver a part of a row. It then defines `cut` and `for_parts`.
+    cuts = False
+    #: Whether it only drops rows, and leaves the others as they are.
+    only_filters = False
+
+    @property
+    def choice(self) -> str | None:
+        """What decides which rows and items come. It can't change in mid-epoch. None if all come."""
+        return self.label
+
+    def name_before(self, name: str) -> str | None:
+        """What its input calls a column of its output; None if it may make or change the values."""
+        if self.only_filters:
+            return name
+        return None if self.opaque or name in self.changed else name
 
     def schema(self, schema: pa.Schema | None) -> pa.Schema | None:
         """The schema after the step, if it can be told; raises if the step doesn't suit the one given."""
@@ -52,7 +79,10 @@ class Step(ABC):
 
     def window_at(self, number: int, window: int) -> int:
         """The size of a lane's window `number`. Only a step that changes the number of rows is asked."""
-        return window
+        if not self.starts_small:
+            return window
+        halvings = max(0, constants.PACK_DOUBLINGS - number)
+        return max(window >> halvings, min(window, constants.PACK_WINDOW.least))
 
     def with_spans(self) -> Step | None:
         """The same step, but making that column or handing it on; None if it can do neither."""
@@ -63,8 +93,22 @@ class Step(ABC):
         """A pure function of the rows and the key."""
 
     def traced(self, rows: Rows, key: Key, run: PassContext) -> tuple[Rows, Trace | None]:
-        """The same. A step that changes the number of rows also tells which went where, if it can."""
-        return self.apply(rows, key, run), None
+        """The same, with a function that tells what the first `k` rows that it made have used of `rows`."""
+        return self.apply(rows, key, run), Used if self.keeps_rows else None
+
+    def cut(self, rows: Rows, bounds: np.ndarray) -> Rows:
+        """Row `i` becomes its items from `bounds[i, 0]` to `bounds[i, 1]`, as the trace counts them."""
+        raise NotImplementedError
+
+    def cut_schema(self, schema: pa.Schema) -> pa.Schema:
+        """That of the rows that `cut` gives."""
+        return schema
+
+    def for_parts(self) -> Step:
+        """The same step, for the rows that `cut` gives."""
+        twin = copy.copy(self)
+        twin.starts_small = False
+        return twin
 
     def apply_to_batches(
         self, rows: Rows, bounds: Sequence[int], key_of: Callable[[int], Key], run: PassContext
@@ -81,4 +125,4 @@ class Step(ABC):
 
 
 def rows_in(size: int, row_bytes: int, least: int, most: int) -> int:
-    return Budget(size, least, most).rows(row_bytes)
+    return constants.Budget(size, least, most).rows(row_bytes)

@@ -32,6 +32,10 @@ class Project(Step):
         step.label = self.label
         return step
 
+    def name_before(self, name: str) -> str:
+        renames = self._names if isinstance(self._names, Mapping) else {}
+        return next((old for old, new in renames.items() if new == name), name)
+
     def _make_plan(self, schema: pa.Schema) -> tuple[list[int], pa.Schema]:
         named = [find_column(schema, name, self._stage) for name in self._names]
         renames = self._names if isinstance(self._names, Mapping) else {}

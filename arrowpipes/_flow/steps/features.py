@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import pyarrow as pa
@@ -16,8 +16,9 @@ from .base import Step, rows_in
 
 
 class Operate(Step):
-    def __init__(self, operation_for: Callable[[pa.Schema], Operation], label: str) -> None:
+    def __init__(self, operation_for: Callable[[pa.Schema], Operation], label: str, changed: Collection[str]) -> None:
         self.operation_for, self.label = PerSchema(operation_for), label
+        self.changed = changed
         self._memory: dict[Any, Any] = {}
 
     def __getstate__(self) -> dict[str, Any]:

@@ -25,6 +25,8 @@ from .mapping import function_window, name_of, takes_rng
 class Selective(Step):
     """A step that drops rows, and decides about each by itself, so that many batches can go through at once."""
 
+    traces = True
+
     def judge(self, rows: Rows, run: PassContext) -> tuple[Rows, np.ndarray | None]:
         """The rows, changed or not, and which to keep; None for all."""
         raise NotImplementedError
@@ -60,6 +62,7 @@ def _kept(rows: Rows, keep: np.ndarray | None) -> Rows:
 
 class FilterByExpression(Selective):
     keeps_rows = False
+    only_filters = True
 
     def __init__(self, expression: Any) -> None:
         check_expression(expression)
@@ -85,10 +88,11 @@ class FilterByExpression(Selective):
 
 class FilterByFunction(Selective):
     keeps_rows = False
+    only_filters = True
     opaque = slow = True
 
     def __init__(self, function: Callable[..., Any], seed: int) -> None:
-        self._function, self._seed, self._takes_rng = function, seed, takes_rng(function)
+        self._function, self._seed, self.is_random = function, seed, takes_rng(function)
         self.label = f"arrow_filter({name_of(function)}, seed={seed})" if seed else f"arrow_filter({name_of(function)})"
 
     def window(self, row_bytes: int) -> int:
@@ -101,7 +105,7 @@ class FilterByFunction(Selective):
         table, masks = rows.table(), [np.zeros(0, bool)]
         for number, (start, stop) in enumerate(pairwise(bounds)):
             if start < stop:
-                options = {"rng": generator(("filter", self._seed, *key_of(number)))} if self._takes_rng else {}
+                options = {"rng": generator(("filter", self._seed, *key_of(number)))} if self.is_random else {}
                 masks.append(self._keeps(table.slice(start, stop - start), options))
         return rows, np.concatenate(masks)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
@@ -19,6 +19,7 @@ from ..._arrow.unify import conform
 from ..._columns.encoding.batches import as_column
 from ..._plan import constants
 from ..._plan.seeds import Key, generator
+from ..._plan.used import Trace, Used
 from ..lane import PassContext
 from .base import Step
 
@@ -63,7 +64,7 @@ class Map(Step):
         self._rows, self.label = rows, label
         self._first_schema: pa.Schema | None = None
         self._varies = False
-        self._takes_rng = takes_rng(function)
+        self.is_random = takes_rng(function)
 
     def schema(self, schema: pa.Schema | None) -> pa.Schema | None:
         return self._schema
@@ -73,6 +74,15 @@ class Map(Step):
 
     def apply(self, rows: Rows, key: Key, run: PassContext) -> Rows:
         return self.apply_to_batches(rows, (0, len(rows)), lambda number: key, run)[0]
+
+    def traced(self, rows: Rows, key: Key, run: PassContext) -> tuple[Rows, Trace | None]:
+        if not self.keeps_rows:
+            return self.apply(rows, key, run), None
+        given = rows.compact()
+        made = self.apply(given, key, run)
+        # A column that is handed on untouched shows that the rows are still in their order.
+        in_order = not set(_memory_of(given)).isdisjoint(_memory_of(made))
+        return made, partial(Used, certain=in_order)
 
     def apply_to_batches(
         self, rows: Rows, bounds: Sequence[int], key_of: Callable[[int], Key], run: PassContext
@@ -86,7 +96,7 @@ class Map(Step):
             if start == stop and len(rows):
                 sizes.append(0)
                 continue
-            options = {"rng": generator(("map", self._seed, *key_of(number)))} if self._takes_rng else {}
+            options = {"rng": generator(("map", self._seed, *key_of(number)))} if self.is_random else {}
             given = whole.slice(start, stop - start)
             result = self._function(given, **options)
             table = self._as_table(result)
@@ -152,6 +162,13 @@ class Map(Step):
             return pa.Table.from_batches([conform(batch, schema) for batch in table.to_batches()], schema)
         except ValueError as error:
             raise ValueError(f"{self.label} returned a table that does not fit schema=. {error}") from None
+
+
+def _memory_of(rows: Rows) -> Iterator[Hashable]:
+    for column in rows.table().columns:
+        yield tuple(
+            (chunk.offset, len(chunk), *(each.address for each in chunk.buffers() if each)) for chunk in column.chunks
+        )
 
 
 def _made_from(label: str, origin: Origin, row: int) -> str:

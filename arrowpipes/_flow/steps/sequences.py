@@ -75,11 +75,17 @@ class Pack(Step):
 
     keeps_rows = False
     resizes = True
+    traces = True
+    cuts = True
 
     def __init__(
         self, options: Packing, rows: int | None, starts_small: bool, report: Callable[[Overflow], None], label: str
     ) -> None:
-        self._options, self._rows, self._starts_small, self._report = options, rows, starts_small, report
+        self._options = options
+        self._rows = rows
+        self._report = report
+        self.starts_small = starts_small and not rows
+        self.in_order = options.strategy == "concat"
         self._packer = PerSchema(partial(Packer, options=options))
         self._cutter = PerSchema(partial(PartCutter, options=options))
         self.label, self.makes_spans, self.changed = label, options.spans, tuple(options.pad_values)
@@ -89,23 +95,23 @@ class Pack(Step):
         return self._options
 
     @property
-    def starts_small(self) -> bool:
-        return self._starts_small and not self._rows
+    def choice(self) -> str:
+        return f"arrow_pack({list(self._options.pad_values)}, {self._options.bos}, {self._options.eos})"
 
-    def parts(self, rows: Rows, bounds: np.ndarray) -> Rows:
+    def cut(self, rows: Rows, bounds: np.ndarray) -> Rows:
         """Of each row's document, marks included, the tokens between its two `bounds`."""
         return self._cutter(rows.schema).cut(rows, bounds)
 
-    def parts_schema(self, schema: pa.Schema) -> pa.Schema:
+    def cut_schema(self, schema: pa.Schema) -> pa.Schema:
         return self._cutter(schema).schema
 
-    def without_marks(self) -> Pack:
+    def for_parts(self) -> Pack:
         """For parts of documents, which have their marks already, and of which nothing may be lost."""
         options = replace(self._options, bos=None, eos=None, overflow="split")
         return Pack(options, self._rows, False, self._report, self.label)
 
     def with_spans(self) -> Pack:
-        return Pack(replace(self._options, spans=True), self._rows, self._starts_small, self._report, self.label)
+        return Pack(replace(self._options, spans=True), self._rows, self.starts_small, self._report, self.label)
 
     def schema(self, schema: pa.Schema | None) -> pa.Schema | None:
         return None if schema is None else self._packer(schema).schema
@@ -113,10 +119,6 @@ class Pack(Step):
     def window(self, row_bytes: int) -> int:
         size = max(constants.PACK_WINDOW.size, self._options.length * constants.PACK_BYTES_PER_TOKEN)
         return self._rows or constants.PACK_WINDOW._replace(size=size).rows(row_bytes)
-
-    def window_at(self, number: int, window: int) -> int:
-        halvings = max(0, constants.PACK_DOUBLINGS - number) if self.starts_small else 0
-        return max(window >> halvings, min(window, constants.PACK_WINDOW.least))
 
     def apply(self, rows: Rows, key: Key, run: PassContext) -> Rows:
         return self.traced(rows, key, run)[0]
@@ -129,5 +131,5 @@ class Pack(Step):
         if lost.documents and not run.peeking:
             self._report(lost)
         placed = packer.place(lengths, ("pack", *key))
-        used = used_in_order if self._options.strategy == "concat" else used_in_any_order
+        used = used_in_order if self.in_order else used_in_any_order
         return packer.assemble(documents, placed), partial(used, placed)

@@ -11,9 +11,8 @@ import numpy as np
 from ..._plan.seeds import Key, entropy
 from ..._util.shared import WORKER_SLOTS, SharedWords
 
-# The header: passes begun in the main process; epoch minus pass number; when it was last pinned or freed; the pin;
-# whether a state has asked for the released order.
-_PASSES, _OFFSET, _STAMP, _PIN, _RELEASED_ORDER, _HEADER = range(6)
+# The header: passes begun in the main process; epoch minus pass number; when it was last pinned or freed; the pin.
+_PASSES, _OFFSET, _STAMP, _PIN, _HEADER = range(5)
 _RING = 4
 _FREE = -1
 _COUNT_BITS = 32
@@ -46,13 +45,6 @@ class EpochCounter:
         """The latest pin of this pipe or of one that it was built from."""
         words = max((each.words(in_worker) for each in self._pins), key=lambda words: words[_STAMP])
         return int(words[_PIN]) if words[_STAMP] and words[_PIN] != _FREE else None
-
-    def keep_released_order(self, keep: bool, in_worker: bool) -> None:
-        """Noted here, since workers that don't persist would forget it with the epoch."""
-        self._shared.words(in_worker)[_RELEASED_ORDER] = keep
-
-    def keeps_released_order(self, in_worker: bool) -> bool:
-        return bool(self._shared.words(in_worker)[_RELEASED_ORDER])
 
     def upcoming(self) -> int:
         pinned, words = self.pinned(), self._shared.words()

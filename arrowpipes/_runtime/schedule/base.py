@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..._flow.lane import PassContext
-from ..._flow.pins import Pins, Settled, settle
+from ..._flow.nodes.base import Node
+from ..._flow.pins import Pins, graph_of, settled
 from ..._flow.program import Program
 from ..._plan import constants
+from ..._progress.cursors import Cursor
+from ..._progress.history import History
 from ..._util.cached import cached_property
 from ..batches import BatchBuilder
 from ..host import Topology
@@ -24,28 +27,33 @@ def item_rows(program: Program) -> int:
     return constants.TABLE.rows(program.node.row_bytes)
 
 
-class RankPosition(NamedTuple):
-    shared: Any
-    #: Whether the rank has ended the epoch, and so has nothing left of it.
-    done: bool
-
-
 class Schedule(ABC):
     """The same arguments give the same schedule in a worker and in the process that receives its items."""
 
-    #: The batch size with which the epoch began, which `bucket_by` keeps.
-    first_size: int
-
-    def __init__(self, program: Program, topology: Topology, pins: Pins) -> None:
-        self.program, self.topology, self._pins = program, topology, pins
+    def __init__(self, program: Program, topology: Topology, history: History | None, pins: Pins) -> None:
+        self.program = program
+        self.topology = topology
+        self.history = history or History()
         self.lanes = topology.lanes(program.placement)
+        #: The program for the rest of the epoch.
+        self._running = self.history.program or program
+        cursors = self.history.cursors
+        self._given_pins = pins if cursors else pins._replace(bucket_window=0)
+        #: The batch size with which the epoch began, which `bucket_by` keeps.
+        self._first_size = cursors[0].batch_size if cursors else item_rows(self._running)
 
     @cached_property
-    def settled(self) -> Settled:
-        """The graph to run, and what was estimated for it. The first use may call the user's functions."""
+    def pins(self) -> Pins:
+        """What was estimated for the program. The first use may call the user's functions."""
         topology = self.topology
         alone = topology.processes == 1 if topology.in_worker else topology.ranks == 1
-        return settle(self.program, self.first_size, self._pins, alone)
+        return settled(self.program, self._given_pins, self._first_size, alone)
+
+    def _graph(self) -> Node:
+        """The rows that the first of the history's cursors dealt."""
+        if self.history.program:
+            return graph_of(self.history.program, Pins(bucket_window=self.pins.bucket_window), self._first_size)
+        return graph_of(self.program, self.pins, self._first_size)
 
     @property
     def steps(self) -> int | None:
@@ -61,17 +69,13 @@ class Schedule(ABC):
         """Notes that an item was delivered: by this worker, or by the whole rank."""
 
     @abstractmethod
-    def position(self) -> Any:
-        """JSON from which a new schedule goes on; None at the beginning."""
+    def cursors(self) -> list[Cursor]:
+        """Those of the history, and last that of this topology, even if it has taken no step."""
+
+    @abstractmethod
+    def position(self) -> History | None:
+        """From it a new schedule goes on. None at the beginning."""
 
     def move(self, steps: int) -> int:
         """Moves the position by so many steps, reading nothing, as far as it can. Returns how far that was."""
         return 0
-
-    def position_to_share(self) -> Any:
-        """What `position_of_all` needs to hear from this rank."""
-        return None
-
-    def position_of_all(self, ranks: list[RankPosition]) -> Any:
-        """The position of all ranks, from each one's own."""
-        return self.position()

@@ -3,66 +3,54 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import chain, cycle, starmap
+from dataclasses import replace
+from itertools import chain, cycle
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any, cast
 
-from ..._flow.lane import Lane, PassContext
-from ..._flow.nodes.base import Node, Stop
+from ..._flow.lane import Lane, PassContext, Stop
+from ..._flow.nodes.base import Node
 from ..._flow.nodes.dealt import dealt
-from ..._flow.nodes.laps import Laps
-from ..._flow.nodes.leftovers import left_of
+from ..._flow.nodes.leftovers import remainder_of_pass
 from ..._flow.nodes.topped_up import topped_up
 from ..._flow.pins import Pins
 from ..._flow.positions import Position, RowReader, numbered
 from ..._flow.program import Program
 from ..._plan.deal import Deal, DealSpec, can_deal
 from ..._plan.ranges import ceil_div
+from ..._progress.cursors import CountedCursor, Cursor, left_by
+from ..._progress.history import History
 from ..batches import BatchBuilder, Sizes
 from ..host import Topology
 from .base import Schedule, item_rows
 
 
-class Leg(NamedTuple):
-    """A stretch of the epoch on one topology, which deals the rows that the legs before it left."""
-
-    lanes: int
-    group: int
-    batch_size: int
-    drop_last: bool
-    delivered: int = 0
-    #: False in a state of version 1, whose resizes ignored the passes of a repeat.
-    keeps_passes: bool = False
-
-    @property
-    def spec(self) -> DealSpec:
-        return DealSpec(self.lanes, self.group, self.batch_size, self.drop_last)
-
-
 class CountedSchedule(Schedule):
-    """Its position is a list of legs."""
-
-    def __init__(self, program: Program, topology: Topology, saved: Any, pins: Pins, equal_steps: bool) -> None:
-        super().__init__(program, topology, pins)
+    def __init__(
+        self, program: Program, topology: Topology, history: History | None, pins: Pins, equal_steps: bool
+    ) -> None:
+        super().__init__(program, topology, history, pins)
         self._equal_steps = equal_steps
-        self._legs = [Leg(*leg) for leg in saved or ()]
-        self._deals: list[Deal] = []
-        rows = program.node.length
-        for leg in self._legs:
-            self._deals.append(self._deal(rows, leg.spec))
-            rows = self._deals[-1].rows_left(leg.delivered)
-        if not self._legs or not self._can_go_on(self._deals[-1], self._legs[-1].delivered):
-            self._deals.append(self._deal(rows, self._spec(rows)))
-            self._legs.append(Leg(*self._deals[-1].spec, keeps_passes=True))
-        self._first = self._delivered = self._legs[-1].delivered
-        self.first_size = self._legs[0].batch_size
-
-    def _deal(self, rows: int | None, spec: DealSpec) -> Deal:
-        return _deal(rows, spec, self.program.has_whole_batches)
+        cursors = cast(list[CountedCursor], self.history.cursors)
+        deals = []
+        rows = self._running.node.length
+        for cursor in cursors:
+            deals.append(cursor.deal(rows, program.has_whole_batches))
+            rows = deals[-1].rows_left(cursor.delivered)
+        if not cursors or not self._can_go_on(deals[-1], cursors[-1].delivered):
+            lanes, group, size, drop_last = self._spec(rows)
+            cursors.append(CountedCursor(lanes, size, True, group, drop_last))
+            deals.append(cursors[-1].deal(rows, program.has_whole_batches))
+        *self._earlier, self._cursor = cursors
+        *self._earlier_deals, self._deal = deals
+        self._first_size = cursors[0].batch_size
+        #: The batches of all ranks that had gone when this schedule began, and that have gone now.
+        self._first = self._cursor.delivered
+        self._delivered = self._first
 
     def _can_go_on(self, deal: Deal, delivered: int) -> bool:
         batching = self.program.batching
-        wanted = self.lanes, item_rows(self.program), bool(batching and batching.drop_last)
+        wanted = self.lanes, item_rows(self._running), bool(batching and batching.drop_last)
         if (deal.spec.lanes, deal.spec.batch_size, deal.spec.drop_last) != wanted:
             return False
         if deal.rows is None or not (batching and self._equal_steps):
@@ -70,7 +58,7 @@ class CountedSchedule(Schedule):
         return max(0, deal.batches - delivered) % self.topology.ranks == 0
 
     def _spec(self, rows: int | None) -> DealSpec:
-        program, batching, size = self.program, self.program.batching, item_rows(self.program)
+        program, batching, size = self.program, self.program.batching, item_rows(self._running)
         if batching:
             group = program.placement.lanes or self.topology.ranks
         elif program.tensors:
@@ -92,20 +80,22 @@ class CountedSchedule(Schedule):
 
     @property
     def steps(self) -> int:
-        return max(0, ceil_div(self._deals[-1].batches - self._first - self.topology.rank, self.topology.ranks))
+        return max(0, ceil_div(self._deal.batches - self._first - self.topology.rank, self.topology.ranks))
 
     def advance(self, marks: list[Any], per_worker: bool) -> None:
         self._delivered += self.topology.processes if per_worker else self.topology.ranks
 
     def move(self, steps: int) -> int:
         ranks = self.topology.ranks
-        steps = min(steps, max(0, ceil_div(self._deals[-1].batches - self._delivered, ranks)))
+        steps = min(steps, max(0, ceil_div(self._deal.batches - self._delivered, ranks)))
         self._delivered += steps * ranks
         return steps
 
-    def position(self) -> Any:
-        *earlier, leg = self._legs
-        return [*earlier, leg._replace(delivered=self._delivered)] if self._delivered else earlier or None
+    def cursors(self) -> list[Cursor]:
+        return [*self._earlier, replace(self._cursor, delivered=self._delivered)]
+
+    def position(self) -> History | None:
+        return self.history.with_cursors(self.cursors() if self._delivered else self._earlier)
 
     def items(self, builder: BatchBuilder, run: PassContext, marks: list[Any] | None) -> Iterator[Any]:
         node = self._rows_left(run)
@@ -116,62 +106,29 @@ class CountedSchedule(Schedule):
 
     def _rows_left(self, run: PassContext) -> Node:
         """The rows that the last leg deals."""
-        node = self.settled.node
-        if self.program.ordered and self.program.has_whole_batches and not node.endless:
-            for deal, leg in zip(self._deals[:-1], self._legs):
-                stop = Stop(Lane(run), Position(None, deal.rows_given(leg.delivered)))
-                node = left_of(topped_up(node, deal.rows, 1, run), [stop])
-            return dealt(topped_up(node, self._deals[-1].rows, 1, run), self._deals[-1])
-        if self.program.ordered:  # the earlier legs took the first rows
-            gone = sum(deal.rows_given(leg.delivered) for deal, leg in zip(self._deals[:-1], self._legs))
-            return dealt(node, self._deals[-1], gone)
-        return standing(node, self._legs, run, self.program.has_whole_batches)[0]
+        node = self._graph()
+        whole_batches = self.program.has_whole_batches
+        if not self.program.ordered:
+            return self._cursor.standing(left_by(self._earlier, node, run, whole_batches), run, whole_batches)[0]
+        # The earlier legs took the first rows.
+        gone = [deal.rows_given(cursor.delivered) for deal, cursor in zip(self._earlier_deals, self._earlier)]
+        if not whole_batches or node.endless:
+            return dealt(node, self._deal, sum(gone))
+        for deal, rows in zip(self._earlier_deals, gone):
+            node = remainder_of_pass(topped_up(node, deal.rows, 1, run), [Stop(Lane(run), Position(None, rows))])
+        return dealt(topped_up(node, self._deal.rows, 1, run), self._deal)
 
     def _lane_items(self, node: Node, batch: int, builder: BatchBuilder, run: PassContext) -> Iterator[Any]:
         """The items of one lane, from the global batch `batch` on."""
-        deal, lane = self._deals[-1], batch % self.lanes
+        deal, lane = self._deal, batch % self.lanes
         full = max(0, ceil_div(deal.full - batch, self.lanes))
         short = [deal.size(each) for each in range(batch + full * self.lanes, deal.batches, self.lanes)]
         if not full and not short:
             return iter(())
         given = deal.given(lane, batch)
-        reader = RowReader(numbered(node.rows(_lane(deal, lane, run), given), given))
-        resizes = len(self._legs) - 1
+        reader = RowReader(numbered(node.rows(self._cursor.lane(deal, lane, run), given), given))
+        resizes = len(self._earlier)
         groups = builder.groups(
             reader, Sizes(deal.spec.batch_size, full, short), lambda end: (resizes, lane, end.offset)
         )
         return chain.from_iterable(map(attrgetter("items"), groups))
-
-
-def _deal(rows: int | None, spec: DealSpec, whole_batches: bool) -> Deal:
-    """Where the graph's rows are whole batches, the last are split until they go round."""
-    if rows is not None and whole_batches and not spec.drop_last:
-        rows = ceil_div(rows, spec.group) * spec.group
-    return Deal(rows, spec)
-
-
-def standing(node: Node, saved: Any, run: PassContext, whole_batches: bool) -> tuple[Node, list[Stop]]:
-    """The rows that a position's last leg deals, and where its lanes stand in them."""
-    stops: list[Stop] = []
-    for leg in starmap(Leg, saved):
-        node = _resized(node, stops, leg) if stops else node
-        deal = _deal(node.length, leg.spec, whole_batches)
-        node, stops = topped_up(node, deal.rows, leg.lanes, run), _stops(deal, leg, run)
-    return node, stops
-
-
-def _stops(deal: Deal, leg: Leg, run: PassContext) -> list[Stop]:
-    given = [deal.given(lane, leg.delivered) for lane in range(leg.lanes)]
-    if deal.rows is not None:
-        given.append(0)  # the rows that `drop_last` left out
-    return [Stop(_lane(deal, lane, run), Position(None, rows)) for lane, rows in enumerate(given)]
-
-
-def _resized(node: Node, stops: list[Stop], following: Leg) -> Node:
-    if node.repeats and following.keeps_passes:
-        return node.continued(stops)
-    return Laps(node, stops, following.lanes) if node.endless else left_of(node, stops)
-
-
-def _lane(deal: Deal, index: int, run: PassContext) -> Lane:
-    return Lane(run, index, deal.spec.lanes, None if deal.rows is None else deal.span(index))

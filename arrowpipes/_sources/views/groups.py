@@ -12,11 +12,9 @@ import numpy as np
 from ..._arrow.digests import digest
 from ..._plan import constants
 from ..._plan.seeds import scramble
-from ..._plan.split import Part
 from ..base import Source
-from .finer import finer
 from .scanning import each_block, for_each_row
-from .subset import Chooser, Selection, Side, Subset
+from .subset import Chooser, Selection
 from .values import codes, tally
 
 #: Up to so many, comparing a hash with each edge is faster than searching among them.
@@ -113,7 +111,7 @@ class GroupSide(NamedTuple):
     held_out: bool
 
 
-class _Members(Selection):
+class Members(Selection):
     def __init__(self, source: Source, side: GroupSide) -> None:
         self._side, self._column = side, side.grouping.columns[source]
         super().__init__(self._column.counts)
@@ -130,12 +128,3 @@ class _Members(Selection):
                 "counted. A function that makes the by= column must give the same values each time."
             )
         return rows.take
-
-
-def side_of(source: Source, side: Part | GroupSide) -> Source:
-    """One side of a split of the source's rows."""
-    if isinstance(side, Part):
-        return Subset(source, Side(source.counts, side))
-    if source not in side.grouping.columns:  # it is in a mix that never draws on it
-        return source
-    return Subset(finer(source), _Members(source, side))

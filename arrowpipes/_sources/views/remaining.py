@@ -6,7 +6,7 @@ import numpy as np
 
 from ..._arrow.digests import digest
 from ..._plan.ranges import offsets_of
-from ..._plan.row_sets import Moves, RowSet
+from ..._plan.row_sets import RowSet
 from ..._util.cached import cached_property
 from .subset import Chooser, Selection
 
@@ -20,16 +20,6 @@ class Remaining(Selection):
     @cached_property
     def fingerprint(self) -> str:  # type: ignore[override]
         return digest("remaining", self.counts)
-
-    @cached_property
-    def _offsets(self) -> np.ndarray:
-        return offsets_of(self.rows.stops - self.rows.starts)
-
-    def in_source(self, items: RowSet) -> RowSet:
-        """The source's rows that these items are. There must be some."""
-        first, last = self._offsets.searchsorted([items.starts[0] + 1, items.stops[-1]]).tolist()
-        starts, stops = (edges[first - 1 : last] for edges in self.rows)
-        return items.moved(Moves(self._offsets[first - 1 : last], stops - starts, starts))
 
     def chooser(self, block: int) -> Chooser:
         own = self.rows.between(*self._source_starts[block : block + 2].tolist())

@@ -86,7 +86,7 @@ class Suffix(Selection):
         return items + self._rows
 
 
-class Side(Selection):
+class PartRows(Selection):
     """One side of a split, or of a fold, that follows from row numbers alone."""
 
     def __init__(self, counts: np.ndarray, part: Part) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from itertools import zip_longest
 from typing import NamedTuple
 
@@ -10,10 +11,10 @@ from .._flow.nodes.scan import Scan
 from .._flow.program import Program
 from .._flow.versions import Version
 from .._sources.base import Source
-from .._sources.contents import HALF_MARK, NOT_SAMPLED, contents_of, layers_of
+from .._sources.contents import HALF_MARK, NOT_SAMPLED, contents_of
 
-#: Where a label is cut, by the version of the state.
-_LABEL_CHARS = {1: 80, 2: 4000}
+#: Where a label is cut.
+_LABEL_CHARS = 4000
 _SEPARATOR = " | "
 
 
@@ -25,42 +26,45 @@ class Data(NamedTuple):
     versions: tuple[Version, ...] = ()
 
 
-def _sources(program: Program) -> list[Source]:
+def sources_of(program: Program) -> list[Source]:
     return [node.source for node in program.node.walk() if isinstance(node, Scan)]
 
 
 def data_of(program: Program) -> Data:
-    contents = list(map(contents_of, _sources(program)))
+    contents = list(map(contents_of, sources_of(program)))
     sampled = [each.sampled for each in contents]
     marks = b"".join(each.marks for each in contents)
     return Data(program.fingerprint, None if None in sampled else digest(sampled)[:16], marks)
 
 
-def _labels(program: Program) -> list[str]:
+def labels_of(program: Program) -> list[str]:
     return [*program.chain, "shuffle=False"] if program.shuffles and not program.shuffle else list(program.chain)
 
 
-def chain_of(program: Program, version: int) -> str:
-    most = _LABEL_CHARS[version]
-    labels = _labels(program)
-    if version == 1:  # it had no other order
-        labels = [each.replace(", order=1", "") for each in labels]
-    return _SEPARATOR.join(each if len(each) <= most else f"{each[:most]}#{digest(each)[:8]}" for each in labels)
+def shortened(label: str, most: int = _LABEL_CHARS) -> str:
+    return label if len(label) <= most else f"{label[:most]}#{digest(label)[:8]}"
+
+
+def chain_of(labels: Iterable[str]) -> str:
+    return _SEPARATOR.join(labels)
+
+
+def stages_in(program: Program) -> list[str]:
+    """As a state has them."""
+    return stages_of(chain_of(map(shortened, labels_of(program))))
 
 
 def stages_of(chain: str) -> list[str]:
     return chain.split(_SEPARATOR)
 
 
-def chain_difference(saved: str, program: Program, version: int) -> str | None:
-    ours, uncut = (chain_of(program, each).split(_SEPARATOR) for each in (version, max(_LABEL_CHARS)))
-    for theirs, own, shown in zip_longest(saved.split(_SEPARATOR), ours, uncut, fillvalue="nothing"):
-        if theirs != own:
-            return f"it has {theirs} where this pipe has {shown}."
-    return None
+def stage_difference(saved: str, program: Program) -> tuple[str, str] | None:
+    """The first stage that differs, as the state has it and as the program does."""
+    pairs = zip_longest(stages_of(saved), stages_in(program), fillvalue="nothing")
+    return next(((theirs, ours) for theirs, ours in pairs if theirs != ours), None)
 
 
-def data_difference(saved: Data, program: Program, version: int) -> str | None:
+def data_difference(saved: Data, program: Program) -> str | None:
     if saved.fingerprint == program.fingerprint:
         if saved.sampled is None or data_of(program).sampled in (None, saved.sampled):
             return None
@@ -69,14 +73,7 @@ def data_difference(saved: Data, program: Program, version: int) -> str | None:
         return found
     if saved.marks:
         return "the files are the same, so the reader's columns=, filter= or row_index= differs, or a table in memory."
-    reason = "the files, their order or content, the columns or the filter differ from those it was saved with."
-    return " ".join([reason, *_corrections(program)]) if version == 1 else reason
-
-
-def _corrections(program: Program) -> list[str]:
-    """What this release reads differently from the one that wrote version 1."""
-    layers = [layer for source in _sources(program) for layer in layers_of(source)]
-    return list(dict.fromkeys(each for layer in layers for each in getattr(layer, "corrections", ())))
+    return "the files, their order or content, the columns or the filter differ from those it was saved with."
 
 
 def _split(marks: bytes) -> list[tuple[bytes, bytes]]:
@@ -87,7 +84,7 @@ def _split(marks: bytes) -> list[tuple[bytes, bytes]]:
 def _file_difference(saved: bytes, program: Program) -> str | None:
     if not saved:
         return None
-    names = [name for source in _sources(program) for name in contents_of(source).files]
+    names = [name for source in sources_of(program) for name in contents_of(source).files]
     theirs, ours = _split(saved), _split(data_of(program).marks)
     known, present = {each for each, _ in theirs}, {each for each, _ in ours}
     if new := [name for name, (fingerprint, _) in zip(names, ours) if fingerprint not in known]:

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._plan.ranges import are_among, offsets_of
-from ..._plan.row_sets import NO_ROWS, Moves, RowSet
-from ..._plan.seeds import scramble
-from .counted import LOST_PLACE, CountedTracer
+from .._flow.tracer import LOST_PLACE, Refusal, Tracer
+from .._plan.ranges import are_among, offsets_of
+from .._plan.row_sets import NO_ROWS, Moves, RowSet
+from .._plan.seeds import scramble
 from .files import Files
-from .layout import EACH_PASS, Json, Refusal
+from .layout import EACH_PASS, Json
 
 
 class Member(NamedTuple):
@@ -43,7 +43,7 @@ class Ledger:
         #: By pass. Nothing is left of a pass before a file's untouched one, unless it stands here.
         self._left: dict[int, RowSet] = {}
         #: (row, first token, end) for what is left of documents that were cut.
-        self._rests = np.zeros((0, 3), np.int64)
+        self._parts = np.zeros((0, 3), np.int64)
 
     def copy(self) -> Ledger:
         """What two copies share is never changed in place."""
@@ -104,7 +104,7 @@ class Ledger:
     def _left_in(self, number: int) -> RowSet:
         return self._left.get(number, NO_ROWS)
 
-    def update(self, tracer: CountedTracer) -> None:
+    def update(self, tracer: Tracer) -> None:
         """Notes what the members have left. Other files stay as they stood."""
         self._untouched = self._untouched.copy()
         is_absent = np.ones(len(self._sizes), bool)
@@ -118,16 +118,16 @@ class Ledger:
         starts, absent = offsets_of(self._sizes), np.flatnonzero(is_absent)
         staying = Moves(starts[absent], self._sizes[absent], starts[absent])
         left = defaultdict(list, {number: [rows.moved(staying)] for number, rows in self._left.items()})
-        for (source, number), parts in tracer.rows.items():
+        for (source, number), found in tracer.rows.items():
             if number < tracer.untouched.get(source, number + 1):
-                left[number].append(RowSet.union(parts).moved(self.members[source].moves))
+                left[number].append(RowSet.union(found).moved(self.members[source].moves))
         self._left = {number: rows for number in sorted(left) if (rows := RowSet.union(left[number]))}
-        rests = self._rests[is_absent[starts.searchsorted(self._rests[:, 0], "right") - 1]].tolist()
-        for source, row, start, stop in tracer.rests:
+        parts = self._parts[is_absent[starts.searchsorted(self._parts[:, 0], "right") - 1]].tolist()
+        for source, row, start, stop in tracer.parts:
             old, _, new = self.members[source].moves
             file = old.searchsorted(row, "right") - 1
-            rests.append([row - old[file] + new[file], start, stop])
-        self._rests = np.array(rests, np.int64).reshape(-1, 3)
+            parts.append([row - old[file] + new[file], start, stop])
+        self._parts = np.array(parts, np.int64).reshape(-1, 3)
         self.mixed = tracer.mix_end - tracer.mix_left if tracer.mix_end else 0
 
     def untouched(self, source: int) -> int:
@@ -138,11 +138,11 @@ class Ledger:
         back = self.members[source].moves.back()
         return {number: own for number, rows in self._left.items() if (own := rows.moved(back))}
 
-    def rests(self, source: int) -> np.ndarray:
+    def parts(self, source: int) -> np.ndarray:
         """Ascending, in the source's own numbers."""
         old, size, new = self.members[source].moves
         own = []
-        for row, start, stop in self._rests.tolist():
+        for row, start, stop in self._parts.tolist():
             for file in np.flatnonzero((new <= row) & (row < new + size)).tolist():
                 own.append((row - int(new[file]) + int(old[file]), start, stop))
         return np.array(sorted(own), np.int64).reshape(-1, 3)

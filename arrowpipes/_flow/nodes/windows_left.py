@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
+from dataclasses import dataclass
 from itertools import accumulate, islice
 from operator import attrgetter
 from typing import NamedTuple
@@ -15,16 +16,18 @@ from ..._plan import constants
 from ..._plan.ranges import Overlap, overlaps
 from ..._plan.row_sets import RowSet
 from ..._plan.shares import spread_part
-from ..lane import Lane
+from ..._util.cached import cached_property
+from ..lane import Lane, LaneRows, Stop
 from ..positions import Position, PositionedRows, anchored
-from .base import Node, Stop
+from ..tracer import Tracer
+from .base import Node
 from .leftovers import Leftover, shared_out
 
 #: The rests that were made for the group at hand. After quick resizes, many ways lead to the same old window.
 _made: ContextVar[dict[tuple[int, int], Rows | None] | None] = ContextVar("made", default=None)
 
 
-class Rest(NamedTuple):
+class BegunWindows(NamedTuple):
     """An old lane's rows from its stop on."""
 
     stop: Stop
@@ -34,39 +37,60 @@ class Rest(NamedTuple):
     rows: int | None
 
 
-class OpenWindows(Leftover):
+@dataclass(frozen=True, eq=False)
+class WindowsLeft(Leftover):
     """The rests are laid end to end and cut among the new lanes, so that each lane makes few of them.
 
     A window may hold several passes of small data. So where its rows are `ordered`, a part of a rest is spread over
     all of it, and a lane interleaves its parts: the earlier pass then ends first.
     """
 
-    def __init__(self, node: Node, rests: Sequence[Rest], ordered: bool) -> None:
-        self.children, self.uncounted, self._ordered = (node,), node.uncounted, ordered
-        self._rests = [rest for rest in rests if rest.rows != 0]
-        self._weights = [rest.rows or constants.SHARE_POINTS for rest in self._rests]
-        self._offsets = [0, *accumulate(self._weights)]
-        self.length = None if self.uncounted else self._offsets[-1]
+    begun: Sequence[BegunWindows]
+    ordered: bool
 
-    def continued(self, stops: Sequence[Stop]) -> Node:
-        if not self._ordered:
+    @cached_property
+    def _rests(self) -> list[BegunWindows]:
+        return [rest for rest in self.begun if rest.rows != 0]
+
+    @cached_property
+    def _weights(self) -> list[int]:
+        return [rest.rows or constants.SHARE_POINTS for rest in self._rests]
+
+    @cached_property
+    def _offsets(self) -> list[int]:
+        return [0, *accumulate(self._weights)]
+
+    @property
+    def uncounted(self) -> str | None:
+        return self.child.uncounted
+
+    @property
+    def length(self) -> int | None:
+        return None if self.uncounted else self._offsets[-1]
+
+    def left(self, stops: Sequence[Stop]) -> Node:
+        if not self.ordered:
             return shared_out(self, stops)
         if self.length is None:
-            return OpenWindows(self, [Rest(stop, None, None) for stop in stops], ordered=True)
+            return WindowsLeft(self, [BegunWindows(stop, None, None) for stop in stops], ordered=True)
         sizes = [lane.size_of(self.length) - position.offset for lane, position in stops]
-        return OpenWindows(self, [Rest(stop, None, size) for stop, size in zip(stops, sizes)], ordered=True)
+        return WindowsLeft(self, [BegunWindows(stop, None, size) for stop, size in zip(stops, sizes)], ordered=True)
 
     def _groups(self, lane: Lane) -> list[list[Overlap]]:
         parts = list(overlaps(self._offsets, *lane.span_of(self._offsets[-1])))
-        size = constants.INTERLEAVED_WINDOWS if self._ordered else 1
+        size = constants.INTERLEAVED_WINDOWS if self.ordered else 1
         return [parts[first : first + size] for first in range(0, len(parts), size)]
 
-    def is_done(self, stop: Stop) -> bool:
-        """For uncounted rows."""
-        return (stop.position.anchor or 0) >= len(self._groups(stop.lane))
+    def origins_after(self, stops: Sequence[Stop], whole: bool, tracer: Tracer) -> None:
+        is_done = all((position.anchor or 0) >= len(self._groups(lane)) for lane, position in stops)
+        if not (self.uncounted and is_done):
+            super().origins_after(stops, whole, tracer)
 
-    def origins(self, lane: Lane, rows: RowSet) -> Iterator[tuple[Lane, RowSet]]:
-        """For counted rows: which rows of the old lanes these rows of a new one are."""
+    def origins(self, parts: Sequence[LaneRows], whole: bool, tracer: Tracer) -> None:
+        tracer.follow(self.child, [old for part in parts for old in self._old_rows(*part)], whole=False)
+
+    def _old_rows(self, lane: Lane, rows: RowSet) -> Iterator[LaneRows]:
+        """Which rows of the old lanes these rows of a new one are."""
         before = 0
         for group in self._groups(lane):
             sizes = [part.stop - part.start for part in group]
@@ -78,10 +102,10 @@ class OpenWindows(Leftover):
             chosen = np.sort(np.argsort(numbers, kind="stable")[own])
             for part, found in zip(group, np.split(numbers[chosen], chosen.searchsorted(np.cumsum(sizes)[:-1]))):
                 old, position = self._rests[part.part].stop
-                yield old, RowSet.listed(found + position.offset)
+                yield LaneRows(old, RowSet.listed(found + position.offset))
 
     def _numbers(self, count: int, start: int, stop: int) -> np.ndarray:
-        return spread_part(count, start, stop) if self._ordered else np.arange(start, stop)
+        return spread_part(count, start, stop) if self.ordered else np.arange(start, stop)
 
     def rows(self, lane: Lane, skip: int) -> Iterator[Rows]:
         for group in self._groups(lane):
@@ -121,7 +145,7 @@ class OpenWindows(Leftover):
             return parts
         return [Rows.concat(parts).take(np.argsort(np.concatenate(numbers), kind="stable"))]
 
-    def _make(self, rest: Rest) -> Rows | None:
-        pieces = islice(self.children[0].pieces(*rest.stop), rest.windows)
+    def _make(self, rest: BegunWindows) -> Rows | None:
+        pieces = islice(self.child.pieces(*rest.stop), rest.windows)
         parts = [rows for rows in map(attrgetter("rows"), pieces) if len(rows)]
         return Rows.concat(parts) if parts else None

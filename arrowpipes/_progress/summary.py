@@ -7,10 +7,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..._flow.program import Program
-from ..._plan.ranges import are_among
+from .._flow.nodes.leaf import leaves
+from .._flow.program import Program
+from .._plan.ranges import are_among
 from .files import TABLE, Files, described, names_of
-from .layout import Layout, leaves
+from .layout import Layout
 
 _NAMED = 3
 

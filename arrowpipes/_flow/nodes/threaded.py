@@ -19,12 +19,15 @@ _PART_SECONDS = 0.5
 _LEAST_ROWS = 32
 
 
-class Ahead(Windowed):
+class ThreadedStep(Windowed):
     """No result depends on how the rows are cut into parts, so positions are the child's own."""
+
+    def is_idle(self, lane: Lane) -> bool:
+        return True
 
     def pieces(self, lane: Lane, position: Position) -> Iterator[PositionedRows]:
         pool = lane.run.pool
-        jobs = self._jobs(self.children[0].reader(lane, position), lane.run)
+        jobs = self._jobs(self.child.reader(lane, position), lane.run)
         return work_ahead(jobs, pool, Limits(_AHEAD_BYTES, _PARTS_PER_THREAD * pool.size, _AHEAD_SECONDS))
 
     def _jobs(self, reader: RowReader, run: PassContext) -> Iterator[Job[PositionedRows]]:

@@ -9,16 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._arrow.digests import digest
-from ..._flow.steps.filtering import FilterByExpression
-from ..._plan.ranges import offsets_of
-from ..._sources.base import Projected, Source
-from ..._sources.contents import layers_of
-from ..._sources.files.source import FileSource, Part
-from ..._sources.views.matches import Matches
-from ..._sources.views.numbered import Numbered
-from ..._sources.views.subset import Selection, Subset
-from ..._sources.views.undeleted import Undeleted
+from .._arrow.digests import digest
+from .._flow.steps.filtering import FilterByExpression
+from .._plan.ranges import offsets_of
+from .._sources.base import Projected, Source
+from .._sources.contents import layers_of
+from .._sources.files.source import FileSource, Part
+from .._sources.views.matches import Matches
+from .._sources.views.numbered import Numbered
+from .._sources.views.subset import Selection, Subset
+from .._sources.views.undeleted import Undeleted
 
 # These are part of the state's format.
 _MARK_BYTES = 8

@@ -1,0 +1,149 @@
+"""Dividing a counted node's rows into pools, and counting the items that each gives, from one scan of their lengths."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import islice
+
+import numpy as np
+
+from ..._arrow.rows import Origin, Rows
+from ..._plan import constants
+from ..._plan.permutation import Permutation
+from ..._plan.pools import PoolGroup, pool_groups
+from ..._plan.ranges import expand, offsets_of
+from ..._sources.base import Source
+from ..._sources.contents import layers_of
+from ..._sources.taking import ForwardReader
+from ..._sources.views.scanning import each_block
+from ..._sources.views.taken import Taken
+from ..._util import budgets
+from ..._util.threads import Pool
+from ..joiners.base import Joiner
+from ..sources import as_source
+from ..views import Chain, columns_of
+from .base import Node
+from .permuted import Permuted
+from .shuffle import Shuffled
+
+
+class PoolPlan:
+    """It stands in for the shufflers at the top of the node: their buffer is its pool, and their seed its own.
+
+    `columns` are the joiner's, under the node's names.
+    """
+
+    def __init__(self, node: Node, joiner: Joiner, columns: list[str]) -> None:
+        self.columns = columns
+        stages = Chain.of(node)
+        self.source = as_source(stages.base if joiner.keeps_rows else stages.unshuffled)
+        joiner.schema(self.source.schema)  # raises before the scan if the columns don't suit it
+        measured = columns_of(node, columns, joiner.label)
+
+        shuffler = stages.shufflers[-1] if stages.shufflers else None
+        self.shuffles = shuffler is not None
+        self.seed = 0
+        spread = None
+        if isinstance(shuffler, Permuted):  # pools can't change, so they are parts of one permutation
+            self.seed = shuffler.seed
+            self.source = Taken(self.source, Permutation(node.length or 0, ("pools", self.seed)), "pools")
+            measured = self.source.over(measured)
+        elif isinstance(shuffler, Shuffled):
+            self.seed = shuffler.step.seed
+            spread = constants.POOL_BLOCKS.rows(max(1, self.source.open_bytes))
+        self.groups = pool_groups(self.source.counts, self._pool_rows(joiner, shuffler, measured), spread)
+        #: The number of each group's first pool.
+        self.first_pools = offsets_of([group.pools for group in self.groups])
+        #: Those of each pool, so that a state can tell what its open pools have left; None if they are too many.
+        self.measures: list[np.ndarray] | None = []
+        #: The items in each pool.
+        self.counts = np.fromiter(self._count(joiner, measured), np.int64)
+
+    def group_of(self, pool: int) -> tuple[int, int]:
+        """The pool's group, and its number there."""
+        group = int(np.searchsorted(self.first_pools, pool, "right")) - 1
+        return group, int(pool - self.first_pools[group])
+
+    def _pool_rows(self, joiner: Joiner, shuffler: Node | None, measured: Source) -> int:
+        rows = int(self.source.counts.sum())
+        if not rows:
+            return 1
+        first = int(np.flatnonzero(measured.counts)[0])
+        least = joiner.least_rows(joiner.measure_block(measured, first), self.source.row_bytes)
+        if isinstance(shuffler, Shuffled) and (shuffler.step.rows or shuffler.step.size):
+            return max(least, shuffler.with_shared_estimates().size)
+        # Lanes that share a pool each read all of it, so there should be many.
+        most = constants.SHUFFLE_WINDOW.rows(self.source.row_bytes) if shuffler else 0
+        return max(least, min(most, rows // constants.LEAST_POOLS))
+
+    def _count(self, joiner: Joiner, measured: Source) -> Iterator[int]:
+        size = 0
+        for measures, origin in self._measure(joiner, measured):
+            yield joiner.count(measures, origin)
+            if self.measures is not None:
+                self.measures.append(_narrowed(measures))
+                size += self.measures[-1].nbytes
+            if size > budgets.STAGE:
+                self.measures = None
+
+    def _measure(self, joiner: Joiner, measured: Source) -> Iterator[tuple[np.ndarray, Origin]]:
+        """Each pool's measures, in one scan."""
+        if _is_in_place(measured):
+            for group in self.groups:
+                for pool in range(group.pools):
+                    rows = measured.take(group.numbers(pool))
+                    yield joiner.measure(rows, measured.schema.names), rows.origin()
+            return
+        blocks = [block for group in self.groups for block in group.blocks.tolist()]
+        scanned = each_block(measured, partial(joiner.measure_block, measured), "Measuring", blocks)
+        for group in self.groups:
+            found = np.concatenate([each for _, each in islice(scanned, len(group.blocks))])
+            for pool in range(group.pools):
+                before, sizes = group.slices(pool)
+                own = found[expand(offsets_of(group.sizes)[:-1] + before, sizes)]
+                yield own, partial(self._locate, group, pool)
+
+    def _locate(self, group: PoolGroup, pool: int, row: int) -> str:
+        return self.source.locate(*self.source.block_of(int(group.numbers(pool)[row])))
+
+
+def _narrowed(measures: np.ndarray) -> np.ndarray:
+    if measures.dtype.kind != "i" or measures.min(initial=0) < 0:
+        return measures
+    return measures.astype(np.min_scalar_type(measures.max(initial=0)))
+
+
+def _is_in_place(source: Source) -> bool:
+    """Whether a pool is best taken by its rows' numbers, in one call, since nothing has to be decoded."""
+    return any(layer.mapped for layer in layers_of(source))
+
+
+class PoolReader:
+    """Reads pools one after another. It keeps the runs of a group open from one of its pools to the next."""
+
+    def __init__(self, source: Source, groups: list[PoolGroup]) -> None:
+        self._source = source
+        self._groups = groups
+        self._open: dict[int, list[ForwardReader]] = {}
+
+    def read(self, number: int, pool: int, threads: Pool) -> Rows:
+        group = self._groups[number]
+        if _is_in_place(self._source):
+            return self._source.take(group.numbers(pool))
+        if number not in self._open:
+            self._open = {number: [ForwardReader(self._source) for _ in group.starts]}
+        before, sizes = group.slices(pool)
+
+        def read_run(run: int) -> Rows:
+            reader = self._open[number][run]
+            first = group.starts[run] + before[run]
+            rows = reader.take(np.arange(first, first + sizes[run]))
+            if before[run] + sizes[run] == group.sizes[run]:
+                reader.close()
+            return rows
+
+        tasks = [threads.submit(partial(read_run, run)) for run in np.flatnonzero(sizes).tolist()]
+        for task in tasks:
+            task.run()
+        return Rows.concat([task.result() for task in tasks] or [self._source.take(sizes[:0])])

@@ -1,0 +1,118 @@
+"""Following the rows that lanes have left back to the sources. It reads nothing."""
+
+from __future__ import annotations
+
+import copy
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from .._plan.ranges import dealt_below
+from .._plan.row_sets import FOREVER, RowSet
+from .lane import Lane, LaneRows, Stop
+
+if TYPE_CHECKING:
+    from typing import Protocol
+
+    class Traced(Protocol):
+        """What a tracer asks of a node."""
+
+        @property
+        def length(self) -> int | None: ...
+
+        def origins(self, parts: Sequence[LaneRows], whole: bool, tracer: Tracer) -> None: ...
+
+        def origins_after(self, stops: Sequence[Stop], whole: bool, tracer: Tracer) -> None: ...
+
+
+T = TypeVar("T")
+
+LOST_PLACE = "some workers have ended their part of a mix, and with them went their place in its endless pipes"
+SHARED_LANES = (
+    "workers are still finishing the rows that others had begun before the last resize. Save again some steps later, "
+    "or after the epoch"
+)
+UNTOLD = "the state does not say what the open windows have delivered. Take a step on every worker, and save again"
+
+
+class Refusal(ValueError):
+    """Says why it can't be told exactly which rows are left."""
+
+
+class RowPart(NamedTuple):
+    """Items `start` to `stop` of a row of a source, such as the tokens of a document that a packer has cut."""
+
+    source: int
+    row: int
+    start: int
+    stop: int
+
+
+class BatchShare(NamedTuple):
+    """One of some nearly equal parts of a batch."""
+
+    part: int
+    parts: int
+
+
+class Tracer:
+    """Collects the rows of the sources that it is led to.
+
+    A call is *whole* if it has every lane, each with all that it has left. Only then do the passes show that no lane
+    has begun, and the rows that a mix would never have drawn.
+    """
+
+    def __init__(self, plans: dict[Any, Any] | None = None) -> None:
+        #: By source and pass.
+        self.rows: defaultdict[tuple[int, int], list[RowSet]] = defaultdict(list)
+        self.parts: list[RowPart] = []
+        #: For each source under a repeat, the first pass that is left whole.
+        self.untouched: dict[int, int] = {}
+        #: The sources of which it is known what a mix that ends early has not drawn.
+        self.accounted: set[int] = set()
+        #: For the outermost mix: where its lanes would end or go on without a gap, and the rows left before that.
+        self.mix_end = 0
+        self.mix_left = 0
+        #: While a part of one batch is followed: how it was split off, the first split first.
+        self.shares: tuple[BatchShare, ...] = ()
+        self._plans = {} if plans is None else plans
+
+    def follow(self, node: Traced, parts: Sequence[LaneRows], whole: bool) -> None:
+        """Collects what these rows of a counted node are made of."""
+        if node.length != 0 and parts:
+            node.origins(parts, whole, self)
+
+    def follow_stops(self, node: Traced, stops: Sequence[Stop], whole: bool) -> None:
+        """Collects all that the lanes have yet to deliver."""
+        if stops:
+            node.origins_after(stops, whole, self)
+
+    def follow_part(self, node: Traced, lane: Lane, row: int, start: int, stop: int) -> None:
+        """Collects items `start` to `stop` of a row of a counted node, which may itself be a part of a row."""
+        one = Tracer(self._plans)
+        one.follow(node, [LaneRows(lane, RowSet.span(row, row + 1))], whole=False)
+        found = [RowPart(source, int(rows[0].starts[0]), 0, FOREVER) for (source, _), rows in one.rows.items()]
+        (outer,) = found + one.parts
+        self.parts.append(outer._replace(start=outer.start + start, stop=outer.start + stop))
+
+    def within(self, share: BatchShare) -> Tracer:
+        """A tracer for that part of a batch, which collects into the same rows."""
+        inner = copy.copy(self)
+        inner.shares = (share, *self.shares)
+        return inner
+
+    def of_batch(self, members: range) -> range:
+        """Those of a batch's members that are being followed."""
+        for part, parts in self.shares:
+            members = members[dealt_below(len(members), part, parts) : dealt_below(len(members), part + 1, parts)]
+        return members
+
+    def note_untouched(self, sources: Sequence[int], number: int) -> None:
+        for source in sources:
+            self.untouched[source] = min(number, self.untouched.get(source, number))
+
+    def planned(self, node: Traced, name: Hashable, make: Callable[[], T]) -> T:
+        """The node's latest plan is kept: parts of rows are followed one by one, and those of a lane share theirs."""
+        if node not in self._plans or self._plans[node][0] != name:
+            self._plans[node] = name, make()
+        return self._plans[node][1]

@@ -1,0 +1,138 @@
+"""States of versions 1 and 2, rewritten as version 3 has them.
+
+In version 1, "position" is the JSON of a schedule: a list of counted legs, or a dict of the lanes. Version 2 has that
+under "at", in a record like version 3's, and under "eras" a layout and such a position for each chain of the epoch.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from itertools import zip_longest
+from typing import Any
+
+from .._flow.nodes.shuffle import Shuffled
+from .._flow.pins import ORDERED, Pins
+from .._flow.program import Program
+from .._plan.order import Order
+from .._progress.cursors import CountedCursor, LaneCursor
+from .._progress.differences import chain_of, labels_of, shortened, sources_of, stage_difference, stages_of
+from .._progress.layout import Json
+from .._progress.record import Record, json_from_text
+from . import old_files
+from .laps import CursorBeforeLaps
+
+#: Those that only migrated states have.
+CURSORS = (CursorBeforeLaps,)
+
+ORDERS = {
+    1: Order(wide_blocks=0, shared_bytes=1 << 62, surveys=False),
+    2: Order(wide_blocks=1024, shared_bytes=192 << 20, surveys=True),
+}
+#: How a label of version 2 asked for order 1.
+_ORDER_1 = ", order=1"
+_LABEL_CHARS_1 = 80
+
+
+def upgraded(saved: Mapping[str, Any], program: Program) -> tuple[str, Record]:
+    """The state's chain and its record."""
+    stages = stages_of(saved["chain"])
+    if saved["version"] == 1:
+        stages = _in_full(stages, program)
+        old = {"at": json_from_text(saved["position"]), "pins": {"released_order": True}, "sampled": None}
+        record = Record(b"", [], old)
+    else:
+        record = Record.from_text(saved["position"])
+    content = dict(record.content)
+    content["pins"] = _pins(content["pins"], stages, program, saved["epoch"])
+    content["legs"] = []
+    eras = content.pop("eras", [])
+    for plan, at in eras[:-1]:
+        content["legs"] += _ended_legs(_plan(plan), at)
+    content["legs"] += [[cursor, None, None] for cursor in _cursors(content.pop("at"))]
+    if eras:
+        plan, listing = eras[-1]
+        content["layout"] = [_plan(plan), listing]
+    return chain_of(stage.replace(_ORDER_1, "") for stage in stages), record._replace(content=content)
+
+
+def _in_full(stages: list[str], program: Program) -> list[str]:
+    """Version 1 cut its labels shorter."""
+    whole = {shortened(label, _LABEL_CHARS_1): shortened(label) for label in labels_of(program)}
+    return [whole.get(stage, stage) for stage in stages]
+
+
+def _pins(old: Json, stages: list[str], program: Program, epoch: int) -> Pins:
+    in_order_1 = {stage.replace(_ORDER_1, "") for stage in stages if _ORDER_1 in stage}
+    orders = []
+    for node in program.node.walk():
+        if isinstance(node, ORDERED):
+            is_first = old["released_order"] or (isinstance(node, Shuffled) and node.step.label in in_order_1)
+            orders.append(ORDERS[1 if is_first else 2])
+    are_own = orders == [node.order for node in program.node.walk() if isinstance(node, ORDERED)]
+    return Pins(orders, old.get("sizes"), old.get("bucket_window", 0), None if are_own else epoch)
+
+
+def _ended_legs(plan: Json, at: Any) -> list[Any]:
+    if plan.get("graph") is None:
+        return [[None, plan, at]]
+    *earlier, last = _cursors(at) or [None]
+    return [*([cursor, None, None] for cursor in earlier), [last, plan, None]]
+
+
+def _cursors(at: Any) -> list[Any]:
+    if at is None:
+        return []
+    return list(_lane_cursors(at) if isinstance(at, dict) else _counted_cursors(at))
+
+
+def _counted_cursors(legs: list[Any]) -> Iterator[list[Any]]:
+    for leg, following in zip_longest(legs, legs[1:]):
+        lanes, group, batch_size, drop_last, delivered, *_ = leg
+        values = [lanes, batch_size, False, group, drop_last, delivered]
+        if following is None or any(following[5:]):  # its sixth value says that the resize kept the passes
+            yield [CountedCursor.kind, *values]
+        else:
+            yield [CursorBeforeLaps.kind, *values, following[0]]
+
+
+def _lane_cursors(at: Json) -> Iterator[list[Any]]:
+    for shares in at.get("resizes", ()):
+        yield [LaneCursor.kind, shares[0][1], at["batch_size"], False, 1, {0: 0}, {0: shares}, 1]
+    lanes = at["turns"], at["strands"], at.get("split", 1)
+    yield [LaneCursor.kind, at["lanes"], at["batch_size"], False, at["ranks"], *lanes]
+
+
+def _plan(old: Json) -> Json:
+    return {**old, "graph": _node(old["graph"])} if old.get("graph") else old
+
+
+def _node(old: Json) -> Json:
+    kind = old["is"]
+    node = {**old, "of": list(map(_node, old.get("of", ())))}
+    if kind == "shuffle":
+        node["order"] = ORDERS[old["order"]]
+    elif kind in ("step", "filter", "pack"):
+        traits = [kind == "step", old.get("opaque", False), old.get("starts_small", False), True, kind == "pack"]
+        node = {"is": "step", "depth": old["depth"], "traits": traits, "size": old["size"], "of": node["of"]}
+    return node
+
+
+def advice(version: int, chain: str, program: Program) -> list[str]:
+    """For a state that is refused: the arguments with which the program reads what it read then."""
+    stages = stage_difference(chain, program)
+    if stages is None:
+        return list(dict.fromkeys(each for source in sources_of(program) for each in old_files.advice(source, version)))
+    theirs, ours = stages
+    found = []
+    for stage, then, now, argument in _CHANGED_DEFAULTS:
+        is_stage = theirs.startswith(f"{stage}(") and ours.startswith(f"{stage}(")
+        if is_stage and then in theirs and now in ours and now not in theirs:
+            found.append(f"A default has changed since it was saved. To go on, pass {argument} to {stage}.")
+    return found
+
+
+#: A stage, what its label had, what it has now, and the argument that brings the old back.
+_CHANGED_DEFAULTS = [
+    ("arrow_pack", "strategy='concat'", "strategy='best_fit'", 'strategy="concat"'),
+    ("arrow_pack", "", "trimmed=True", "as_stored=True"),
+]

@@ -1,0 +1,105 @@
+"""Going on with another chain. What the legs have left is followed down to the files, and the chain runs over that."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from .._flow.lane import PassContext
+from .._flow.nodes.base import Node
+from .._flow.nodes.leaf import leaves
+from .._flow.pins import Pins, sized
+from .._flow.program import Program
+from .._flow.tracer import Refusal, Tracer
+from .cursors import Cursor, left_by
+from .files import Files, names_of
+from .history import History, Leg
+from .layout import Json, Layout, layout_of, numbered, stand_in
+from .ledger import Ledger
+from .listing import from_listing, listed
+from .rebuilding import rest_of
+
+
+def after_edits(legs: Sequence[Leg], program: Program, pins: Pins, epoch: int) -> History:
+    """`program` is the chain since the last edit, and `pins` has its sizes."""
+    history = History(tuple(legs))
+    ledger = Ledger()
+    _replay(ledger, history.edited, epoch)
+    _enrol(ledger, layout_of(program, pins))
+    node = rest_of(numbered(sized(program.node, pins)), ledger)
+    return replace(history, program=replace(program, node=node), ledger=ledger)
+
+
+def layout_so_far(history: History, program: Program, pins: Pins, epoch: int) -> tuple[Layout, Json | None]:
+    """What an edit will need to know of the chain that runs now: its layout, and perhaps a listing of its rest."""
+    layout = layout_of(program, pins)
+    if not (history.cursors and layout.needs_listing):
+        return layout, None
+    node = history.program.node if history.program else numbered(sized(program.node, pins))
+    try:
+        tracer = _traced(node, history.cursors, PassContext(epoch, program.shuffle), program.has_whole_batches)
+    except Refusal as refusal:
+        return Layout({"refused": str(refusal)}), None
+    return layout, listed(tracer)
+
+
+def _replay(ledger: Ledger, legs: Sequence[Leg], epoch: int) -> None:
+    """Notes in the ledger what the legs have left. The last ends with an edit."""
+    cursors: list[Cursor] = []
+    for cursor, layout, listing in legs:
+        if cursor:
+            cursors.append(cursor)
+        if not layout:
+            continue
+        follows_an_edit = bool(ledger.members)
+        files = _enrol(ledger, layout)
+        if listing:
+            ledger.update(from_listing(listing))
+        elif cursors:
+            node = stand_in(layout, files)
+            if follows_an_edit:
+                node = rest_of(node, ledger)
+            ledger.update(_traced(node, cursors, PassContext(epoch, layout.plan["shuffle"]), whole_batches=False))
+        cursors = []
+
+
+def _enrol(ledger: Ledger, layout: Layout) -> list[Files]:
+    layout.check()
+    files = list(map(Files.from_text, layout.files))
+    ledger.enrol(layout.plan["sources"], files)
+    return files
+
+
+def _traced(node: Node, cursors: Sequence[Cursor], run: PassContext, whole_batches: bool) -> Tracer:
+    *earlier, last = cursors
+    return last.trace(left_by(earlier, node, run, whole_batches), run, whole_batches)
+
+
+class Consumed(NamedTuple):
+    """What an epoch has delivered of one source, on all ranks."""
+
+    #: The source's file, or the folder that its files share.
+    source: str
+    rows: int
+    #: The rows as a multiple of all that it has.
+    passes: float
+
+
+def consumed(history: History, program: Program, pins: Pins, epoch: int) -> list[Consumed]:
+    ledger = history.ledger.copy() if history.ledger else Ledger()
+    legs = history.ended(*layout_so_far(history, program, pins, epoch))
+    _replay(ledger, legs[len(history.edited) :], epoch)
+    if not ledger.counts_rows:
+        raise Refusal("a mix has ended with its first exhausted pipe, and it is not known what it left of the others")
+    found = []
+    for number, leaf in enumerate(leaves(program.node)):
+        rows = ledger.delivered(number)
+        found.append(Consumed(_shared_path(names_of(leaf.source)), rows, rows / (leaf.length or 1)))
+    return found
+
+
+def _shared_path(paths: list[str]) -> str:
+    """`commonpath` would spoil a URL."""
+    return paths[0] if len(paths) == 1 else os.path.dirname(os.path.commonprefix(paths))  # noqa: RUF071
