@@ -101,7 +101,7 @@ def test_a_poor_mix_is_warned_of_once(tmp_path):
 
 def test_too_few_row_groups_for_the_lanes_are_warned_of_once(tmp_path, large):
     path = write(tmp_path / "a.parquet", {"id": range(6000)}, group=1000)
-    with pytest.warns(UserWarning, match="Each of 12 lanes .* one or two of 6 row groups") as caught:
+    with pytest.warns(UserWarning, match="Each of 12 workers .* one or two of 6 row groups") as caught:
         pipe = ArrowReader(path, lanes=12).arrow_shuffle(100).arrow_repeat(2)
         assert values(pipe) != values(pipe)
     assert len(caught) == 1
