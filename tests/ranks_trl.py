@@ -206,7 +206,7 @@ def check_a_resume_between_two_uses_of_a_generation():
     def run(checkpoint):
         seen = []
         options = {"num_generations": 2, "num_iterations": 3, "max_steps": 8, "save_steps": 2}
-        trainer = build("GRPO", pipe_of(QUESTIONS).arrow_shuffle(), "midway", **options)
+        trainer = build("GRPO", pipe_of(QUESTIONS).arrow_shuffle().arrow_repeat(), "midway", **options)
         step = trainer.training_step
         trainer.training_step = lambda model, rows, count: seen.append(rows[0]["number"]) or step(model, rows, count)
         trainer.train(checkpoint)

@@ -184,6 +184,8 @@ def _targets(node: Node, names: list[str]) -> list[str]:
     if IDS in names:
         return targets_in(node.schema)
     schema = node.known_schema
+    if schema is not None and (own := f"{names[0]}_{LOSS_MASK}") in schema.names:  # of a second chat column
+        return [own]
     goes_along = schema is not None and LOSS_MASK in targets_in(schema) and IDS not in schema.names
     return [LOSS_MASK] if names[0] != LOSS_MASK and (LOSS_MASK in names or goes_along) else []
 

@@ -134,6 +134,8 @@ class Collation:
     chosen: bool
     #: Whether it is the user's own code, and no column is removed before it.
     gets_every_column: bool
+    #: Whether the model is a causal language model.
+    is_causal: bool
 
 
 def collated(pipe: IterDataPipe, batch_size: int, collation: Collation, drop_last: bool) -> tuple[Any, Collate | None]:
@@ -188,7 +190,7 @@ def _needs_labels(schema: pa.Schema, collation: Collation) -> bool:
         return False
     marks = [name for name in (*MASKS, SEGMENTS, SEQ_LENGTHS) if name in schema.names]
     if not collation.chosen:
-        return bool(marks) or Layout(schema).joins
+        return bool(marks) or (collation.is_causal and Layout(schema).joins)
     if marks and not collation.gets_every_column:
         raise ValueError(
             f"data_collator would ignore {marks[0]!r}, and train on every token. Leave data_collator out, or drop that "

@@ -71,6 +71,8 @@ class Loaders:
         self._trainer, self._has_collator = trainer, has_collator
         self._is_sft = is_from(trainer, "trl", "SFTTrainer")
         self._grouping = next((name for name in _GROUPING if is_from(trainer, "trl", name)), None)
+        #: Whether there are batches that neither the trainer nor we can cut to `max_length`.
+        self._checks_length = False
         #: Each pipe with its loader, where workers persist.
         self._kept: dict[int, tuple[Any, ArrowLoader[Any]]] = {}
 
@@ -87,7 +89,7 @@ class Loaders:
                     f"{base.__name__} samples its rows in a way of its own, which TrainerMixin can't do with a pipe. "
                     "Give it a Dataset."
                 )
-            is_overridden = is_overridden or _package(base) == "arrowpipes"
+            is_overridden = is_overridden or base.__name__ == "TrainerMixin"
 
     def stand_in_maker(self, args: Any) -> Callable[[Any], Any]:
         """For a trainer of TRL. `args` may be None, or those of transformers."""
@@ -139,7 +141,7 @@ class Loaders:
         if checkpoint:
             ways = WAYS if prepared.gives_rows else [way]
             makers = [partial(make, each, drops) for drops in dict.fromkeys([drop_last, False]) for each in ways]
-            if len(makers) > 1 and (found := first_that_fits(makers, checkpoint)):
+            if len(makers) > 1 and (found := first_that_fits(makers, checkpoint)) is not None:
                 return found
         return make(way, drop_last)
 
@@ -175,6 +177,12 @@ class Loaders:
             raise ValueError("This model shifts labels by itself. Leave shift=True out of arrow_labels.")
         return prepared
 
+    @property
+    def _max_length(self) -> int | None:
+        """`SFTTrainer`'s, unless it was told to take the rows as they are."""
+        applies = self._is_sft and not getattr(self._trainer, "_skip_prepare_dataset", False)
+        return self._trainer.args.max_length if applies else None
+
     def _is_worth_counting(self, prepared: Prepared) -> bool:
         args, program = self._trainer.args, program_of(prepared.data)
         if program.uncounted or program.node.length is None:
@@ -188,6 +196,11 @@ class Loaders:
         args, data = self._trainer.args, prepared.data
         if drop_last:
             data = dropping_last(data)
+        if not prepared.gives_rows and self._max_length:
+            if isinstance(data, ArrowPipe) and labeling_of(data._program):
+                data = with_limit(data, self._max_length, args.truncation_mode == "keep_end")
+            else:
+                self._checks_length = True
         if isinstance(data, ArrowLoader):
             return data
         collate: Collate | None
@@ -200,8 +213,6 @@ class Loaders:
             # Rows that are not shuffled come as a sequential sampler gives them, on any number of ranks and workers.
             options["ordered"] = way.counts and not (data._program.shuffles or data._program.uncounted)
         else:
-            if self._is_sft and args.max_length and isinstance(data, ArrowPipe) and labeling_of(data._program):
-                data = with_limit(data, args.max_length, args.truncation_mode == "keep_end")
             data, collate = collated(data, batch_size, self._collation(), drop_last)
         if evaluates:
             if isinstance(data, ArrowPipe):  # one of our own, whose epoch can be set without touching a training pipe's
@@ -226,7 +237,9 @@ class Loaders:
         removes = trainer.args.remove_unused_columns
         is_stock = _package(type(trainer.data_collator)) in ("transformers", "trl")
         inputs = Inputs.of(trainer.model, trainer.label_names, removes)
-        return Collation(inputs, self._collator(), self._has_collator, not (removes or is_stock))
+        return Collation(
+            inputs, self._collator(), self._has_collator, not (removes or is_stock), trainer._loss_shifts_labels
+        )
 
     def _warn_of_arguments(self, stages: dict[str, str]) -> None:
         args = self._trainer.args
@@ -241,8 +254,8 @@ class Loaders:
             return
         if "cu_seq_lens_q" in batch:
             check_keeps_apart(self._trainer.model)
-        if self._is_sft and self._trainer.args.max_length:
-            _check_length(batch, self._trainer.args.max_length)
+        if self._checks_length and self._max_length:
+            _check_length(batch, self._max_length)
 
 
 def _check_length(batch: Mapping[str, Any], limit: int) -> None:

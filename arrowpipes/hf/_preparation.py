@@ -14,7 +14,7 @@ from .._columns.sequences.targets import IDS, LABELS
 from .._flow.lane import PassContext
 from .._flow.steps.filtering import Selective
 from .._flow.steps.mapping import function_window
-from ._rows import STAGE, Row, has_ids, python_rows, token_rows
+from ._rows import Row, has_ids, python_rows, token_rows
 
 PREPARED = pa.schema([(IDS, pa.large_list(pa.int32())), (LABELS, pa.large_list(pa.int32()))])
 #: TRL unpacks this column's value, and so can't take a null.
@@ -110,7 +110,7 @@ def left_out(where: str, max_length: int | None) -> str:
 class Dropping(Selective):
     """Leaves out the rows that the trainer would."""
 
-    label = f"{STAGE}()"
+    label = "the trainer's max_length"
     keeps_rows = False
     opaque = slow = reports_failures = True
 

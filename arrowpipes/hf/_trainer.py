@@ -99,7 +99,7 @@ class TrainerMixin(_Trainer):
         return self._arrow_loaders.for_training(self.train_dataset, self._arrow_checkpoint)
 
     def _prepare_inputs(self, inputs: Any) -> Any:
-        if self._arrow_evaluation is not None or (self._arrow_loader and self.model.training):
+        if self._arrow_evaluation is not None or (self._arrow_loader is not None and self.model.training):
             self._arrow_loaders.check_batch(inputs)
         return super()._prepare_inputs(inputs)
 
@@ -112,8 +112,13 @@ class TrainerMixin(_Trainer):
     def set_initial_training_values(self, args: Any, dataloader: Any) -> tuple[Any, ...]:
         self._arrow_loader = dataloader if isinstance(dataloader, (ArrowLoader, Repeating)) else None
         self._arrow_resumption = None
+        if self._arrow_loader is not None and args.max_steps < 0:
+            try:
+                len(dataloader)
+            except TypeError as error:
+                raise ValueError(f"{error} So the trainer needs max_steps.") from None
         epochs, epoch_steps, *others, max_steps = super().set_initial_training_values(args, dataloader)
-        if self._arrow_loader and self._arrow_checkpoint:
+        if self._arrow_loader is not None and self._arrow_checkpoint:
             resumption = _resuming.resume(dataloader, self._arrow_checkpoint, args.gradient_accumulation_steps)
             self._arrow_resumption = resumption
             # After a resize, whichever of the two the user gave still holds.
@@ -136,7 +141,7 @@ class TrainerMixin(_Trainer):
         return dataloader if self._arrow_resumption else super().get_resumed_dataloader(dataloader, num_batches)
 
     def _save_checkpoint(self, model: Any, trial: Any) -> None:
-        if self._arrow_loader:
+        if self._arrow_loader is not None:
             state = self._arrow_loader.state_dict(all_ranks=True)
             if self.args.should_save:  # first, so that a checkpoint which has the trainer's state has ours
                 _resuming.save(state, Path(self._get_output_dir(trial), f"checkpoint-{self.state.global_step}"))

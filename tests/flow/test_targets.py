@@ -182,6 +182,12 @@ def test_labels_from_a_function_are_packed_too():
     assert documents_in(made.arrow_pack("input_ids", 4).arrow_batch(1)) == [([5, 6, 7], [X, 7])]
 
 
+def test_ids_of_another_name_keep_their_own_mask():
+    rows = reader(chosen=[[5, 6]], loss_mask=[[0, 1]], rejected=[[7]], rejected_loss_mask=[[1]])
+    assert rows.arrow_pack("chosen", 3).peek().to_pydict() == {"chosen": [[5, 6, 0]], "loss_mask": [[0, 1, 0]]}
+    assert rows.arrow_pack("rejected", 2).peek().to_pydict() == {"rejected": [[7, 0]], "rejected_loss_mask": [[1, 0]]}
+
+
 def test_data_with_nothing_to_learn_is_refused():
     masks = [[False, False]] * 99
     with pytest.raises(ValueError, match=r"nothing to learn.*'loss_mask'.*first 99 rows"):
@@ -196,6 +202,10 @@ def test_rows_that_truncation_empties_are_counted():
     with pytest.warns(UserWarning, match="row 1 has none left that is trained on"):
         assert [batch["labels"].to_pylist() for batch in pipe] == [[[X, 6], [X, X], [X, X]]]
     assert pipe.failures == 1
+    packed = rows.arrow_pack("input_ids", 2, overflow="truncate")
+    with pytest.warns(UserWarning) as caught:
+        list(packed)
+    assert (packed.failures, packed.overflowed.documents) == (1, 3) and "row 1 has none left" in str(caught[1].message)
 
 
 @pytest.mark.parametrize(
@@ -204,6 +214,7 @@ def test_rows_that_truncation_empties_are_counted():
         ({"seq_lengths": [[2, 2]]}, "row 0, 'seq_lengths' adds up to 4, but there are 3"),
         ({"seq_lengths": [[1]]}, "row 0, 'seq_lengths' adds up to 1, but there are 3"),
         ({"attention_mask": [[1, 2, 2]]}, "arrow_rename"),
+        ({"segment_ids": [[0, 0, 1]]}, "row 0 it lies on text"),
         ({"labels": [[1]]}, "row 0, 'input_ids' has 3 items and 'labels' has 1"),
     ],
 )

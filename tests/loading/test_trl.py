@@ -152,6 +152,8 @@ def test_what_is_refused():
         KTO("unused", train_dataset=pipe_of(PAIRS))
     with pytest.raises(TypeError, match="GRPOTrainer makes its own batches"):
         batches("GRPO", pipe_of(QUESTIONS).arrow_batch(2), num_generations=2)
+    with pytest.warns(UserWarning), pytest.raises(ValueError, match=r"trainer's max_length changes.*needs max_steps"):
+        build("DPO", pipe_of(PAIRS).arrow_mux(pipe_of(PAIRS), probabilities=[1, 2]), max_length=64).train()
     with pytest.raises(ValueError, match="precompute_ref_log_probs"):
         build("DPO", pipe_of(PAIRS), precompute_ref_log_probs=True)
     with pytest.raises(ValueError, match="attend to each other"):

@@ -17,7 +17,7 @@ from ..._plan.seeds import Key, permutation
 from .documents import STAGE, Documents, Packing, documents_of, layout_for
 from .runs import Sequences, constant, counting, find_column, item_type, lists_of
 from .spans import PACKED_EOS, PACKED_PAD, SEQ_LENGTHS, SPANS, Layout, spans_column
-from .targets import IDS, LABELS, Tokens, padding_for, targets_in, with_signed_labels
+from .targets import IDS, LABELS, Report, Tokens, padding_for, targets_in, with_signed_labels
 
 STRATEGIES = {"concat": packing.concat, "best_fit": packing.best_fit}
 OVERFLOW = ("split", "truncate", "drop", "raise")
@@ -74,7 +74,7 @@ class Packer:
         if options.overflow == "split":
             return Overflow(0, 0)
         is_too_long = lengths + options.marks > options.length
-        if options.splits_text and rows is not None:
+        if options.splits_text and self._targets and rows is not None:
             is_too_long &= np.any([Sequences(rows, name).valid for name in self._targets], axis=0)
         too_long = np.flatnonzero(is_too_long)
         if len(too_long) and options.overflow == "raise":
@@ -85,6 +85,12 @@ class Packer:
             )
         kept = options.length - bool(options.bos) if options.overflow == "truncate" else 0
         return Overflow(len(too_long), int((lengths[too_long] - kept).sum()))
+
+    def report_emptied(self, documents: Documents, report: Report) -> None:
+        """Under "truncate"."""
+        kept = np.minimum(documents.lengths, self._options.length - documents.adds_bos)
+        tokens = Tokens(documents.rows, self._options.ids, STAGE)
+        tokens.report_emptied(self._targets, np.zeros_like(kept), kept, report)
 
     def _sizes(self, lengths: np.ndarray) -> np.ndarray:
         """The items that each document takes, with its marks."""

@@ -121,6 +121,8 @@ class Layout:
                     f"{tokens.stage}: {name!r} has values above 1, from {tokens.rows.origin()(0)} on. If they number a "
                     f"row's documents, use arrow_rename({name}={SEGMENTS!r})."
                 )
+            if name == SEGMENTS:
+                _check_zeros_are_padding(tokens, offsets, marks == 0)
             real &= marks != 0
             begins[1:] |= marks[1:] != marks[:-1]
         if POSITIONS in self.columns:
@@ -148,6 +150,18 @@ def _whole_lists(tokens: Tokens, name: str) -> tuple[np.ndarray, np.ndarray]:
     """A column's items, and how many each row has."""
     lists = Sequences(tokens.rows, name)
     return numbers_of(tokens.rows, name, lists.whole(), lists.length, tokens.stage).astype(np.int64), lists.length
+
+
+def _check_zeros_are_padding(tokens: Tokens, offsets: np.ndarray, is_zero: np.ndarray) -> None:
+    """Others number their documents from 0, or use the name for BERT's token types."""
+    ids = tokens.ids()
+    varies = np.setdiff1d(np.flatnonzero(is_zero[1:] & is_zero[:-1] & (ids[1:] != ids[:-1])) + 1, offsets)
+    if len(varies):
+        row = int(np.searchsorted(offsets, varies[0], "right")) - 1
+        raise ValueError(
+            f"{tokens.stage}: a 0 in {SEGMENTS!r} marks padding, but at {tokens.rows.origin()(row)} it lies on text. "
+            "Number the documents from 1, or drop the column."
+        )
 
 
 def _mark_by_lengths(tokens: Tokens, offsets: np.ndarray, real: np.ndarray, begins: np.ndarray) -> None:

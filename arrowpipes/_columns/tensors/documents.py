@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import torch
+from torch.utils.data import default_collate
 
 from .values import Fields, Values
 
@@ -17,39 +19,48 @@ SEPARATES = b"arrowpipes:separates"
 ADDED_KEYS = ("cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k", "seq_idx", "use_cache")
 
 
+def _positions_in(schema: pa.Schema) -> str | None:
+    return next((field.name for field in schema if SEPARATES in (field.metadata or {})), None)
+
+
 def fields_of(schema: pa.Schema, columns: dict[str, Values]) -> Fields:
-    for field in schema:
-        if SEPARATES in (field.metadata or {}):
-            return _PackedRows(columns, field.name)
-    return Fields(columns)
+    name = _positions_in(schema)
+    return Fields(columns) if name is None else _PackedRows(columns, name)
+
+
+def collate_rows(schema: pa.Schema, rows: list[Any]) -> Any:
+    """torch's default, for rows of this schema that have passed through torch's stages one by one."""
+    batch, name = default_collate(rows), _positions_in(schema)
+    return _completed(name, batch) if name and isinstance(batch, dict) else batch
 
 
 class _PackedRows(Fields):
     def __init__(self, columns: dict[str, Values], positions: str) -> None:
         super().__init__(columns)
-        self._positions = positions
+        self._complete = partial(_completed, positions)
 
     def batch(self, start: int, stop: int) -> dict[str, Any]:
-        return self._completed(super().batch(start, stop))
+        return self._complete(super().batch(start, stop))
 
     def batches(self, bounds: Sequence[int]) -> Iterable[dict[str, Any]]:
-        return map(self._completed, super().batches(bounds))
+        return map(self._complete, super().batches(bounds))
 
-    def _completed(self, batch: dict[str, Any]) -> dict[str, Any]:
-        positions = batch[self._positions]
-        if not isinstance(positions, torch.Tensor) or positions.is_nested:
-            return batch
-        # FlashAttention reads the positions only in a batch of one row. Else it needs the boundaries.
-        boundaries = _boundaries(positions.numpy())
-        sizes = np.diff(boundaries)
-        for side in "qk":
-            batch[f"cu_seq_lens_{side}"] = torch.from_numpy(boundaries)
-            batch[f"max_length_{side}"] = int(sizes.max(initial=0))
-        # Convolutions and recurrent layers read each token's document from this.
-        numbers = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
-        batch["seq_idx"] = torch.from_numpy(numbers.reshape(positions.shape))
-        batch["use_cache"] = False  # with a cache, sdpa and eager attention don't look for documents
+
+def _completed(name: str, batch: dict[str, Any]) -> dict[str, Any]:
+    positions = batch.get(name)
+    if not isinstance(positions, torch.Tensor) or positions.is_nested:
         return batch
+    # FlashAttention reads the positions only in a batch of one row. Else it needs the boundaries.
+    boundaries = _boundaries(positions.numpy())
+    sizes = np.diff(boundaries)
+    for side in "qk":
+        batch[f"cu_seq_lens_{side}"] = torch.from_numpy(boundaries)
+        batch[f"max_length_{side}"] = int(sizes.max(initial=0))
+    # Convolutions and recurrent layers read each token's document from this.
+    numbers = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
+    batch["seq_idx"] = torch.from_numpy(numbers.reshape(positions.shape))
+    batch["use_cache"] = False  # with a cache, sdpa and eager attention don't look for documents
+    return batch
 
 
 def _boundaries(positions: np.ndarray) -> np.ndarray:

@@ -89,6 +89,7 @@ class Pack(Step):
         self._packer = PerSchema(partial(Packer, options=options))
         self._cutter = PerSchema(partial(PartCutter, options=options))
         self.label, self.makes_spans, self.changed = label, options.spans, tuple(options.pad_values)
+        self.reports_failures = options.overflow == "truncate"
 
     @property
     def options(self) -> Packing:
@@ -130,6 +131,8 @@ class Pack(Step):
         lost = packer.overflow(lengths, rows.origin(), rows)
         if lost.documents and not run.peeking:
             self._report(lost)
+            if self.reports_failures:
+                packer.report_emptied(documents, run.on_failure)
         placed = packer.place(lengths, ("pack", *key))
         used = used_in_order if self.in_order else used_in_any_order
         return packer.assemble(documents, placed), partial(used, placed)
