@@ -261,6 +261,15 @@ def test_metadata_for_each_split_or_for_all(tmp_path):
     assert labelled(tmp_path, **options) == [("a.png", 7), ("b.png", 6)]
 
 
+def test_a_readme_says_which_images_make_a_split(tmp_path):
+    lay_out(tmp_path, "fit/a.png", "later/b.png", "figure.png")
+    describe(tmp_path / "fit", {"file_name": "a.png", "label": "x"})
+    files = [{"split": "train", "path": "fit/**"}, {"split": "test", "path": "later/**"}]
+    (tmp_path / "README.md").write_text(f"---\nconfigs: {json.dumps([{'data_files': files}])}\n---\n")
+    assert labelled(tmp_path, split="train") == [("a.png", "x")]
+    assert [name for name, _ in labelled(tmp_path, split="test")] == ["b.png"]
+
+
 def test_metadata_that_does_not_fit(tmp_path):
     lay_out(tmp_path, "images/a.png", "images/b.png")
     metadata = tmp_path / "metadata.csv"

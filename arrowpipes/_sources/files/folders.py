@@ -12,7 +12,7 @@ from ..._util.parallel import in_parallel
 from ..._util.warn import warn
 from ..lakehouse.finding import TableFolder, table_around, table_holding, tables_among
 from ..media.finding import find_folder
-from ..media.formats import CLIPS, IMAGES
+from ..media.formats import CLIPS, IMAGES, format_of_name
 from ..request import Request
 from .card import Config, read_config
 from .copies import check_shards, leftovers
@@ -51,9 +51,10 @@ def _list_config(store: Store, root: str, config: Config, request: Request) -> l
     where = f"the config {config.name!r} of {store.name(root)}"
     if not config.splits:
         return _list_by_names(store, folder, request) if store.is_folder(folder) else []
-    if request.format in (IMAGES, CLIPS):
-        raise ValueError(f"format={request.format!r} can't follow the patterns of {where}. Pass its folder or a glob.")
     files = _files_of_split(store, folder, config.splits, request.split, where)
+    if files and (media := find_folder(files, root, replace(request, split=ALL), where)):
+        return [media]
+    files = [file for file in files if not _is_media(file)]
     if not files:
         return []
     if table := table_holding(files):
@@ -90,10 +91,14 @@ def _matching(store: Store, folder: str, patterns: list[str]) -> list[File]:
             return list(filter(None, [store.stat(posixpath.join(folder, pattern))]))
         start = posixpath.dirname(posixpath.join(folder, WILDCARD.split(pattern)[0]))
         files = store.glob(posixpath.join(glob.escape(folder), pattern))
-        return [file for file in files if not is_side_file(file, start)]
+        return [file for file in files if _is_media(file) or not is_side_file(file, start)]
 
     matches = in_parallel(match, patterns, "Finding files", not store.local)
     return list({file.path: file for files in matches for file in files}.values())
+
+
+def _is_media(file: File) -> bool:
+    return format_of_name(path_of(file)) in (IMAGES, CLIPS)
 
 
 def _list_by_names(store: Store, folder: str, request: Request) -> list[Listed] | TableFolder:

@@ -51,9 +51,12 @@ def find_folder(files: Sequence[File], root: str, request: Request, where: str) 
     if not media:
         raise FileNotFoundError(f"{where} has no {format.removesuffix('folder')} files of a kind that can be decoded.")
     metadata = sorted(path for path in visible if posixpath.basename(path) in METADATA_FORMATS)
+    nameable = [file for path, file in visible.items() if format_of_name(path) in (IMAGES, CLIPS)] if metadata else []
     others = [visible[path] for path in sorted(visible.keys() - {*media, *metadata})]
-    other_media = [file for file in others if metadata and format_of_name(path_of(file)) in (IMAGES, CLIPS)]
-    if ignored := [file for file in others if file.size and not is_side_file(file, root)]:
+    ignored = [file for file in others if file.size and not is_side_file(file, root)]
+    if metadata:
+        ignored = [file for file in ignored if format_of_name(path_of(file)) not in (IMAGES, CLIPS)]
+    if ignored:
         warn(f"Ignored {len(ignored):,} files in {where} that do not look like its data: {some_names(ignored)}")
 
     splits = divided(set(map(way_to, media)), request.split, request.classes or ())
@@ -78,7 +81,7 @@ def find_folder(files: Sequence[File], root: str, request: Request, where: str) 
             Listed(visible[path], METADATA_FORMATS[posixpath.basename(path)], root, on_purpose=True)
             for path in metadata
         ],
-        all_media=[*(visible[path] for path in media), *other_media] if metadata else [],
+        all_media=nameable,
     )
 
 

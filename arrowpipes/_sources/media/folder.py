@@ -124,7 +124,7 @@ def _read(files: Sequence[File | None]) -> pa.Array:
     for row, file in enumerate(files):
         if file:
             _read_into(file, contents.place(row))
-    return contents.files(strings([file and printable(file.name) for file in files]))
+    return contents.files(strings([printable(file.name) if file else None for file in files]))
 
 
 class _FileList:

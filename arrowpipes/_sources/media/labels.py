@@ -61,7 +61,8 @@ def _reference(splits: Mapping[str, Mapping[Way, Way]], chosen: Sequence[str]) -
         return sorted(trained)
     own = set().union(*(classes[name] for name in chosen))
     alike = [names for name, names in classes.items() if name in chosen or split_word(name) or names & own]
-    return sorted(max(alike, key=len))
+    most = max(alike, key=len)
+    return sorted(most)
 
 
 def beside_training(file: File, label: str, classes: list[str]) -> list[str]:
