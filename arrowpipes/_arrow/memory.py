@@ -132,13 +132,6 @@ def runs_of(values: np.ndarray, start: np.ndarray, length: np.ndarray) -> np.nda
     return np.frombuffer(items.runs(np.zeros(len(start), np.int64), start, length), values.dtype)
 
 
-def gather_ranges(addresses: np.ndarray, sizes: np.ndarray) -> pa.Buffer:
-    """Byte ranges of one buffer, end to end."""
-    low = int(addresses.min()) if len(addresses) else 0
-    whole = Strided([low], [int((addresses + sizes).max(initial=low)) - low], 1, 1)
-    return whole.runs(np.zeros(len(sizes), np.int64), addresses - low, sizes)
-
-
 def arrow_integers(numbers: np.ndarray) -> pa.Array:
     """Like `pa.array`, which would import pandas."""
     numbers = np.ascontiguousarray(numbers)

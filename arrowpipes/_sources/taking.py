@@ -19,7 +19,6 @@ from .._util import budgets
 from .._util.memory_cache import MOST_ENTRIES, MemoryCache
 from .._util.parallel import in_parallel
 
-STEP_BYTES = budgets.LARGE_STEP
 #: Checking that mapped files are unchanged may take one part in so many of the time.
 _CHECKING_SHARE = 100
 

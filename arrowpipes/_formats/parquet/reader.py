@@ -39,7 +39,7 @@ class ParquetCursor(Cursor):
         self._file, self._footer, self._group, self._leaves = file, footer, group, leaves
         self._mapped, self._int96_unit = mapped, int96_unit
         self._rows = footer.metadata.row_group(group).num_rows
-        # For lists, pyarrow makes two levels beside each number. Large buffers of those are mapped afresh for each step.
+        # For lists, pyarrow makes two levels beside each number. Large buffers are mapped afresh for each step.
         has_lists = any(footer.columns[leaf].max_repetition for leaf in leaves)
         self._step = max(1, (budgets.SMALL_STEP if has_lists else _STEP_BYTES) // row_bytes)
         self._skip = max(1, budgets.SMALL_STEP // row_bytes)
