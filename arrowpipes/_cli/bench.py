@@ -8,10 +8,16 @@ import time
 from typing import Any
 
 from .. import ArrowLoader, ArrowPipe
+from .._arrow import native
 from .._util.cpus import usable_cpus
 from .options import add_buffer_size, names, open_reader, positive, whole
 from .progress import progress_bar
 from .terminal import counted, table
+
+_NO_CORE = (
+    "The native core is missing, so Parquet is decoded and shuffled more slowly. Install a C compiler, and then "
+    "arrowpipes again."
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,7 +49,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     pipe = pipe.arrow_batch(args.batch_size).arrow_to_tensor()
     counts = args.workers or [count for count in (0, 1, 2, 4, 8) if count <= cpus]
     runs = [_measure(pipe, workers, args.seconds) for workers in counts]
-    return {"pipe": repr(pipe), "rows": rows, "cpus": cpus, "runs": runs}
+    return {"pipe": repr(pipe), "rows": rows, "cpus": cpus, "native": native.core is not None, "runs": runs}
 
 
 def _measure(pipe: ArrowPipe[Any], workers: int, seconds: float) -> dict[str, Any]:
@@ -84,4 +90,7 @@ def lines(report: dict[str, Any]) -> list[str]:
         for run in report["runs"]
     ]
     heading = ["Workers", "Rows a second", "First batch", "Epochs read"]
-    return [report["pipe"], f"on {counted(report['cpus'], 'CPU')}", "", *table([heading, *cells], align="right")]
+    shown = [report["pipe"], f"on {counted(report['cpus'], 'CPU')}", "", *table([heading, *cells], align="right")]
+    if not report["native"]:
+        shown += ["", _NO_CORE]
+    return shown

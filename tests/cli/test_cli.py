@@ -198,6 +198,11 @@ def test_bench_counts_rows_not_batches_or_fields(report, cli):
     assert "arrow_shuffle" not in text and re.search(r"\n +0 +[\d,]+ +[\d.]+ s +0\.10\n", text)
 
 
+def test_bench_says_if_the_native_core_is_missing(data, cli, monkeypatch):
+    monkeypatch.setattr("arrowpipes._arrow.native.core", None)
+    assert "native core is missing" in cli("bench", "data", "--workers", "0", "--seconds", "0.01")[0]
+
+
 def test_media_columns(report, cli):
     features = {"huggingface": json.dumps({"info": {"features": {"photo": {"_type": "Image"}}}})}
     write_arrow(pa.table({"photo": [{"bytes": png(), "path": "a.png"}]}, metadata=features))

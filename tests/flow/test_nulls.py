@@ -152,3 +152,10 @@ def test_floats_that_a_file_or_a_pipe_lacks_do_not_become_nan_unasked(tmp_path):
             pipe.arrow_to_tensor()
         assert sorted(pipe.arrow_batch(2).arrow_to_tensor(fill_null=0).peek()["price"].tolist()) == [0, 2]
         assert pipe.arrow_batch(2).arrow_to_tensor(valid_mask=True).peek()["price_mask"].sum() == 1
+
+
+@pytest.mark.filterwarnings("ignore:Column")
+def test_a_field_of_a_parquet_struct(tmp_path):
+    path = write(tmp_path / "a.parquet", NESTED.select(["box"]), group=2)
+    clean, with_nulls = ArrowReader(path).arrow_batch(2).arrow_to_tensor()
+    assert kinds(clean) == kinds(with_nulls) == {"box": {"x": torch.Tensor, "y": list}}
