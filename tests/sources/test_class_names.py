@@ -1,5 +1,6 @@
 """Files that number their classes differently are joined by name. `datasets` tells what each label means."""
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
@@ -7,6 +8,9 @@ from datasets import ClassLabel, Dataset, Features, List, Value
 from sources_helpers import write
 
 from arrowpipes import ArrowReader
+from arrowpipes._arrow.classes import renumbered_rows
+from arrowpipes._arrow.rows import Rows
+from arrowpipes._arrow.unify import unify
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 NAMES = [["dog", "fox"], ["cat", "dog", "emu"], ["emu", "cat"]]
@@ -68,6 +72,14 @@ def test_a_schema_chooses_the_numbers(folder):
 def test_the_stored_numbers_can_be_kept(folder):
     stored = [label for names in NAMES for label in labelled(names, 20)["label"].to_pylist()]
     assert pa.concat_tables(ArrowReader(folder, classes=False))["label"].to_pylist() == stored
+
+
+def test_rows_of_several_pipes_can_be_brought_to_one_numbering():
+    tables = [pa.concat_tables([labelled(names, 3)] * 2) for names in NAMES]
+    schema = unify([("a pipe", table.schema) for table in tables], "")
+    for table in tables:
+        rows = Rows.of(table, False, str).take(np.arange(len(table))[::-2])
+        assert_right(renumbered_rows(rows, schema).conform(schema).table())
 
 
 def test_a_label_without_a_class_is_named(tmp_path):
