@@ -15,7 +15,7 @@ from ..._arrow import kinds
 from ..._arrow.features import ROW_IS_ARRAY
 from ..._arrow.gather.gatherers import TooLarge, decode, gatherer
 from ..._arrow.gather.widen import joined
-from ..._arrow.memory import Allocate, Copies, empty, unpack_bits
+from ..._arrow.memory import Allocate, empty, unpack_bits
 from ..._arrow.rows import Origin, Rows
 from ..._plan.ranges import offsets_of
 from ..._util.warn import warn
@@ -29,7 +29,6 @@ from .leaves import (
     holds_numbers,
     is_rectangular,
     leaf_type,
-    natural_dtype,
 )
 from .options import TensorOptions
 from .python_values import to_python
@@ -83,24 +82,11 @@ class ColumnConverter:
         #: The paths within the column that always come as a list. The pipe warned of those when it was built.
         self.lists = [path[1:] for path in options.lists if path[0] == field.name]
         self._warned = bool(self.lists)
-        is_cast = options.dtype_for(field.name, self._leaf) != natural_dtype(self._leaf)
-        self._moves = self._dense and not is_cast and not self.lists
 
-    def only_moves(self, rows: Rows, column: int) -> bool:
-        """Whether gathering is all there is to do, so that nothing here reads the gathered values."""
-        if not self._moves:
-            return False
-        try:
-            return rows.runs is None and rows.frame.dense(column) is not None
-        except kinds.Damaged:
-            return False  # `convert` will say where
-
-    def convert(
-        self, rows: Rows, column: int, allocate: Allocate, later: Copies | None
-    ) -> tuple[Values, np.ndarray | None]:
+    def convert(self, rows: Rows, column: int, allocate: Allocate) -> tuple[Values, np.ndarray | None]:
         """The values, and which rows are valid (None for all)."""
         try:
-            return self._convert(rows, column, allocate, later)
+            return self._convert(rows, column, allocate)
         except kinds.Damaged as damage:
             raise damage.at(self._name, rows.origin()(0)) from None
         except TooLarge:
@@ -109,13 +95,11 @@ class ColumnConverter:
                 f"{self._field.type} can hold. Use smaller batches, or the large form of its type."
             ) from None
 
-    def _convert(
-        self, rows: Rows, column: int, allocate: Allocate, later: Copies | None
-    ) -> tuple[Values, np.ndarray | None]:
+    def _convert(self, rows: Rows, column: int, allocate: Allocate) -> tuple[Values, np.ndarray | None]:
         copy = self._options.copy
         shareable = copy is False or (copy is None and rows.owns(column))
         # An empty list tells nothing of the sizes declared inside it.
-        if self._dense and (found := rows.numpy(column, allocate, later)) and found[0].size:
+        if self._dense and (found := rows.numpy(column, allocate)) and found[0].size:
             place = _Place(allocate, rows.origin(), found[1], shareable)
             return _as_declared(self._numbers(found[0], self._leaf, None, place), self._field.type), None
         whole = rows.runs is not None and (len(rows.runs) == 1 or self._objects_only)

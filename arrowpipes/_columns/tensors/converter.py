@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from ..._arrow.memory import Allocate, Copies
+from ..._arrow.memory import Allocate
 from ..._arrow.per_schema import PerSchema
 from ..._arrow.rows import Rows
 from .column import ColumnConverter
@@ -26,14 +26,11 @@ class Converter:
         self._options.check(schema)
         return [(field, ColumnConverter(field, self._options)) for field in schema]
 
-    def only_moves(self, rows: Rows) -> bool:
-        return all(column.only_moves(rows, at) for at, (_, column) in enumerate(self._plan(rows.schema)))
-
-    def convert(self, rows: Rows, allocate: Allocate, later: Copies | None = None) -> Fields:
-        """Cutting the result into batches or rows only makes views. `later` is for rows that it `only_moves`."""
+    def convert(self, rows: Rows, allocate: Allocate) -> Fields:
+        """Cutting the result into batches or rows only makes views."""
         fields: dict[str, Values] = {}
         for position, (field, column) in enumerate(self._plan(rows.schema)):
-            values, valid = column.convert(rows, position, allocate, later)
+            values, valid = column.convert(rows, position, allocate)
             for within in column.lists:
                 values = as_lists(values, within)
             fields[field.name] = as_marked(field, values)
