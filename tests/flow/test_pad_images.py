@@ -32,6 +32,15 @@ def test_boxes_are_padded_to_the_most_of_their_batch():
     assert second["b"].shape == (2, 0, 4) and second["real"].shape == (2, 0)
 
 
+def test_boxes_of_a_fixed_size_are_padded_like_any_list():
+    boxes = pa.array([[[1, 1, 5, 5]], []], pa.list_(pa.list_(pa.float32(), 4)))
+    rows = ArrowReader(pa.table({"x": [saved(ruler(9, 9))] * 2, "b": boxes, "label": [[3], []]}))
+    batch = (
+        rows.arrow_decode("x", boxes="b").arrow_pad(["b", "label"], length=5).arrow_batch(2).arrow_to_tensor().peek()
+    )
+    assert batch["b"].shape == (2, 5, 4) and batch["label"].shape == (2, 5)
+
+
 @pytest.mark.parametrize(
     ("columns", "options", "message"),
     [

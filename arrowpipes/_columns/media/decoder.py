@@ -91,7 +91,7 @@ class MediaDecoder:
         fields = list(schema)
         for path, leaf in leaves.items():
             at = schema.get_field_index(path[0])
-            is_boxes = shown(path) in options.boxes and _depth(type_at(schema, path)) == 2
+            is_boxes = shown(path) in options.boxes and _is_list_of_open_lists(type_at(schema, path))
             fields[at] = with_leaf(fields[at], path[1:], leaf, _as_array((0, 4)) if is_boxes else None)
             self._types[path] = fields[at].type
         self.schema = without_features(pa.schema(fields, schema.metadata), [path[0] for path in leaves])
@@ -137,6 +137,11 @@ def _depth(type: pa.DataType) -> int:
     """How many levels of lists it has."""
     type = kinds.storage_type(type)
     return 1 + _depth(type.value_type) if kinds.is_any_list(type) else 0
+
+
+def _is_list_of_open_lists(type: pa.DataType) -> bool:
+    """Whether it has two levels, and nothing tells the length of the inner lists where there are none."""
+    return _depth(type) == 2 and not pa.types.is_fixed_size_list(kinds.storage_type(type).value_type)
 
 
 def _column(rows: Rows, name: str, decoded: Decoded) -> pa.Array:

@@ -35,7 +35,7 @@ class ImagePadder:
             raise TypeError(f"{STAGE}: images and boxes need a call of their own, without {others[0]!r}.")
         if options.length or options.left:
             raise ValueError(
-                f"{STAGE}: images and boxes take no length= or side=. For one size, give arrow_decode size=."
+                f"{STAGE}: images and boxes take no length= or side=. For images of one size, give arrow_decode size=."
             )
         for name, value in options.values.items():
             try:
