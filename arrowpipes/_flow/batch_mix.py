@@ -29,7 +29,11 @@ def of_batches(mix: Program, programs: Sequence[Program]) -> Program:
     chain = (*mix.chain, f"batches({[(each.size, each.drop_last) for each in batchings]})")
     batching = Batching(1, all(each.drop_last for each in batchings))
     branches = [each for program in programs for each in program.branches or [replace(program, tensors=None)]]
-    return replace(mix, chain=chain, batching=batching, tensors=programs[0].tensors).with_branches(branches)
+    tensors = programs[0].tensors
+    if tensors:
+        lists = {path for program in programs if program.tensors for path in program.tensors.lists}
+        tensors = replace(tensors, lists=frozenset(lists))
+    return replace(mix, chain=chain, batching=batching, tensors=tensors).with_branches(branches)
 
 
 def _as_items(program: Program) -> Node:

@@ -198,3 +198,14 @@ def test_empty_lists_whose_values_have_no_offsets_are_written(tmp_path, format):
     lists = pa.Array.from_buffers(pa.list_(pa.binary()), 2, [None, pa.py_buffer(bytes(12))], children=[nothing])
     paths = ArrowReader(pa.table({"x": lists})).write(tmp_path / "out", format=format)
     assert values(ArrowReader(paths), "x") == [[], []]
+
+
+@pytest.mark.parametrize("filtered", [False, True])
+def test_tokens_are_cached(tmp_path, cache, filtered):
+    tokenizers = pytest.importorskip("tokenizers")
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel({str(n): n for n in range(300)}, "0"))
+    path = write(tmp_path / "a.parquet", {"id": range(300), "text": list(map(str, range(300)))}, group=100)
+    pipe = ArrowReader(path).arrow_filter(ID >= 0) if filtered else ArrowReader(path)
+    pipe = pipe.arrow_tokenize(tokenizer).arrow_cache(cache)
+    assert values(pipe, "input_ids") == values(pipe, "input_ids") == [[n] for n in range(300)]
+    assert len(list(cache.rglob("*.block"))) == 3

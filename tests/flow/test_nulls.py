@@ -159,3 +159,10 @@ def test_a_field_of_a_parquet_struct(tmp_path):
     path = write(tmp_path / "a.parquet", NESTED.select(["box"]), group=2)
     clean, with_nulls = ArrowReader(path).arrow_batch(2).arrow_to_tensor()
     assert kinds(clean) == kinds(with_nulls) == {"box": {"x": torch.Tensor, "y": list}}
+
+
+@pytest.mark.filterwarnings("ignore:Column")
+def test_the_kind_holds_in_a_mix_of_batches_that_are_tensors_already():
+    tables = pa.table({"label": [1, 2]}), pa.table({"label": [3, 4, 5, None]})
+    clean, with_nulls = (ArrowReader(table).arrow_batch(2).arrow_to_tensor() for table in tables)
+    assert {type(batch["label"]) for batch in clean.arrow_mux(with_nulls)} == {list}

@@ -27,6 +27,7 @@ from ..positions import RowReader
 from ..steps.base import Step
 from .base import Node
 from .scan import Scan
+from .threaded import ThreadedStep
 from .windowed import Windowed
 
 #: A lock for each process, since a fork may copy one that is held.
@@ -37,7 +38,7 @@ def cached(
     node: Node, folder: str | os.PathLike[str], max_bytes: int | None, key: str | None, keep_draws: bool
 ) -> Node:
     *stages, scan = node.walk()
-    steps = [stage.step for stage in stages if type(stage) is Windowed]
+    steps = [stage.step for stage in stages if type(stage) in (Windowed, ThreadedStep)]  # type: ignore[attr-defined]
     if not isinstance(scan, Scan) or len(steps) < len(stages):
         raise ValueError(
             "arrow_cache keeps the blocks of one reader, so it must come before any shuffle, repeat or mix, and can't "
