@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -15,7 +15,10 @@ from .._columns.sequences.labels import Labeling
 from .._columns.sequences.spans import SEQ_LENGTHS, Layout
 from .._columns.sequences.targets import MASKS, SEGMENTS
 from .._columns.tensors.documents import ADDED_KEYS
+from .._flow.batch_mix import as_branches
 from .._flow.batching import ValueBudget
+from .._flow.nodes.base import Node
+from .._flow.nodes.branches import Branch
 from .._flow.program import Program
 from .._flow.steps.labels import Labels
 from .._loading.downstream import Downstream
@@ -79,11 +82,22 @@ def dropping_last(data: Any) -> Any:
 def _dropping_last(program: Program) -> Program:
     assert program.batching
     batching = replace(program.batching, drop_last=True)
+    if program.branches:
+        branches = list(map(_dropping_last, program.branches))
+        node = _with_branches(program.node, iter(as_branches(branches)))
+        return replace(program, node=node, batching=batching).with_branches(branches)
     if not isinstance(batching.budget, ValueBudget):
         return replace(program, batching=batching)
     rows = program._without_budget()
     batching = replace(batching, budget=replace(batching.budget, drop_last=True))
     return replace(rows, batching=batching)._with_rows(rows.node, rows.tail)
+
+
+def _with_branches(node: Node, branches: Iterator[Node]) -> Node:
+    """The graph of a mix of batches, with these in place of its innermost branches."""
+    if isinstance(node, Branch) and not any(isinstance(each, Branch) for each in node.child.walk()):
+        return node.over(*next(branches).children)
+    return node.over(*(_with_branches(child, branches) for child in node.children))
 
 
 def parameters_of(model: Any) -> Mapping[str, inspect.Parameter]:

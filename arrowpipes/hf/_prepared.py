@@ -107,7 +107,9 @@ class Prepared:
         """The numbers of the rows that the trainer leaves out."""
         from transformers.utils.logging import tqdm
 
-        node, dropped, seen, first = Chain.of(self.data._program.unbatched).unshuffled, [], 0, ""
+        node = Chain.of(self.data._program.unbatched).unshuffled
+        dropped: list[int] = []
+        seen, first = 0, ""
         with tqdm(total=node.length, desc="Counting the rows to train on", delay=2) as progress:
             for keep, where in self._judged(node, sys.maxsize):
                 first = first if dropped else where

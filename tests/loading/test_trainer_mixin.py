@@ -13,7 +13,7 @@ from launching import checks_in, folder_for, torchrun
 from ranks_hf import Model, Trainer, conversations, resizable, rows, settings, trained
 from tokenizer_helpers import tiny_llama
 
-from arrowpipes import ArrowReader
+from arrowpipes import ArrowLoader, ArrowReader
 from arrowpipes.hf import TrainerMixin
 
 pytest.importorskip("transformers", "5.27")
@@ -119,20 +119,28 @@ def test_a_model_without_keywords_for_packed_rows_does_not_get_them():
     assert list(next(iter(trainer.get_train_dataloader()))) == ["input_ids", "labels", "position_ids"]
 
 
+def mix_of_batches(pipe, strategy="all_exhausted_without_replacement", **options):
+    inner = pipe.arrow_batch(4, **options).arrow_mux(pipe.arrow_batch(4, unique="id", **options))
+    return inner.arrow_mux(pipe.arrow_head(7).arrow_batch(4, **options), stopping_strategy=strategy)
+
+
 @pytest.mark.parametrize(
     "make",
     [
-        lambda pipe: pipe,
-        lambda pipe: pipe.arrow_batch(4),
-        lambda pipe: pipe.arrow_batch(4, unique="id"),
+        lambda pipe, **options: pipe.arrow_batch(4, **options),
+        lambda pipe, **options: pipe.arrow_batch(4, unique="id", **options),
+        mix_of_batches,
+        lambda pipe, **options: mix_of_batches(pipe, "all_exhausted", **options).arrow_repeat(2),
     ],
 )
 def test_drop_last_reaches_the_pipes_own_batches(make):
     for rank in range(2):
-        pipe = make(ArrowReader(pa.table({"id": range(21)}), rank=rank, world_size=2)).arrow_to_tensor()
-        trainer = Trainer(Model(), settings("run", dataloader_drop_last=True), train_dataset=pipe)
-        sizes = [len(batch["id"]) for batch in trainer.get_train_dataloader()]
-        assert set(sizes) == {4}
+        pipe = ArrowReader(pa.table({"id": range(21)}), rank=rank, world_size=2)
+        options = settings("run", dataloader_drop_last=True)
+        loader = Trainer(Model(), options, train_dataset=make(pipe).arrow_to_tensor()).get_train_dataloader()
+        found = [batch["id"].tolist() for batch in loader]
+        assert found == [batch["id"].to_pylist() for batch in ArrowLoader(make(pipe, drop_last=True))]
+        assert set(map(len, found)) == {4}
 
 
 def test_batches_of_one_row_need_not_divide_among_the_ranks():
