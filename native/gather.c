@@ -3,6 +3,8 @@
 
 /* So many rows are asked of memory before the first of them is copied. */
 #define AHEAD 32
+/* The bytes that the CPU's caches can be expected to keep. */
+#define CACHED ((size_t)8 << 20)
 
 /* Where the chunks' first items lie, and how many items each has. */
 typedef struct {
@@ -41,8 +43,21 @@ INLINE bool copy_items(Chunks chunks, size_t stride, size_t width, const int64_t
     return true;
 }
 
+/* Memory is read several times faster in order than at random. So if most lines of small chunks will be needed, they are
+ * first brought into the CPU's cache in order. */
+static void warm(Chunks chunks, size_t stride, size_t count) {
+    size_t items = 0;
+    for (size_t chunk = 0; chunk < chunks.chunks && items <= CACHED; chunk++)
+        items += least((size_t)chunks.counts[chunk], CACHED + 1);
+    if (stride > 8 || items * stride > least(CACHED, count * LINE / 2)) return;
+    for (size_t chunk = 0; chunk < chunks.chunks; chunk++)
+        for (size_t byte = 0; byte < (size_t)chunks.counts[chunk] * stride; byte += LINE)
+            PREFETCH((const void *)((uintptr_t)chunks.addresses[chunk] + byte));
+}
+
 static bool copy_any_items(Chunks chunks, size_t stride, size_t width, const int64_t *chunk, const int64_t *item,
                            size_t count, uint8_t *out) {
+    warm(chunks, stride, count);
     switch (width) {
     case 1: return copy_items(chunks, stride, 1, chunk, item, count, out);
     case 2: return copy_items(chunks, stride, 2, chunk, item, count, out);
