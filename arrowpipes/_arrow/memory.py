@@ -17,8 +17,6 @@ from . import native
 
 #: Gives a writable uint8 array of so many bytes.
 Allocate = Callable[[int], np.ndarray]
-#: Copies that have been put off. Their targets hold nothing until they have been called.
-Copies = list[Callable[[], Any]]
 
 
 class Damaged(ValueError):

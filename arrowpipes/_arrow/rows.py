@@ -15,7 +15,7 @@ from .._util.cached import cached_property
 from . import kinds
 from .gather.dense import Dense, Layout, layout_of, view_of
 from .gather.gatherers import Gatherer, Lists, TooLarge, gatherer
-from .memory import Allocate, Copies, empty, heap
+from .memory import Allocate, empty, heap
 from .unify import conform, unify
 
 T = TypeVar("T")
@@ -260,12 +260,12 @@ class Rows:
         chunk, row = self.located
         return lists.items.take_runs(chunk, *lists.extents(chunk, row))
 
-    def numpy(self, column: int, allocate: Allocate, later: Copies | None = None) -> tuple[np.ndarray, bool] | None:
+    def numpy(self, column: int, allocate: Allocate) -> tuple[np.ndarray, bool] | None:
         """A dense column as one array, and whether that is a fresh copy; None for any other column."""
         if self.runs is None:
             if (dense := self.frame.dense(column)) is None:
                 return None
-            return dense.gather(*self.located, allocate, later), True
+            return dense.gather(*self.located, allocate), True
         views = []
         for chunk, start, count in self.runs:
             if (layout := chunk.layout(column)) is None:

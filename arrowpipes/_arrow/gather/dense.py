@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from .. import kinds
-from ..memory import Allocate, Copies, Strided, address_of, empty, view
+from ..memory import Allocate, Strided, address_of, empty, view
 
 #: The first row's address, and a row's dtype and shape. A plain tuple, which the garbage collector need not visit.
 Layout = tuple[int, np.dtype, tuple[int, ...]]
@@ -54,9 +54,5 @@ class Dense:
         size = self._dtype.itemsize * math.prod(self._shape)
         self._rows = Strided([address for address, _, _ in layouts], counts, size, size)
 
-    def gather(self, chunk: np.ndarray, row: np.ndarray, allocate: Allocate, later: Copies | None = None) -> np.ndarray:
-        out = empty((len(row), *self._shape), self._dtype, allocate)
-        if later is None:
-            return self._rows.gather(chunk, row, out)
-        later.append(lambda: self._rows.gather(chunk, row, out))  # which keeps the owners alive
-        return out
+    def gather(self, chunk: np.ndarray, row: np.ndarray, allocate: Allocate) -> np.ndarray:
+        return self._rows.gather(chunk, row, empty((len(row), *self._shape), self._dtype, allocate))
