@@ -115,13 +115,19 @@ def test_lists_of_every_type(tmp_path, dtype, dictionary):
     check(write(tmp_path / "a.parquet", {"x": lists}, group=600, data_page_size=5000, use_dictionary=dictionary))
 
 
-def test_a_file_that_is_cut_short_between_reads_is_an_error(tmp_path):
+@pytest.mark.parametrize("change", ["cut short", "removed", "replaced"])
+def test_a_file_that_changes_between_reads_is_an_error(tmp_path, change):
     path = write(tmp_path / "a.parquet", {"x": np.arange(100_000)}, group=100_000, data_page_size=1000)
     cursor = ArrowReader(path)._program.node.source.open(0)
     cursor.read(0, 10)
-    path.write_bytes(b"")
-    with pytest.raises(OSError, match=r"a\.parquet has changed"):
-        cursor.read(10, 20)
+    if change == "cut short":
+        path.write_bytes(b"")
+    elif change == "removed":
+        path.unlink()
+    else:
+        write(tmp_path / "b.parquet", {"x": -np.arange(100_000)}, group=100_000, data_page_size=1000).replace(path)
+    with pytest.raises(OSError, match=r"a\.parquet has (changed|been removed)"):
+        cursor.read(10, 90_000)
 
 
 SHAPE = {1: int, 2: bool, 3: bytes, 4: [{1: [slice], 2: int}], 5: {1: [int], 2: slice}, 300: int}

@@ -56,18 +56,19 @@ def test_rows_are_pyarrows_whoever_wrote_them(tmp_path, writer, left_to_pyarrow,
             assert found == expected.select(found.schema.names).take(numbers)
         if columns is plain and writer not in ("gzip", "lz4"):
             numbers = {"id", "tokens", "short", "wide", "embedding"}
-            assert {path[0] for path in left_to_pyarrow} & numbers == (set() if both_ways else numbers)
+            in_place = ("image", "bytes") not in left_to_pyarrow  # beside which small columns are decoded whole
+            assert {path[0] for path in left_to_pyarrow} & numbers == (numbers if in_place or not both_ways else set())
             if writer != "datasets":  # whose releases differ in that
                 assert (("image", "bytes") in left_to_pyarrow) != ("plain" in writer or writer == "V1 checksums")
 
 
 @pytest.mark.parametrize("writer", ["V1", "V2 plain", "V1 checksums", "V2 fallback", "polars", "duckdb", "datasets"])
 def test_maps_give_pyarrows_rows(tmp_path, writer, left_to_pyarrow, lent, core):
-    table = TABLE.select(["tokens", "short", "wide", "embedding", "image"])
-    WRITERS[writer](table, path := tmp_path / "a.parquet")
-    for edges in (IN_STEPS, WITH_GAPS):
-        found, numbers = in_pieces(open_source(path)[0], edges)
-        assert found == pq.read_table(path).take(numbers)
+    WRITERS[writer](TABLE, path := tmp_path / "a.parquet")
+    for columns in (["tokens", "short", "wide", "embedding"], ["image"]):
+        for edges in (IN_STEPS, WITH_GAPS):
+            found, numbers = in_pieces(open_source(path, columns=columns)[0], edges)
+            assert found == pq.read_table(path, columns=columns).take(numbers)
     assert {path[0] for path in left_to_pyarrow} == {"image"}
 
 

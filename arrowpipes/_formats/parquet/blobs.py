@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from itertools import accumulate, groupby
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +21,8 @@ from .footer import UNCOMPRESSED, Chunk, decoding_pool
 from .mapped import map_range
 from .page_index import page_index
 from .pages import BIT_PACKED, DATA, DICTIONARY, PLAIN, RLE, Unusual, page_at
-from .wanted import RowGroup
+from .reader import ParquetCursor
+from .wanted import RowGroup, rough_bytes
 
 #: Each value starts with its length, and so do the levels of a V1 page.
 _PREFIX_BYTES = 4
@@ -28,7 +30,29 @@ _TYPES = (pa.binary(), pa.large_binary(), pa.string(), pa.large_string())
 
 
 def claim(group: RowGroup, chunks: list[Chunk]) -> dict[int, Cursor]:
-    return {chunk.number: BlobCursor(group, chunk) for chunk in chunks if lies_in_place(chunk)}
+    """Such values are read a few at a time from many places, so small columns beside them are decoded once for all."""
+    cursors: dict[int, Cursor] = {chunk.number: BlobCursor(group, chunk) for chunk in chunks if lies_in_place(chunk)}
+    rest = [chunk for chunk in chunks if chunk.number not in cursors]
+    if cursors and rest and rough_bytes(rest) <= constants.SEEKING_REST_BYTES:
+        shared: WeakValueDictionary[Any, Whole] = group.footer.remember("whole", WeakValueDictionary)
+        leaves = [chunk.number for chunk in rest]
+        key = rest[0].group, *leaves
+        whole = shared.get(key) or shared.setdefault(key, Whole(group, rest))
+        cursors |= dict.fromkeys(leaves, whole)
+    return cursors
+
+
+class Whole(Cursor):
+    """Small chunks, decoded by pyarrow."""
+
+    def __init__(self, group: RowGroup, chunks: list[Chunk]) -> None:
+        leaves, rows = [chunk.number for chunk in chunks], chunks[0].rows
+        cursor = ParquetCursor(group.file, group.footer, chunks[0].group, leaves, max(1, rough_bytes(chunks) // rows))
+        self.batch = pa.concat_batches(cursor.read(0, rows))
+
+    def read(self, start: int, stop: int) -> list[pa.RecordBatch]:
+        """A copy, since its consumer may write to it."""
+        return [pa.concat_batches([self.batch.slice(start, stop - start)])]
 
 
 def lies_in_place(chunk: Chunk) -> bool:

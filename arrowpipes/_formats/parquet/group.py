@@ -6,26 +6,23 @@ the same row, and gives the rows or the error.
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from ..._arrow.memory import arrow_integers
-from ..._plan import constants
 from ..._storage.store import File
 from ..._util import budgets
 from ..cursor import Cursor
 from ..entry import Entry, check_unchanged
 from . import blobs, dictionaries, flat, int96, lists, structs
-from .blobs import BlobCursor
+from .blobs import BlobCursor, Whole
 from .footer import Chunk, footer_of
 from .pages import Unusual, is_unusual
 from .reader import BUFFER_BYTES, ParquetCursor
-from .wanted import RowGroup, Wanted, columns_of, rough_bytes
+from .wanted import RowGroup, Wanted, columns_of
 from .weights import weigh
 
 #: Gives a cursor for each of the chunks that it reads, by leaf. One cursor may read several.
@@ -67,9 +64,11 @@ class GroupCursor(Cursor):
         self._parts = list(dict.fromkeys(self._own.values()))
         self._parts += map(self._int96_cursor, sorted(self._columns.int96))
         if unclaimed:
-            self._parts.append(self._whole_if_small(unclaimed) or self._by_pyarrow([each.number for each in unclaimed]))
+            self._parts.append(self._by_pyarrow([each.number for each in unclaimed]))
 
     def _leave_to_pyarrow(self, error: Exception) -> None:
+        if self._file.store.local:
+            check_unchanged(self._file)
         if not is_unusual(error):
             raise error
         self.close()
@@ -87,19 +86,6 @@ class GroupCursor(Cursor):
 
     def _in_place(self) -> dict[int, BlobCursor]:
         return {leaf: cursor for leaf, cursor in self._own.items() if isinstance(cursor, BlobCursor)}
-
-    def _whole_if_small(self, chunks: list[Chunk]) -> Cursor | None:
-        """Values that lie in place are read a few rows at a time, for which pyarrow's decoder would be slow."""
-        if not self._in_place() or (size := rough_bytes(chunks)) > constants.SEEKING_REST_BYTES:
-            return None
-        # Many cursors may be open on one row group.
-        shared: weakref.WeakValueDictionary[Any, Any] = self._footer.remember("whole", weakref.WeakValueDictionary)
-        leaves = [chunk.number for chunk in chunks]
-        key = self._number, *leaves
-        if (whole := shared.get(key)) is None:
-            cursor = ParquetCursor(self._file, self._footer, self._number, leaves, max(1, size // self._rows))
-            whole = shared[key] = _Whole(pa.concat_batches(cursor.read(0, self._rows)))
-        return whole
 
     def _held(self, chunks: list[Chunk]) -> int:
         in_place = self._in_place()
@@ -149,7 +135,7 @@ class GroupCursor(Cursor):
         return self._beside([cursor.spanning() for cursor in self._in_place().values()], np.arange(2 * self._rows) // 2)
 
     def _beside(self, large: list[list[pa.RecordBatch]], rows: np.ndarray) -> list[pa.RecordBatch]:
-        small = [[part.batch.take(arrow_integers(rows))] for part in self._parts if isinstance(part, _Whole)]
+        small = [[part.batch.take(arrow_integers(rows))] for part in self._parts if isinstance(part, Whole)]
         if not large or len(large) + len(small) < len(self._parts):
             raise Unusual
         return self._joined(large + small)
@@ -184,12 +170,3 @@ class GroupCursor(Cursor):
         for part in self._parts:
             part.close()
         self._parts, self._own = [], {}
-
-
-class _Whole(Cursor):
-    def __init__(self, batch: pa.RecordBatch) -> None:
-        self.batch = batch
-
-    def read(self, start: int, stop: int) -> list[pa.RecordBatch]:
-        """A copy, since its consumer may write to it."""
-        return [pa.concat_batches([self.batch.slice(start, stop - start)])]
