@@ -88,7 +88,11 @@ def chain(name, lanes, cache):
         "live_mix_all": lambda: packed(shuffled).arrow_mux(packed(large), probabilities=[3, 1], stopping_strategy=ALL),
         "live_mix_once": lambda: small.arrow_map(thinned, keeps_rows=False).arrow_mux(large, stopping_strategy=ONCE),
         "stream": lambda: NestedEncoder(generated).arrow_mux(large, stopping_strategy=ONCE).arrow_shuffle(),
-        "python_rows": lambda: NestedEncoder(table(2500).to_pylist()).arrow_mux(large).arrow_shuffle(200),
+        "python_rows": lambda: (
+            NestedEncoder(table(2500).to_pylist())
+            .arrow_mux(large, stopping_strategy="first_exhausted")
+            .arrow_shuffle(200)
+        ),
         "cached": lambda: large.arrow_map(widened).arrow_cache(cache, key="a").arrow_shuffle(buffer_bytes=30_000),
         "cached_filter": lambda: large.arrow_filter(LOPSIDED).arrow_cache(cache).arrow_shuffle(50),
         "reader_filter": lambda: ArrowReader(GOLDEN / files[2], filter=LOPSIDED, lanes=lanes).arrow_shuffle(50),

@@ -22,17 +22,16 @@ def as_branches(programs: Sequence[Program]) -> list[Node]:
 
 def of_batches(mix: Program, programs: Sequence[Program]) -> Program:
     """`mix` interleaves the nodes that `as_branches` made of the programs."""
-    if any(program.tensors != programs[0].tensors for program in programs):
+    # A column that nulls make a list in one pipe is one in all.
+    lists = frozenset(path for program in programs if program.tensors for path in program.tensors.lists)
+    tensors, *others = (program.tensors and replace(program.tensors, lists=lists) for program in programs)
+    if any(other != tensors for other in others):
         raise ValueError("The pipes of a mix must be made tensors alike. Call arrow_to_tensor once, after the mix.")
     batchings = [program.batching for program in programs if program.batching]
     # Where a batch ends is now a matter of order, which a state depends on.
     chain = (*mix.chain, f"batches({[(each.size, each.drop_last) for each in batchings]})")
     batching = Batching(1, all(each.drop_last for each in batchings))
     branches = [each for program in programs for each in program.branches or [replace(program, tensors=None)]]
-    tensors = programs[0].tensors
-    if tensors:
-        lists = {path for program in programs if program.tensors for path in program.tensors.lists}
-        tensors = replace(tensors, lists=frozenset(lists))
     return replace(mix, chain=chain, batching=batching, tensors=tensors).with_branches(branches)
 
 

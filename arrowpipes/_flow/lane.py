@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from fractions import Fraction
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -78,6 +79,8 @@ class Lane:
     scatter: Scatter | None = None
     #: How many branches of mixes share the process's memory, this one included.
     sharing: int = 1
+    #: How far through their rows the sources start, in a mix that would otherwise never reach their last ones.
+    turn: Fraction = Fraction(0)
     #: For a lane that has stopped: whether its position is followed down to counted rows, wherever that can be done.
     traced: bool = True
 
@@ -97,6 +100,13 @@ class Lane:
 
     def span_of(self, rows: int) -> tuple[int, int]:
         return self.span or (dealt_below(rows, self.index, self.count), dealt_below(rows, self.index + 1, self.count))
+
+    def runs_of(self, rows: int, skip: int) -> list[tuple[int, int]]:
+        """The lane's span from its row `skip` on, moved by `turn`. It is in two runs if it goes round the end."""
+        start, stop = (edge + int(self.turn * rows) for edge in self.span_of(rows))
+        start += skip
+        runs = [(start, min(stop, rows)), (max(start, rows) - rows, stop - rows)]
+        return [(first, end) for first, end in runs if first < end]
 
     def size_of(self, rows: int) -> int:
         start, stop = self.span_of(rows)
@@ -131,3 +141,8 @@ class LaneRows(NamedTuple):
     def in_node(self, length: int) -> RowSet:
         """The same by their numbers in a node of that length."""
         return self.rows.shifted(self.lane.span_of(length)[0])
+
+    def turned(self, length: int) -> RowSet:
+        """The same for a node that gives its rows by `runs_of`."""
+        rows = self.in_node(length).shifted(int(self.lane.turn * length))
+        return RowSet.union([rows.between(length, 2 * length), rows.between(0, length)])

@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 from .._plan.order import Order
 from .lane import Lane, PassContext
 from .nodes.base import Node
+from .nodes.mixed import Mixed
 from .nodes.shuffle import Shuffled
 from .nodes.windowed import Windowed
 from .program import Program
 
 #: The nodes that have an `order`.
-ORDERED = (Shuffled,)
+ORDERED = (Shuffled, Mixed)
 
 
 class Pins(NamedTuple):

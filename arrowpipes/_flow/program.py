@@ -48,6 +48,8 @@ class Program:
     shuffle: bool = True
     #: Whether the lanes' batches, taken in turn, must be those of one lane.
     ordered: bool = False
+    #: Whether the chain has an arrow_tokenize, even under a cache. A packer then starts with small windows.
+    tokenizes: bool = False
     #: Under a budget, `node` has an item for each batch. This is then the graph of rows that it was made from, and the
     #: number of steps that making it added at the head of the tail.
     before_budget: tuple[Node, int] | None = None

@@ -20,7 +20,9 @@ from .lane import Lane, PassContext
 from .nodes.base import Node
 from .nodes.keyed import keyed_if_needed
 from .nodes.mixed import Mixed
+from .nodes.repeat import Repeated
 from .nodes.scan import Scan
+from .nodes.stream import Stream
 from .nodes.view_scan import ViewScan, is_shuffler, keys_for
 from .nodes.windowed import Windowed
 from .positions import Position
@@ -116,7 +118,8 @@ class Sequenced(Source):
         self.schema, self.row_bytes = node.schema, node.measured_row_bytes
         self.counts = even_counts(node.length or 0, constants.TABLE.rows(self.row_bytes))
         self.fingerprint = digest(node.fingerprints)
-        self.redraws = any(_is_random(each) for each in node.walk())
+        self.redraws = changes_each_epoch(node)
+        self.may_repeat_rows = any(isinstance(each, (Repeated, Mixed)) for each in node.walk())
         self.open_bytes = constants.TABLE.size
 
     def drawn(self, key: Key) -> Source:
@@ -143,8 +146,15 @@ class Sequenced(Source):
         return f"the pipe, row {int(self.starts[block]) + row}"
 
 
+def changes_each_epoch(node: Node) -> bool:
+    """Whether a position has another row in each epoch."""
+    return any(map(_is_random, node.walk()))
+
+
 def _is_random(node: Node) -> bool:
     """Whether the node's own work puts other rows at a position in each epoch."""
     if isinstance(node, ViewScan):
         return node.source.redraws
+    if isinstance(node, Stream):
+        return node.reseeded
     return is_shuffler(node) or (isinstance(node, Mixed) and not node.in_turn)

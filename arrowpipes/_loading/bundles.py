@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from itertools import islice, zip_longest
 from typing import Any
 
-from .._flow.nodes.windowed import Windowed
 from .._flow.program import Program
 from .._flow.steps.base import rows_in
 from .._runtime.run import device_of
@@ -19,7 +18,7 @@ _ABSENT = object()
 
 def bundle_size(program: Program) -> int:
     """1 where an item may be slow to make, or of a size that can't be foreseen, or goes to a device on arrival."""
-    slow = any(isinstance(node, Windowed) and node.step.slow for node in program.unbatched.walk())
+    slow = any(step.slow for step in program.steps)
     if slow or device_of(program):
         return 1
     return rows_in(_BUNDLE_BYTES, item_rows(program) * program.node.row_bytes, 1, _MOST_ITEMS)

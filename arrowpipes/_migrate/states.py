@@ -18,7 +18,7 @@ from .._progress.cursors import CountedCursor, LaneCursor
 from .._progress.differences import chain_of, labels_of, shortened, sources_of, stage_difference, stages_of
 from .._progress.layout import Json
 from .._progress.record import Record, json_from_text
-from . import old_files
+from . import old_files, old_sides
 from .laps import CursorBeforeLaps
 
 #: Those that only migrated states have.
@@ -66,7 +66,7 @@ def _pins(old: Json, stages: list[str], program: Program, epoch: int) -> Pins:
     orders = []
     for node in program.node.walk():
         if isinstance(node, ORDERED):
-            is_first = old["released_order"] or (isinstance(node, Shuffled) and node.step.label in in_order_1)
+            is_first = isinstance(node, Shuffled) and (old["released_order"] or node.step.label in in_order_1)
             orders.append(ORDERS[1 if is_first else 2])
     are_own = orders == [node.order for node in program.node.walk() if isinstance(node, ORDERED)]
     return Pins(orders, old.get("sizes"), old.get("bucket_window", 0), None if are_own else epoch)
@@ -111,28 +111,39 @@ def _node(old: Json) -> Json:
     node = {**old, "of": list(map(_node, old.get("of", ())))}
     if kind == "shuffle":
         node["order"] = ORDERS[old["order"]]
+    elif kind == "mix":
+        node |= {"order": ORDERS[2], "evenly": False}
     elif kind in ("step", "filter", "pack"):
         traits = [kind == "step", old.get("opaque", False), old.get("starts_small", False), True, kind == "pack"]
         node = {"is": "step", "depth": old["depth"], "traits": traits, "size": old["size"], "of": node["of"]}
     return node
 
 
-def advice(version: int, chain: str, program: Program) -> list[str]:
+def as_first_built(program: Program, fingerprint: str | None = None) -> Program | None:
+    """The program with the splits that versions 1 and 2 made. None unless that has the fingerprint, if one is given."""
+    old = old_sides.with_old_sides(program)
+    return old if old.node is not program.node and fingerprint in (None, old.fingerprint) else None
+
+
+def advice(version: int, chain: str, fingerprint: str, program: Program) -> list[str]:
     """For a state that is refused: the arguments with which the program reads what it read then."""
     stages = stage_difference(chain, program)
     if stages is None:
+        if as_first_built(program, fingerprint):
+            return [old_sides.ADVICE]
         return list(dict.fromkeys(each for source in sources_of(program) for each in old_files.advice(source, version)))
     theirs, ours = stages
     found = []
-    for stage, then, now, argument in _CHANGED_DEFAULTS:
+    for stage, option, had_it, argument in _CHANGED_DEFAULTS:
         is_stage = theirs.startswith(f"{stage}(") and ours.startswith(f"{stage}(")
-        if is_stage and then in theirs and now in ours and now not in theirs:
+        if is_stage and (option in theirs, option in ours) == (had_it, not had_it):
             found.append(f"A default has changed since it was saved. To go on, pass {argument} to {stage}.")
     return found
 
 
-#: A stage, what its label had, what it has now, and the argument that brings the old back.
+#: A stage, an option, whether the old label had it and the new one lacks it or the reverse, and what brings it back.
 _CHANGED_DEFAULTS = [
-    ("arrow_pack", "strategy='concat'", "strategy='best_fit'", 'strategy="concat"'),
-    ("arrow_pack", "", "trimmed=True", "as_stored=True"),
+    ("arrow_mux", "stopping_strategy='first_exhausted'", True, 'stopping_strategy="first_exhausted"'),
+    ("arrow_pack", "strategy='concat'", True, 'strategy="concat"'),
+    ("arrow_pack", "trimmed=True", False, "as_stored=True"),
 ]

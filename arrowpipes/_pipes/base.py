@@ -92,7 +92,7 @@ class ArrowPipe(LoaderHooks[T_co], IterDataPipe[T_co]):
         *others: Iterable[Any],
         probabilities: Sequence[float] | Mapping[int, Sequence[float]] | None = None,
         seed: int = 0,
-        stopping_strategy: str = "first_exhausted",
+        stopping_strategy: str | None = None,
     ) -> pipes.ArrowMultiplexer:
         """See `ArrowMultiplexer`."""
         return pipes.ArrowMultiplexer(
@@ -333,9 +333,12 @@ class ArrowPipe(LoaderHooks[T_co], IterDataPipe[T_co]):
         """The first `n` rows, counted over all ranks and workers together."""
         return pipes.ArrowHead(self, n)
 
-    def arrow_skip(self, n: int) -> ArrowPipe[T_co]:
-        """All but the first `n` rows, counted over all ranks and workers together."""
-        return pipes.ArrowSkipper(self, n)
+    def arrow_skip(self, n: int, *, allow_overlap: bool = False) -> ArrowPipe[T_co]:
+        """All but the first `n` rows, counted over all ranks and workers together.
+
+        After a shuffle those are others in each epoch, so they are not held out, and that needs `allow_overlap`.
+        """
+        return pipes.ArrowSkipper(self, n, allow_overlap=allow_overlap)
 
     def arrow_take(self, indices: Indices) -> ArrowPipe[T_co]:
         """A pipe of the rows at these positions, in this order. They may repeat."""
@@ -358,20 +361,20 @@ class ArrowPipe(LoaderHooks[T_co], IterDataPipe[T_co]):
         return pipes.ArrowViewer(self, view, seed=seed)
 
     def arrow_split(
-        self, fraction: float = 0.1, *, seed: int = 0, by: str | None = None
+        self, fraction: float = 0.1, *, seed: int = 0, by: str | None = None, allow_overlap: bool = False
     ) -> tuple[ArrowPipe[T_co], ArrowPipe[T_co]]:
         """The pipes for training and for validation, which gets `fraction` of the sources' rows.
 
         The parts are disjoint, and the same in every epoch and on every topology. Rows with one value of `by` stay
-        together.
+        together. Windows that share rows are split only with `by` or `allow_overlap`.
         """
-        return pipes.split(self, fraction, seed=seed, by=by)
+        return pipes.split(self, fraction, seed=seed, by=by, allow_overlap=allow_overlap)
 
     def arrow_folds(
-        self, k: int, *, by: str | None = None, seed: int = 0
+        self, k: int, *, by: str | None = None, seed: int = 0, allow_overlap: bool = False
     ) -> list[tuple[ArrowPipe[T_co], ArrowPipe[T_co]]]:
         """`k` pairs like those of `arrow_split`. Each row is validated in exactly one."""
-        return pipes.folds(self, k, by=by, seed=seed)
+        return pipes.folds(self, k, by=by, seed=seed, allow_overlap=allow_overlap)
 
     def take(self, indices: Indices) -> T_co:
         """The rows at these positions, in this order: a table, or after `arrow_to_tensor` one batch.

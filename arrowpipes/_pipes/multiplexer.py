@@ -4,16 +4,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from numbers import Real
 from typing import Any, TypeGuard
 
 import pyarrow as pa
 from torch.utils.data import IterDataPipe
 
+from .._arrow.class_names import class_names
+from .._arrow.classes import renumbering
 from .._flow.batch_mix import as_branches, of_batches
 from .._flow.nodes.live_mix import mixed
+from .._flow.nodes.mixed import Mixed
 from .._flow.program import Placement, Program
+from .._flow.steps.mapping import Map
 from .._plan import mix
+from .._plan.order import Order
 from .arguments import call, one_of, seed_of, whole
 from .base import ArrowPipe
 from .encoder import as_pipe
@@ -27,17 +33,20 @@ class ArrowMultiplexer(ArrowPipe[pa.Table]):
 
     Args:
         pipes: The pipes. One may be given twice.
-        probabilities: Each pipe's share, in any unit. Without them, the pipes take turns. A dict such as
-            `{0: [9, 1], 80_000: [1, 1]}` changes the shares at those rows of the mix, counted over all ranks.
+        probabilities: Each pipe's share, in any unit. A dict such as `{0: [9, 1], 80_000: [1, 1]}` changes the shares
+            at those rows of the mix, counted over all ranks. Without them every row comes once, and each pipe is spread
+            evenly over the epoch.
         seed: For the order of the draws.
         stopping_strategy: "first_exhausted" ends when a pipe does. "all_exhausted" starts pipes again until each has
-            been read whole. "all_exhausted_without_replacement" gives every row once.
+            been read whole. "all_exhausted_without_replacement" gives every row once. With any of these and no shares,
+            the pipes take turns. By default a mix with shares ends when a pipe does, and the others start further on
+            in each epoch and pass.
 
     >>> import pyarrow as pa
     >>> from arrowpipes import ArrowReader
     >>> a, b = ArrowReader(pa.table({"x": [1, 2, 3]})), ArrowReader(pa.table({"x": [10, 20]}))
     >>> a.arrow_mux(b).peek()["x"].to_pylist()
-    [1, 10, 2, 20]
+    [1, 10, 2, 20, 3]
     """
 
     def __init__(
@@ -45,7 +54,7 @@ class ArrowMultiplexer(ArrowPipe[pa.Table]):
         *pipes: Iterable[Any],
         probabilities: Sequence[float] | Mapping[int, Sequence[float]] | None = None,
         seed: int = 0,
-        stopping_strategy: str = mix.FIRST,
+        stopping_strategy: str | None = None,
     ) -> None:
         pipes = tuple(pipe for given in pipes for pipe in (given if _holds_pipes(given) else [given]))
         if not pipes:
@@ -59,15 +68,46 @@ class ArrowMultiplexer(ArrowPipe[pa.Table]):
             raise ValueError(f"A mix takes all batches or all rows. Add arrow_batch to {'.'.join(rows.shown)} too.")
         if not is_batched and (late := next((program for program in programs if program.tensors), None)):
             raise ValueError(f"A mix interleaves Arrow rows. Convert after it, not in {'.'.join(late.shown)}.")
-        strategy, seed = one_of("stopping_strategy", stopping_strategy, mix.STRATEGIES), seed_of(seed)
+        seed = seed_of(seed)
         weights, changes = _schedule(probabilities, len(pipes))
+        nodes = as_branches(programs) if is_batched else [program.folded("arrow_mux") for program in programs]
+        if stopping_strategy is not None:
+            strategy = one_of("stopping_strategy", stopping_strategy, mix.STRATEGIES)
+            node = mixed(nodes, weights, seed, strategy, changes)
+        elif weights or any(each.endless for each in nodes):
+            strategy = mix.FIRST
+            node = replace(mixed(nodes, weights, seed, strategy, changes), order=Order(turns=bool(weights)))
+        else:
+            strategy = None
+            node = mixed(nodes, None, seed, mix.ONCE)
+            node = replace(node, evenly=not node.uncounted)
+        _check_classes(programs, node, is_batched)
         shares = dict([(0, weights), *changes]) if changes else weights
         options = call("", probabilities=shares, seed=seed, stopping_strategy=strategy)[1:-1]
-        shown = f"ArrowMultiplexer({', '.join('.'.join(program.shown) for program in programs)}, {options})"
+        inputs = [".".join(program.shown) for program in programs]
+        shown = f"ArrowMultiplexer({', '.join(filter(None, [*inputs, options]))})"
         chain = [label for program in programs for label in program.chain] + [f"arrow_mux({len(pipes)}, {options})"]
-        nodes = as_branches(programs) if is_batched else [program.folded("arrow_mux") for program in programs]
-        program = Program(mixed(nodes, weights, seed, strategy, changes), (shown,), tuple(chain), _placement(programs))
+        tokenizes = any(program.tokenizes for program in programs)
+        program = Program(node, (shown,), tuple(chain), _placement(programs), tokenizes=tokenizes)
         super().__init__(of_batches(program, programs) if is_batched else program, *sources)
+
+
+def _check_classes(programs: list[Program], node: Mixed, is_batched: bool) -> None:
+    """A mix of rows numbers its labels by their classes' names, which it can't do for batches or after a function."""
+    if is_batched:
+        known = [branch.unbatched.known_schema for program in programs for branch in program.branches or [program]]
+        named = [class_names(schema) for schema in known if schema is not None]
+        differing = [
+            path for one in named for path in one for other in named if other.get(path, one[path]) != one[path]
+        ]
+    else:
+        mapped = [program for program in programs if any(isinstance(step, Map) for step in program.steps)]
+        differing = [path for program in mapped for path in renumbering(program.schema, node.schema)]
+    if differing:
+        raise ValueError(
+            f"The pipes of the mix number the classes of {'.'.join(differing[0])!r} differently. Give their readers "
+            "the same classes=, or classes=False to keep the numbers as they are."
+        )
 
 
 def _holds_pipes(given: Any) -> TypeGuard[Sequence[Any]]:

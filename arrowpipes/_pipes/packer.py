@@ -125,7 +125,7 @@ class ArrowPacker(ArrowPipe[pa.Table]):
         check_token_shares(node, names[0])
         self._overflow = OverflowCounter(options)
         # Tokenizing is slow, and the first batch waits for the packer's first window.
-        starts_small = any(stage.startswith("arrow_tokenize(") for stage in pipe._program.chain)
+        starts_small = pipe._program.tokenizes
         step = Pack(options, rows, starts_small, self._overflow.add, label)
 
         def packed(node: Node) -> Node:

@@ -96,7 +96,7 @@ class ArrowTokenizer(ArrowPipe[pa.Table]):
             _check_learning(before.unbatched, step)
         # The engine changes no result, so a state doesn't record it.
         shown = f"{step.label[:-1]}, engine={step.encoder.engine!r})"
-        super().__init__(replace(program, shown=(*program.shown[:-1], shown)), pipe)
+        super().__init__(replace(program, shown=(*program.shown[:-1], shown), tokenizes=True), pipe)
 
 
 def _check_learning(node: Node, step: Tokenize) -> None:

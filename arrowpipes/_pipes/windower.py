@@ -7,12 +7,15 @@ from collections.abc import Iterable
 import pyarrow as pa
 
 from .._flow.nodes.base import Node
+from .._flow.nodes.leaf import leaves
 from .._flow.nodes.repeat import Repeated
 from .._flow.sources import require_counted
 from .._flow.steps.lists import CopyWindows
 from .._flow.views import columns_of, require_fixed, under_shufflers
 from .._sources.base import Source
+from .._sources.views.groups import Members
 from .._sources.views.series import Series, check_partitions, check_short, check_time
+from .._sources.views.sides import splits_in
 from .._sources.views.values import check_groups
 from .._sources.views.windows import Windows
 from .._util.warn import warn
@@ -51,9 +54,10 @@ class ArrowWindower(ArrowPipe[pa.Table]):
         pipe = as_pipe(source)
         label = call(STAGE, length, stride=stride, by=by)  # `time` changes no row, so a state doesn't depend on it
 
-        if scattering := next(filter(_scatters_rows, pipe._program.chain), None):
+        splits = [split for leaf in leaves(pipe._program.node) for split in splits_in(leaf.source)]
+        if not all(isinstance(split, Members) for split in splits):
             warn(
-                f"{scattering} leaves out single rows all over, so these windows have gaps. Split with by=, or by time "
+                "The split leaves out single rows all over, so these windows have gaps. Split with by=, or by time "
                 "with arrow_head and arrow_skip."
             )
 
@@ -78,10 +82,6 @@ class ArrowWindower(ArrowPipe[pa.Table]):
             return under_shufflers(node, view)
 
         super().__init__(pipe._program.rebuilt(label, windowed, finish=CopyWindows(length, by, label)), pipe)
-
-
-def _scatters_rows(stage: str) -> bool:
-    return stage.startswith(("arrow_split(", "arrow_folds(")) and "by=" not in stage
 
 
 def _column(node: Node, name: str, option: str) -> Source:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .ranges import ceil_div
+from .ranges import ceil_div, expand
 from .row_sets import FOREVER
 from .seeds import Key, permutation
 
@@ -95,6 +95,15 @@ def draws(start: int, stop: int, weights: Sequence[int], key: Key | None) -> np.
         return active[(np.arange(stop - start) + start % len(active)) % len(active)]
     counts = [after - before for before, after in zip(apportion(start, weights), apportion(stop, weights))]
     return np.repeat(np.arange(len(weights)), counts)[permutation(stop - start, key)]
+
+
+def even_draws(start: int, stop: int, weights: Sequence[int]) -> np.ndarray:
+    """The same shares, with each source's draws evenly spaced. Equal weights take turns."""
+    before = np.array(apportion(start, weights))
+    counts = np.array(apportion(stop, weights)) - before
+    sources = np.repeat(np.arange(len(weights)), counts)
+    places = (expand(before, counts) + 0.5) / np.array(weights)[sources]
+    return sources[np.argsort(places, kind="stable")]
 
 
 def interleaving(sources: np.ndarray) -> np.ndarray:

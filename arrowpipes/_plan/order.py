@@ -79,6 +79,8 @@ class Order(NamedTuple):
     shared_bytes: int = constants.SHARED_SPARE_BYTES
     #: Whether the size of rows is corrected by a closer look at some row groups.
     surveys: bool = True
+    #: For a mix that ends with its first pipe: whether the others start further on in each pass and epoch.
+    turns: bool = False
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 from typing import NamedTuple
 
@@ -24,6 +24,8 @@ class Data(NamedTuple):
     sampled: str | None = None
     marks: bytes = b""
     versions: tuple[Version, ...] = ()
+    #: Where its splits by groups cut them.
+    groups: Sequence[str] = ()
 
 
 def sources_of(program: Program) -> list[Source]:
@@ -76,7 +78,8 @@ def data_difference(saved: Data, program: Program) -> str | None:
     return "the files, their order or content, the columns or the filter differ from those it was saved with."
 
 
-def _split(marks: bytes) -> list[tuple[bytes, bytes]]:
+def file_marks(marks: bytes) -> list[tuple[bytes, bytes]]:
+    """For each file, its fingerprint and its samples."""
     halves = [marks[start : start + HALF_MARK] for start in range(0, len(marks), HALF_MARK)]
     return list(zip(halves[::2], halves[1::2]))
 
@@ -85,7 +88,7 @@ def _file_difference(saved: bytes, program: Program) -> str | None:
     if not saved:
         return None
     names = [name for source in sources_of(program) for name in contents_of(source).files]
-    theirs, ours = _split(saved), _split(data_of(program).marks)
+    theirs, ours = file_marks(saved), file_marks(data_of(program).marks)
     known, present = {each for each, _ in theirs}, {each for each, _ in ours}
     if new := [name for name, (fingerprint, _) in zip(names, ours) if fingerprint not in known]:
         return f"{_some(new)} is new, or has changed."

@@ -34,6 +34,7 @@ def after_edits(legs: Sequence[Leg], program: Program, pins: Pins, epoch: int) -
 
 def layout_so_far(history: History, program: Program, pins: Pins, epoch: int) -> tuple[Layout, Json | None]:
     """What an edit will need to know of the chain that runs now: its layout, and perhaps a listing of its rest."""
+    program = history.substitute or program
     layout = layout_of(program, pins)
     if not (history.cursors and layout.needs_listing):
         return layout, None
@@ -94,7 +95,7 @@ def consumed(history: History, program: Program, pins: Pins, epoch: int) -> list
     if not ledger.counts_rows:
         raise Refusal("a mix has ended with its first exhausted pipe, and it is not known what it left of the others")
     found = []
-    for number, leaf in enumerate(leaves(program.node)):
+    for number, leaf in enumerate(leaves((history.substitute or program).node)):
         rows = ledger.delivered(number)
         found.append(Consumed(_shared_path(names_of(leaf.source)), rows, rows / (leaf.length or 1)))
     return found

@@ -113,7 +113,7 @@ def _filter_of(layer: Source | Selection | None) -> str | None:
     if layer is None or isinstance(layer, (Numbered, Projected)):
         return ""
     if isinstance(layer, Subset):
-        return _filter_of(layer._selection)
+        return _filter_of(layer.selection)
     if isinstance(layer, Undeleted):
         return _filter_of(layer._within)
     return FilterByExpression(layer._expression).label if isinstance(layer, Matches) else None

@@ -26,7 +26,9 @@ class History:
     """A state stores the legs. The rest is worked out from them."""
 
     legs: tuple[Leg, ...] = ()
-    #: The program that the rest of the epoch runs, with its sizes, where that is not the pipe's own.
+    #: The chain as an earlier release built it, where this epoch began on that and it has other rows than the pipe's.
+    substitute: Program | None = None
+    #: The program that the rest of the epoch runs, with its sizes, after an edit.
     program: Program | None = None
     #: What the legs up to the last edit have left.
     ledger: Ledger | None = None
@@ -44,7 +46,7 @@ class History:
 
     def with_cursors(self, cursors: Sequence[Cursor]) -> History | None:
         """None stands for the beginning of an epoch."""
-        if not (cursors or self.edited or self.program):
+        if not (cursors or self.edited):
             return None
         return replace(self, legs=(*self.edited, *map(Leg, cursors)))
 

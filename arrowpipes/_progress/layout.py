@@ -201,7 +201,8 @@ def _mixed(node: Mixed, above: _Above) -> tuple[Json, _Above]:
     if node.changes and (above.mixed or above.repeat is not None):
         raise Refusal("a mix whose shares change lies within another mix or a repeat")
     weights = None if node.in_turn else node.first_weights
-    found = {"is": "mix", "options": [weights, node.seed, node.strategy, node.changes]}
+    found: Json = {"is": "mix", "options": [weights, node.seed, node.strategy, node.changes]}
+    found |= {"evenly": node.evenly, "order": node.order}
     if node.strategy == mix.FIRST and not node.endless:
         above = above._replace(cut_short="once" if above.repeat is None else EACH_PASS)
     return found, above._replace(mixed=True)
@@ -250,7 +251,9 @@ def _built(found: Json, sources: Iterator[Source]) -> Node:
     children = [_built(child, sources) for child in found["of"]]
     size = found["size"]
     if kind == "mix":
-        return replace(mixed(children, *found["options"]), pinned_size=size)
+        return replace(
+            mixed(children, *found["options"]), evenly=found["evenly"], order=Order(*found["order"]), pinned_size=size
+        )
     if kind == "repeat":
         return Repeated(children[0], found["times"])
     if kind == "full":

@@ -79,7 +79,8 @@ class Ledger:
             raise Refusal(
                 "other rows or tokens are now taken from the same files. A filter, a stage before a filter or "
                 "arrow_pack, or the packer's columns, eos or bos has changed; or the files or the options under an "
-                "arrow_split, arrow_head, arrow_skip, arrow_take or arrow_window, which number all their rows"
+                "arrow_split, arrow_head, arrow_skip, arrow_take or arrow_window, which number all their rows. "
+                "A split keeps its sides between epochs, with by= or with files added at the end"
             )
         if not are_among(_told_apart(old[stays]), _told_apart(new)).all():
             raise Refusal("one of several equal files or pipes is gone, and it can't be told which")

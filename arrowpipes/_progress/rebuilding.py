@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
+from .._arrow.classes import renumbered_rows
 from .._arrow.rows import Rows
 from .._flow.fitting import fitted
 from .._flow.joiners.packed import PackJoiner
@@ -131,4 +132,4 @@ class _Fit(Step):
         return self._schema
 
     def apply(self, rows: Rows, key: Key, run: PassContext) -> Rows:
-        return fitted(rows, self._schema)
+        return fitted(renumbered_rows(rows, self._schema), self._schema)

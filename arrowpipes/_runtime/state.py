@@ -15,6 +15,7 @@ from .._migrate import states as earlier
 from .._progress.cursors import CountedCursor, LaneCursor
 from .._progress.differences import Data, chain_of, data_difference, data_of, stage_difference, stages_in, stages_of
 from .._progress.edits import after_edits, layout_so_far
+from .._progress.held_out import groups_of, moved_sides
 from .._progress.history import History, Leg
 from .._progress.layout import Json, Layout
 from .._progress.record import Record
@@ -84,6 +85,10 @@ def write(state: State, program: Program, names_files: bool = True) -> dict[str,
     content |= {name: value for name in _COUNTS if (value := getattr(state, name))}
     if program.versions:
         content["versions"] = program.versions
+    if groups := groups_of(program):
+        content["groups"] = groups
+    if history.substitute:
+        content["as_first_built"] = True
     if names_files or files:
         layout, listing = layout_so_far(history, program, state.pins, state.epoch)
         content["layout"] = [layout.plan, listing]
@@ -112,10 +117,11 @@ def _parse(saved: Mapping[str, Any], program: Program) -> Saved:
             Leg(cursor and _CURSORS[cursor[0]].from_json(*cursor[1:]), plan and Layout(plan, next(files)), listing)
         )
     plan, listing = content.get("layout", (None, None))
+    substitute = earlier.as_first_built(program) if content.get("as_first_built") else None
     state = State(
         epoch=int(saved["epoch"]),
         pinned=bool(saved["pinned"]),
-        position=History(tuple(legs)) if legs else None,
+        position=History(tuple(legs), substitute) if legs else None,
         worker=str(saved["worker"]),
         ended=bool(saved["ended"]),
         pins=Pins.from_json(*content["pins"]),
@@ -126,7 +132,7 @@ def _parse(saved: Mapping[str, Any], program: Program) -> Saved:
     if state.epoch < 0:
         raise ValueError("the epoch is negative")
     versions = tuple(Version(*each) for each in content.get("versions", ()))
-    data = Data(saved["data"], content["sampled"], record.marks, versions)
+    data = Data(saved["data"], content["sampled"], record.marks, versions, content.get("groups", ()))
     return Saved(state, data, saved["version"], chain, plan and Layout(plan, next(files)), listing)
 
 
@@ -180,14 +186,16 @@ def _difference(saved: Saved, program: Program) -> str | None:
         return None
     if saved.version == VERSION:
         return found
-    return " ".join([found, *earlier.advice(saved.version, saved.chain, program)])
+    return " ".join([found, *earlier.advice(saved.version, saved.chain, saved.data.fingerprint, program)])
 
 
 def _resumed(state: State, program: Program) -> State:
     """For the chain and the data that it was saved with."""
-    if not (state.position and state.position.edited):
+    history = state.position
+    if not (history and history.edited):
         return state
-    return state._replace(position=after_edits(state.position.legs, program, state.pins, state.epoch))
+    edited = after_edits(history.legs, history.substitute or program, state.pins, state.epoch)
+    return state._replace(position=replace(edited, substitute=history.substitute))
 
 
 def read(state: Any, program: Program) -> State:
@@ -205,6 +213,10 @@ def read_changed(state: Any, fresh: Schedule) -> tuple[State, str]:
     # The fingerprint comes first, since naming a difference takes a look at every file.
     if saved.data.fingerprint == program.fingerprint and not _difference(saved, program):
         return _resumed(_traceable(saved), program), "Nothing has changed."
+    if loaded := _on_old_sides(saved, program):
+        return loaded, "The sides of a split have changed. This epoch ends on the old ones."
+    if saved.state.position is None and (moved := moved_sides(saved.data, program)):
+        raise ValueError(f"{_difference(saved, program)} {moved} {_remedy(saved, program)}")
     try:
         loaded = _edited(saved, fresh)
     except Refusal as refusal:
@@ -213,6 +225,17 @@ def read_changed(state: Any, fresh: Schedule) -> tuple[State, str]:
             f"{refusal}. {_remedy(saved, program)}"
         ) from None
     return loaded, summary(saved.layout, stages_of(saved.chain), program, stages_in(program))
+
+
+def _on_old_sides(saved: Saved, program: Program) -> State | None:
+    state = saved.state
+    if saved.version == VERSION or state.position is None or stage_difference(saved.chain, program):
+        return None
+    substitute = earlier.as_first_built(program, saved.data.fingerprint)
+    if substitute is None or data_difference(saved.data, substitute):
+        return None
+    history = replace(state.position, substitute=substitute)
+    return _resumed(state._replace(position=history, pins=state.pins._replace(epoch=state.epoch)), program)
 
 
 def _traceable(saved: Saved) -> State:

@@ -10,7 +10,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 import torch
-from order_helpers import in_order_1
 from sources_helpers import note_opened, write
 from stage_helpers import in_lanes, numbers, values
 
@@ -91,7 +90,7 @@ def test_a_lane_opens_a_block_at_most_once(tmp_path, monkeypatch, request, group
 def test_a_poor_mix_is_warned_of_once(tmp_path):
     reader = ArrowReader(write(tmp_path / "a.parquet", {"id": range(4000)}, group=100))
     with pytest.warns(UserWarning, match="one or two row groups, .* 100 rows.*Raise the buffer") as caught:
-        pipe = in_order_1(reader.arrow_shuffle(20)).arrow_batch(8)
+        pipe = reader.arrow_shuffle(4).arrow_batch(8)
         assert values(pipe) != values(pipe)
     assert len(caught) == 1 and caught[0].filename == __file__
     with warnings.catch_warnings():

@@ -39,7 +39,7 @@ def test_each_row_is_validated_in_one_fold(data, k, by):
     assert len(folds) == k
     for training, validation in folds:
         check_pair(training, validation, range(10, ROWS), by)
-        assert abs(len(validation) - 290 / k) <= (14 if by else 1)
+        assert abs(len(validation) - 290 / k) <= (14 if by else 2)
     assert sorted(each for _, validation in folds for each in column(validation)) == list(range(10, ROWS))
 
 

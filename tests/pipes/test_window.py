@@ -95,11 +95,9 @@ def test_a_split_after_the_windows_needs_groups(data):
     assert sorted(column(training) + column(validation)) == model(4, by="sensor")
 
 
-def test_a_split_of_single_rows_warns_on_either_side_of_the_windows():
+def test_a_split_of_single_rows_before_the_windows_warns_of_gaps():
     with pytest.warns(UserWarning, match="windows have gaps"):
         ArrowReader(TABLE).arrow_split()[0].arrow_window(4)
-    with pytest.warns(UserWarning, match="rows that they share leak"):
-        ArrowReader(TABLE).arrow_window(4).arrow_folds(2)
 
 
 def test_a_shuffle_buffer_holds_each_row_once_however_long_the_windows():

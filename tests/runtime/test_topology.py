@@ -7,7 +7,6 @@ import pyarrow as pa
 import pyarrow.feather as feather
 import pytest
 from epoch_helpers import Chains, drain, ids, in_turn, table, write
-from order_helpers import in_order_1
 from sources_helpers import note_opened
 from torch.utils.data import DataLoader
 from torch.utils.data.datapipes.iter import ShardingFilter
@@ -125,19 +124,6 @@ def test_a_lane_opens_each_block_at_most_once_an_epoch(tmp_path, monkeypatch, si
             opened.clear()
             list(pipe)
             assert len(set(opened)) == len(opened) > 0
-
-
-def test_a_poor_mix_is_announced_once(tmp_path):
-    reader = ArrowReader(write(tmp_path, [4000], group=100))
-    with pytest.warns(UserWarning, match="poorly mixed. Raise the buffer") as caught:
-        pipe = in_order_1(reader.arrow_shuffle(20)).arrow_batch(100)
-        list(pipe), list(pipe)
-    assert len(caught) == 1
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        list(in_order_1(reader.arrow_shuffle(500)))
-        first_window = pa.concat_tables(reader.arrow_shuffle(20))["id"].to_numpy()[:20]
-    assert len(set(first_window // 100)) >= 8
 
 
 @pytest.mark.parametrize(

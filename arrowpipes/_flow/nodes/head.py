@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -95,4 +95,4 @@ class Head(Unary):
 
 def _alone(lane: Lane) -> Lane:
     """Every pass of a repeat downstream sees the same first rows, so the path is dropped too."""
-    return replace(lane, index=0, count=1, span=None, scatter=None, path=())
+    return Lane(lane.run, sharing=lane.sharing)

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
 from itertools import accumulate, count, pairwise, takewhile
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from ..._arrow.classes import renumbered_rows
 from ..._arrow.rows import Rows
 from ..._arrow.unify import unify
 from ..._plan import constants, mix
+from ..._plan.order import Order
 from ..._plan.ranges import dealt_below, offsets_of
 from ..._plan.row_sets import FOREVER, RowSet
 from ..._util.cached import cached_property
@@ -27,6 +30,8 @@ from .leftovers import RowsLeft, remainder
 #: Under a schedule, a source's largest share is counted in these.
 _SHARE_UNITS = 1 << 20
 _FIRST_DRAWS = 32
+#: Its multiples fill the range from 0 to 1 evenly.
+_GOLDEN = Fraction(constants.SHARE_STRIDE, constants.SHARE_POINTS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +47,9 @@ class Mixed(Node):
     seed: int
     strategy: str
     columns: pa.Schema
+    #: Whether all rows come, with each pipe's spread evenly over the epoch.
+    evenly: bool = False
+    order: Order = field(default_factory=Order)
     #: The rows that all lanes had drawn before the resize or the edit that led to this copy.
     drawn: int = 0
 
@@ -62,6 +70,8 @@ class Mixed(Node):
     @cached_property
     def weights(self) -> Sequence[int]:
         """What each source gets of a shuffler's window."""
+        if self.evenly:
+            return [pipe.length or 1 for pipe in self.pipes]
         if not self.changes:
             return self.first_weights
         return _largest_shares([self.first_weights, *(weights for _, weights in self.changes)])
@@ -122,14 +132,29 @@ class Mixed(Node):
         scatter = lane.scatter
         if scatter:
             scatter = scatter._replace(window=max(1, scatter.window * self.weights[number] // sum(self.weights)))
-        return lane.into("branch", number, span=None, scatter=scatter, sharing=lane.sharing * len(self.pipes))
+        turn = (lane.turn + (lane.run.epoch + lane.pass_number) * self._strides[number]) % 1
+        return lane.into(
+            "branch", number, span=None, scatter=scatter, sharing=lane.sharing * len(self.pipes), turn=turn
+        )
+
+    @cached_property
+    def _strides(self) -> list[Fraction]:
+        """How much further on each source starts in the next pass: as far as it came, if that is known."""
+        if not self.order.turns or self.endless:
+            return [Fraction(0)] * len(self.pipes)
+        if self.uncounted:
+            return [_GOLDEN] * len(self.pipes)
+        taken = map(sum, zip(*self._taken))
+        return [Fraction(rows, pipe.length) if pipe.length else _GOLDEN for rows, pipe in zip(taken, self.pipes)]
 
     def draws(self, lane: Lane, start: int, stop: int, weights: Sequence[int], phase: int = 0) -> np.ndarray:
+        if self.evenly:
+            return mix.even_draws(start, stop, weights)
         key = None if self.in_turn else lane.key("mix", self.seed, *self.lane_key(lane), phase, start)
         return mix.draws(start, stop, weights, key)
 
     def interleave(self, parts: Sequence[Rows], sources: np.ndarray) -> Rows:
-        rows = Rows.concat([fitted(part, self.columns) for part in parts])
+        rows = Rows.concat([fitted(renumbered_rows(part, self.columns), self.columns) for part in parts])
         return rows if len(parts) == 1 else rows.take(mix.interleaving(sources))
 
     def course(self, lane: Lane) -> tuple[list[tuple[int, int]], list[mix.Stretch]]:
@@ -145,7 +170,7 @@ class Mixed(Node):
         cells = [count for counts in table for count in counts]
         starts, stops = (np.reshape(mix.apportion(edge, cells), (len(table), -1)) for edge in lane.span_of(sum(cells)))
         phases = (stops - starts).tolist()
-        if self.in_turn or self.strategy == mix.ONCE:
+        if not self.evenly and (self.in_turn or self.strategy == mix.ONCE):
             phases = list(mix.phases(phases[0], self.weights))
         spans = list(zip(starts.sum(axis=0).tolist(), stops.sum(axis=0).tolist()))
         return spans, [mix.Stretch(sum(counts), counts) for counts in phases]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from functools import partial
 from typing import NamedTuple
 
@@ -159,14 +160,13 @@ class Pooled(Numbering):
     def _parts(self, lane: Lane, skip: int) -> Iterator[_PoolItems]:
         """The pools that hold the lane's items from `skip` on."""
         pools, offsets = self._turns(lane)
-        start, stop = lane.span_of(self.length)
-        start += skip
-        while start < stop:
-            turn = int(np.searchsorted(offsets, start, "right")) - 1
-            first = int(offsets[turn])
-            end = min(stop, int(offsets[turn + 1]))
-            yield _PoolItems(*self.plan.group_of(pools[turn]), start - first, end - first)
-            start = end
+        for start, stop in lane.runs_of(self.length, skip):
+            while start < stop:
+                turn = int(np.searchsorted(offsets, start, "right")) - 1
+                first = int(offsets[turn])
+                end = min(stop, int(offsets[turn + 1]))
+                yield _PoolItems(*self.plan.group_of(pools[turn]), start - first, end - first)
+                start = end
 
     def origins(self, parts: Sequence[LaneRows], whole: bool, tracer: Tracer) -> None:
         base = Chain.of(self.child).base
@@ -175,9 +175,9 @@ class Pooled(Numbering):
             if part.rows:
                 passes[self._order_in(part.lane)].append(part)
         for own in passes.values():
-            items = RowSet.union(part.in_node(self.length) for part in own)
+            items = RowSet.union(part.turned(self.length) for part in own)
             rows, cut = self._rows_in(own[0].lane, items, tracer)
-            whole_lane = replace(own[0].lane, span=(0, base.length or 0), scatter=None)
+            whole_lane = replace(own[0].lane, span=(0, base.length or 0), scatter=None, turn=Fraction(0))
             tracer.follow(base, [LaneRows(whole_lane, rows)], whole=False)
             for row, start, stop in cut:
                 tracer.follow_part(base, whole_lane, row, start, stop)

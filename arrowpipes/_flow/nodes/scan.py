@@ -87,12 +87,13 @@ class Scan(Leaf):
         if start + skip >= stop:
             return
         if lane.scatter is None:
-            slices = Slices.whole(source.counts).between(start + skip, stop)
             size = min(budgets.SMALL_STEP, budgets.GROUP // lane.sharing)
-            step = stop if source.mapped else max(1, size // source.row_bytes)
+            step = self.length if source.mapped else max(1, size // source.row_bytes)
             step = min(step, 32 * constants.MEASURED_ROWS) if run.peeking else step
             reading = Reading(source, run, source.row_bytes, lane.sharing)
-            yield from read_ahead(reading, in_steps(reading, slices, step), slices)
+            for first, end in lane.runs_of(self.length, skip):
+                slices = Slices.whole(source.counts).between(first, end)
+                yield from read_ahead(reading, in_steps(reading, slices, step), slices)
             return
         window, seed, order = lane.scatter
         scatter = self.plan_for(window, order, lane.sharing)
@@ -110,7 +111,7 @@ class Scan(Leaf):
     def _as_stored(self, part: LaneRows, tracer: Tracer) -> RowSet:
         lane, rows = part
         if lane.scatter is None:
-            return part.in_node(self.length)
+            return part.turned(self.length)
         window, seed, order = lane.scatter
         layout = (
             lane.span_of(self.length),

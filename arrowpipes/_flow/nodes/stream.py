@@ -96,8 +96,12 @@ class Stream(Node):
     def fingerprints(self) -> list[str]:
         return ["stream"]
 
+    @property
+    def reseeded(self) -> bool:
+        return self._items.reseeded
+
     def side(self, side: Side) -> Node:
-        if self._items.reseeded:
+        if self.reseeded:
             raise ValueError(
                 "The upstream pipe may change its order each epoch, which would mix the parts of a split. Call "
                 "arrow_split before any shuffle, and on an Arrow pipe before torch's stages."

@@ -35,8 +35,9 @@ class Schedule(ABC):
         self.topology = topology
         self.history = history or History()
         self.lanes = topology.lanes(program.placement)
-        #: The program for the rest of the epoch.
-        self._running = self.history.program or program
+        #: The program for the whole epoch, and that for its rest.
+        self._whole = self.history.substitute or program
+        self._running = self.history.program or self._whole
         cursors = self.history.cursors
         self._given_pins = pins if cursors else pins._replace(bucket_window=0)
         #: The batch size with which the epoch began, which `bucket_by` keeps.
@@ -47,13 +48,13 @@ class Schedule(ABC):
         """What was estimated for the program. The first use may call the user's functions."""
         topology = self.topology
         alone = topology.processes == 1 if topology.in_worker else topology.ranks == 1
-        return settled(self.program, self._given_pins, self._first_size, alone)
+        return settled(self._whole, self._given_pins, self._first_size, alone)
 
     def _graph(self) -> Node:
         """The rows that the first of the history's cursors dealt."""
         if self.history.program:
             return graph_of(self.history.program, Pins(bucket_window=self.pins.bucket_window), self._first_size)
-        return graph_of(self.program, self.pins, self._first_size)
+        return graph_of(self._whole, self.pins, self._first_size)
 
     @property
     def steps(self) -> int | None:

@@ -113,14 +113,14 @@ class GroupSide(NamedTuple):
 
 class Members(Selection):
     def __init__(self, source: Source, side: GroupSide) -> None:
-        self._side, self._column = side, side.grouping.columns[source]
+        self.side, self._column = side, side.grouping.columns[source]
         super().__init__(self._column.counts)
         in_part = side.grouping.counts[source][:, side.part]
         self.counts = in_part.copy() if side.held_out else self._column.counts - in_part
         self.fingerprint = digest(side.grouping.fingerprint, side.part, side.held_out, self.counts)
 
     def chooser(self, block: int) -> Chooser:
-        grouping, part, held_out = self._side
+        grouping, part, held_out = self.side
         rows = np.flatnonzero((grouping.parts_of(self._column, block) == part) == held_out)
         if len(rows) != self.counts[block]:
             raise ValueError(

@@ -62,6 +62,7 @@ class Prefix(Selection):
     def __init__(self, counts: np.ndarray, rows: int) -> None:
         super().__init__(counts)
         self.counts = np.diff(np.minimum(self._source_starts, rows))
+        self.rows = rows
         self.fingerprint = digest("head", rows)
 
     def chooser(self, block: int) -> Chooser:
@@ -76,14 +77,15 @@ class Suffix(Selection):
 
     def __init__(self, counts: np.ndarray, rows: int) -> None:
         super().__init__(counts)
-        self._rows, self.fingerprint = rows, digest("skip", rows)
+        self.rows = rows
+        self.fingerprint = digest("skip", rows)
         self.counts = np.diff(np.maximum(self._source_starts, rows))
 
     def chooser(self, block: int) -> Chooser:
-        return partial(np.add, max(0, self._rows - int(self._source_starts[block])))
+        return partial(np.add, max(0, self.rows - int(self._source_starts[block])))
 
     def numbers(self, items: np.ndarray) -> np.ndarray:
-        return items + self._rows
+        return items + self.rows
 
 
 class PartRows(Selection):
@@ -91,7 +93,7 @@ class PartRows(Selection):
 
     def __init__(self, counts: np.ndarray, part: Part) -> None:
         super().__init__(counts)
-        self._part = part
+        self.part = part
         self.counts = np.diff(part.count_before(self._source_starts))
         self.fingerprint = digest(*part.identity)
 
@@ -99,36 +101,36 @@ class PartRows(Selection):
         return lambda items: self.numbers(items + self._starts[block]) - self._source_starts[block]
 
     def numbers(self, items: np.ndarray) -> np.ndarray:
-        return self._part.rows_at(items)
+        return self.part.rows_at(items)
 
 
 class Subset(Derived):
     def __init__(self, inner: Source, selection: Selection) -> None:
         super().__init__(inner)
-        self._selection, self.counts = selection, selection.counts
+        self.selection, self.counts = selection, selection.counts
         self.mapped = inner.mapped and isinstance(selection, (Prefix, Suffix))
 
     @property
     def fingerprint(self) -> str:  # type: ignore[override]
-        return digest(self.inner.fingerprint, self._selection.fingerprint)
+        return digest(self.inner.fingerprint, self.selection.fingerprint)
 
     @property
     def revision(self) -> str:
-        return digest(self.inner.revision, self._selection.fingerprint)
+        return digest(self.inner.revision, self.selection.fingerprint)
 
     def open(self, block: int) -> Cursor:
-        selection = self._selection
+        selection = self.selection
         is_whole = self.counts[block] == self.inner.counts[block] and not selection.repeats
         if is_whole or isinstance(selection, Prefix):
             return self.inner.open(block)
         return _SubsetCursor(self.inner, block, selection.chooser(block), selection.repeats)
 
     def take(self, numbers: np.ndarray) -> Rows:
-        return self.inner.take(self._selection.numbers(numbers))
+        return self.inner.take(self.selection.numbers(numbers))
 
     def list_lengths(self, block: int, name: str) -> np.ndarray | None:
         lengths = self.inner.list_lengths(block, name)
-        return None if lengths is None else lengths[self._selection.chooser(block)(np.arange(self.counts[block]))]
+        return None if lengths is None else lengths[self.selection.chooser(block)(np.arange(self.counts[block]))]
 
     def select(self, names: Sequence[str]) -> Source:
         return self.over(self.inner.select(names))
@@ -137,7 +139,7 @@ class Subset(Derived):
         return self.over(self.inner.as_dictionaries(names, ids))
 
     def locate(self, block: int, row: int) -> str:
-        number = self._selection.numbers(self.starts[block : block + 1] + row)
+        number = self.selection.numbers(self.starts[block : block + 1] + row)
         return self.inner.locate(*self.inner.block_of(int(number[0])))
 
 

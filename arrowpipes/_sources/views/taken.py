@@ -65,8 +65,12 @@ class Taken(Derived):
 
         return FunctionCursor(read)
 
+    def numbers_of(self, rows: np.ndarray) -> np.ndarray:
+        """Their numbers in the inner source."""
+        return self._numbers[rows]
+
     def take(self, numbers: np.ndarray) -> Rows:
-        return self.inner.take(self._numbers[numbers])
+        return self.inner.take(self.numbers_of(numbers))
 
     def select(self, names: Sequence[str]) -> Source:
         return self.over(self.inner.select(names))

@@ -41,6 +41,10 @@ class Windows(Derived):
         self._series_firsts = offsets_of((series.sizes[long_enough] - length) // stride + 1)
         self.counts = np.diff(self._windows_before(inner.starts))
 
+    @property
+    def overlap(self) -> bool:
+        return self._stride < self._length
+
     @cached_property
     def schema(self) -> pa.Schema:
         stored = self.inner.schema

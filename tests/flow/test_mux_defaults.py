@@ -1,0 +1,140 @@
+"""A mix with default arguments loses no row and mislabels none."""
+
+import json
+from collections import Counter
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pytest
+from edit_helpers import Run, ids_of
+from epoch_helpers import table as with_tokens
+from state_scenarios import GOLDEN
+
+from arrowpipes import ArrowLoader, ArrowMultiplexer, ArrowReader, NestedEncoder
+
+
+def table(start, stop):
+    return pa.table({"id": range(start, stop), "length": [1 + row % 5 for row in range(start, stop)]})
+
+
+def numbers(start, stop, **options):
+    return ArrowReader(table(start, stop), **options)
+
+
+@pytest.mark.parametrize("ranks", [1, 3])
+def test_every_row_comes_once_and_each_source_all_along(ranks):
+    edges = [0, 100_000, 101_000, 101_090]
+    found = []
+    for rank in range(ranks):
+        pipes = [numbers(*each, rank=rank, world_size=ranks) for each in pairwise(edges)]
+        rows = np.array(ids_of(ArrowLoader(ArrowMultiplexer(pipes).arrow_batch(500))))
+        found += rows.tolist()
+        for start, stop in pairwise(edges[1:]):
+            places = np.flatnonzero((start <= rows) & (rows < stop))
+            assert np.diff(places, prepend=0, append=len(rows)).max() <= 2 * len(rows) / len(places)
+    assert sorted(found) == list(range(101_090))
+
+
+def test_whole_batches_are_spread_too():
+    sizes = list(map(len, numbers(0, 90).arrow_batch(10).arrow_mux(numbers(90, 96).arrow_batch(2))))
+    assert Counter(sizes) == {10: 9, 2: 3}
+    assert [2 in sizes[start : start + 4] for start in (0, 4, 8)] == [True] * 3
+
+
+def test_an_even_mix_is_resized_and_edited():
+    def mix(*edges):
+        return lambda read: ArrowMultiplexer([read(table(*each)).arrow_shuffle(50) for each in edges]).arrow_batch(7)
+
+    run = Run()
+    run.go(mix((0, 900), (900, 1000)), 9, ranks=2)
+    run.go(mix((0, 900), (900, 1000)), 5, ranks=3, changed=False)
+    run.go(mix((0, 900), (900, 1000), (1000, 1040)), 5, ranks=2)
+    run.go(mix((0, 900), (1000, 1040), (900, 1000)), ranks=4, uneven="ignore")
+    assert sorted(ids_of(run.batches)) == list(range(1040))
+
+
+def test_uncounted_pipes_take_turns_to_their_ends_on_every_rank():
+    found = []
+    for rank in range(4):
+        a, b = (numbers(start, start + 80, rank=rank, world_size=4) for start in (0, 80))
+        found.append(ids_of(ArrowLoader(a.arrow_mux(b.arrow_filter(pc.field("id") < 120)).arrow_batch(10))))
+    assert found[0][:4] == [0, 80, 1, 81] and all(found)
+    assert sorted(row for rows in found for row in rows) == list(range(120))
+
+
+def test_an_endless_pipe_lasts_as_long_as_the_others():
+    assert ids_of(numbers(0, 3).arrow_mux(numbers(7, 9).arrow_repeat())) == [0, 7, 1, 8, 2, 7]
+
+
+LARGE = {
+    "counted": lambda pipe: pipe,
+    "filtered": lambda pipe: pipe.arrow_filter(pc.field("id") >= 0),
+    "endless": lambda pipe: pipe.arrow_repeat(),
+}
+
+
+@pytest.mark.parametrize("name", LARGE)
+@pytest.mark.parametrize("lanes", [1, 3])
+def test_a_mix_with_shares_reaches_every_row_in_its_passes_and_in_its_epochs(name, lanes):
+    mix = LARGE[name](numbers(0, 3000, lanes=lanes)).arrow_mux(numbers(3000, 3100), probabilities=[9, 1])
+    times = 4 if name == "counted" else 10
+    assert len(set(ids_of(ArrowLoader(mix.arrow_repeat(times).arrow_batch(100))))) == 3100
+    loader = ArrowLoader(mix.arrow_batch(100))
+    epochs = [ids_of(loader) for _ in range(times)]
+    assert len(set().union(*epochs)) == 3100 and all(len(set(rows)) == len(rows) for rows in epochs)
+
+
+def test_batches_under_a_budget_are_reached_too():
+    large, small = (numbers(*each).arrow_batch(max_total=20, bucket_by="length") for each in [(0, 900), (900, 960)])
+    assert len(set(ids_of(large.arrow_mux(small, probabilities=[3, 1]).arrow_repeat(7)))) == 960
+
+
+def test_an_epoch_that_starts_further_on_is_edited_exactly():
+    def mix(*shares):
+        return lambda read: (
+            read(table(0, 1000)).arrow_mux(read(table(1000, 1100)), probabilities=shares).arrow_batch(10)
+        )
+
+    run = Run()
+    run.go(mix(7, 1))
+    run.batches = []
+    run.go(mix(7, 1), 20, ranks=2)
+    run.go(mix(1000, 1), ranks=3, uneven="ignore")
+    counts = Counter(ids_of(run.batches))
+    assert min(counts) == 0 and set(counts.values()) == {1} and set(range(1000)) <= set(counts)
+
+
+def test_first_exhausted_always_starts_at_the_first_rows():
+    mix = numbers(0, 30).arrow_mux(numbers(30, 35), probabilities=[2, 1], stopping_strategy="first_exhausted")
+    assert set(ids_of(mix.arrow_repeat(3))) == {*range(10), *range(30, 35)}
+
+
+def test_an_old_state_of_a_default_mix_names_the_argument_that_it_needs():
+    state = json.loads((GOLDEN / "every-chain-v2.json").read_text())["python_rows"]["state"]
+    rows = ArrowReader(GOLDEN / "order-large.parquet")
+    pipe = NestedEncoder(with_tokens(2500).to_pylist()).arrow_mux(rows).arrow_shuffle(200).arrow_batch(16)
+    with pytest.raises(ValueError, match='pass stopping_strategy="first_exhausted" to arrow_mux'):
+        ArrowLoader(pipe).load_state_dict(state)
+
+
+def labelled(*names):
+    features = {"info": {"features": {"label": {"_type": "ClassLabel", "names": names}}}}
+    return ArrowReader(
+        pa.table({"label": range(len(names)), "name": names}, metadata={"huggingface": json.dumps(features)})
+    )
+
+
+def test_classes_are_joined_by_name():
+    mix = labelled("cat", "dog").arrow_mux(labelled("dog", "fox", "cat"))
+    names = json.loads(mix.schema.metadata[b"huggingface"])["info"]["features"]["label"]["names"]
+    rows = pa.concat_tables(mix).to_pylist()
+    assert len(rows) == 5 and [names[row["label"]] for row in rows] == [row["name"] for row in rows]
+
+
+@pytest.mark.parametrize("stage", [lambda pipe: pipe.arrow_batch(2), lambda pipe: pipe.arrow_map(lambda table: table)])
+def test_classes_that_cannot_be_joined_are_refused(stage):
+    with pytest.raises(ValueError, match="classes="):
+        stage(labelled("cat", "dog")).arrow_mux(stage(labelled("dog", "cat")))
+    assert stage(labelled("cat", "dog")).arrow_mux(stage(labelled("cat", "dog"))).peek()["label"][0].as_py() == 0

@@ -1,0 +1,154 @@
+"""Rows that are held out are never trained on."""
+
+import json
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import pytest
+import split_scenarios
+from split_scenarios import ids
+from state_scenarios import GOLDEN
+from torch.utils.data.datapipes.iter import IterableWrapper
+
+from arrowpipes import ArrowLoader, ArrowReader
+
+ROWS = ArrowReader(pa.table({"id": range(2000)}))
+SOME = pc.field("id") != pc.field("id") / 7 * 7
+
+
+def write_days(folder, days, rows=503):
+    for day in days:
+        (folder / f"day={day}").mkdir(exist_ok=True)
+        table = pa.table({"id": np.arange(rows) + 10_000 * day})
+        pq.write_table(table, folder / f"day={day}" / "0.parquet", row_group_size=100)
+    return folder
+
+
+@pytest.mark.parametrize(
+    "random",
+    [
+        ROWS.arrow_shuffle(),
+        ROWS.arrow_shuffle(full=True).arrow_select("id").arrow_batch(8),
+        ROWS.arrow_sample("id"),
+        ROWS.arrow_mux(ROWS, probabilities=[3, 1]),
+        IterableWrapper([{"id": 1}] * 5).shuffle().arrow_encode(),
+    ],
+    ids=repr,
+)
+def test_skip_is_refused_where_it_would_leave_out_other_rows_each_epoch(random):
+    with pytest.raises(ValueError, match=r"arrow_split.*allow_overlap=True"):
+        random.arrow_skip(2)
+    assert len(ids(random.arrow_skip(2, allow_overlap=True))) == len(ids(random)) - 2
+
+
+def test_head_and_skip_stay_apart_under_a_later_shuffle():
+    mix = ROWS.arrow_head(1500).arrow_mux(ROWS.arrow_skip(1500))
+    validation, train = mix.arrow_head(300).arrow_shuffle(), mix.arrow_skip(300).arrow_shuffle()
+    for _ in range(2):
+        assert sorted(ids(validation) + ids(train)) == list(range(2000))
+
+
+SPLITS = {
+    "split": lambda pipe: pipe.arrow_split(0.2, seed=1),
+    "fold": lambda pipe: pipe.arrow_folds(3)[2],
+    "split of a split": lambda pipe: pipe.arrow_split(0.1)[0].arrow_split(0.3),
+    "after a function": lambda pipe: pipe.arrow_map(lambda table: table).arrow_shuffle().arrow_split(0.2),
+}
+
+
+@pytest.mark.parametrize("name", SPLITS)
+@pytest.mark.parametrize("filter", [SOME, pc.field("day") > 1, SOME & (pc.field("day") != 2)], ids=str)
+def test_a_filter_moves_no_row_to_the_other_side(tmp_path, name, filter):
+    everything, filtered = ArrowReader(write_days(tmp_path, range(4))), ArrowReader(tmp_path, filter=filter)
+    kept = set(ids(filtered))
+    for whole, some in zip(SPLITS[name](everything), SPLITS[name](filtered)):
+        assert sorted(ids(some)) == sorted(kept.intersection(ids(whole)))
+        assert len(some) == len(ids(some)) > 0
+
+
+@pytest.mark.parametrize("indices", [[*range(2000), *range(0, 2000, 20)], sorted([*range(0, 2000, 3)] * 2)])
+def test_rows_that_are_taken_twice_land_on_one_side(indices):
+    for whole, taken in zip(ROWS.arrow_split(0.2), ROWS.arrow_take(indices).arrow_split(0.2)):
+        side = set(ids(whole))
+        assert ids(taken) == [row for row in indices if row in side]
+        assert taken.take([5, 1])["id"].to_pylist() == [ids(taken)[5], ids(taken)[1]]
+
+
+def test_a_mix_that_has_some_rows_twice_leaks_none(tmp_path):
+    rare = ArrowReader(write_days(tmp_path, range(2)), filter=pc.field("id") == pc.field("id") / 20 * 20)
+    train, validation = ArrowReader(tmp_path).arrow_mux(rare).arrow_split(0.2)
+    assert set(ids(train)).isdisjoint(ids(validation))
+
+
+def test_a_filter_that_drops_nothing_keeps_the_sides(tmp_path):
+    write_days(tmp_path, [0])
+    sides = [ArrowReader(tmp_path, filter=filter).arrow_split(0.2)[1] for filter in (None, pc.field("id") >= 0)]
+    assert ids(sides[0]) == ids(sides[1]) == [row for row in ids(ROWS.arrow_split(0.2)[1]) if row < 503]
+
+
+def test_items_that_share_rows_are_not_split_one_by_one():
+    for split in (
+        (lambda pipe, **options: pipe.arrow_split(0.1, **options)),
+        (lambda pipe, **options: pipe.arrow_folds(2, **options)[0]),
+    ):
+        with pytest.raises(ValueError, match=r"Split first.*by group"):
+            split(ROWS.arrow_window(8).arrow_shuffle())
+        with pytest.raises(ValueError, match="before that"):
+            split(ROWS.arrow_repeat(2).arrow_take(range(0, 4000, 5)))
+        assert sum(map(len, split(ROWS.arrow_window(8), allow_overlap=True))) == 1993
+        assert sum(map(len, split(ROWS.arrow_window(8, stride=8)))) == 250
+
+
+def trained(pipe, steps=None):
+    loader = ArrowLoader(pipe.arrow_batch(100))
+    return set(ids(islice(loader, steps))), loader.state_dict()
+
+
+@pytest.mark.parametrize("steps", [None, 3])
+@pytest.mark.parametrize("days", [[2, 3], [1, 3], [0, 1, 2, 3]])
+def test_files_that_would_move_the_sides_are_refused(tmp_path, days, steps):
+    def split(days):
+        return ArrowReader([tmp_path / f"day={day}" / "0.parquet" for day in days], columns=["id"]).arrow_split(0.1)[0]
+
+    write_days(tmp_path, range(4))
+    _, state = trained(split([1, 2, 3]), steps)
+    with pytest.raises(ValueError, match="by="):
+        ArrowLoader(split(days).arrow_batch(100)).load_state_dict(state, changed=True)
+
+
+@pytest.mark.parametrize("by", [None, "id"])
+def test_files_that_keep_the_sides_are_accepted(tmp_path, by):
+    seen, state = trained(ArrowReader(write_days(tmp_path, range(3), 3000)).arrow_split(0.1, by=by)[0])
+    write_days(tmp_path, [3], 3000)
+    if by:
+        (tmp_path / "day=0" / "0.parquet").unlink()
+    train, validation = ArrowReader(tmp_path).arrow_split(0.1, by=by)
+    assert "Files added: 1" in ArrowLoader(train.arrow_batch(100)).load_state_dict(state, changed=True)
+    assert seen.isdisjoint(ids(validation))
+
+
+def test_few_groups_that_would_be_cut_elsewhere_are_refused(tmp_path):
+    _, state = trained(ArrowReader(write_days(tmp_path, range(6))).arrow_split(0.5, by="day")[0])
+    train = ArrowReader(write_days(tmp_path, range(6, 20), 2000)).arrow_split(0.5, by="day")[0]
+    with pytest.raises(ValueError, match="cuts its groups elsewhere"):
+        ArrowLoader(train.arrow_batch(100)).load_state_dict(state, changed=True)
+
+
+OLD = json.loads((GOLDEN / "splits-v2.json").read_text())
+
+
+@pytest.mark.parametrize("name", OLD)
+def test_an_old_state_whose_sides_change_ends_its_epoch_on_the_old_ones(name):
+    first, second, resized = (ArrowLoader(split_scenarios.chain(name, lanes)) for lanes in (1, 1, 3))
+    with pytest.raises(ValueError, match=r"trained on may now be validated.*changed=True"):
+        first.load_state_dict(OLD[name]["state"])
+    first.load_state_dict(OLD[name]["state"], changed=True)
+    found = ids(islice(first, 2))
+    for loader in second, resized:
+        loader.load_state_dict(first.state_dict())
+    assert found + ids(second) == OLD[name]["left"]
+    assert sorted(found + ids(resized)) == sorted(OLD[name]["left"])
+    assert sorted(ids(second)) == sorted(ids(split_scenarios.chain(name)))
