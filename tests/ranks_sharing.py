@@ -153,6 +153,8 @@ def check_batch_at_and_skip_know_of_the_sharing():
         loader.batch_at(len(items))
     loader.skip(4)
     assert drain(loader) == items[4:]
+    loader.load_state_dict(with_states(ArrowLoader(lopsided()))[1][-1])
+    assert drain(loader) == [] and drain([loader.batch_at(5, epoch=0)]) == [items[5]]
 
 
 def check_a_handed_batch_is_as_it_was_made_and_takes_no_other_rows_along():

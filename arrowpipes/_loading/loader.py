@@ -345,7 +345,7 @@ class ArrowLoader(DataLoader[T_co]):
     def _may_have_shared(self, epoch: int, step: int) -> bool:
         """Whether a rank may have run dry by then."""
         latest = self._pass
-        if latest and latest.epoch == epoch and step < latest.step and not latest.has_shared:
+        if latest and latest.steps and latest.epoch == epoch and step < latest.step and not latest.has_shared:
             return False
         return self.uneven == "share" and self._evens_steps()
 

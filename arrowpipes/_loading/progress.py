@@ -37,7 +37,7 @@ class Pass:
 
     @property
     def is_unused(self) -> bool:
-        return self.reads_ahead and self.behind is None and not self.ended
+        return self.reads_ahead and self.steps <= 1 and self.behind is None and not self.ended
 
     def position(self) -> Any:
         return self.behind if self.reads_ahead else self.schedule.position()

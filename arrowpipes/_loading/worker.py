@@ -6,12 +6,15 @@ import json
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from torch.utils.data import IterableDataset, default_collate, default_convert, get_worker_info
 
+from .._columns.tensors.documents import collate_rows
 from .._flow.pins import Pins
 from .._flow.program import Program
+from .._flow.steps.labels import Labels
 from .._pipes import ArrowDataset, ArrowPipe
 from .._progress.history import History
 from .._runtime.epochs.counter import EpochCounter
@@ -93,9 +96,15 @@ class WorkerDataset(IterableDataset):
     def finished(self, made: Iterator[Any]) -> Iterator[Any]:
         downstream = self.downstream
         if self.row_lists:
-            return map(self.collate or default_collate, (list(downstream.over(rows)) for rows in made))
+            return map(self.collate or self._default_collate(), (list(downstream.over(rows)) for rows in made))
         collate = self.collate or (default_convert if downstream else None)
         return map(collate, downstream.over(made)) if collate else made
+
+    def _default_collate(self) -> Callable[[list[Any]], Any]:
+        """torch's would lose the keys that keep packed documents apart."""
+        if any(isinstance(step, Labels) for step in self.program.tail):
+            return partial(collate_rows, self.program.schema)
+        return default_collate
 
     def _with_marks(self, made: Iterator[Any], marks: list[Any]) -> Iterator[tuple[list[Any], str]]:
         for item in made:

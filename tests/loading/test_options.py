@@ -43,3 +43,10 @@ def test_shuffled_rows_are_gathered_under_inference_mode(workers, monkeypatch):
         loader = ArrowLoader(pipe.arrow_batch(256).arrow_to_tensor(), num_workers=workers)
         found = torch.cat([batch["x"][:, -1].clone() for batch in loader])
     assert torch.equal(found.sort().values, torch.arange(80_000.0))
+
+
+def test_packed_rows_keep_their_documents_apart_through_torch_stages():
+    documents = ArrowReader(pa.table({"input_ids": [[1, 2], [3], [4, 5, 6, 7]]}))
+    rows = documents.arrow_pack("input_ids", 4).arrow_labels().arrow_to_tensor()
+    [direct], [mapped] = drain(ArrowLoader(rows, batch_size=2)), drain(ArrowLoader(rows.map(dict), batch_size=2))
+    assert mapped == direct and mapped["use_cache"] is False
