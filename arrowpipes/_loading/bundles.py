@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice, zip_longest
 from typing import Any
 
@@ -32,5 +32,10 @@ def bundled(items: Iterator[Any], size: int) -> Iterator[list[Any]]:
 def unbundled(bundles: Iterator[list[Any]], workers: int) -> Iterator[Any]:
     """The items in the order that they would have had one by one. No worker may have more than one before it."""
     for turn in bundled(bundles, workers):
-        for items in zip_longest(*turn, fillvalue=_ABSENT):
-            yield from (item for item in items if item is not _ABSENT)
+        yield from in_turn(turn)
+
+
+def in_turn(workers: Sequence[Iterable[Any]]) -> Iterator[Any]:
+    """Each worker's first item, then each one's second, as a DataLoader gives them."""
+    for items in zip_longest(*workers, fillvalue=_ABSENT):
+        yield from (item for item in items if item is not _ABSENT)

@@ -8,31 +8,28 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any, Literal, TypeVar
 
-import torch
 import torch.distributed as dist
-from torch.utils.data import DataLoader, IterDataPipe, default_convert
+from torch.utils.data import DataLoader, IterDataPipe
 
-from .._flow.nodes.stream import order_checks
 from .._flow.pins import Pins
 from .._flow.tracer import Refusal
 from .._flow.versions import warn_of_going_back
 from .._pipes.arguments import one_of, whole
 from .._pipes.hooks import check_host, require_length, warn_of_unequal_steps
-from .._plan.seeds import entropy
 from .._progress.cursors import CountedCursor
 from .._progress.edits import Consumed, consumed
 from .._progress.history import History
 from .._runtime import state as states
 from .._runtime.guards import PassIterator, check_no_writer_expects_all
 from .._runtime.host import Topology, process_group
-from .._runtime.schedule.base import item_rows
+from .._runtime.schedule.base import Schedule, item_rows
 from .._runtime.state import Progress, State
 from .._util.warn import warn
 from . import lightning, ranks
-from .bundles import unbundled
 from .checkpoints import RankState, check_saving_one_rank, merged
 from .downstream import Downstream
-from .options import current_options, start, worker_dataset
+from .launcher import Launcher
+from .options import worker_dataset
 from .progress import FixedEpochs, Pass
 from .uneven import in_equal_steps, marked_items, replay_sharing
 from .worker import LoaderDataset
@@ -84,16 +81,18 @@ class ArrowLoader(DataLoader[T_co]):
         self.group = group
         self.all_ranks = all_ranks
         self._work = worker_dataset(Downstream(pipe), options, uneven != "ignore", ordered, group)
-        self.steps, self.ordered = steps, ordered
+        self.steps = steps
+        self.ordered = ordered
         self._fixed = None if steps is None else FixedEpochs(whole("steps", steps, 1))
         if self._fixed and not self._work.program.node.endless:
             raise ValueError("steps= cuts an endless pipe into epochs. Add arrow_repeat() to the pipe.")
-        self._pipe, self._options = self._work.downstream.pipe, options
-        self._inner: DataLoader[Any] | None = None
+        self._pipe = self._work.downstream.pipe
+        self._launcher = Launcher(self._work, options)
+        #: A state that no pass has used yet, and the one that the latest pass began from.
         self._loaded: State | None = None
-        self._inner_options: dict[str, Any] = {}
-        self._pass: Pass | None = None
         self._resumed_from: State | None = None
+        self._pass: Pass | None = None
+        #: The steps that `skip` has yet to leave out.
         self._skipping = 0
         #: The latest state that Lightning had failed to load.
         self._missed_state: Mapping[str, Any] | None = None
@@ -105,12 +104,15 @@ class ArrowLoader(DataLoader[T_co]):
         topology = self._pipe._shards.topology(self._work.program.placement)
         return Topology(topology.rank, topology.ranks, workers=max(1, self.num_workers))
 
+    def _schedule(self, position: History | None) -> Schedule:
+        return self._work.schedule(self._topology(), position)
+
     def __len__(self) -> int:
         """How many items this rank gets in a whole epoch."""
         if self._fixed:
             return self._fixed.steps
         require_length(self._work.program)
-        steps = self._work.schedule(self._topology(), None).steps
+        steps = self._schedule(None).steps
         if steps is None:
             raise TypeError(f"The loader has no len(), because {self._work.uncounted}.")
         return steps
@@ -119,7 +121,7 @@ class ArrowLoader(DataLoader[T_co]):
         return True
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_inner": None, "_endless": None}
+        return {**vars(self), "_endless": None}
 
     def set_epoch(self, epoch: int, *, rewind: bool = False) -> None:
         """Makes every following pass this epoch. A loaded state of the same epoch still holds.
@@ -144,7 +146,8 @@ class ArrowLoader(DataLoader[T_co]):
         if self._fixed:
             return PassIterator(self._fixed_items())
         # The pass begins with its first item, so an iterator that is never read uses up no epoch and no state.
-        latest, self._pass = self._pass, None
+        latest = self._pass
+        self._pass = None
         if latest and latest.is_unused and self._pipe._epochs.pinned() is None:
             self._pipe._epochs.restore(latest.epoch, pinned=False)
         return PassIterator(self._items())
@@ -157,45 +160,52 @@ class ArrowLoader(DataLoader[T_co]):
             check_no_writer_expects_all(fixed.epoch)
         fixed.end_abandoned()
         self.set_epoch(lightning.epochs_done())
-        epoch, fixed.begun = fixed.epoch, True
+        epoch = fixed.epoch
+        fixed.begun = True
         while fixed.epoch == epoch:
-            if self._endless is None:
+            endless = self._endless
+            self._endless = None  # until the item has come, since an error ends the pass
+            if endless is None:
                 if self._pass:  # it broke off, or this is a copy
                     self._restore(self._state())
                 # By proxy, so that the workers end with the loader and don't wait for the garbage collector.
-                self._endless = ArrowLoader._items(weakref.proxy(self))
-            endless, self._endless = self._endless, None
-            for item in islice(endless, 1):
-                self._endless = endless
-                fixed.advance(1)
-                yield item
-                break
-            else:
+                endless = ArrowLoader._items(weakref.proxy(self))
+            held = list(islice(endless, 1))
+            if not held:
                 return
+            self._endless = endless
+            fixed.advance(1)
+            yield held.pop()
 
     def _items(self) -> Iterator[T_co]:
-        check_host(self._work.program, self._topology())
-        if not self._fixed:
-            self._load_missed_state()
-            self._follow_lightning()
-        work, topology, position = self._work, self._topology(), self._loaded_position()
-        if position is not None and not self._fixed:
-            check_no_writer_expects_all(self.epoch)
-        resumed = self._loaded if self._loaded and position is not None else State(0, pinned=False)
-        if (pins := work.pins.in_epoch(self._pipe._epochs.upcoming())) is not work.pins:
-            work.pins = pins
-            self._inner = None  # workers that persist would not hear of it
-        schedule, self._loaded, self._resumed_from = work.schedule(topology, position), None, resumed
-        work.pins = schedule.pins
-        epoch, progress = self._pipe._epochs.begin(), self._progress_if_known(resumed)
-        running = self._pass = Pass(epoch, schedule, progress, lightning.reads_ahead(), position)
-        items_of = ArrowLoader._uncounted_items if work.uncounted else ArrowLoader._counted_items
+        running = self._begin_pass()
+        items_of = ArrowLoader._uncounted_items if self._work.uncounted else ArrowLoader._counted_items
         items = items_of(self, running)  # a bound method would hold the loader itself, where `self` is a proxy
         if lightning.reads_before_restoring():
             yield from islice(items, 1)
             lightning.check_nothing_was_restored()
         yield from items
-        running.ended, self._skipping = True, 0
+        running.ended = True
+        self._skipping = 0
+
+    def _begin_pass(self) -> Pass:
+        work = self._work
+        epochs = self._pipe._epochs
+        check_host(work.program, self._topology())
+        if not self._fixed:
+            self._load_missed_state()
+            self._follow_lightning()
+        resumed = self._state_to_resume()
+        if resumed.position is not None and not self._fixed:
+            check_no_writer_expects_all(resumed.epoch)
+        work.pins = work.pins.in_epoch(resumed.epoch)
+        schedule = self._schedule(resumed.position)
+        work.pins = schedule.pins
+        self._loaded = None
+        self._resumed_from = resumed
+        progress = self._progress_if_known(resumed)
+        self._pass = Pass(epochs.begin(), schedule, progress, lightning.reads_ahead(), resumed.position)
+        return self._pass
 
     def _counted_items(self, running: Pass) -> Iterator[T_co]:
         schedule = running.schedule
@@ -203,7 +213,7 @@ class ArrowLoader(DataLoader[T_co]):
         while True:
             running.steps += schedule.move(self._skipping)
             self._skipping = 0
-            for item in self._start_workers(running.epoch, schedule.topology, schedule.position()):
+            for item in self._launcher.start(self, running.epoch, schedule.topology, schedule.position()):
                 running.advance([])
                 yield item
                 if self._skipping:
@@ -213,7 +223,7 @@ class ArrowLoader(DataLoader[T_co]):
 
     def _uncounted_items(self, running: Pass) -> Iterator[T_co]:
         topology = running.schedule.topology
-        items = marked_items(self._start_workers(running.epoch, topology, running.behind))
+        items = marked_items(self._launcher.start(self, running.epoch, topology, running.behind))
         if self._evens_steps():
             items = in_equal_steps(items, running, self._peers(), shares=self.uneven == "share")
         for item, marks in items:
@@ -243,32 +253,34 @@ class ArrowLoader(DataLoader[T_co]):
         if self._loaded and self._loaded.position is not None:
             if not lightning.begins_an_epoch():
                 return
-            epoch, self._loaded = self._loaded.epoch + 1, None
+            epoch = self._loaded.epoch + 1
+            self._loaded = None
         if epochs.pinned() is None and epoch != epochs.upcoming():
             epochs.restore(epoch, pinned=False)
 
-    def _loaded_position(self) -> History | None:
-        loaded, epochs = self._loaded, self._pipe._epochs
-        if loaded and epochs.upcoming() < loaded.epoch:
+    def _state_to_resume(self) -> State:
+        """The loaded one if it is in the middle of the next pass's epoch, and else that epoch's beginning."""
+        loaded = self._loaded
+        epoch = self._pipe._epochs.upcoming()
+        if loaded and epoch < loaded.epoch:
             raise ValueError(
-                f"The loaded state is in epoch {loaded.epoch}, but set_epoch chose {epochs.upcoming()}, which would "
-                "repeat earlier rows. To resume, start your loop at loader.epoch. To go back, call "
-                f"loader.set_epoch({epochs.upcoming()}, rewind=True)."
+                f"The loaded state is in epoch {loaded.epoch}, but set_epoch chose {epoch}, which would repeat earlier "
+                f"rows. To resume, start your loop at loader.epoch. To go back, call set_epoch({epoch}, rewind=True)."
             )
-        if loaded is None or loaded.position is None:
-            return None
-        if loaded.epoch == epochs.upcoming():
-            return loaded.position
-        if self._work.schedule(self._topology(), loaded.position).steps != 0:
-            warn(
-                f"The loaded state is in epoch {loaded.epoch}, but set_epoch chose {epochs.upcoming()}, which starts "
-                "afresh. To resume, start your loop at loader.epoch."
-            )
-        return None
+        if loaded and loaded.position is not None:
+            if epoch == loaded.epoch:
+                return loaded
+            if self._schedule(loaded.position).steps != 0:
+                warn(
+                    f"The loaded state is in epoch {loaded.epoch}, but set_epoch chose {epoch}, which starts afresh. "
+                    "To resume, start your loop at loader.epoch."
+                )
+        return State(epoch, pinned=False)
 
     def _state(self) -> State:
-        epochs, latest = self._pipe._epochs, self._pass
-        epoch, pinned = epochs.upcoming(), epochs.pinned() is not None
+        latest = self._pass
+        epoch = self._pipe._epochs.upcoming()
+        pinned = self._pipe._epochs.pinned() is not None
         if latest and not latest.ended:
             return State(latest.epoch, pinned, latest.position(), progress=latest.progress())
         if self._loaded and self._loaded.epoch == epoch:
@@ -280,24 +292,6 @@ class ArrowLoader(DataLoader[T_co]):
         """The epoch that is under way, or else the next. A resumed loop starts here."""
         state = self._state()
         return self._fixed.epoch if self._fixed else state.epoch + state.ended
-
-    def _start_workers(self, epoch: int, topology: Topology, position: History | None) -> Iterator[Any]:
-        work, options = self._work, current_options(self, self._options, self._work)
-        collate = work.collate if self.collate_fn is default_convert else self.collate_fn
-        changed = (topology, options, collate) != (work.topology, self._inner_options, work.collate)
-        if changed or position is not None or not self.persistent_workers:
-            self._inner = None  # workers that persist would not hear of it
-        work.epochs.pin(epoch)
-        work.topology, work.position, work.collate, self._inner_options = topology, position, collate, options
-        for check in order_checks(work.program.node):
-            check.forget()
-        if self._inner is None:
-            # A generator of its own, so that resuming draws nothing from the one that dropout uses.
-            seed = entropy((torch.initial_seed(), epoch, topology.rank)) >> 65
-            generator = self.generator or torch.Generator().manual_seed(seed)
-            self._inner = DataLoader(work, batch_size=None, collate_fn=_unchanged, generator=generator, **options)
-        received = start(self._inner)
-        return unbundled(received, self.num_workers) if self.num_workers and work.bundle > 1 else received
 
     def skip(self, steps: int) -> None:
         """Leaves out the next `steps` steps of the epoch, also from within the loop. Call it on every rank."""
@@ -311,41 +305,46 @@ class ArrowLoader(DataLoader[T_co]):
         With counted rows it reads only that batch's window. With others it replays the steps before it, and
         those of all ranks if one may have run dry.
         """
-        topology, state, wanted = self._topology(), self._state(), whole("step", step, 0)
-        if fixed := self._fixed:
-            epoch_start = self._progress(state).steps + self._skipping - fixed.done
-            wanted += epoch_start + (0 if epoch is None else epoch - fixed.epoch) * fixed.steps
+        state = self._state()
+        wanted = whole("step", step, 0)
+        if fixed := self._fixed:  # all epochs are one pass
+            wanted += self._progress(state).steps + self._skipping - fixed.done
+            if epoch is not None:
+                wanted += (epoch - fixed.epoch) * fixed.steps
         elif epoch is not None and epoch != state.epoch:
             state = State(whole("epoch", epoch, 0), pinned=False)
-        progress, position = self._progress(state), None
-        if not self._work.uncounted:
-            first, schedule = progress.since, self._work.schedule(topology, state.position)
-            ahead = wanted - progress.steps - schedule.move(max(wanted, first) - progress.steps)
-            position = schedule.position()
-        elif progress.since:
-            resumed = self._loaded or self._resumed_from or state
-            first, position = self._progress(resumed).steps, resumed.position
-            ahead = wanted - first
-        else:
-            first, ahead = 0, wanted
+        first, position = self._start_of_replay(state, wanted)
         if wanted < first:
             raise ValueError(
                 f"Step {step:,} was taken before the ranks, the workers, the batch size or the data last changed. Ask "
                 "a loader that is built as it was then, with no state or an earlier one."
             )
+        topology = self._topology()
         items = self._work.replayed(topology, position, state.epoch)
         if self._may_have_shared(state.epoch, wanted):
             places = [replace(topology, rank=rank) for rank in range(topology.ranks)]
             of_all = [self._work.replayed(place, position, state.epoch) for place in places]
             items = replay_sharing(of_all, topology.rank, first)
-        for item in islice(items, ahead, None):
+        for item in islice(items, wanted - first, None):
             return item
         raise IndexError(f"Rank {topology.rank} has no step {step:,} in epoch {state.epoch}.")
+
+    def _start_of_replay(self, state: State, wanted: int) -> tuple[int, History | None]:
+        """The step nearest to `wanted` whose position is known, and that position."""
+        progress = self._progress(state)
+        if not self._work.uncounted:
+            schedule = self._schedule(state.position)
+            moved = schedule.move(max(wanted, progress.since) - progress.steps)
+            return progress.steps + moved, schedule.position()
+        if not progress.since:
+            return 0, None
+        resumed = self._loaded or self._resumed_from or state
+        return self._progress(resumed).steps, resumed.position
 
     def _may_have_shared(self, epoch: int, step: int) -> bool:
         """Whether a rank may have run dry by then."""
         latest = self._pass
-        if latest and latest.steps and latest.epoch == epoch and step < latest.step and not latest.has_shared:
+        if latest and latest.steps and latest.epoch == epoch and step < latest.next_step and not latest.has_shared:
             return False
         return self.uneven == "share" and self._evens_steps()
 
@@ -355,9 +354,12 @@ class ArrowLoader(DataLoader[T_co]):
         raise ValueError("The loaded state doesn't count its steps, so batch_at works only from the next epoch on.")
 
     def _progress_if_known(self, state: State) -> Progress | None:
-        topology, program = self._topology(), self._work.program
-        progress = state.progress or (Progress() if state.position is None else None)
-        return progress and progress.reshaped([topology.ranks, topology.lanes(program.placement), item_rows(program)])
+        if state.progress is None and state.position is not None:
+            return None
+        topology = self._topology()
+        program = self._work.program
+        shape = [topology.ranks, topology.lanes(program.placement), item_rows(program)]
+        return (state.progress or Progress()).reshaped(shape)
 
     def state_dict(self, all_ranks: bool = False) -> dict[str, Any]:
         """The position after the items delivered so far, as a small dict of plain values.
@@ -371,8 +373,10 @@ class ArrowLoader(DataLoader[T_co]):
             )
         if self._pass is None:
             self._load_missed_state()
-        topology, fixed = self._topology(), self._fixed and [self._fixed.epoch, self._fixed.done]
-        state = self._pinned(self._skipped(self._state()))._replace(fixed=fixed)
+        topology = self._topology()
+        state = self._with_sizes(self._skipped(self._state()))
+        if self._fixed:
+            state = state._replace(fixed=[self._fixed.epoch, self._fixed.done])
         if self._work.uncounted and topology.ranks > 1:
             if all_ranks or self.all_ranks or lightning.is_saving():
                 state = self._of_all_ranks(state)
@@ -385,7 +389,7 @@ class ArrowLoader(DataLoader[T_co]):
 
         After an epoch's loop it tells of that epoch. Where rows can't be counted, every rank must call it.
         """
-        state = self._pinned(self._state() if self._work.uncounted else self._skipped(self._state()))
+        state = self._with_sizes(self._skipped(self._state()))
         if (latest := self._pass) and latest.ended:
             state = State(latest.epoch, False, latest.schedule.position(), pins=state.pins)
         if self._work.uncounted and self._topology().ranks > 1:
@@ -395,24 +399,25 @@ class ArrowLoader(DataLoader[T_co]):
         except Refusal as refusal:
             raise ValueError(f"It can't be told exactly what was consumed, because {refusal}.") from None
 
-    def _pinned(self, state: State) -> State:
+    def _with_sizes(self, state: State) -> State:
         """A position means something only with its sizes."""
         if state.position is not None and self._work.pins.sizes is None:
-            self._work.pins = self._work.schedule(self._topology(), state.position).pins
+            self._work.pins = self._schedule(state.position).pins
         return state._replace(pins=self._work.pins.in_epoch(state.epoch))
 
     def _skipped(self, state: State) -> State:
         """Counted steps are skipped in the position, which then holds on any topology."""
         if self._work.uncounted or not self._skipping:
             return state._replace(skipping=self._skipping)
-        schedule, progress = self._work.schedule(self._topology(), state.position), self._progress_if_known(state)
+        schedule = self._schedule(state.position)
+        progress = self._progress_if_known(state)
         moved = schedule.move(self._skipping)
         return state._replace(position=schedule.position(), progress=progress and progress.after(moved), ended=False)
 
     def _of_all_ranks(self, state: State) -> State:
         if process_group() is None:
             raise RuntimeError("state_dict(all_ranks=True) needs torch.distributed to be initialised.")
-        schedule = self._work.schedule(self._topology(), state.position)
+        schedule = self._schedule(state.position)
         # A rank that has ended the epoch still knows of its edits.
         history = self._pass.schedule.history if self._pass else schedule.history
         return merged(self._peers().gather(RankState.of(state, schedule)), state, history)
@@ -423,7 +428,8 @@ class ArrowLoader(DataLoader[T_co]):
         With `changed`, the files, sources, shares, buffers or pack length may differ too. The rest of the epoch then
         has what was not delivered, and a summary of the changes is returned.
         """
-        program, summary = self._work.program, None
+        program = self._work.program
+        summary = None
         if changed:
             fresh = replace(self._work, pins=Pins()).schedule(self._topology(), None)
             loaded, summary = states.read_changed(state, fresh)
@@ -440,7 +446,8 @@ class ArrowLoader(DataLoader[T_co]):
         warn_of_going_back(program, self._work.program)
         self._work.program = program
         self._restore(loaded._replace(skipping=0))
-        self._work.pins, self._skipping = loaded.pins, loaded.skipping
+        self._work.pins = loaded.pins
+        self._skipping = loaded.skipping
         if self._fixed:
             epoch, done = loaded.fixed or (0, (loaded.progress or Progress()).steps + loaded.skipping)
             self._fixed = FixedEpochs(self._fixed.steps, epoch)
@@ -449,9 +456,7 @@ class ArrowLoader(DataLoader[T_co]):
 
     def _restore(self, state: State) -> None:
         self._pipe._epochs.restore(state.epoch, state.pinned)
-        self._loaded, self._pass, self._endless = state, None, None
-        self._inner = None  # workers that persist would not hear of the pins
-
-
-def _unchanged(item: Any) -> Any:
-    return item
+        self._loaded = state
+        self._pass = None
+        self._endless = None
+        self._launcher.end_workers()

@@ -1,13 +1,9 @@
-"""A loader's options: those that concern the pipe, and those that go to the DataLoader that runs the workers."""
+"""The options of a loader that concern the pipe."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
-
-import torch
-from torch.utils.data import DataLoader
 
 from .._flow.program import Program
 from .._flow.versions import repeatable
@@ -18,9 +14,6 @@ from .._runtime.run import device_of
 from .downstream import Downstream
 from .ranks import place_in
 from .worker import LoaderDataset, WorkerDataset
-
-_ALWAYS = ("num_workers", "worker_init_fn", "timeout", "pin_memory")
-_WITH_WORKERS = ("prefetch_factor", "multiprocessing_context", "persistent_workers")
 
 
 def worker_dataset(
@@ -71,23 +64,3 @@ def _placed(program: Program, rank: int, ranks: int) -> Program:
             f"{ranks}. Leave the reader's out."
         )
     return replace(program, placement=replace(given, rank=rank, world_size=ranks))
-
-
-def current_options(loader: DataLoader[Any], given: dict[str, Any], work: WorkerDataset) -> dict[str, Any]:
-    """As they are now, since hosts such as Lightning set them after the loader is built."""
-    options = {name: getattr(loader, name) for name in (*given, *_ALWAYS, *_WITH_WORKERS)}
-    if not loader.num_workers:
-        options = {name: value for name, value in options.items() if name not in _WITH_WORKERS}
-    if device_of(work.program):
-        del options["pin_memory"]  # the pipe pins for itself, and torch can't pin what is on the device
-    options.pop("generator", None)
-    return options
-
-
-def start(loader: DataLoader[Any]) -> Iterator[Any]:
-    """torch draws the workers' seed on the default device, which must be the generator's."""
-    device = loader.generator.device
-    if torch.empty(()).device.type == device.type:
-        return iter(loader)
-    with device:
-        return iter(loader)

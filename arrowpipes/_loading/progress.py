@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from .._progress.history import History
 from .._runtime.schedule.base import Schedule
 from .._runtime.state import Progress
 
@@ -17,7 +18,7 @@ class Pass:
     began_at: Progress | None
     #: Whether the consumer has yet to use the latest item, and the position before that item.
     reads_ahead: bool = False
-    behind: Any = None
+    behind: History | None = None
     ended: bool = False
     #: Delivered or skipped since the pass began.
     steps: int = 0
@@ -25,7 +26,7 @@ class Pass:
     has_shared: bool = False
 
     @property
-    def step(self) -> int:
+    def next_step(self) -> int:
         """The number in the epoch of the next step, as far as it is known."""
         return self.steps + (self.began_at.steps if self.began_at else 0)
 
@@ -39,7 +40,7 @@ class Pass:
     def is_unused(self) -> bool:
         return self.reads_ahead and self.steps <= 1 and self.behind is None and not self.ended
 
-    def position(self) -> Any:
+    def position(self) -> History | None:
         return self.behind if self.reads_ahead else self.schedule.position()
 
     def progress(self) -> Progress | None:
@@ -60,12 +61,13 @@ class FixedEpochs:
     def advance(self, steps: int) -> None:
         epochs, self.done = divmod(self.done + steps, self.steps)
         if epochs:
-            self.epoch, self.begun = self.epoch + epochs, False
+            self.epoch += epochs
+            self.begun = False
 
     def end_abandoned(self) -> None:
         """A loop that was left early has ended its epoch, though the rows go on where they stood."""
         if self.begun:
-            self.epoch, self.done, self.begun = self.epoch + 1, 0, False
+            self.advance(self.steps - self.done)
 
     def steps_before(self, epoch: int) -> int:
         """How many steps lie between here and the start of that epoch; 0 if it has begun."""

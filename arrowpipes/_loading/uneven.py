@@ -57,13 +57,13 @@ def in_equal_steps(items: Iterator[Marked], running: Pass, peers: Peers, shares:
         yield exchange.hand_over(takes)
     if exchange.held and not shares:
         warn(
-            f"Another rank ran out of rows, so this one stops after {running.step:,} batches, and leaves its others "
-            'unread. With uneven="share", it would hand them over.'
+            f"Another rank ran out of rows, so this one stops after {running.next_step:,} batches, and leaves its "
+            'others unread. With uneven="share", it would hand them over.'
         )
-    elif exchange.held and running.step < _FEW_STEPS:
+    elif exchange.held and running.next_step < _FEW_STEPS:
         warn(
-            f"The epoch ends after {running.step} steps, and leaves out its last batches, which are too few for "
-            f'{len(exchange.ranks)} ranks. To get every row, as in an evaluation, pass uneven="ignore" to ArrowLoader.'
+            f"The epoch ends after {running.next_step} steps, and leaves out its last batches, which are too few "
+            f'for {len(exchange.ranks)} ranks. To get every row, as in an evaluation, pass uneven="ignore".'
         )
 
 
@@ -129,7 +129,7 @@ class _Exchange:
         self._peers = peers
         self._rank = running.schedule.topology.rank
         self._device = device_of(running.schedule.program)
-        places = peers.gather_numbers(self._rank, running.step)
+        places = peers.gather_numbers(self._rank, running.next_step)
         #: A rank that had no item of its own has not counted the steps in its state.
         self.first_step = max(step for _, step in places)
         self.ranks = sorted({rank for rank, _ in places})

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -20,9 +19,9 @@ from .._progress.history import History
 from .._runtime.epochs.counter import EpochCounter
 from .._runtime.guards import PassIterator
 from .._runtime.host import Topology
-from .._runtime.run import begin_pass, schedule_for
+from .._runtime.run import Failures, begin_pass, schedule_for
 from .._runtime.schedule.base import Schedule
-from .bundles import bundle_size, bundled
+from .bundles import bundle_size, bundled, in_turn
 from .downstream import Downstream
 
 
@@ -63,35 +62,30 @@ class WorkerDataset(IterableDataset):
         return schedule_for(self.program, topology, position, self.pins, self.equal_steps, bool(self.uncounted))
 
     def __iter__(self) -> Iterator[Any]:
-        topology, position, self.position = self.topology, self.position, None
+        topology = self.topology
         if info := get_worker_info():
             topology = replace(topology, worker=info.id, in_worker=True)
-        schedule = self.schedule(topology, position)
+        schedule = self.schedule(topology, self.position)
+        self.position = None
+        messages = self._messages(schedule, self.epochs.upcoming(), self.downstream.pipe._failures)
+        return bundled(messages, self.bundle) if info and self.bundle > 1 else messages
+
+    def _messages(
+        self, schedule: Schedule, epoch: int, failures: Failures | None, peeking: bool = False
+    ) -> Iterator[Any]:
         marks: list[Any] | None = [] if self.uncounted else None
-        failures = self.downstream.pipe._failures
-        made = self.finished(begin_pass(schedule, self.epochs.upcoming(), failures, marks, row_lists=self.row_lists))
-        if info and self.bundle > 1:
-            return bundled(made, self.bundle)
+        made = self.finished(begin_pass(schedule, epoch, failures, marks, row_lists=self.row_lists, peeking=peeking))
         return made if marks is None else self._with_marks(made, marks)
 
     def replayed(self, topology: Topology, position: History | None, epoch: int) -> Iterator[Any]:
         """What a rank would get from all its workers, made in this process."""
-
-        def of_worker(worker: int) -> Iterator[list[Any]]:
-            marks: list[Any] = []
-            schedule = replace(self, pins=self.pins.in_epoch(epoch)).schedule(
-                replace(topology, worker=worker), position
-            )
-            made = self.finished(begin_pass(schedule, epoch, None, marks, row_lists=self.row_lists, peeking=True))
-            yield from (found for found, _ in self._with_marks(made, marks)) if self.uncounted else map(_alone, made)
-
-        turns = deque(map(of_worker, range(topology.workers)))
-        while turns:
-            if (found := next(turns[0], None)) is None:
-                turns.popleft()
-            else:
-                turns.rotate(-1)
-                yield from found
+        work = replace(self, pins=self.pins.in_epoch(epoch))
+        schedules = (work.schedule(replace(topology, worker=worker), position) for worker in range(topology.workers))
+        messages = in_turn([self._messages(schedule, epoch, None, peeking=True) for schedule in schedules])
+        if self.uncounted:
+            yield from (item for found, _ in messages for item in found)
+        else:
+            yield from messages
 
     def finished(self, made: Iterator[Any]) -> Iterator[Any]:
         downstream = self.downstream
@@ -117,16 +111,13 @@ class WorkerDataset(IterableDataset):
             yield [item], text
 
 
-def _alone(item: Any) -> list[Any]:
-    return [item]
-
-
 class LoaderDataset(ArrowDataset[Any]):
     """An ArrowLoader's `dataset`. Hosts that build a loader of their own from it get the same items."""
 
     def __init__(self, work: WorkerDataset) -> None:
         super().__init__(ArrowPipe(work.program, work.downstream.pipe))
-        self.work, self._row_lists = work, work.row_lists
+        self.work = work
+        self._row_lists = work.row_lists
 
     def __iter__(self) -> Iterator[Any]:
         return PassIterator(self.work.finished(super().__iter__()))

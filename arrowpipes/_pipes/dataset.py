@@ -61,7 +61,8 @@ class ArrowDataset(IterableDataset[T_co]):
         return self._pipe._shards.topology(self._pipe._program.placement)
 
     def __iter__(self) -> Iterator[T_co]:
-        self._running, topology = None, self._topology()
+        self._running = None
+        topology = self._topology()
         check_host(self._pipe._program, topology)
         warn_of_unequal_steps(self._pipe._program, topology)
         if topology.in_worker:
@@ -70,7 +71,9 @@ class ArrowDataset(IterableDataset[T_co]):
 
     def _begin(self, topology: Topology) -> tuple[int, Schedule]:
         self._check_resume(topology)
-        pipe, loaded, self._loaded = self._pipe, self._loaded, None
+        pipe = self._pipe
+        loaded = self._loaded
+        self._loaded = None
         self._loaded_epoch = 0
         if loaded and loaded.position is not None and loaded.worker != _name(topology):
             raise ValueError(
@@ -87,7 +90,8 @@ class ArrowDataset(IterableDataset[T_co]):
         if loaded and (position is not None or topology.workers > 1):  # another worker may have begun the epoch
             epoch = loaded.epoch
         schedule = schedule_for(pipe._program, topology, position, self._pins.in_epoch(epoch))
-        self._running, self._pins = (epoch, schedule), schedule.pins
+        self._running = epoch, schedule
+        self._pins = schedule.pins
         return self._running
 
     def _check_resume(self, topology: Topology) -> None:
@@ -112,25 +116,28 @@ class ArrowDataset(IterableDataset[T_co]):
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the items that this process has yielded."""
-        epochs, topology = self._pipe._epochs, self._topology()
+        epochs = self._pipe._epochs
+        topology = self._topology()
         pinned = epochs.pinned(topology.in_worker) is not None
         if self._running:
             state = State(self._running[0], pinned, self._running[1].position(), _name(topology))
         else:
             state = self._loaded or State(epochs.upcoming(), pinned)
-        return states.write(
-            state._replace(pins=self._pins.in_epoch(state.epoch)), self._pipe._program, names_files=False
-        )
+        state = state._replace(pins=self._pins.in_epoch(state.epoch))
+        return states.write(state, self._pipe._program, names_files=False)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next pass go on from `state`."""
         program = self._pipe._program
         if not self._topology().in_worker:  # deltalake does not work after a fork
             program = states.as_saved(state, program)
-        loaded, epochs = states.read(state, program), self._pipe._epochs
+        loaded = states.read(state, program)
+        epochs = self._pipe._epochs
         warn_of_going_back(program, self._pipe._program)
         self._pipe._program = program
-        self._loaded, self._running, self._loaded_in_worker = loaded, None, self._topology().in_worker
+        self._running = None
+        self._loaded = loaded
+        self._loaded_in_worker = self._topology().in_worker
         self._loaded_epoch = loaded.epoch
         self._pins = loaded.pins
         if not self._loaded_in_worker:

@@ -6,15 +6,14 @@ import time
 from collections.abc import Iterator
 from functools import partial
 
+from ..._util import budgets
 from ..._util.work_ahead import Job, Limits, RowCost, work_ahead
 from ..lane import Lane, PassContext
 from ..positions import Position, PositionedRows, RowReader
 from .windowed import Windowed
 
 _PARTS_PER_THREAD = 3
-_AHEAD_BYTES = 64 << 20
 _AHEAD_SECONDS = 1.0
-_PART_BYTES = 32 << 20
 _PART_SECONDS = 0.5
 _LEAST_ROWS = 32
 
@@ -28,7 +27,7 @@ class ThreadedStep(Windowed):
     def pieces(self, lane: Lane, position: Position) -> Iterator[PositionedRows]:
         pool = lane.run.pool
         jobs = self._jobs(self.child.reader(lane, position), lane.run)
-        return work_ahead(jobs, pool, Limits(_AHEAD_BYTES, _PARTS_PER_THREAD * pool.size, _AHEAD_SECONDS))
+        return work_ahead(jobs, pool, Limits(budgets.AHEAD_WHOLE, _PARTS_PER_THREAD * pool.size, _AHEAD_SECONDS))
 
     def _jobs(self, reader: RowReader, run: PassContext) -> Iterator[Job[PositionedRows]]:
         cost = RowCost()
@@ -36,7 +35,7 @@ class ThreadedStep(Windowed):
         taken = 0
         while True:
             # Parts start small, so that the first rows come soon and a consumer that stops wastes little.
-            size = min(window, max(_LEAST_ROWS, taken // 4), cost.rows_within(_PART_BYTES, _PART_SECONDS))
+            size = min(window, max(_LEAST_ROWS, taken // 4), cost.rows_within(budgets.GROUP, _PART_SECONDS))
             piece = reader.take(size)
             if piece is None:
                 return
