@@ -22,7 +22,7 @@ WARNINGS := -Wall -Wextra -Wpedantic -Wconversion -Wshadow -Wvla -Werror
 FUZZ = LD_PRELOAD="$$($(CC) -print-file-name=libasan.so)" PYTHONMALLOC=malloc \
 	ASAN_OPTIONS=detect_leaks=0:hard_rss_limit_mb=3000 .venv/bin/python tests/fuzz_core.py build/sanitized.so
 
-.PHONY: help demo test lint fuzz bench test-lowest test-extras
+.PHONY: help demo test lint core fuzz bench test-lowest test-extras
 .DELETE_ON_ERROR:
 
 help:
@@ -37,7 +37,7 @@ help:
 demo: .venv/installed-demo
 	.venv/bin/python examples/demo.py
 
-test: lint .venv/built-core build/sanitized.so
+test: lint core build/sanitized.so
 	$(FUZZ) 10
 	ARROWPIPES_NATIVE=1 .venv/bin/python $(PYTEST)
 	$(if $(PYTEST_ARGS),,ARROWPIPES_NATIVE=0 .venv/bin/python $(PYTEST) $(PLAIN_TESTS))
@@ -51,7 +51,7 @@ lint: .venv/installed-test
 fuzz: build/sanitized.so
 	$(FUZZ) $(FUZZ_SECONDS) $$(date +%s)
 
-bench: .venv/installed-bench .venv/built-core .venv-peers/installed
+bench: .venv/installed-bench core .venv-peers/installed
 	ARROWPIPES_NATIVE=1 .venv/bin/python -m benchmarks $(BENCH_ARGS)
 
 test-lowest: .venv-lowest/installed
@@ -69,9 +69,8 @@ test-extras: .venv/installed-test
 	@touch $@
 
 # An install builds the core too, but goes on if that fails, and does not follow changes to its source.
-.venv/built-core: $(NATIVE) setup.py | .venv/bin/python
+core: | .venv/bin/python
 	ARROWPIPES_NATIVE=1 .venv/bin/python setup.py --quiet build_ext --inplace
-	@touch $@
 
 build/sanitized.so: $(NATIVE) | .venv/installed-test
 	@mkdir -p build
