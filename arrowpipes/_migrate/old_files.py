@@ -148,12 +148,10 @@ def _read_as(files: list[File], places: list[_Place]) -> str:
 def _of_values(source: FileSource, version: int) -> Iterator[str]:
     if any(part.renumbering for part in source.parts):
         yield "It was saved before the files' labels were joined by their classes' names. To go on, pass classes=False."
+    for part in source.parts:
+        yield from (note.message for note in part.notes if note.kind == "correction")
     if version > 1:
         return
-    from .._formats.text import corrections_in
-
-    for part in source.parts:
-        yield from corrections_in(part.copy.path) if part.copy else ()
     widened = {part.entry.schema.names[at] for part in source.parts for at in part.entry.layout.get("widened", ())}
     causes = {"isin": "is_in(" in str(source.listing.request.filter), "far INT96 times": widened & {*source.filtered}}
     for cause in filter(causes.get, causes):

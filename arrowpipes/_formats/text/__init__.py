@@ -41,11 +41,6 @@ def as_arrow(
     return _whole_or_narrow(key, write, replace(wanted, names=(*wanted.names, *checked.column_types)))
 
 
-def corrections_in(copy: str) -> list[str]:
-    """Where an earlier release read the file otherwise, with the arguments that restore its reading."""
-    return [note.message for note in notes_in(copy) if note.kind == "correction"]
-
-
 def announce(notes: Iterable[Note], wanted: Wanted | None) -> None:
     for note in notes:
         if note.kind in ("guess", "doubt") and (wanted is None or note.column is None or note.column in wanted):
