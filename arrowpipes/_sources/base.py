@@ -116,11 +116,11 @@ class Source(ABC):
         return take(self, numbers)
 
     def pick(self, block: int, rows: np.ndarray) -> list[pa.RecordBatch] | None:
-        """For `take`: just these ascending, distinct rows of a block. None has it read and keep the whole block."""
+        """For `take`: just these ascending, distinct rows of a block. None has it ask for the whole block."""
         return None
 
-    def on_map(self, block: int, rows: np.ndarray) -> OnMap | None:
-        """For `take`, which wants these rows and asks this first: the whole block on a map, where that pays."""
+    def on_map(self, block: int) -> OnMap | None:
+        """For `take`: the whole block on a map, of its own file or of a decoded copy. None has it read into memory."""
         return None
 
     def list_lengths(self, block: int, name: str) -> np.ndarray | None:

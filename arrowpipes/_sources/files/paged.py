@@ -88,7 +88,7 @@ class PagedSource(Source):
                 return self._completed(cursor.take(rows), self.starts[block] + rows)
         return None
 
-    def on_map(self, block: int, rows: np.ndarray) -> OnMap | None:
+    def on_map(self, block: int) -> OnMap | None:
         with unless_unusual():
             if self._part(block).file.store.local:
                 return self._blobs_in_place(block) if self.seeks else self._lists_in_place(block)
