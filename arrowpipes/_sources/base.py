@@ -58,6 +58,8 @@ class Source(ABC):
     sorted_by: tuple[str, int] | None = None
     #: Whether a whole block can be had without decoding or copying.
     mapped: bool = False
+    #: Whether `take` finds scattered rows where they lie, with no decoded copy. It may depend on the machine.
+    in_place: bool = False
     #: Whether each row is fetched by itself, so that `take` is the cheapest way to read some of a run.
     by_row: bool = False
     #: Whether each cursor returns memory of its own, which a consumer may write to.
@@ -186,6 +188,7 @@ class Derived(Source):
     seeks = _forwarded("seeks")
     sorted_by = _forwarded("sorted_by")
     mapped = _forwarded("mapped")
+    in_place = _forwarded("in_place")
     by_row = _forwarded("by_row")
     owned = _forwarded("owned")
     remote = _forwarded("remote")

@@ -13,6 +13,7 @@ from arrowpipes import ArrowReader
 from arrowpipes._formats.parquet.page_log import PageLog
 from arrowpipes._formats.parquet.pages import DATA_V2
 from arrowpipes._sources.files.source import FileSource
+from arrowpipes._sources.opening import open_source
 from arrowpipes._storage.cache import spill
 from arrowpipes._util import budgets
 
@@ -67,6 +68,25 @@ def test_plain_lists_are_taken_from_where_they_lie(tmp_path, core):
         assert (found := reader.take(wanted)) == table.take(wanted)
         assert found["embedding"].chunk(0).values.buffers()[1].is_mutable
     assert not list(tmp_path.rglob("*.block"))
+
+
+@pytest.mark.parametrize(
+    ("columns", "options", "expected"),
+    [
+        (["id", "image"], PLAIN, True),
+        (["id", "image"], {"compression": "zstd"}, False),
+        (["vector", "id"], PLAIN, True),
+        (["vector", "id"], {"compression": None}, False),  # a dictionary
+        (["id"], PLAIN, False),
+    ],
+)
+def test_a_source_knows_whether_its_rows_lie_in_place(tmp_path, monkeypatch, core, columns, options, expected):
+    monkeypatch.setattr(budgets, "MEMORY_CACHE", 1 << 20)
+    table = TABLE.append_column("vector", pa.FixedSizeListArray.from_arrays(np.arange(700.0 * 100), 100))
+    path = write(tmp_path / "a.parquet", table.select(columns), group=300, **options)
+    assert open_source(path)[0].in_place == expected
+    monkeypatch.setattr(budgets, "MEMORY_CACHE", 1000)
+    assert not open_source(path)[0].in_place
 
 
 def test_images_are_taken_from_where_they_lie(tmp_path, opened, monkeypatch):

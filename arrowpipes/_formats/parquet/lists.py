@@ -18,8 +18,8 @@ from ..ipc.watch import may_lend
 from .decoder import accepted, can_decode, decoder_of, opened
 from .footer import UNCOMPRESSED, Chunk, decoding_pool
 from .mapped import map_range
-from .pages import PLAIN, Unusual, pages_of
-from .wanted import RowGroup
+from .pages import DICTIONARY, PLAIN, Unusual, pages_of
+from .wanted import RowGroup, rough_bytes
 from .weights import check_expansion
 
 _STORED_AS = {"INT32": "<i4", "INT64": "<i8", "FLOAT": "<f4", "DOUBLE": "<f8", "FIXED_LEN_BYTE_ARRAY": "<f2"}
@@ -38,12 +38,16 @@ def is_list_of_numbers(file: File, chunk: Chunk) -> bool:
     return types.is_integer(kind.value_type) or types.is_floating(kind.value_type)
 
 
-def bytes_in_place(file: File, chunk: Chunk) -> int:
-    """How much of the chunk a lending cursor gives as views of the file."""
-    if not is_list_of_numbers(file, chunk) or kinds.storage_type(chunk.leaf.field.type).value_type.bit_width < 32:
-        return 0
-    plain = [page for page in pages_of(file, chunk) if page.encoding == PLAIN and page.checksum is None]
-    return sum(page.size for page in plain if chunk.codec == UNCOMPRESSED or not page.compressed)
+def decoded_bytes(file: File, chunk: Chunk) -> int:
+    """About how much of any chunk a lending cursor must decode. The rest it gives as views of the file."""
+    if not is_list_of_numbers(file, chunk):
+        return rough_bytes([chunk])
+    width, in_place = kinds.storage_type(chunk.leaf.field.type).value_type.byte_width, 0
+    for page in pages_of(file, chunk):
+        is_as_stored = page.checksum is None and (chunk.codec == UNCOMPRESSED or not page.compressed)
+        if page.kind != DICTIONARY and page.encoding == PLAIN and is_as_stored and width >= 4:
+            in_place += page.values
+    return (chunk.values - in_place) * width + 4 * chunk.rows
 
 
 def list_lengths(file: File, chunk: Chunk) -> np.ndarray:

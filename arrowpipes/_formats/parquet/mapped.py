@@ -7,6 +7,9 @@ import mmap
 import os
 import sys
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import pyarrow as pa
 
@@ -19,6 +22,17 @@ from ..ipc.watch import note_map
 _ADVICE = 22 if sys.platform == "linux" else getattr(mmap, "MADV_WILLNEED", 0)
 _ADVISED_BYTES = 32 << 10
 _live: weakref.WeakValueDictionary[tuple[File, int, int], Mapped] = weakref.WeakValueDictionary()
+_on_demand = ContextVar("on demand", default=False)
+
+
+@contextmanager
+def on_demand() -> Iterator[None]:
+    """Views that are made in it are not read ahead, since few of their rows may be needed soon."""
+    token = _on_demand.set(True)
+    try:
+        yield
+    finally:
+        _on_demand.reset(token)
 
 
 class Mapped:
@@ -46,7 +60,7 @@ class Mapped:
         return self._buffer.slice(start - self._origin, stop - start)
 
     def load(self, start: int, stop: int) -> None:
-        if stop - start >= _ADVISED_BYTES:
+        if stop - start >= _ADVISED_BYTES and not _on_demand.get():
             first = start - start % mmap.PAGESIZE
             libc().madvise(self.base + first, min(stop, self._stop) - first, _ADVICE)
 

@@ -17,19 +17,23 @@ from ..._formats.parquet import lists
 from ..._formats.parquet.blobs import lies_in_place
 from ..._formats.parquet.footer import Chunk, footer_of
 from ..._formats.parquet.group import GroupCursor
+from ..._formats.parquet.mapped import on_demand
 from ..._formats.parquet.pages import Unusual, unless_unusual
 from ..._formats.parquet.survey import Sorting, Survey
 from ..._formats.parquet.wanted import Wanted
 from ..._plan import constants
+from ..._plan.order import spaced
 from ..._storage.cache.spill import Spills
 from ..._util import budgets
 from ..._util.cached import cached_property
+from ..._util.memory_cache import MOST_ENTRIES
 from ..base import Source
 from ..holding import decoding
 from ..taking import OnMap, rows_of
 
-#: Lists are taken from where they lie if that is true of so much of their block.
-_IN_PLACE_SHARE = 0.875
+#: Lists are taken from where they lie if no more of their block has to be decoded.
+_DECODED_SHARE = 0.125
+_SAMPLED_BLOCKS = 3
 
 
 class PagedSource(Source):
@@ -70,6 +74,19 @@ class PagedSource(Source):
             if classes > 1 and name in self.schema.names:
                 return Sorting(name, classes)
         return self._survey.sorted_by(int(np.count_nonzero(self.counts))) if self.is_parquet else None
+
+    @cached_property
+    def in_place(self) -> bool:  # type: ignore[override]
+        """By a few blocks. What is decoded of all blocks must fit the cache, or each `take` would do it again."""
+        blocks = np.flatnonzero(self.counts).tolist()
+        if self.remote or len(blocks) > MOST_ENTRIES // 2:
+            return False
+        if self.is_parquet:
+            with unless_unusual():
+                share = max(map(self._decoded_share, spaced(blocks, _SAMPLED_BLOCKS)))
+                kept = share * int(self.starts[-1]) * self.row_bytes * (3 if self.seeks else 1)  # see `_blobs_in_place`
+                return share <= _DECODED_SHARE and kept <= budgets.MEMORY_CACHE // 2
+        return self.mapped
 
     def list_lengths(self, block: int, name: str) -> np.ndarray | None:
         with unless_unusual():
@@ -113,16 +130,26 @@ class PagedSource(Source):
         chunks = footer.chunks(self.find(block)[1], leaves)
         return [chunk for chunk in chunks if chunk.leaf.field.type == self.schema.field(chunk.leaf.field.name).type]
 
+    def _decoded_share(self, block: int) -> float:
+        """How much of a local block does not lie in place."""
+        part, chunks = self._part(block), self._chunks(block, self.schema.names)
+        converted = set(self.schema.names) - {chunk.leaf.field.name for chunk in chunks}
+        positions = [at for at, name in enumerate(part.entry.schema.names) if name in converted]
+        decoded = int(part.entry.column_bytes[positions].sum()) * int(self.counts[block]) // part.rows
+        for chunk in chunks:
+            if not (self.seeks and lies_in_place(chunk)):
+                decoded += lists.decoded_bytes(part.file, chunk)
+        return decoded / (int(self.counts[block]) * self.row_bytes)
+
     def _lists_in_place(self, block: int) -> OnMap:
-        file, chunks = self._part(block).file, self._chunks(block, self.schema.names)
-        in_place = sum(lists.bytes_in_place(file, chunk) for chunk in chunks)
-        if in_place < _IN_PLACE_SHARE * int(self.counts[block]) * self.row_bytes:
+        if self._decoded_share(block) > _DECODED_SHARE:
             raise Unusual
-        with lending():
+        with lending(), on_demand():
             batches = list(self._decode(block))
-        return OnMap(rows_of(self, batches, partial(self.locate, block)), _private_bytes(batches), lent=True)
+        return OnMap(rows_of(self, batches, partial(self.locate, block)), _private_bytes(batches))
 
     def _blobs_in_place(self, block: int) -> OnMap:
+        """The other columns have each row twice, as the large ones do, beside the copy that they are taken from."""
         count = int(self.counts[block])
         with closing(self._large_values(block)) as cursor:
             batches = self._completed(cursor.spanning(), self.starts[block] + np.arange(2 * count) // 2)
