@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Mapping
 from typing import Any
 
 import pyarrow as pa
@@ -11,6 +12,8 @@ import pyarrow as pa
 METADATA_KEY = b"huggingface"
 #: Field metadata that marks nested lists whose every row is one rectangular array, such as a decoded image.
 ROW_IS_ARRAY = b"arrowpipes:array"
+#: How `datasets` stores an image or a clip.
+FILE = pa.struct({"bytes": pa.binary(), "path": pa.string()})
 _ARRAY_EXTENSION = re.compile(r"datasets\.[\w.]*Array[2-5]DExtensionType")
 
 
@@ -49,14 +52,11 @@ def kind_of(feature: Any) -> str | None:
     return kind if isinstance(kind, str) else None
 
 
-def media_columns(schema: pa.Schema) -> dict[str, dict]:
-    """The top-level Image and Audio columns with their feature JSON, in the schema's order."""
-    features = _stored_features(schema)
-    return {
-        field.name: features[field.name]
-        for field in schema
-        if kind_of(features.get(field.name)) in ("Image", "Audio") and holds_files(field.type)
-    }
+def with_features(schema: pa.Schema, features: Mapping[str, Any]) -> pa.Schema:
+    """`schema` with these features in place of any that it records."""
+    if not features:
+        return schema
+    return schema.with_metadata({**(schema.metadata or {}), METADATA_KEY: json.dumps({"info": {"features": features}})})
 
 
 def holds_files(type: pa.DataType) -> bool:

@@ -11,13 +11,14 @@ import pyarrow as pa
 import torch
 
 from .. import ArrowReader
-from .._arrow.features import media_columns
 from .._arrow.kinds import is_any_list, storage_type
+from .._columns.media.finding import marked_media
 from .._columns.tensors.leaves import is_rectangular
 
 
 def describe_columns(sample: pa.Table) -> list[dict[str, Any]]:
-    media, described = media_columns(sample.schema), []
+    media = {path[0] for path in marked_media(sample.schema)}
+    described = []
     for position, field in enumerate(sample.schema):
         column: dict[str, Any] = {"name": field.name, "type": str(field.type), "becomes": None, "zero_copy": None}
         notes = ["Decode it with arrow_decode()."] * (field.name in media)

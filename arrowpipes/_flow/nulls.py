@@ -162,14 +162,22 @@ def _path_to_leaf(field: pa.Field) -> FieldPath:
 
 
 def _in_footers(source: FileSource) -> Iterator[Null]:
-    yield from (Null((name,), file) for name, file in source.files_with_nulls.items())
-    yield from (Null((name,), file, lacking=True) for name, file in source.files_lacking.items())
+    """The filter may drop the nulls of its own columns. A table's added columns are null by design, not lacking."""
     read = set(source.schema.names).difference(source.filtered)
-    alike = {(id(part.entry.schema), *part.entry.layout.get("nulls", ())): part for part in source.parts}
-    for (_, *numbers), part in alike.items():
-        if numbers:
-            paths = paths_of(part.entry.schema, numbers)
-            yield from (Null(path, part.file.name) for path in paths if len(path) > 1 and path[0] in read)
+    seen = set()
+    for part in source.parts:
+        stored = part.entry.schema
+        counted = tuple(part.entry.layout.get("nulls", ()))
+        null_keys = tuple(name for name, value in part.partition.items() if not value.is_valid)
+        kind = id(stored), counted, null_keys, *part.partition, *part.ranges
+        if kind in seen or not part.rows:
+            continue
+        seen.add(kind)
+        all_null = [*null_keys, *(field.name for field in stored if pa.types.is_null(field.type))]
+        paths = paths_of(stored, counted) + [(name,) for name in all_null]
+        yield from (Null(path, part.file.name) for path in paths if path[0] in read)
+        for name in read.difference(stored.names, part.partition, part.ranges):
+            yield Null((name,), part.file.name, lacking=source.listing is not None)
 
 
 def _in_memory(source: Source, stored: TableSource) -> Iterator[Null]:

@@ -12,9 +12,10 @@ import pytest
 import torch
 from PIL import Image
 
-from arrowpipes._arrow.features import declared_shape, media_columns, without_features
+from arrowpipes._arrow.features import declared_shape, without_features
 from arrowpipes._columns.encoding.rows import RowEncoder
 from arrowpipes._columns.encoding.snapshot import snapshot
+from arrowpipes._columns.media.finding import marked_media
 
 LABEL = {"names": ["O", "B", "I"], "_type": "ClassLabel"}
 INTS = pa.list_(pa.int32())
@@ -248,7 +249,7 @@ def test_snapshots_survive_a_generator_that_reuses_its_row():
 
     rows = list(map(snapshot, reusing()))
     table = RowEncoder.infer(rows).encode(rows, range(3))
-    assert list(media_columns(table.schema)) == ["i"]
+    assert list(marked_media(table.schema)) == [("i",)]
     for number, row in enumerate(table.to_pylist()):
         assert Image.open(io.BytesIO(row.pop("i")["bytes"])).getpixel((0, 0)) == number
         assert row == {"a": [number], "b": [{"t": [number]}], "c": [[number]]}
@@ -275,7 +276,7 @@ def test_pixels_are_never_wrapped_or_guessed(bad):
 def test_features_that_are_stale_or_unreadable_are_ignored():
     files = pa.struct({"bytes": pa.binary(), "path": pa.string()})
     marked = schema_of(files, {"_type": "Audio"})
-    assert media_columns(marked) == {"x": {"_type": "Audio"}}
-    assert media_columns(without_features(marked, ["x"])) == {}
-    assert media_columns(schema_of(INTS, {"_type": "Image"})) == {}
-    assert media_columns(marked.with_metadata({"huggingface": "not JSON"})) == {}
+    assert marked_media(marked) == {("x",): "audio"}
+    assert marked_media(without_features(marked, ["x"])) == {}
+    assert marked_media(schema_of(INTS, {"_type": "Image"})) == {}
+    assert marked_media(marked.with_metadata({"huggingface": "not JSON"})) == {}

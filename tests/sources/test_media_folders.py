@@ -14,7 +14,6 @@ from pyarrow.fs import LocalFileSystem
 from servers import S3Server
 
 from arrowpipes import ArrowLoader, ArrowReader
-from arrowpipes._sources.media import columns
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning", "error::UserWarning")
 
@@ -307,13 +306,6 @@ def test_errors_name_the_file(tmp_path):
 def test_names_that_are_not_utf8(tmp_path):
     lay_out(tmp_path, os.fsdecode(b"caf\xe9/\xff.png"), "tea/a.png")
     assert labelled(tmp_path) == [("\\xff.png", 0), ("a.png", 1)]
-
-
-def test_a_read_is_cut_where_one_array_would_overflow(tmp_path, monkeypatch):
-    monkeypatch.setattr(columns, "MOST_BYTES", 2 * len(grey(0)) + 10)
-    lay_out(tmp_path, *(f"{number}.png" for number in range(5)))
-    assert [row["image"]["bytes"] for row in rows_of(ArrowReader(tmp_path))] == list(map(grey, range(5)))
-    assert len(columns.runs_that_fit(np.array([len(grey(0))] * 5))) == 3
 
 
 def test_a_state_resumes_in_a_moved_folder_on_other_workers(tmp_path):

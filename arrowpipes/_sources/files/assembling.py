@@ -25,7 +25,7 @@ from .listed import Listed
 from .part import Part, by_schema
 from .partitions import typed_partitions
 from .pruning import may_match, partition_facts
-from .range_index import fitting, named_ranges, without_ranges
+from .range_index import named_ranges, without_ranges
 from .source import FileSource
 from .unrelated import related_parts
 from .valueless import guessed_types, without_guesses
@@ -50,7 +50,6 @@ def open_files(listed: list[Listed], request: Request) -> tuple[FileSource, Matc
     for item, part in found.items():
         part.put_in(partitions[item])
     source, matches = assemble(list(found.values()), request, indexer.skipped)
-    source.files_lacking = _files_lacking(source)
     if len(possible) < len(listed):
         source.unfiltered_files = partial(_count_rows, listed, request)
     return source, matches
@@ -80,15 +79,6 @@ def _count_rows(listed: list[Listed], request: Request) -> list[tuple[str, int]]
     return [(part.file.name, part.rows) for part in found.values()]
 
 
-def _files_lacking(source: FileSource) -> dict[str, str]:
-    names = set(source.schema.names).difference(source.filtered)
-    lacking: dict[str, str] = {}
-    for part in _one_of_each_kind(part for part in source.parts if part.rows):
-        for name in names.difference(part.entry.schema.names, part.partition, part.ranges):
-            lacking.setdefault(name, part.file.name)
-    return lacking
-
-
 def _one_of_each_kind(parts: Iterable[Part]) -> list[Part]:
     """The first of the files that have the same columns."""
     kinds: dict[Any, Part] = {}
@@ -104,8 +94,9 @@ def assemble(
     schemas = {id(part.entry.schema): part.entry.schema for part in parts}
     ranges = {key: named_ranges(schema) for key, schema in schemas.items()}
     for part in parts:
-        found = fitting(ranges[id(part.entry.schema)], part.entry)
-        part.ranges = {name: values for name, values in found.items() if name not in part.partition}
+        # Each piece of a table that was split or filtered keeps the whole table's range, which then says nothing.
+        found = ranges[id(part.entry.schema)].items()
+        part.ranges = {name: each for name, each in found if len(each) == part.rows and name not in part.partition}
     names = list(dict.fromkeys(name for schema in schemas.values() for name in schema.names))
     guessed = guessed_types(parts, set(request.used(names)), request.schema)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import re
 from collections.abc import Iterable, Sequence
 from itertools import islice
@@ -29,13 +28,7 @@ LEFTOVER_SUFFIXES = ("tmp", "temp", "part", "partial", "incomplete", "crdownload
 
 def natural_key(path: str) -> tuple[Any, ...]:
     """Sorts part-2 before part-10."""
-    folder, _, name = path.rpartition("/")
-    return (*_folder_key(folder), _name_key(name)) if "/" in path else (_name_key(name),)
-
-
-@functools.lru_cache(maxsize=256)
-def _folder_key(folder: str) -> tuple[Any, ...]:
-    return tuple(map(_name_key, folder.split("/")))
+    return tuple(map(_name_key, path.split("/")))
 
 
 def _name_key(name: str) -> tuple[list[Any], str]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
@@ -17,7 +16,7 @@ from ..._formats.parquet.index import index_parquet
 from ..._formats.parquet.int96 import time_units
 from ..._storage.cache.disk import despite_deletion
 from ..._storage.store import File, Range
-from ..._util.parallel import in_parallel, with_progress
+from ..._util.parallel import in_parallel
 from ..._util.warn import warn
 from ..request import Request
 from .listed import Listed
@@ -28,10 +27,6 @@ from .text_parts import Arguments, settled
 T = TypeVar("T")
 #: The search for its footer would read such a file whole anyway.
 _SMALL_FILE_BYTES = 64 << 10
-#: Threads that take turns with the GIL slow down files that need less than this each.
-_QUICK_SECONDS = 0.002
-#: How far the files may fall behind that pace.
-_GRACE_SECONDS = 0.5
 
 
 def index_each(
@@ -50,8 +45,7 @@ def index_each(
             raise BadFile(f'{error} To leave such files out, pass on_bad_file="skip".') from None
 
     remote = any(not item.file.store.local for item in listed)
-    results = [] if remote or any(is_text(item.format) for item in listed) else _while_quick(attempt, listed)
-    results += in_parallel(attempt, listed[len(results) :], "Indexing files", remote)
+    results = list(in_parallel(attempt, listed, "Indexing files", remote))
     found = {item: result for item, result in zip(listed, results) if not isinstance(result, str)}
     skipped = {item.file.name: result for item, result in zip(listed, results) if isinstance(result, str)}
     reasons = list(skipped.values())
@@ -61,19 +55,6 @@ def index_each(
         shown = reasons[:10] + [f"and {len(reasons) - 10} more"] * (len(reasons) > 10)
         warn("\n".join([f"Skipped {len(reasons)} of {len(listed)} files:", *shown]))
     return found, skipped
-
-
-def _while_quick(index: Callable[[Listed], T], listed: Sequence[Listed]) -> list[T]:
-    """The first files, up to where waiting for the disk, or large footers, make threads worth their cost."""
-    results = []
-    deadline = time.perf_counter() + _GRACE_SECONDS
-    for item in with_progress(iter(listed), len(listed), "Indexing files"):
-        results.append(index(item))
-        now = time.perf_counter()
-        if now > deadline:
-            break
-        deadline = min(deadline + _QUICK_SECONDS, now + _GRACE_SECONDS)
-    return results
 
 
 class Indexer:

@@ -10,7 +10,6 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import islice
-from typing import NamedTuple
 
 from braceexpand import braceexpand
 
@@ -20,12 +19,6 @@ from .listed import some_names
 
 _RANGE = re.compile(r"\{(-?\d+)\.\.(-?\d+)")
 _MOST_NAMES = 1_000_000
-
-
-class Matched(NamedTuple):
-    files: list[File]
-    #: The folder that the pattern starts from.
-    root: str
 
 
 def places_of(location: str | os.PathLike[str], resolve: Callable[[str], tuple[Store, str]]) -> list[tuple[Store, str]]:
@@ -66,44 +59,40 @@ def _exists(store: Store, path: str) -> bool:
     return False
 
 
-def match(store: Store, pattern: str) -> Matched:
-    """The files that a glob matches as it is written, or else with any of the choices in its braces."""
+def match(store: Store, pattern: str) -> tuple[list[File], str]:
+    """The files that a glob matches as written, or else with any choice in its braces; and its first folder."""
     pattern = pattern.replace(os.sep, "/") if store.local else pattern
-    written = _match(store, pattern)
+    written, root = _match(store, pattern)
     start = WILDCARD.split(pattern)[0]
     endings = _spelled(pattern[len(start) :])
-    if written.files or [start + ending for ending in endings] == [pattern]:
-        return written
-    choices = [_match(store, start + ending) for ending in endings]
-    files = {file.path: file for choice in choices for file in choice.files}
-    return Matched(list(files.values()), choices[0].root)
+    if written or [start + ending for ending in endings] == [pattern]:
+        return written, root
+    choices, roots = zip(*(_match(store, start + ending) for ending in endings))
+    return list({file.path: file for files in choices for file in files}.values()), roots[0]
 
 
-def _match(store: Store, pattern: str) -> Matched:
+def _match(store: Store, pattern: str) -> tuple[list[File], str]:
     """Brackets that spell a real folder's name stand for that folder."""
-    plain = Matched(store.glob(pattern), _fixed_folder(pattern))
+    plain = store.glob(pattern)
+    fixed_folder = posixpath.dirname(WILDCARD.split(pattern)[0])
     if "[" not in pattern:
-        return plain
+        return plain, fixed_folder
     folder, name = posixpath.split(pattern)
     real = _real_folder(store, folder)
     rest = folder[len(real) :]
     # Where only some brackets are real, the pattern's own reading of them decides.
     readings = [(_literal(rest), name), (rest, name), (_literal(rest), _literal(name))]
     for spelled in dict.fromkeys(posixpath.join(glob.escape(real) + folders, last) for folders, last in readings):
-        if files := plain.files if spelled == pattern else store.glob(spelled):
+        if files := plain if spelled == pattern else store.glob(spelled):
             break
     if spelled == pattern or (not files and not WILDCARD.search(real)):
-        return plain
-    if plain.files:
+        return plain, fixed_folder
+    if plain:
         warn(
             f"The brackets in {store.name(pattern)} spell a real name, so they are not taken as a pattern, "
-            f"which would match {some_names(plain.files)}."
+            f"which would match {some_names(plain)}."
         )
-    return Matched(files, real)
-
-
-def _fixed_folder(pattern: str) -> str:
-    return posixpath.dirname(WILDCARD.split(pattern)[0])
+    return files, real
 
 
 def _real_folder(store: Store, folder: str) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import product
 from typing import Any
@@ -28,14 +28,12 @@ from .paged import PagedSource
 from .part import Part as Part
 from .part import by_schema
 
-_KNOWN_FROM_OPENING = ("filtered", "files_lacking", "unfiltered_files", "listing")
+_KNOWN_FROM_OPENING = ("filtered", "unfiltered_files", "listing")
 
 
 class FileSource(PagedSource):
     #: The columns that the reader's filter looks at.
     filtered: Sequence[str] = ()
-    #: By column, a file that has rows but not that column. A table's added columns and the filter's don't count.
-    files_lacking: Mapping[str, str] = {}
     #: If the filter ruled out whole files: gives the name and the rows of each file that is read without it.
     unfiltered_files: Callable[[], list[tuple[str, int]]] | None = None
     #: The `Listing` that its files came from, if any.
@@ -91,23 +89,6 @@ class FileSource(PagedSource):
             return digest(source.revision, names, ids and ids.label)
         stamps = [(part.file.identity, part.file.stamp, part.text and part.text[1]) for part in self.parts]
         return digest(self.fingerprint, [str(kind) for kind in self.schema.types], stamps)
-
-    @cached_property
-    def files_with_nulls(self) -> dict[str, str]:
-        """By column, a file whose footer shows that it has nulls, unless the filter may drop those."""
-        found: dict[str, str] = {}
-        seen = set()
-        for part in self.parts:
-            counted = tuple(part.entry.layout.get("nulls", ()))
-            present = (*part.ranges, *(name for name, value in part.partition.items() if value.is_valid))
-            kind = id(part.entry.schema), counted, present
-            if kind not in seen and part.rows:
-                seen.add(kind)
-                stored = part.entry.schema
-                whole = {f.name for at, f in enumerate(stored) if at not in counted and not pa.types.is_null(f.type)}
-                for name in set(self.schema.names).difference(whole, present, self.filtered):
-                    found.setdefault(name, part.file.name)
-        return found
 
     def unfiltered_starts(self) -> np.ndarray | None:
         """The number that each block's first row has without the filter. This indexes the files that it ruled out."""

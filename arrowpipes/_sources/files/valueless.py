@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from contextlib import closing
 
 import pyarrow as pa
 
@@ -11,7 +12,7 @@ from ..._util.parallel import in_parallel
 from .part import Part, by_schema
 from .source import FileSource
 
-_FIRST_ROWS, _MOST_ROWS = 64, 1 << 20
+_STEP_ROWS = 1 << 16
 
 
 def guessed_types(parts: Sequence[Part], used: Collection[str], given: pa.Schema | None) -> set[tuple[str, str]]:
@@ -54,14 +55,9 @@ def without_guesses(schema: pa.Schema, guessed: set[tuple[str, str]]) -> pa.Sche
 def _has_value(part: Part, name: str) -> bool:
     source = FileSource([part], pa.schema([part.entry.schema.field(name)]), {})
     for block, count in enumerate(source.counts.tolist()):
-        cursor = source.open(block)
-        try:
-            start, step = 0, _FIRST_ROWS
-            while start < count:
-                stop = min(count, start + step)
-                if any(batch.column(0).null_count < batch.num_rows for batch in cursor.read(start, stop)):
+        with closing(source.open(block)) as cursor:
+            for start in range(0, count, _STEP_ROWS):
+                batches = cursor.stream(start, min(count, start + _STEP_ROWS))
+                if any(batch.column(0).null_count < batch.num_rows for batch in batches):
                     return True
-                start, step = stop, min(step * 8, _MOST_ROWS)
-        finally:
-            cursor.close()
     return False

@@ -10,14 +10,13 @@ import numpy as np
 import pyarrow as pa
 
 from ..._arrow.digests import digest
-from ..._arrow.memory import pack_bits
+from ..._arrow.features import FILE, with_features
 from ..._formats.entry import BadFile, changed
 from ..._plan.ranges import offsets_of
 from ..._storage.store import File
 from ..files.listed import path_of
 from ..plugin import Source
-from .blocks import block_counts, block_rows
-from .columns import FEATURES, FILE, MOST_BYTES, Contents, printable, runs_that_fit, strings, taken, with_features
+from .columns import FEATURES, MOST_BYTES, block_counts, block_rows, printable
 from .formats import IMAGES, format_of_name
 
 
@@ -61,7 +60,7 @@ class FolderSource(Source):
 
     def read(self, block: int, rows: np.ndarray, columns: list[str]) -> dict[str, Any]:
         numbers = block * self._block_rows + rows
-        known = {name: taken(self._others[name], numbers) for name in columns if name in self._others}
+        known = {name: self._others[name].take(numbers) for name in columns if name in self._others}
         return known | {
             name: self.file_columns[name].read(self.files, numbers) for name in columns if name not in known
         }
@@ -100,31 +99,19 @@ class _FileColumn:
             self.type, self.feature = pa.list_(FILE), {"_type": "List", "feature": self.feature}
         offsets = offsets_of(self.counts)
         self.firsts = start + offsets[:-1]
-        self._sizes = np.diff(offsets_of(np.array([file.size for file in files], np.int64))[offsets])
-        if self._sizes.max() > MOST_BYTES:
-            name = files[offsets[self._sizes.argmax()]].name
+        sizes = np.diff(offsets_of(np.array([file.size for file in files], np.int64))[offsets])
+        if sizes.max() > MOST_BYTES:
+            name = files[offsets[sizes.argmax()]].name
             raise BadFile(f"{name} is larger than the limit of 2 GiB a file, or a row's list of files. Split it.")
 
-    def read(self, all_files: _FileList, rows: np.ndarray) -> pa.ChunkedArray:
-        return pa.chunked_array([self._read_run(all_files, rows[run]) for run in runs_that_fit(self._sizes[rows])])
-
-    def _read_run(self, all_files: _FileList, rows: np.ndarray) -> pa.Array:
-        counts, valid = self.counts[rows], self._valid[rows]
-        offsets = offsets_of(counts)
-        files = all_files.at(np.repeat(self.firsts[rows] - offsets[:-1], counts) + np.arange(offsets[-1]))
-        if not self._has_lists:
-            found = iter(files)
-            return _read([next(found) if is_valid else None for is_valid in valid.tolist()])
-        buffers = [pack_bits(valid), pa.py_buffer(offsets.astype(np.int32))]
-        return pa.Array.from_buffers(self.type, len(rows), buffers, children=[_read(files)])
-
-
-def _read(files: Sequence[File | None]) -> pa.Array:
-    contents = Contents(np.array([file.size if file else -1 for file in files], np.int64))
-    for row, file in enumerate(files):
-        if file:
-            _read_into(file, contents.place(row))
-    return contents.files(strings([printable(file.name) if file else None for file in files]))
+    def read(self, all_files: _FileList, rows: np.ndarray) -> pa.Array | pa.ChunkedArray:
+        values: list[Any] = [None] * len(rows)
+        for at, row in enumerate(rows.tolist()):
+            if self._valid[row]:
+                files = all_files.at(range(self.firsts[row], self.firsts[row] + self.counts[row]))
+                stored = [{"bytes": _contents(file), "path": printable(file.name)} for file in files]
+                values[at] = stored if self._has_lists else stored[0]
+        return pa.array(values, self.type)
 
 
 class _FileList:
@@ -142,25 +129,23 @@ class _FileList:
     def __len__(self) -> int:
         return len(self.sizes)
 
-    def at(self, numbers: np.ndarray) -> list[File]:
-        parts = self._store[numbers], self.sizes[numbers], self._ends[numbers], self._ends[numbers + 1]
+    def at(self, numbers: Iterable[int]) -> list[File]:
         files = []
-        for store, size, start, stop in zip(*(part.tolist() for part in parts)):
-            path, _, stamp = self._texts[start:stop].decode(errors="surrogateescape").partition("\0")
-            files.append(File(self.stores[store], path, size, stamp))
+        for number in numbers:
+            text = self._texts[self._ends[number] : self._ends[number + 1]]
+            path, _, stamp = text.decode(errors="surrogateescape").partition("\0")
+            files.append(File(self.stores[self._store[number]], path, int(self.sizes[number]), stamp))
         return files
 
 
-def _read_into(file: File, target: memoryview) -> None:
+def _contents(file: File) -> bytes:
     if not file.store.local:
-        target[:] = file.read(0, file.size)
-        return
+        return file.read(0, file.size)
     try:
-        with open(file.path, "rb") as handle:
-            status = os.fstat(handle.fileno())
-            is_same = status.st_size == file.size and str(status.st_mtime_ns) == file.stamp
-            if not is_same or handle.readinto(target) < file.size:
-                raise changed(file)
+        data = file.read(0, file.size)
+        if not file.is_still(os.stat(file.path)):
+            raise changed(file)
+        return data
     except FileNotFoundError:
         if os.path.islink(file.path):
             raise BadFile(f"{file.name} is a link to a file that is not there. Fetch it, or remove the link.") from None

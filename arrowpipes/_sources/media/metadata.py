@@ -17,7 +17,6 @@ from ..._util.warn import warn
 from ..files.assembling import open_files
 from ..files.listed import Listed, folder_of, path_of, some_names
 from ..request import Request
-from .columns import integers
 from .folder import files_in
 from .formats import IMAGES, format_of_name
 
@@ -114,7 +113,8 @@ def join_metadata(files: Sequence[File], listed: list[Listed], request: Request,
         name.rpartition(f"_{KEY}")[0] or plural: [None if row is None else values[row] for row in rows]
         for name, values in named.items()
     }
-    columns = table.drop_columns([*named, KEY] if has_key else list(named)).take(integers(rows)).combine_chunks()
+    columns = table.drop_columns([*named, KEY] if has_key else list(named))
+    columns = columns.take(pa.array(rows, pa.int64())).combine_chunks()
     source = metadata.source
     return Joined(own, file_columns, columns, source.fingerprint, source.revision, metadata.skipped)
 

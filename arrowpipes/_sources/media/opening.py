@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import pyarrow as pa
+
 from ..._arrow.digests import digest
 from ..._arrow.features import declared_features
 from ..._storage.store import File
@@ -16,7 +18,7 @@ from ..files.indexing import index_each
 from ..files.listed import Listed, base_name, path_of, some_names
 from ..plugin import PluginSource
 from ..request import Classes, Request
-from .columns import integers, printable
+from .columns import printable
 from .finding import Folder, way_to
 from .folder import FolderSource, files_in
 from .formats import SHARDS
@@ -112,7 +114,7 @@ def _label_column(labels: list[Any], classes: list[str]) -> tuple[dict[str, Any]
         return {}, {}
     number_of = {label: number for number, label in enumerate(classes)}
     feature = {"_type": "ClassLabel", "names": list(map(printable, classes))}
-    return {"label": integers([number_of.get(label) for label in labels])}, {"label": feature}
+    return {"label": pa.array(map(number_of.get, labels), pa.int64())}, {"label": feature}
 
 
 def _labels(folders: list[Folder], given: Classes) -> tuple[list[Any], list[str]]:

@@ -14,14 +14,13 @@ import pyarrow as pa
 
 from ..._arrow import kinds
 from ..._arrow.digests import digest, sample_ranges
-from ..._arrow.memory import arrow_integers
 from ..._formats.entry import BadFile, check_unchanged
 from ..._storage.cache import home
 from ..._storage.cache.disk import despite_deletion
 from ..._storage.store import File
 from ..._util.memory_cache import MemoryCache
 from ..._util.memory_map import map_private
-from .columns import MOST_BYTES, strings
+from .columns import MOST_BYTES
 from .tar import members
 
 #: Raise it whenever the same shard would give another index.
@@ -64,12 +63,12 @@ def write_index(file: File, path: str) -> None:
     if file.store.local:
         check_unchanged(file)
     keys, parts, stray = _samples_in(file)
-    columns = {KEY: strings(keys)}
+    columns = {KEY: pa.array(keys, pa.string())}
     content: list[object] = [keys, _samples(file)]
     for suffix, found in parts.items():
         places = np.full((len(keys), 2), -1, np.int64)
         places[list(found)] = list(found.values())
-        columns[suffix] = pa.FixedSizeListArray.from_arrays(arrow_integers(places.reshape(-1)), 2)
+        columns[suffix] = pa.FixedSizeListArray.from_arrays(places.reshape(-1), 2)
         content += [suffix, places]
     batch = pa.record_batch(columns, metadata={"digest": digest(*content), "stray": stray})
     with pa.ipc.new_file(path, batch.schema) as writer:

@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from ..._arrow.digests import digest
+from ..._arrow.features import FILE, with_features
 from ..._formats.entry import changed, check_unchanged
 from ..._plan.ranges import offsets_of
 from ..._storage.store import File
 from ..plugin import Source
-from .blocks import block_counts, block_rows
-from .columns import FEATURES, FILE, Contents, integers, runs_that_fit, strings, taken, with_features
+from .columns import FEATURES, block_counts, block_rows
 from .formats import format_of_suffix
 from .shard_index import KEY, MOST_SUFFIXES, index_of, too_many_suffixes
 
@@ -73,7 +73,7 @@ class ShardSource(Source):
     def read(self, block: int, rows: np.ndarray, columns: list[str]) -> dict[str, Any]:
         file, first = self._shard_of(block)
         index, samples = index_of(file), first + rows
-        keys = taken(index.keys, samples)
+        keys = index.keys.take(samples)
         absent = np.full((len(rows), 2), -1)
         places = {name: index.places[name][samples] if name in index.places else absent for name in columns}
         places.pop(KEY, None)
@@ -95,20 +95,15 @@ class ShardSource(Source):
         return self.files[shard], (block - int(self._first_blocks[shard])) * self._block_rows
 
     def _column(self, file: File, handle: pa.NativeFile, suffix: str, keys: pa.Array, places: np.ndarray) -> Any:
-        type, chunks = self.schema.field(suffix).type, []
-        for run in runs_that_fit(places[:, 1].clip(0)):
-            contents = Contents(places[run, 1])
-            for row, (start, size) in enumerate(places[run].tolist()):
-                if size > 0:
-                    handle.seek(start)
-                    if handle.readinto(contents.place(row)) < size:
-                        raise changed(file)
-            names = [f"{key}.{suffix}" for key in keys[run].to_pylist()]
-            if type == FILE:
-                chunks.append(contents.files(strings(names)))
-            else:
-                chunks.append(_parsed(contents.binary(), type, file, names))
-        return pa.chunked_array(chunks)
+        type = self.schema.field(suffix).type
+        values: list[Any] = [None] * len(keys)
+        for row, (key, (start, size)) in enumerate(zip(keys.to_pylist(), places.tolist())):
+            if size >= 0:
+                content = handle.read_at(size, start)
+                if len(content) < size:
+                    raise changed(file)
+                values[row] = _parsed(content, type, file, f"{key}.{suffix}")
+        return pa.array(values, type)
 
 
 def _feature(suffix: str) -> dict[str, str] | None:
@@ -120,18 +115,17 @@ def _plain_type(suffix: str) -> pa.DataType:
     return _TYPES.get(suffix.rpartition(".")[2], pa.binary())
 
 
-def _parsed(contents: pa.Array, type: pa.DataType, file: File, names: list[str]) -> pa.Array:
+def _parsed(content: bytes, type: pa.DataType, file: File, name: str) -> Any:
+    if type == FILE:
+        return {"bytes": content, "path": name}
     if type == pa.binary():
-        return contents
-    values: list[Any] = []
-    for name, content in zip(names, contents.to_pylist()):
-        try:
-            text = None if content is None else content.decode("utf-8-sig")
-            values.append(text if text is None or type == pa.string() else np.int64(text))
-        except (ValueError, OverflowError):
-            wanted = "UTF-8 text" if type == pa.string() else "a whole number"
-            raise ValueError(
-                f"{name} in {file.name} must be {wanted}, but starts with {content[:32]!r}. Write the shard again, or "
-                "leave that suffix out with columns=."
-            ) from None
-    return strings(values) if type == pa.string() else integers(values)
+        return content
+    try:
+        text = content.decode("utf-8-sig")
+        return text if type == pa.string() else np.int64(text)
+    except (ValueError, OverflowError):
+        wanted = "UTF-8 text" if type == pa.string() else "a whole number"
+        raise ValueError(
+            f"{name} in {file.name} must be {wanted}, but starts with {content[:32]!r}. Write the shard again, or "
+            "leave that suffix out with columns=."
+        ) from None

@@ -6,7 +6,7 @@ import io
 import re
 import tarfile
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..._formats.detect import impostor
 from ..._formats.entry import BadFile, damaged, truncated
@@ -23,15 +23,9 @@ _READ_WHOLE = b"xXgLK"
 _COMPRESSED = re.compile(rb"\x1f\x8b|BZh[1-9]1AY|\xfd7zXZ\x00|\x28\xb5\x2f\xfd")
 
 
-class Member(NamedTuple):
-    name: str
-    start: int
-    size: int
-
-
-def members(file: File) -> Iterator[Member]:
-    """The regular files, in order. A hard link has its target's bytes. Archives may be joined end to end."""
-    by_name: dict[str, Member] = {}
+def members(file: File) -> Iterator[tuple[str, int, int]]:
+    """Each regular file's name, start and size. A hard link has its target's. Archives may be joined end to end."""
+    by_name: dict[str, tuple[int, int]] = {}
     for info in _headers(file):
         if info.issym() or info.issparse():
             raise BadFile(
@@ -41,10 +35,10 @@ def members(file: File) -> Iterator[Member]:
         if info.islnk():
             if info.linkname not in by_name:
                 raise damaged(file.name, f"{info.name} is a link to {info.linkname}, which it lacks")
-            yield by_name[info.linkname]._replace(name=info.name)
+            yield info.name, *by_name[info.linkname]
         elif info.isreg() and not info.name.endswith("/"):
-            by_name[info.name] = Member(info.name, info.offset_data, info.size)
-            yield by_name[info.name]
+            by_name[info.name] = info.offset_data, info.size
+            yield info.name, info.offset_data, info.size
 
 
 def _headers(file: File) -> Iterator[tarfile.TarInfo]:

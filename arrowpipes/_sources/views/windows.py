@@ -6,14 +6,13 @@ neighbours. They are shuffled in that form, and copied once, when a batch is mad
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
 
 from ..._arrow.digests import digest
-from ..._arrow.features import METADATA_KEY, declared_features
+from ..._arrow.features import declared_features, with_features
 from ..._arrow.rows import Rows
 from ..._formats.cursor import Cursor
 from ..._plan.ranges import expand, offsets_of
@@ -53,11 +52,9 @@ class Windows(Derived):
             for field in stored
         ]
         features = declared_features(stored)
-        if not features:
-            return pa.schema(fields, stored.metadata)
         for name in features.keys() - {self._by}:
             features[name] = {"feature": features[name], "length": self._length, "_type": "List"}
-        return pa.schema(fields, {**stored.metadata, METADATA_KEY: json.dumps({"info": {"features": features}})})
+        return with_features(pa.schema(fields, stored.metadata), features)
 
     @property
     def row_bytes(self) -> int:  # type: ignore[override]
