@@ -214,7 +214,10 @@ bool column_turn(Column *column, size_t most_rows, Scratch *edges, size_t *rows,
     *place = 0;
     if (page->encoding != PLAIN) return true;
     release(&column->table);
-    if (!page->compressed && !page->has_checksum) *place = page->body + (int64_t)column->levels;
+    if (!page->compressed && !page->has_checksum) {
+        *place = page->body + (int64_t)column->levels;
+        release(&column->body); /* which other columns can then use */
+    }
     return page->size - column->levels == page->values * column->width;
 }
 

@@ -144,16 +144,15 @@ class GroupCursor(Cursor):
         """The parts side by side, cut wherever one of them is."""
         if len(parts) == 1 and (self._own or not self._wanted.dictionaries) and not self._in_place():
             return parts[0]
-        names = [name for batches in parts for name in batches[0].schema.names]
-        if all(len(batches) == 1 for batches in parts):
-            cuts = [[column for batches in parts for column in batches[0].columns]]
-        else:
-            columns = [column for batches in parts for column in pa.Table.from_batches(batches).columns]
-            cuts = [batch.columns for batch in pa.Table.from_arrays(columns, names).to_batches()]
+        tables = [pa.Table.from_batches(batches) for batches in parts]
+        names = [name for table in tables for name in table.column_names]
+        table = pa.Table.from_arrays([column for table in tables for column in table.columns], names)
+        if len(names) == len(self._wanted.names) and not self._wanted.dictionaries:
+            return table.select(self._wanted.names).to_batches()
         joined = []
-        for cut in cuts:
+        for batch in table.to_batches():
             pieces: dict[str, list[pa.Array]] = {name: [] for name in self._wanted.names}
-            for name, array in zip(names, cut):
+            for name, array in zip(names, batch.columns):
                 pieces[name].append(array)
             arrays = [self._column(name, own) for name, own in pieces.items()]
             joined.append(pa.RecordBatch.from_arrays(arrays, self._wanted.names))

@@ -74,6 +74,9 @@ class ListCursor(Cursor):
     def __init__(self, file: File, chunk: Chunk) -> None:
         self._file, self._chunk = file, chunk
         self._dtype = np.dtype(_STORED_AS[chunk.leaf.physical])
+        self._field = chunk.leaf.field
+        self._type = kinds.storage_type(self._field.type)
+        self._item_type = self._type.value_type
         self._decoder = decoder_of(chunk, self._dtype.itemsize)
         self._mapped = map_range(file, chunk.start, chunk.stop) if may_lend() else None
         #: How many numbers the pages that are still to come have.
@@ -93,7 +96,7 @@ class ListCursor(Cursor):
                     self._turn_page(handle.fileno())
                     continue
                 array = self._rows_of_page(handle.fileno(), start - self._first_row, stop - self._first_row)
-                batches.append(pa.RecordBatch.from_arrays([array], [self._chunk.leaf.field.name]))
+                batches.append(pa.RecordBatch.from_arrays([array], [self._field.name]))
                 start += len(array)
         return batches
 
@@ -130,11 +133,10 @@ class ListCursor(Cursor):
         return out[:size].view(self._dtype)
 
     def _array(self, offsets: np.ndarray, numbers: np.ndarray) -> pa.Array:
-        declared = self._chunk.leaf.field.type
-        kind = kinds.storage_type(declared)
-        if numbers.itemsize != kind.value_type.byte_width:  # Parquet has no integers under 32 bits.
-            numbers = numbers.astype(kinds.stored_as(kind.value_type))
-        values = pa.Array.from_buffers(kind.value_type, len(numbers), [None, pa.py_buffer(numbers)], 0)
+        kind = self._type
+        if numbers.itemsize != self._item_type.byte_width:  # Parquet has no integers under 32 bits.
+            numbers = numbers.astype(kinds.stored_as(self._item_type))
+        values = pa.Array.from_buffers(self._item_type, len(numbers), [None, pa.py_buffer(numbers)], 0)
         buffers = [None]
         if len(numbers) >> 31:
             raise Unusual
@@ -143,4 +145,6 @@ class ListCursor(Cursor):
         elif (offsets[1:] - offsets[:-1] != kind.list_size).any():
             raise Unusual
         array = pa.Array.from_buffers(kind, len(offsets) - 1, buffers, 0, children=[values])
-        return array if kind is declared else pa.ExtensionArray.from_storage(declared, array)
+        if isinstance(self._field.type, pa.BaseExtensionType):
+            return pa.ExtensionArray.from_storage(self._field.type, array)
+        return array
