@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import sys
-from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import torch
+
+from ..._arrow.gather.gatherers import TooLarge
 
 # One field's values over many rows. An array runs along its first axis, and is never the caller's own.
 Values = list | np.ndarray
@@ -29,39 +32,31 @@ class Misfit(Exception):
         return self
 
 
-class TooLarge(Exception):
-    """The values overflow 32-bit offsets, so fewer rows must be encoded at a time."""
+#: Turns all the values of one field into an array, or raises Misfit.
+Encode = Callable[[Values], pa.Array]
 
 
-class Encoder(ABC):
-    """Turns all the values of one field into an array of `type`."""
+def encoder(convert: Callable[..., pa.Array], *arguments: Any) -> Encode:
+    """`convert(*arguments, values)` raises one of REFUSALS if any value doesn't fit, without having to know which."""
+    return partial(_encode, partial(convert, *arguments))
 
-    def __init__(self, type: pa.DataType) -> None:
-        self.type = type
 
-    @abstractmethod
-    def convert(self, values: Values) -> pa.Array:
-        """Raises one of REFUSALS if any value doesn't fit, without having to know which."""
-
-    def __call__(self, values: Values) -> pa.Array:
-        try:
-            array = self.convert(values)
-        except REFUSALS as error:
-            if len(values) <= 1:
-                raise Misfit(0, values[0] if len(values) else values, str(error)) from None
-            array = self._by_halves(values)
-        if isinstance(array, pa.ChunkedArray):
-            raise TooLarge
-        return array
-
-    def _by_halves(self, values: Values) -> pa.Array:
-        """Finds the first misfit, so that valid input never pays for tracking positions."""
+def _encode(convert: Encode, values: Values) -> pa.Array:
+    """The first misfit is found by halves, so that valid input never pays for tracking positions."""
+    try:
+        array = convert(values)
+    except REFUSALS as error:
+        if len(values) <= 1:
+            raise Misfit(0, values[0] if len(values) else values, str(error)) from None
         middle = len(values) // 2
-        first = self(values[:middle])
+        first = _encode(convert, values[:middle])
         try:
-            return pa.concat_arrays([first, self(values[middle:])])
+            array = pa.concat_arrays([first, _encode(convert, values[middle:])])
         except Misfit as misfit:
             raise misfit.within(middle + misfit.index, "") from None
+    if isinstance(array, pa.ChunkedArray):
+        raise TooLarge
+    return array
 
 
 def dtype_of(type: pa.DataType) -> np.dtype:

@@ -9,9 +9,8 @@ import numpy as np
 import pyarrow as pa
 import torch
 
+from .base import plain
 from .rows import RowEncoder
-
-_NUMPY_FLOATS = (torch.float16, torch.float32, torch.float64)
 
 
 def as_column(name: str, values: Any) -> pa.Array | pa.ChunkedArray:
@@ -21,7 +20,7 @@ def as_column(name: str, values: Any) -> pa.Array | pa.ChunkedArray:
     if isinstance(values, (str, bytes, Mapping)) or not isinstance(values, Iterable):
         raise TypeError(f"It must have a value for each row, but is one {type(values).__name__}.")
     if isinstance(values, torch.Tensor):
-        values = list(values.unbind()) if values.is_nested else _as_numpy(values)
+        values = list(values.unbind()) if values.is_nested else np.asarray(plain(values))
     if isinstance(values, np.ndarray):
         if not values.ndim:
             raise TypeError("It must have a value for each row, but is one number.")
@@ -45,9 +44,3 @@ def as_struct_or_column(name: str, values: Any) -> pa.Array | pa.ChunkedArray:
         return as_column(name, values)
     fields = pa.table({key: as_struct_or_column(key, each) for key, each in values.items()})
     return fields.to_struct_array()
-
-
-def _as_numpy(tensor: torch.Tensor) -> np.ndarray:
-    if tensor.is_floating_point() and tensor.dtype not in _NUMPY_FLOATS:
-        tensor = tensor.float()  # Arrow has no bfloat16 or float8, and float32 holds them exactly.
-    return tensor.numpy(force=True)

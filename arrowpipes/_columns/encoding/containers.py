@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import reduce
 from operator import iadd
 from typing import Any
@@ -10,20 +11,23 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from .base import NONE, Encoder, Misfit, TooLarge, Values, dtype_of, is_image, items_of, kinds_of, plain
-from .scalars import Numbers
+from ..._arrow.gather.gatherers import TooLarge
+from ..._arrow.kinds import is_list_view, offset_dtype
+from ..._arrow.memory import pack_bits
+from ..._plan.ranges import offsets_of
+from .base import NONE, Encode, Misfit, Values, dtype_of, is_image, items_of, kinds_of, plain
 
 # Python's numbers lie scattered in memory. This many stay in the CPU's cache from flattening to conversion.
 _BLOCK_ITEMS = 8192
 
 
-def _null_mask(values: Values) -> pa.Array:
-    return pa.array([value is None for value in values], pa.bool_())
+def _null_mask(values: Values, kinds: set[type]) -> np.ndarray:
+    return np.array([value is None for value in values]) if NONE in kinds else np.zeros(len(values), bool)
 
 
-def _refuse_nulls(field: pa.Field, array: pa.Array, excused: Any = False) -> None:
+def _refuse_nulls(field: pa.Field, array: pa.Array, excused: np.ndarray) -> None:
     if not field.nullable and array.null_count:
-        nulls = np.flatnonzero(array.is_null().to_numpy(zero_copy_only=False) & ~np.asarray(excused))
+        nulls = np.flatnonzero(array.is_null().to_numpy(zero_copy_only=False) & ~excused)
         if len(nulls):
             raise Misfit(int(nulls[0]), None, "the field is not nullable")
 
@@ -35,175 +39,127 @@ def as_sequence(value: Any) -> Any:
     raise TypeError(f"expected a list, found {type(value).__name__}")
 
 
-def _flatten(sequences: list, kinds: set[type]) -> Values:
-    if kinds == {np.ndarray} and len({(array.dtype, array.shape[1:]) for array in sequences}) == 1:
-        return np.concatenate(sequences)  # always a copy
+def _flatten(sequences: Values, kinds: set[type]) -> Values:
     if np.ndarray in kinds:
+        sequences = list(filter(len, sequences))
+        if kinds_of(sequences) == {np.ndarray} and len({(array.dtype, array.shape[1:]) for array in sequences}) == 1:
+            return np.concatenate(sequences)  # always a copy
         sequences = [items_of(items) if isinstance(items, np.ndarray) else items for items in sequences]
     return reduce(iadd, sequences, [])
 
 
-class Lists(Encoder):
+def lists(type: pa.DataType, child: Encode, length: int | None, values: Values) -> pa.Array:
     """Every kind of list. `length`, if given, is what each must have."""
-
-    def __init__(self, type: pa.DataType, child: Encoder, length: int | None = None) -> None:
-        super().__init__(type)
-        self.child = child
-        self.fixed = pa.types.is_fixed_size_list(type)
-        self.length = type.list_size if self.fixed else length
-
-    def convert(self, values: Values) -> pa.Array:
-        if isinstance(values, np.ndarray) and values.ndim > 1:
-            lengths = np.full(len(values), values.shape[1])
-            self._check_lengths(lengths)
-            flat = values.reshape(len(values) * values.shape[1], *values.shape[2:])
-            return self._assemble(lengths, lambda: self.child(flat), None)
-        kinds = kinds_of(values)
-        sequences = list(values)
-        if not kinds <= {list, tuple, NONE}:
+    is_fixed = pa.types.is_fixed_size_list(type)
+    sequences, nulls = values, np.zeros(len(values), bool)
+    if not (isinstance(values, np.ndarray) and values.ndim > 1):
+        if not kinds_of(values) <= {list, tuple, NONE}:
             sequences = list(map(as_sequence, values))
-            kinds = kinds_of(sequences)
-        mask = _null_mask(sequences) if NONE in kinds else None
-        if mask is not None:
-            present = [items for items in sequences if items is not None]
-            lengths = np.fromiter(map(len, present), np.int64, len(present))
-            self._check_lengths(lengths)
-            filler = [None] * (self.length or 0) * self.fixed
-            lengths = np.array([len(filler if items is None else items) for items in sequences])
-            sequences = [filler if items is None else items for items in sequences] if filler else present
-            kinds = kinds_of(sequences)
-        else:
-            lengths = np.fromiter(map(len, sequences), np.int64, len(sequences))
-            self._check_lengths(lengths)
-        return self._assemble(lengths, lambda: self._encode_items(sequences, kinds, int(lengths.sum())), mask)
-
-    def _check_lengths(self, lengths: np.ndarray) -> None:
-        if self.length is not None and (lengths != self.length).any():
-            raise ValueError(f"expected {self.length} items, found {lengths[0]}")
-
-    def _encode_items(self, sequences: list, kinds: set[type], total: int) -> pa.Array:
-        if total > 2 * _BLOCK_ITEMS and isinstance(self.child, Numbers) and np.ndarray not in kinds:
-            step = max(1, len(sequences) * _BLOCK_ITEMS // total)
-            blocks = (_flatten(sequences[start : start + step], kinds) for start in range(0, len(sequences), step))
-            try:
-                return pa.concat_arrays(list(map(self.child, blocks)))
-            except Misfit:
-                pass  # raised again below, with its index among all items
-        return self.child(_flatten(sequences, kinds))
-
-    def _assemble(self, lengths: np.ndarray, encode_items: Callable[[], pa.Array], mask: pa.Array | None) -> pa.Array:
-        offsets = np.concatenate([[0], np.cumsum(lengths)])
-        large = pa.types.is_large_list(self.type) or pa.types.is_large_list_view(self.type)
-        if offsets[-1] >= 2**31 and not (large or self.fixed):
-            raise TooLarge
-        valid = np.ones(len(lengths), bool) if mask is None else ~mask.to_numpy(zero_copy_only=False)
-        field = self.type.field(0)
-        try:
-            items = encode_items()
-            if not field.nullable:
-                _refuse_nulls(field, items, np.repeat(~valid, lengths))
-        except Misfit as misfit:
-            owner = int(np.searchsorted(offsets, misfit.index, "right")) - 1
-            raise misfit.within(owner, f"[{misfit.index - offsets[owner]}]") from None
-        buffers = [None if mask is None else pa.py_buffer(np.packbits(valid, bitorder="little"))]
-        width = np.int64 if large else np.int32
-        if not self.fixed:
-            buffers.append(pa.py_buffer(offsets.astype(width)))
-        if pa.types.is_list_view(self.type) or pa.types.is_large_list_view(self.type):
-            buffers.append(pa.py_buffer(lengths.astype(width)))
-        return pa.Array.from_buffers(self.type, len(lengths), buffers, children=[items])
+        nulls = _null_mask(sequences, kinds_of(sequences))
+    if nulls.any():
+        filler = [None] * type.list_size if is_fixed else ()
+        sequences = [filler if items is None else items for items in sequences]
+    lengths = _lengths(sequences)
+    if is_fixed:
+        length = type.list_size
+    if length is not None and (lengths[~nulls] != length).any():
+        raise ValueError(f"expected {length} items, found {lengths[0]}")
+    offsets, width = offsets_of(lengths), offset_dtype(type)
+    if offsets[-1] > np.iinfo(width).max and not is_fixed:
+        raise TooLarge
+    try:
+        items = _encode_items(type.field(0).type, child, sequences, int(offsets[-1]))
+        if items.null_count:
+            _refuse_nulls(type.field(0), items, np.repeat(nulls, lengths))
+    except Misfit as misfit:
+        owner = int(np.searchsorted(offsets, misfit.index, "right")) - 1
+        raise misfit.within(owner, f"[{misfit.index - offsets[owner]}]") from None
+    buffers = [pack_bits(~nulls) if nulls.any() else None]
+    if not is_fixed:
+        buffers.append(pa.py_buffer(offsets.astype(width)))
+    if is_list_view(type):
+        buffers.append(pa.py_buffer(lengths.astype(width)))
+    return pa.Array.from_buffers(type, len(lengths), buffers, children=[items])
 
 
-class Structs(Encoder):
+def _lengths(sequences: Values) -> np.ndarray:
+    if isinstance(sequences, np.ndarray) and sequences.ndim > 1:
+        return np.full(len(sequences), sequences.shape[1])
+    return np.fromiter(map(len, sequences), np.int64, len(sequences))
+
+
+def _encode_items(item: pa.DataType, child: Encode, sequences: Values, total: int) -> pa.Array:
+    if isinstance(sequences, np.ndarray) and sequences.ndim > 1:
+        return child(sequences.reshape(total, *sequences.shape[2:]))
+    kinds = kinds_of(sequences)
+    if total > 2 * _BLOCK_ITEMS and pa.types.is_primitive(item) and np.ndarray not in kinds:
+        step = max(1, len(sequences) * _BLOCK_ITEMS // total)
+        blocks = (_flatten(sequences[start : start + step], kinds) for start in range(0, len(sequences), step))
+        with suppress(Misfit):  # It is raised again below, with its index among all items.
+            return pa.concat_arrays(list(map(child, blocks)))
+    return child(_flatten(sequences, kinds))
+
+
+def structs(type: pa.DataType, children: list[Encode], values: Values) -> pa.Array:
     """Dicts. A missing key is null, and an unknown one is refused."""
-
-    def __init__(self, type: pa.DataType, children: list[Encoder]) -> None:
-        super().__init__(type)
-        self.children = children
-        self.fields = list(type)
-        self.names = frozenset(field.name for field in type)
-        if len(self.names) < len(self.fields):
-            raise ValueError(f"Field names must be distinct, but they repeat in {type}.")
-
-    def convert(self, values: Values) -> pa.Array:
-        kinds = kinds_of(values)
-        for kind in kinds - {NONE}:
-            if not issubclass(kind, Mapping):
-                raise TypeError(f"expected a dict, found {kind.__name__}")
-        mask = _null_mask(values) if NONE in kinds else None
-        dicts = values if mask is None else [{} if value is None else value for value in values]
-        if not all(map(self.names.issuperset, dicts)):
-            index, key = next((i, key) for i, value in enumerate(dicts) for key in value if key not in self.names)
-            raise Misfit(index, dicts[index][key], "the schema has no such field").within(index, f".{key}")
-        columns = []
-        for field, child in zip(self.fields, self.children, strict=True):
-            name = field.name
-            try:
-                columns.append(child([value.get(name) for value in dicts]))
-                _refuse_nulls(field, columns[-1], False if mask is None else mask)
-            except Misfit as misfit:
-                raise misfit.within(misfit.index, f".{name}") from None
-        if not columns:
-            return pa.array(values, self.type)
-        return pa.StructArray.from_arrays(columns, fields=self.fields, mask=mask)
+    kinds, names = kinds_of(values), frozenset(type.names)
+    for kind in kinds - {NONE}:
+        if not issubclass(kind, Mapping):
+            raise TypeError(f"expected a dict, found {kind.__name__}")
+    nulls = _null_mask(values, kinds)
+    dicts = [{} if value is None else value for value in values]
+    if not all(map(names.issuperset, dicts)):
+        index, key = next((i, key) for i, value in enumerate(dicts) for key in value if key not in names)
+        raise Misfit(index, dicts[index][key], "the schema has no such field").within(index, f".{key}")
+    columns = []
+    for name, field, child in zip(type.names, type, children, strict=True):
+        try:
+            columns.append(child([value.get(name) for value in dicts]))
+            _refuse_nulls(field, columns[-1], nulls)
+        except Misfit as misfit:
+            raise misfit.within(misfit.index, f".{name}") from None
+    if not columns:
+        return pa.array(values, type)
+    return pa.StructArray.from_arrays(columns, fields=list(type), mask=pa.array(nulls) if nulls.any() else None)
 
 
-class Prepared(Encoder):
+def prepared(child: Encode, prepare: Callable[[Any], Any], values: Values) -> pa.Array:
     """Passes each value that isn't null through `prepare` first."""
-
-    def __init__(self, child: Encoder, prepare: Callable[[Any], Any]) -> None:
-        super().__init__(child.type)
-        self.child, self.prepare = child, prepare
-
-    def convert(self, values: Values) -> pa.Array:
-        return self.child([value if value is None else self.prepare(value) for value in values])
+    return child([value if value is None else prepare(value) for value in values])
 
 
-class Wrapped(Encoder):
+def wrapped(type: pa.DataType, child: Encode, values: Values) -> pa.Array:
     """Extension, dictionary and run-end encoded types, around the encoder of their values."""
+    import pyarrow.compute as pc
 
-    def __init__(self, type: pa.DataType, child: Encoder) -> None:
-        super().__init__(type)
-        self.child = child
-
-    def convert(self, values: Values) -> pa.Array:
-        import pyarrow.compute as pc
-
-        array = self.child(values)
-        if pa.types.is_run_end_encoded(self.type):
-            return pc.run_end_encode(array, run_end_type=self.type.run_end_type)
-        if not pa.types.is_dictionary(self.type):
-            return self.type.wrap_array(array)
-        coded = array.dictionary_encode()
-        if len(coded.dictionary) > np.iinfo(dtype_of(self.type.index_type)).max + 1:
-            raise TooLarge
-        indices = coded.indices.cast(self.type.index_type)
-        return pa.DictionaryArray.from_arrays(indices, coded.dictionary, ordered=self.type.ordered)
+    array = child(values)
+    if pa.types.is_run_end_encoded(type):
+        return pc.run_end_encode(array, run_end_type=type.run_end_type)
+    if not pa.types.is_dictionary(type):
+        return type.wrap_array(array)
+    coded = array.dictionary_encode()
+    if len(coded.dictionary) > np.iinfo(dtype_of(type.index_type)).max + 1:
+        raise TooLarge
+    return pa.DictionaryArray.from_arrays(coded.indices.cast(type.index_type), coded.dictionary, ordered=type.ordered)
 
 
-class Tensors(Encoder):
+def tensors(type: pa.DataType, nested: Encode, flat: Encode, values: Values) -> pa.Array:
     """Arrow's fixed-shape tensors, from values of the logical shape or flat ones in storage order."""
+    sequences = list(map(as_sequence, values))
+    are_flat = {_is_flat(items) for items in sequences if items is not None}
+    if len(are_flat) > 1:
+        raise ValueError("some are flat")  # Then each half is encoded by itself.
+    if are_flat == {True}:
+        return type.wrap_array(flat(sequences))
+    array = items = nested(sequences)
+    for _ in type.shape:
+        items = items.values
+    if type.permutation:
+        logical = [type.shape[axis] for axis in type.permutation]
+        order = np.arange(np.prod(logical)).reshape(logical).transpose(np.argsort(type.permutation)).ravel()
+        items = items.take((np.arange(len(array))[:, None] * len(order) + order).ravel())
+    return type.wrap_array(pa.Array.from_buffers(type.storage_type, len(array), array.buffers()[:1], children=[items]))
 
-    def __init__(self, type: pa.DataType, nested: Encoder, flat: Encoder) -> None:
-        super().__init__(type)
-        self.nested, self.flat = nested, flat
 
-    def convert(self, values: Values) -> pa.Array:
-        sequences = list(map(as_sequence, values))
-        flat = {self._is_flat(items) for items in sequences if items is not None}
-        if len(flat) > 1:
-            return self._by_halves(sequences)
-        if flat == {True}:
-            return self.type.wrap_array(self.flat(sequences))
-        array = items = self.nested(sequences)
-        for _ in self.type.shape:
-            items = items.values
-        if self.type.permutation:
-            logical = [self.type.shape[axis] for axis in self.type.permutation]
-            order = np.arange(np.prod(logical)).reshape(logical).transpose(np.argsort(self.type.permutation)).ravel()
-            items = items.take((np.arange(len(array))[:, None] * len(order) + order).ravel())
-        storage = pa.Array.from_buffers(self.type.storage_type, len(array), array.buffers()[:1], children=[items])
-        return self.type.wrap_array(storage)
-
-    def _is_flat(self, items: Any) -> bool:
-        return len(items) > 0 and not isinstance(plain(items[0]), (list, tuple, range, np.ndarray))
+def _is_flat(items: Any) -> bool:
+    return len(items) > 0 and not isinstance(plain(items[0]), (list, tuple, range, np.ndarray))

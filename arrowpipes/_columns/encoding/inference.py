@@ -10,12 +10,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ..._arrow.features import METADATA_KEY
+from ..._arrow.features import FILE, with_features
 from .base import NONE, REFUSALS, is_image, items_of, kinds_of, plain
 from .media import StoredImage
 from .scalars import arrow_time_dtype
 
-_FILE = pa.struct({"bytes": pa.binary(), "path": pa.string()})
 _PYTHON_DTYPES = {bool: np.dtype(bool), int: np.dtype(np.int64), float: np.dtype(np.float64)}
 _SEQUENCES = (list, tuple, range, np.ndarray)
 _VALUE_NAMES = {"halffloat": "float16", "float": "float32", "double": "float64", "date32[day]": "date32"}
@@ -30,7 +29,7 @@ def infer_schema(rows: Sequence[Mapping]) -> pa.Schema:
         raise ValueError("No schema can be inferred, because no row has a key. Pass schema=.")
     # Arrow's types say everything except which structs are images.
     features = {name: feature for name, feature in features.items() if '"_type": "Image"' in json.dumps(feature)}
-    return pa.schema(fields, {METADATA_KEY: json.dumps({"info": {"features": features}})} if features else None)
+    return with_features(pa.schema(fields), features)
 
 
 def _infer_fields(dicts: list, prefix: str) -> tuple[dict[str, pa.DataType], dict[str, Any]]:
@@ -49,7 +48,7 @@ def _infer(values: list, path: str) -> tuple[pa.DataType, Any]:
         values = [value for value in map(plain, values) if value is not None]
         kinds = kinds_of(values) - {NONE}
     if any(isinstance(value, StoredImage) or is_image(value) for value in _one_of_each(values, kinds)):
-        return _FILE, {"_type": "Image"}
+        return FILE, {"_type": "Image"}
     if values and isinstance(values[0], Mapping):
         types, features = _infer_fields([value for value in values if isinstance(value, Mapping)], f"{path}.")
         return pa.struct(types), features

@@ -11,15 +11,15 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..._arrow.features import declared_features, declared_shape, holds_files, kind_of
-from ..._arrow.kinds import is_bytes, is_text
-from .base import Encoder, Misfit, TooLarge
-from .containers import Lists, Prepared, Structs, Tensors, Wrapped
+from ..._arrow.features import arrow_schema_of, declared_features, declared_shape, holds_files, kind_of
+from ..._arrow.gather.gatherers import TooLarge
+from ..._arrow.kinds import is_any_list, is_bytes, is_text
+from .base import Encode, Misfit, encoder
+from .containers import lists, prepared, structs, tensors, wrapped
 from .inference import infer_schema
 from .media import store_audio, store_file, store_image
-from .scalars import Instances, Json, Labels, Numbers, Times
+from .scalars import instances, json_texts, label_numbers, labels, numerics, times
 
-_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
 _STORE = {"Image": store_image, "Audio": store_audio}
 
 
@@ -27,14 +27,11 @@ class RowEncoder:
     """Encodes dicts under a `pa.Schema` or a `datasets.Features`, and refuses what would change on the way."""
 
     def __init__(self, schema: Any, *, inferred: bool = False) -> None:
-        arrow_schema = schema if isinstance(schema, pa.Schema) else getattr(schema, "arrow_schema", None)
-        if not isinstance(arrow_schema, pa.Schema):
-            raise TypeError(f"schema must be a pyarrow.Schema or a datasets.Features, not {type(schema).__name__}.")
-        if not arrow_schema.names:
+        self.schema: pa.Schema = arrow_schema_of(schema)
+        if not self.schema.names:
             raise ValueError("schema must have at least one column.")
-        self.schema: pa.Schema = arrow_schema
         self._inferred = inferred
-        self._root = _structs(pa.struct(list(arrow_schema)), declared_features(arrow_schema), inferred)
+        self._root = _structs(pa.struct(list(self.schema)), declared_features(self.schema), inferred)
 
     @classmethod
     def infer(cls, rows: Sequence[Mapping]) -> RowEncoder:
@@ -68,59 +65,64 @@ class RowEncoder:
         return f"{problem} Correct the row or the schema."
 
 
-def _encoder(field: pa.Field, feature: Any, strict: bool) -> Encoder:
+def _field(field: pa.Field, feature: Any, strict: bool) -> Encode:
     """The encoder of one field. `feature` is its JSON from `datasets`, if it has any."""
     type, kind = field.type, kind_of(feature)
     if shape := declared_shape(field):
         if isinstance(type, pa.BaseExtensionType):
-            return Wrapped(type, _shaped(type.storage_type, shape, strict))
+            return encoder(wrapped, type, _shaped(type.storage_type, shape, strict))
         return _shaped(type, shape, strict)
     if isinstance(type, pa.BaseExtensionType):
         return _extension(type, feature, strict)
     if kind == "ClassLabel" and pa.types.is_integer(type):
-        return Labels(type, feature.get("names") or [str(number) for number in range(feature["num_classes"])])
+        names = feature.get("names") or [str(number) for number in range(feature["num_classes"])]
+        return encoder(labels, type, names, label_numbers(names))
     if pa.types.is_struct(type):
         if kind and holds_files(type) and "feature" not in feature:
-            return Prepared(_structs(type, None, strict), _STORE.get(kind, store_file))
-        structs = _structs(type, feature, strict)
+            return encoder(prepared, _structs(type, None, strict), _STORE.get(kind, store_file))
+        dicts = _structs(type, feature, strict)
         if kind == "TranslationVariableLanguages":
-            return Prepared(structs, _pair_translations)
-        holds_lists = type.num_fields and all(isinstance(child.type, _LISTS) for child in type)
-        return Prepared(structs, partial(_transpose, type.names)) if holds_lists and not strict else structs
+            return encoder(prepared, dicts, _pair_translations)
+        holds_lists = type.num_fields and all(is_any_list(child.type) for child in type)
+        return encoder(prepared, dicts, partial(_transpose, type.names)) if holds_lists and not strict else dicts
     if pa.types.is_map(type):
-        entries = Prepared(_structs(type.field(0).type, None, strict), partial(_entry, type.field(0).type.names))
-        return Prepared(Lists(type, entries), _pairs)
-    if isinstance(type, _LISTS):
-        return Lists(type, _encoder(type.value_field, _item_feature(feature), strict))
+        entries = encoder(
+            prepared, _structs(type.field(0).type, None, strict), partial(_entry, type.field(0).type.names)
+        )
+        return encoder(prepared, encoder(lists, type, entries, None), _pairs)
+    if is_any_list(type):
+        return encoder(lists, type, _field(type.value_field, _item_feature(feature), strict), None)
     if pa.types.is_dictionary(type) or pa.types.is_run_end_encoded(type):
-        return Wrapped(type, _encoder(pa.field("", type.value_type), feature, strict))
+        return encoder(wrapped, type, _field(pa.field("", type.value_type), feature, strict))
     return _scalars(type, strict)
 
 
-def _scalars(type: pa.DataType, strict: bool) -> Encoder:
+def _scalars(type: pa.DataType, strict: bool) -> Encode:
     types = pa.types
     if types.is_integer(type) or types.is_floating(type) or types.is_boolean(type):
-        return Numbers(type, strict)
+        return encoder(numerics, type, strict)
     if is_text(type):
-        return Instances(type, str)
+        return encoder(instances, type, (str,))
     if is_bytes(type) or types.is_fixed_size_binary(type):
-        return Instances(type, bytes, bytearray, memoryview)
+        return encoder(instances, type, (bytes, bytearray, memoryview))
     if types.is_decimal(type):
-        return Instances(type, decimal.Decimal, int)
+        return encoder(instances, type, (decimal.Decimal, int))
     if types.is_interval(type):
-        return Instances(type, tuple)
+        return encoder(instances, type, (tuple,))
     if types.is_temporal(type):
-        return Times(type, strict)
+        return encoder(times, type, strict)
     if types.is_null(type):
-        return Instances(type)
+        return encoder(instances, type, ())
     raise TypeError(f"Python values can't be encoded as {type}. Use a struct with a field for each case.")
 
 
-def _structs(type: pa.StructType, feature: Any, strict: bool) -> Structs:
+def _structs(type: pa.StructType, feature: Any, strict: bool) -> Encode:
+    if len(set(type.names)) < type.num_fields:
+        raise ValueError(f"Field names must be distinct, but they repeat in {type}.")
     if kind_of(feature) == "Sequence":  # the old spelling: a sequence of dicts is stored as a dict of lists
         feature = {name: [child] for name, child in feature["feature"].items()}
     features = feature if isinstance(feature, dict) and not kind_of(feature) else {}
-    return Structs(type, [_encoder(field, features.get(field.name), strict) for field in type])
+    return encoder(structs, type, [_field(field, features.get(field.name), strict) for field in type])
 
 
 def _item_feature(feature: Any) -> Any:
@@ -129,23 +131,25 @@ def _item_feature(feature: Any) -> Any:
     return feature.get("feature") if kind_of(feature) else None
 
 
-def _shaped(type: pa.DataType, shape: Sequence[int | None], strict: bool) -> Encoder:
+def _shaped(type: pa.DataType, shape: Sequence[int | None], strict: bool) -> Encode:
     if not shape:
-        return _encoder(pa.field("", type), None, strict)
-    return Lists(type, _shaped(type.value_type, shape[1:], strict), shape[0])
+        return _field(pa.field("", type), None, strict)
+    return encoder(lists, type, _shaped(type.value_type, shape[1:], strict), shape[0])
 
 
-def _extension(type: pa.BaseExtensionType, feature: Any, strict: bool) -> Encoder:
+def _extension(type: pa.BaseExtensionType, feature: Any, strict: bool) -> Encode:
     if type.extension_name == "arrow.json":
-        return Json(type)
-    storage = _encoder(pa.field("", type.storage_type), feature, strict)
+        return encoder(json_texts, type)
+    storage = _field(pa.field("", type.storage_type), feature, strict)
     if isinstance(type, pa.FixedShapeTensorType):
         shape = [type.shape[axis] for axis in type.permutation or range(len(type.shape))]
         nested = type.value_type
         for length in reversed(shape):
             nested = pa.list_(nested, length)
-        return Tensors(type, _shaped(nested, shape, strict), storage)
-    return Wrapped(type, Prepared(storage, _uuid_bytes) if type.extension_name == "arrow.uuid" else storage)
+        return encoder(tensors, type, _shaped(nested, shape, strict), storage)
+    return encoder(
+        wrapped, type, encoder(prepared, storage, _uuid_bytes) if type.extension_name == "arrow.uuid" else storage
+    )
 
 
 def _uuid_bytes(value: Any) -> Any:

@@ -6,13 +6,14 @@ import datetime
 import json
 import struct
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from .base import NONE, Encoder, Values, dtype_of, kinds_of, plain, python_values
+from .base import NONE, Values, dtype_of, kinds_of, plain, python_values
 
 
 def _require_kinds(kinds: set[type], allowed: tuple[type, ...], expected: pa.DataType) -> None:
@@ -26,78 +27,69 @@ def _pack(integers: Sequence, dtype: np.dtype) -> np.ndarray:
     return np.frombuffer(bytearray(struct.Struct(f"{len(integers)}{dtype.char}").pack(*integers)), dtype)
 
 
-class Numbers(Encoder):
+def numerics(type: pa.DataType, strict: bool, values: Values) -> pa.Array:
     """Integers, floats and bools. With `strict`, bools and numbers don't mix and floats aren't rounded."""
+    if isinstance(values, np.ndarray):
+        if values.ndim == 1 and values.dtype.kind in "biuf" and values.dtype.isnative:
+            return _cast(pa.array(values), type, strict)
+    elif pa.types.is_integer(type):
+        with suppress(struct.error, TypeError, OverflowError):
+            packed = _pack(values, dtype_of(type))
+            if not strict or _all_integers(values, np.flatnonzero(packed <= 1)):
+                return pa.array(packed)
+    values = python_values(values)
+    kinds = kinds_of(values) - {NONE}
+    _require_kinds(kinds, (int, float), type)
+    for kind in kinds if strict else ():
+        _check_bools(kind is bool, type)
+    if pa.types.is_floating(type):
+        return _cast(pa.array(values, pa.float64()), type, strict)
+    if pa.types.is_boolean(type) and kinds <= {bool}:
+        return pa.array(values, type)
+    if not kinds <= {int}:
+        values = [value if value is None else _whole(value, type) for value in values]
+    try:
+        array = pa.array(values, pa.int8() if pa.types.is_boolean(type) else type)
+    except (OverflowError, pa.ArrowInvalid):
+        raise ValueError(f"it is outside the range of {type}") from None
+    return _cast(array, type, strict)
 
-    def __init__(self, type: pa.DataType, strict: bool) -> None:
-        super().__init__(type)
-        self.strict = strict
-        self.dtype = dtype_of(type)
 
-    def convert(self, values: Values) -> pa.Array:
-        if isinstance(values, np.ndarray):
-            if values.ndim == 1 and values.dtype.kind in "biuf" and values.dtype.isnative:
-                return self._cast(pa.array(values))
-        elif self.dtype.kind in "iu":
-            try:
-                packed = _pack(values, self.dtype)
-            except (struct.error, TypeError, OverflowError):
-                pass
-            else:
-                if not self.strict or _all_integers(values, np.flatnonzero(packed <= 1)):
-                    return pa.array(packed)
-        return self._convert_mixed(python_values(values))
+def _whole(value: float, type: pa.DataType) -> int:
+    if isinstance(value, float) and not value.is_integer():
+        raise ValueError(f"expected {type}, and it is not a whole number")
+    return int(value)
 
-    def _convert_mixed(self, values: list) -> pa.Array:
-        kinds = kinds_of(values) - {NONE}
-        _require_kinds(kinds, (int, float), self.type)
-        for kind in kinds:
-            self._check_bools(kind is bool)
-        if self.dtype.kind == "f":
-            return self._cast(pa.array(values, pa.float64()))
-        if self.dtype.kind == "b" and kinds <= {bool}:
-            return pa.array(values, self.type)
-        if not kinds <= {int}:
-            values = [value if value is None else self._whole(value) for value in values]
-        try:
-            array = pa.array(values, pa.int8() if self.dtype.kind == "b" else self.type)
-        except (OverflowError, pa.ArrowInvalid):
-            raise ValueError(f"it is outside the range of {self.type}") from None
-        return self._cast(array)
 
-    def _whole(self, value: float) -> int:
-        if isinstance(value, float) and not value.is_integer():
-            raise ValueError(f"expected {self.type}, and it is not a whole number")
-        return int(value)
+def _check_bools(found_bool: bool, type: pa.DataType) -> None:
+    if found_bool != pa.types.is_boolean(type):
+        raise TypeError(f"expected {type}, found a {'bool' if found_bool else 'number'}")
 
-    def _check_bools(self, found_bool: bool) -> None:
-        if self.strict and found_bool != (self.dtype.kind == "b"):
-            raise TypeError(f"expected {self.type}, found a {'bool' if found_bool else 'number'}")
 
-    def _cast(self, array: pa.Array) -> pa.Array:
-        if array.type == self.type:
-            return array
-        self._check_bools(pa.types.is_boolean(array.type))
-        if self.dtype.kind == "f":
-            return self._round(array.cast(pa.float64()))
-        if pa.types.is_float16(array.type):
-            array = array.cast(pa.float32())
-        result = array.cast(self.type)
-        if self.dtype.kind == "b" and not result.cast(array.type).equals(array):
-            raise ValueError("expected bool, and it is neither 0 nor 1")
-        return result
+def _cast(array: pa.Array, type: pa.DataType, strict: bool) -> pa.Array:
+    if array.type == type:
+        return array
+    if strict:
+        _check_bools(pa.types.is_boolean(array.type), type)
+    if pa.types.is_floating(type):
+        return _round(array.cast(pa.float64()), dtype_of(type), strict)
+    if pa.types.is_float16(array.type):
+        array = array.cast(pa.float32())
+    result = array.cast(type)
+    if pa.types.is_boolean(type) and not result.cast(array.type).equals(array):
+        raise ValueError("expected bool, and it is neither 0 nor 1")
+    return result
 
-    def _round(self, array: pa.Array) -> pa.Array:
-        if array.type == self.type:
-            return array
-        wide = array.to_numpy(zero_copy_only=False)
-        with np.errstate(over="ignore"):
-            narrow = wide.astype(self.dtype)
-        if (np.isinf(narrow) & np.isfinite(wide)).any():
-            raise ValueError(f"it is outside the range of {self.dtype}")
-        if self.strict and not np.array_equal(narrow, wide, equal_nan=True):
-            raise ValueError(f"{self.dtype} would round it")
-        return pa.array(narrow, mask=array.is_null().to_numpy(zero_copy_only=False) if array.null_count else None)
+
+def _round(array: pa.Array, dtype: np.dtype, strict: bool) -> pa.Array:
+    wide = array.to_numpy(zero_copy_only=False)
+    with np.errstate(over="ignore"):
+        narrow = wide.astype(dtype)
+    if (np.isinf(narrow) & np.isfinite(wide)).any():
+        raise ValueError(f"it is outside the range of {dtype}")
+    if strict and not np.array_equal(narrow, wide, equal_nan=True):
+        raise ValueError(f"{dtype} would round it")
+    return pa.array(narrow, mask=array.is_null().to_numpy(zero_copy_only=False) if array.null_count else None)
 
 
 def _all_integers(values: list, positions: np.ndarray) -> bool:
@@ -105,67 +97,58 @@ def _all_integers(values: list, positions: np.ndarray) -> bool:
     return all(kind is int or issubclass(kind, np.integer) for kind in kinds_of(suspects))
 
 
-class Instances(Encoder):
+def instances(type: pa.DataType, classes: tuple[Any, ...], values: Values) -> pa.Array:
     """Values that Arrow converts exactly once their Python class is known to be right."""
-
-    def __init__(self, type: pa.DataType, *classes: type) -> None:
-        super().__init__(type)
-        self.classes = classes
-
-    def convert(self, values: Values) -> pa.Array:
-        if isinstance(values, np.ndarray) or not kinds_of(values) <= {NONE, *self.classes}:
-            values = python_values(values)
-            _require_kinds(kinds_of(values), self.classes, self.type)
-        return pa.array(values, self.type)
+    values = python_values(values)
+    _require_kinds(kinds_of(values), classes, type)
+    return pa.array(values, type)
 
 
-class Times(Encoder):
+def times(type: pa.DataType, strict: bool, values: Values) -> pa.Array:
     """Timestamps, dates, times and durations; unless `strict`, an integer counts the type's unit."""
+    if isinstance(values, np.ndarray) and values.dtype.kind in "mM":
+        return _numpy_times(values, type)
+    values = python_values(values)
+    kinds = kinds_of(values) - {NONE}
+    if kinds <= {int} and not strict:
+        return pa.array(values, type)
+    if kinds and kinds <= {np.datetime64, np.timedelta64}:
+        return _numpy_times(np.array([next(iter(kinds))("NaT") if v is None else v for v in values]), type)
+    python_class, exact = _python_time(type)
+    _require_kinds(kinds, (python_class,), type)
+    for value in filter(lambda value: value is not None, values):
+        _check_time(value, type, strict)
+    return pa.array(values, exact, from_pandas=True).cast(type)
 
-    def __init__(self, type: pa.DataType, strict: bool) -> None:
-        super().__init__(type)
-        self.strict = strict
-        unit = "ns" if getattr(type, "unit", None) == "ns" else "us"
-        self.classes: tuple[type, ...]
-        # Python's values are read at full precision, so that the cast to `type` can refuse to round them.
-        if pa.types.is_timestamp(type):
-            self.classes, self.exact = (datetime.datetime,), pa.timestamp(unit, type.tz)
-        elif pa.types.is_duration(type):
-            self.classes, self.exact = (datetime.timedelta,), pa.duration(unit)
-        elif pa.types.is_time(type):
-            self.classes, self.exact = (datetime.time,), pa.time64(unit)
-        else:
-            self.classes, self.exact = (datetime.date,), type
 
-    def convert(self, values: Values) -> pa.Array:
-        if isinstance(values, np.ndarray) and values.dtype.kind in "mM":
-            return self._from_numpy(values)
-        values = python_values(values)
-        kinds = kinds_of(values) - {NONE}
-        if kinds <= {int} and not self.strict:
-            return pa.array(values, self.type)
-        if kinds and kinds <= {np.datetime64, np.timedelta64}:
-            return self._from_numpy(np.array([next(iter(kinds))("NaT") if v is None else v for v in values]))
-        _require_kinds(kinds, self.classes, self.type)
-        for value in filter(lambda value: value is not None, values):
-            self._check(value)
-        return pa.array(values, self.exact, from_pandas=True).cast(self.type)
+def _python_time(type: pa.DataType) -> tuple[Any, pa.DataType]:
+    """Python's class, and a type that holds its full precision, so that the cast to `type` can refuse to round."""
+    unit = "ns" if getattr(type, "unit", None) == "ns" else "us"
+    if pa.types.is_timestamp(type):
+        return datetime.datetime, pa.timestamp(unit, type.tz)
+    if pa.types.is_duration(type):
+        return datetime.timedelta, pa.duration(unit)
+    if pa.types.is_time(type):
+        return datetime.time, pa.time64(unit)
+    return datetime.date, type
 
-    def _check(self, value: Any) -> None:
-        if pa.types.is_date(self.type) and isinstance(value, datetime.datetime):
-            raise TypeError(f"expected {self.type}, which would lose the time of day")
-        if getattr(value, "nanosecond", getattr(value, "nanoseconds", 0)) and self.type.unit != "ns":
-            raise ValueError(f"{self.type} would round it")
-        zoned = getattr(value, "tzinfo", None) is not None
-        if zoned != bool(getattr(self.type, "tz", None)) and (self.strict or pa.types.is_time(self.type)):
-            raise ValueError(f"expected {self.type}, and it has {'a' if zoned else 'no'} time zone")
 
-    def _from_numpy(self, values: np.ndarray) -> pa.Array:
-        array = pa.array(values.astype(arrow_time_dtype(values.dtype)), from_pandas=True)
-        result = array.cast(self.type)
-        if not result.cast(array.type).equals(array):
-            raise ValueError(f"{self.type} would round it")
-        return result
+def _check_time(value: Any, type: pa.DataType, strict: bool) -> None:
+    if pa.types.is_date(type) and isinstance(value, datetime.datetime):
+        raise TypeError(f"expected {type}, which would lose the time of day")
+    if getattr(value, "nanosecond", getattr(value, "nanoseconds", 0)) and type.unit != "ns":
+        raise ValueError(f"{type} would round it")
+    zoned = getattr(value, "tzinfo", None) is not None
+    if zoned != bool(getattr(type, "tz", None)) and (strict or pa.types.is_time(type)):
+        raise ValueError(f"expected {type}, and it has {'a' if zoned else 'no'} time zone")
+
+
+def _numpy_times(values: np.ndarray, type: pa.DataType) -> pa.Array:
+    array = pa.array(values.astype(arrow_time_dtype(values.dtype)), from_pandas=True)
+    result = array.cast(type)
+    if not result.cast(array.type).equals(array):
+        raise ValueError(f"{type} would round it")
+    return result
 
 
 def arrow_time_dtype(dtype: np.dtype) -> np.dtype:
@@ -176,48 +159,39 @@ def arrow_time_dtype(dtype: np.dtype) -> np.dtype:
     return np.result_type(dtype, f"{dtype.kind}8[s]")
 
 
-class Labels(Encoder):
-    """A ClassLabel: names or numbers in any mix, with -1 for no label."""
+def label_numbers(names: Sequence[str]) -> dict[Any, int]:
+    """A ClassLabel takes names or numbers in any mix, with -1 for no label."""
+    known: dict[Any, int] = {number: number for number in range(-1, len(names))}
+    known |= {str(number): number for number in known}
+    return known | {str(name): number for number, name in enumerate(names)}
 
-    def __init__(self, type: pa.DataType, names: Sequence[str]) -> None:
-        super().__init__(type)
-        self.names = names
-        self.numbers: dict[Any, int] = {number: number for number in range(-1, len(names))}
-        self.numbers |= {str(number): number for number in self.numbers}
-        self.numbers |= {str(name): number for number, name in enumerate(names)}
 
-    def convert(self, values: Values) -> pa.Array:
-        if isinstance(values, list) and len(values) > 1:
-            try:
-                return pa.array(_pack(itemgetter(*values)(self.numbers), np.dtype(np.int64))).cast(self.type)
-            except (KeyError, TypeError):
-                pass
-        return pa.array([value if value is None else self._number(value) for value in python_values(values)], self.type)
+def labels(type: pa.DataType, names: Sequence[str], known: dict[Any, int], values: Values) -> pa.Array:
+    if isinstance(values, list) and len(values) > 1:
+        with suppress(KeyError, TypeError):
+            return pa.array(_pack(itemgetter(*values)(known), np.dtype(np.int64))).cast(type)
 
-    def _number(self, label: Any) -> int:
-        if isinstance(label, str) and label not in self.numbers:
+    def number(label: Any) -> int:
+        if isinstance(label, str) and label not in known:
             label = label.strip()
-        if not isinstance(label, (str, int, float)) or label not in self.numbers:
-            shown = ", ".join(map(repr, self.names[:8])) + (", ..." if len(self.names) > 8 else "")
-            raise ValueError(f"expected one of the labels {shown}, or a number from -1 to {len(self.names) - 1}")
-        return self.numbers[label]
+        if not isinstance(label, (str, int, float)) or label not in known:
+            shown = ", ".join(map(repr, names[:8])) + (", ..." if len(names) > 8 else "")
+            raise ValueError(f"expected one of the labels {shown}, or a number from -1 to {len(names) - 1}")
+        return known[label]
+
+    return pa.array([value if value is None else number(value) for value in python_values(values)], type)
 
 
-class Json(Encoder):
-    """Any value as JSON text. A string that is JSON already is kept."""
-
-    def convert(self, values: Values) -> pa.Array:
-        texts = [value if value is None else _json_text(value) for value in python_values(values)]
-        return self.type.wrap_array(pa.array(texts, self.type.storage_type))
+def json_texts(type: pa.DataType, values: Values) -> pa.Array:
+    texts = [value if value is None else _json_text(value) for value in python_values(values)]
+    return type.wrap_array(pa.array(texts, type.storage_type))
 
 
 def _json_text(value: Any) -> str:
+    """A string that is JSON already is kept."""
     if isinstance(value, str):
-        try:
+        with suppress(ValueError):
             json.loads(value)
-        except ValueError:
-            pass
-        else:
             return value
     return json.dumps(value, separators=(",", ":"), ensure_ascii=False, default=_json_default)
 
