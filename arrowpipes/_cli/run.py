@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import argparse
 import json
-import signal
 import sys
-import threading
 import traceback
 import warnings
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from .. import __version__
@@ -50,7 +47,6 @@ def _parser() -> _Parser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs a command line and returns its exit code."""
-    usual, sys.unraisablehook = sys.unraisablehook, partial(_keep_interrupt, sys.unraisablehook)
     try:
         return _run(_parser().parse_args(argv))
     except SystemExit as stop:  # argparse's way to end after the help, the version or a wrong argument
@@ -59,16 +55,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         return INTERRUPTED
     except OutputClosed:
         return PIPE_CLOSED
-    finally:
-        sys.unraisablehook = usual
-
-
-def _keep_interrupt(usual: Callable[[Any], Any], unraisable: Any) -> None:
-    """Python prints and drops a Ctrl-C that lands in a finalizer, and every batch has one. So it is raised again."""
-    if unraisable.exc_type is KeyboardInterrupt:
-        threading.Timer(0.02, signal.raise_signal, [signal.SIGINT]).start()
-    else:
-        usual(unraisable)
 
 
 def _run(args: argparse.Namespace) -> int:

@@ -12,7 +12,7 @@ import pyarrow as pa
 from .._columns.media.annotations import BOX_FORMATS, KEYPOINT_FORMATS
 from .._columns.media.decoder import MediaDecoder
 from .._columns.media.image_codecs import CHANNELS
-from .._columns.media.options import Options
+from .._columns.media.options import DecodeOptions
 from .._flow.steps.decoding import ON_ERROR, Decode
 from .._flow.steps.mapping import name_of
 from . import decode_arguments as checked
@@ -103,7 +103,7 @@ class ArrowDecoder(ArrowPipe[pa.Table]):
         seed = seed_of(seed)
         if transform is not None and not callable(transform):
             raise TypeError(f"transform must be a function of an array and a random generator, not {transform!r}.")
-        options = Options(
+        options = DecodeOptions(
             size=checked.size(size),
             mode=checked.choice("mode", mode, CHANNELS),
             sample_rate=optional_whole("sample_rate", sample_rate),
@@ -145,7 +145,7 @@ class ArrowDecoder(ArrowPipe[pa.Table]):
         super().__init__(program, pipe)
 
 
-def _shown(options: Options) -> dict[str, Any]:
+def _shown(options: DecodeOptions) -> dict[str, Any]:
     """Options as they were checked, so that two ways to write one give the same label."""
     names = ["crop", "resize", "flip", "scale", "ratio", "dtype", "masks", "boxes", "keypoints", "flip_pairs"]
     shown = {name: getattr(options, name) or None for name in [*names, "mono", "duration"]}

@@ -12,7 +12,7 @@ from .._arrow.memory import heap
 from .._arrow.rows import Rows
 from .._columns.media.finding import file_paths, first_files, marked_media
 from .._columns.media.leaves import Path, leaves_of, shown
-from .._columns.media.options import Options
+from .._columns.media.options import DecodeOptions
 from .._flow.nodes.base import Node
 from .._flow.nodes.view_scan import is_shuffler
 from .._flow.nodes.windowed import Windowed
@@ -22,7 +22,7 @@ from .._util.threads import Pool
 _ROWS = 16
 
 
-def sample_for(node: Node, columns: Any, options: Options) -> pa.Table | None:
+def sample_for(node: Node, columns: Any, options: DecodeOptions) -> pa.Table | None:
     """The node's first files, where only they can tell images from audio, the depth of images or the rate of clips."""
     untold: set[str | None] = {None}
     if options.mode is None and not isinstance(options.dtype, str):

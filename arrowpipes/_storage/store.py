@@ -134,9 +134,6 @@ class Store:
     def __hash__(self) -> int:
         return hash(type(self))
 
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}()"
-
 
 def scheme_of(location: str) -> str:
     """The URL scheme in lower case, or "" for a plain path."""

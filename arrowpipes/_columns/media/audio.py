@@ -14,14 +14,14 @@ from . import audio_codecs
 from .audio_codecs import Clip
 from .draws import CLIP_START
 from .nesting import nest, null_mask
-from .options import Options
+from .options import DecodeOptions
 from .work import Refused, Work
 
 _CLIP = pa.struct({"samples": pa.large_list(pa.large_list(pa.float32())), "sample_rate": pa.int32()})
 
 
 class AudioCodec:
-    def __init__(self, options: Options, sample_rate: int | None, first_rate: int | None) -> None:
+    def __init__(self, options: DecodeOptions, sample_rate: int | None, first_rate: int | None) -> None:
         """`first_rate` is that of the column's first clip, which is the same for all workers and ranks."""
         self._options, self._sample_rate = options, sample_rate
         self.usual_shape: tuple[int, ...] | None = None if options.mono else ()

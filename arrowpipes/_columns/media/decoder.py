@@ -20,7 +20,7 @@ from .finding import file_paths, find_media, first_dtype, first_rate, named_path
 from .geometry import Cut
 from .images import ImageCodec
 from .leaves import Path, feature_at, item_type, leaves_of, shown, type_at, with_leaf
-from .options import Options
+from .options import DecodeOptions
 from .rendering import Renderer
 from .work import Refused, Spread, Work
 
@@ -53,7 +53,7 @@ class MediaDecoder:
         self,
         schema: pa.Schema,
         columns: Sequence[str] | Mapping[str, str] | None,
-        options: Options,
+        options: DecodeOptions,
         sample: pa.Table | None,
     ) -> None:
         masks = [path for name in options.masks for path in file_paths(schema, name)]
@@ -152,7 +152,7 @@ def _column(rows: Rows, name: str, decoded: Decoded) -> pa.Array:
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
-def _check_kinds(options: Options, media: dict[Path, str]) -> None:
+def _check_kinds(options: DecodeOptions, media: dict[Path, str]) -> None:
     for kind in ("image", "audio"):
         if kind not in media.values() and (given := options.given(kind)):
             found = {shown(path): each for path, each in media.items()}
@@ -171,7 +171,7 @@ def _leader(schema: pa.Schema, media: dict[Path, str]) -> Path:
     )
 
 
-def _followers(schema: pa.Schema, options: Options) -> dict[Path, Follower]:
+def _followers(schema: pa.Schema, options: DecodeOptions) -> dict[Path, Follower]:
     followers = {}
     for name, format in [*options.boxes.items(), *options.keypoints.items()]:
         path = named_path(schema, name)
@@ -191,7 +191,7 @@ def _followers(schema: pa.Schema, options: Options) -> dict[Path, Follower]:
     return followers
 
 
-def _dtypes(schema: pa.Schema, options: Options, images: list[Path], masks: list[Path]) -> dict[Path, np.dtype]:
+def _dtypes(schema: pa.Schema, options: DecodeOptions, images: list[Path], masks: list[Path]) -> dict[Path, np.dtype]:
     """Those that the user has stated. One for all columns does not apply to masks."""
     if not isinstance(options.dtype, dict):
         return {path: np.dtype(options.dtype) for path in images if options.dtype}

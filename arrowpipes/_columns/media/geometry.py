@@ -45,7 +45,7 @@ class Cut(NamedTuple):
     orientation: int = 1
 
 
-class Turn(NamedTuple):
+class Uprighting(NamedTuple):
     """How stored pixels are brought upright: the axes are swapped first, and then reversed."""
 
     swaps: bool
@@ -65,14 +65,14 @@ class Turn(NamedTuple):
 
 #: By EXIF orientation.
 TURNS = {
-    1: Turn(False, False, False),
-    2: Turn(False, False, True),
-    3: Turn(False, True, True),
-    4: Turn(False, True, False),
-    5: Turn(True, False, False),
-    6: Turn(True, False, True),
-    7: Turn(True, True, True),
-    8: Turn(True, True, False),
+    1: Uprighting(False, False, False),
+    2: Uprighting(False, False, True),
+    3: Uprighting(False, True, True),
+    4: Uprighting(False, True, False),
+    5: Uprighting(True, False, False),
+    6: Uprighting(True, False, True),
+    7: Uprighting(True, True, True),
+    8: Uprighting(True, True, False),
 }
 
 

@@ -13,7 +13,7 @@ from .geometry import RATIO, SCALE, Geometry
 
 
 @dataclass(frozen=True)
-class Options:
+class DecodeOptions:
     """See `ArrowDecoder`, which has checked each by itself."""
 
     size: tuple[int, int] | None

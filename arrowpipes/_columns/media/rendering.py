@@ -12,7 +12,7 @@ from . import image_codecs, pillow
 from .geometry import TURNS, Cut, Span
 from .image_codecs import CHANNELS, Picture, check_size
 from .jpeg import Jpeg
-from .options import Options
+from .options import DecodeOptions
 from .resampling import Window, exact_window, nearest, part_of, resample, uncopied_part, whole_window
 from .work import Refused, TransformFailed, Work
 
@@ -33,7 +33,7 @@ _LOST_PALETTE_NUMBERS = (
 
 @dataclass(frozen=True)
 class Renderer:
-    options: Options
+    options: DecodeOptions
     #: The column's own.
     mode: str | None
     dtype: np.dtype

@@ -14,7 +14,7 @@ from .documents import fields_of
 from .nulls import as_lists
 from .options import TensorOptions
 from .per_batch import as_marked
-from .values import Fields, Numbers, Values
+from .values import Fields, NumberValues, Values
 
 
 class Converter:
@@ -36,5 +36,5 @@ class Converter:
             fields[field.name] = as_marked(field, values)
             if self._options.valid_mask:
                 mask = np.ones(len(rows), bool) if valid is None else valid.copy()
-                fields[f"{field.name}_mask"] = Numbers(mask, torch.bool, None, lambda: None)
+                fields[f"{field.name}_mask"] = NumberValues(mask, torch.bool, None, lambda: None)
         return fields_of(rows.schema, fields)

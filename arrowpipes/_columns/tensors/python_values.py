@@ -9,20 +9,12 @@ import pyarrow as pa
 from pyarrow import types
 
 from ..._arrow import kinds
-from ..._arrow.gather.gatherers import TooLarge, checked_indices, decode, gatherer
-from .leaves import decoded_type
+from ..._arrow.gather.gatherers import TooLarge, decode, gatherer
 
 
 def to_python(array: pa.Array, checked: bool) -> list[Any]:
     array = kinds.storage(array)
     kind = array.type
-    # Rows may share a dictionary's objects unless those can be changed.
-    if types.is_dictionary(kind) and len(array.dictionary) <= len(array) and not types.is_nested(decoded_type(kind)):
-        values = [*to_python(array.dictionary, False), None]
-        valid, numbers = checked_indices(array.indices, len(values) - 1)
-        indices = np.full(len(array), -1)
-        indices[valid] = numbers
-        return list(map(values.__getitem__, indices.tolist()))
     if kinds.is_encoded(kind):
         try:
             return to_python(decode(array), True)

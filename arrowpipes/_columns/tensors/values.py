@@ -37,7 +37,7 @@ class Values(ABC):
         return torch.from_numpy(stacked)
 
 
-class Objects(Values):
+class ObjectValues(Values):
     def __init__(self, objects: list[Any]) -> None:
         self._objects = objects
 
@@ -46,11 +46,8 @@ class Objects(Values):
 
     rows = batch
 
-    def lists(self, offsets: list[int]) -> Iterable[Any]:
-        return _cut(self._objects, offsets)
 
-
-class Numbers(Values):
+class NumberValues(Values):
     """An array with a row on its first axis. `valid` marks the rows that are not null; `on_null` hears of others."""
 
     def __init__(
@@ -79,7 +76,9 @@ class Numbers(Values):
         return map(self._tensor, self.array.reshape(len(bounds) - 1, bounds.step, *self.array.shape[1:]))
 
     def lists(self, offsets: list[int]) -> Iterable[Any]:
-        return map(self._tensor, _cut(self.array, offsets)) if self.valid is None else super().lists(offsets)
+        if self.valid is not None:
+            return super().lists(offsets)
+        return map(self._tensor, map(self.array.__getitem__, map(slice, offsets, offsets[1:])))
 
     def rows(self, start: int, stop: int) -> Iterable[Any]:
         array = self.array[start:stop]
@@ -92,7 +91,7 @@ class Numbers(Values):
         return list(_where(self.valid[start:stop], rows))
 
 
-class Lists(Values):
+class ListValues(Values):
     """`ragged` is "auto" to stack where that is safe, "list" never to, or "jagged". `size` is the declared length."""
 
     def __init__(
@@ -163,10 +162,6 @@ class Fields(Values):
     def _zip(self, columns: list[Iterable[Any]], count: int) -> Iterable[dict[str, Any]]:
         # Built from C iterators alone, so that a batch costs no Python frame.
         return map(dict, map(zip, repeat(tuple(self.fields)), zip(*columns) if columns else repeat((), count)))
-
-
-def _cut(whole: Any, offsets: list[int]) -> Iterable[Any]:
-    return map(whole.__getitem__, map(slice, offsets, offsets[1:]))
 
 
 def _where(valid: np.ndarray, rows: Iterable[Any]) -> Iterable[Any]:

@@ -10,7 +10,7 @@ import pyarrow as pa
 from ..._arrow.per_schema import PerSchema
 from ..._arrow.rows import Rows
 from ..._columns.media.decoder import Finding, MediaDecoder
-from ..._columns.media.options import Options
+from ..._columns.media.options import DecodeOptions
 from ..._plan import constants
 from ..._plan.seeds import scramble
 from ..._util.warn import warn
@@ -26,7 +26,7 @@ class Decode(Selective):
     resizes = slow = True
 
     def __init__(
-        self, make: Callable[[pa.Schema], MediaDecoder], options: Options, on_error: str, seed: int, label: str
+        self, make: Callable[[pa.Schema], MediaDecoder], options: DecodeOptions, on_error: str, seed: int, label: str
     ) -> None:
         self.decoder, self.options = PerSchema(make), options
         self.on_error, self.seed, self.label = on_error, seed, label

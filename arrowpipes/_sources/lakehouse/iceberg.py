@@ -49,7 +49,7 @@ def describe(folder: TableFolder, version: int | None, wanted_bounds: Callable[[
     from pyiceberg.io.pyarrow import schema_to_pyarrow
     from pyiceberg.serializers import FromInputFile
 
-    metadata_file: Any = _Input(folder.store, folder.metadata or _current_metadata(folder))
+    metadata_file: Any = _InputFile(folder.store, folder.metadata or _current_metadata(folder))
     metadata = FromInputFile.table_metadata(metadata_file)
     snapshot, schema_id = metadata.current_snapshot(), metadata.current_schema_id
     if version is not None and version != metadata.current_snapshot_id:
@@ -117,7 +117,7 @@ def _plain(location: str) -> str:
     return re.sub(r"^file:(//(?=/))?", "", location)
 
 
-class _Input:
+class _InputFile:
     """A file of the reader's own store, as pyiceberg opens one."""
 
     def __init__(self, store: Store, path: str) -> None:
@@ -132,19 +132,19 @@ class _Input:
         return io.BytesIO(self.read())
 
 
-class _Inputs:
+class _FileIO:
     def __init__(self, locate: Locate) -> None:
         self._locate = locate
 
-    def new_input(self, location: str) -> _Input:
-        return _Input(*self._locate(location))
+    def new_input(self, location: str) -> _InputFile:
+        return _InputFile(*self._locate(location))
 
 
 def _live_files(snapshot: Any, locate: Locate, remote: bool) -> tuple[list[Any], list[Any]]:
     """The data files, oldest first, and the files that delete rows by position."""
     from pyiceberg.manifest import DataFileContent, FileFormat, read_manifest_list
 
-    inputs: Any = _Inputs(locate)
+    inputs: Any = _FileIO(locate)
     manifests = list(read_manifest_list(inputs.new_input(snapshot.manifest_list)))
     fetched = in_parallel(lambda each: each.fetch_manifest_entry(inputs), manifests, "Reading manifests", remote)
     entries = [entry for entries in fetched for entry in entries]
@@ -169,7 +169,7 @@ def _deleted_rows(deletes: list[Any], locate: Locate) -> dict[str, np.ndarray]:
 
     positions = defaultdict(list)
     for file in deletes:
-        table = pq.ParquetFile(pa.BufferReader(_Input(*locate(file.file_path)).read())).read(["file_path", "pos"])
+        table = pq.ParquetFile(pa.BufferReader(_InputFile(*locate(file.file_path)).read())).read(["file_path", "pos"])
         for path, rows in zip(
             *table.group_by("file_path").aggregate([("pos", "list")]).select(["file_path", "pos_list"])
         ):

@@ -31,14 +31,14 @@ LONGEST_PAUSE = 30.0
 _jitter = random.SystemRandom()  # tenacity's own would draw from the program's seeded generator
 
 
-class Listing(NamedTuple):
+class Entries(NamedTuple):
     files: list[File]
     #: The paths of the folders, with no slash at the end.
     folders: list[str]
 
 
 class RemoteStore(Store):
-    """Subclasses make single attempts in `_connect`, `_stat`, `_is_folder`, `_list` and `_fetch`."""
+    """Subclasses make single attempts in `_connect`, `_look`, `_list` and `_fetch`."""
 
     local = False
     #: Whether a listing of one level leaves out folders, so that only a recursive one finds what is in them.
@@ -63,16 +63,16 @@ class RemoteStore(Store):
         return redact(path if "://" in path else self._prefix + path)
 
     def stat(self, path: str) -> File | None:
-        try:
-            return self._attempt(path, lambda: self._stat(path)).result()
-        except FileNotFoundError:
-            return None
+        return next(iter(self._at(path).files), None)
 
     def is_folder(self, path: str) -> bool:
+        return bool(self._at(path).folders)
+
+    def _at(self, path: str) -> Entries:
         try:
-            return self._attempt(path, lambda: self._is_folder(path)).result()
+            return self._attempt(path, lambda: self._look(path)).result()
         except FileNotFoundError:
-            return False
+            return Entries([], [])
 
     def subfolders(self, folder: str) -> list[str]:
         if self._hides_folders:
@@ -99,16 +99,16 @@ class RemoteStore(Store):
         matches = _matcher(pattern)
         return [file for file in self._in_all(folders, recursive).files if matches(file.path)]
 
-    def _in_all(self, folders: list[str], recursive: bool) -> Listing:
+    def _in_all(self, folders: list[str], recursive: bool) -> Entries:
         """Some of the folders may not exist."""
-        found = Listing([], [])
+        found = Entries([], [])
         for future in [self._listing(folder.rstrip("/") or folder, recursive) for folder in folders]:
             with suppress(FileNotFoundError):
                 found.files.extend(future.result().files)
                 found.folders.extend(future.result().folders)
         return found
 
-    def _listing(self, folder: str, recursive: bool) -> Future[Listing]:
+    def _listing(self, folder: str, recursive: bool) -> Future[Entries]:
         return self._attempt(folder, lambda: self._list(folder, recursive))
 
     def open(self, file: File, ranges: Sequence[Range]) -> pa.NativeFile:
@@ -169,13 +169,11 @@ class RemoteStore(Store):
     def _connect(self) -> Any:
         raise NotImplementedError
 
-    def _stat(self, path: str) -> File | None:
+    def _look(self, path: str) -> Entries:
+        """The file or the folder at `path` itself."""
         raise NotImplementedError
 
-    def _is_folder(self, path: str) -> bool:
-        raise NotImplementedError
-
-    def _list(self, folder: str, recursive: bool) -> Listing:
+    def _list(self, folder: str, recursive: bool) -> Entries:
         raise NotImplementedError
 
     def _fetch(self, file: File, start: int, stop: int) -> bytes:

@@ -24,7 +24,7 @@ _DENIED = re.compile(
 _MISSING = re.compile(r"NO_SUCH_BUCKET|NO_SUCH_KEY|RESOURCE_NOT_FOUND|^No such file or directory|^Cannot use file ")
 
 
-class Refusal(Exception):
+class LastingFailure(Exception):
     """A failure that another try would only repeat."""
 
 
@@ -37,8 +37,8 @@ class StatusError(OSError):
         self.headers = response.headers
 
 
-def changed(what: str) -> Refusal:
-    return Refusal(f"the file changed since it was indexed ({what}). Create the reader again")
+def changed(what: str) -> LastingFailure:
+    return LastingFailure(f"the file changed since it was indexed ({what}). Create the reader again")
 
 
 def _status_of(error: BaseException) -> Any:
@@ -70,7 +70,7 @@ def may_pass(error: BaseException) -> bool:
 
 def explained(error: Exception, name: str, attempts: int, secrets: Iterable[str]) -> Exception:
     kind = _lasting_kind(error) or OSError
-    cause = str(error) if isinstance(error, (Refusal, StatusError)) else f"{type(error).__name__}: {error}"
+    cause = str(error) if isinstance(error, (LastingFailure, StatusError)) else f"{type(error).__name__}: {error}"
     if (wait := limit_wait(error)) > LONGEST_LIMIT:
         cause = f"the rate limit is used up for another {wait:,.0f} s ({cause})"
     tries = f" after {attempts} attempts" if attempts > 1 else ""
@@ -91,7 +91,7 @@ def _lasting_kind(error: BaseException) -> type[Exception] | None:
         return FileNotFoundError
     if isinstance(status, int) and 400 <= status < 500 and status not in (408, 425, 429):
         return OSError
-    if isinstance(error, (Refusal, IsADirectoryError, NotImplementedError)):
+    if isinstance(error, (LastingFailure, IsADirectoryError, NotImplementedError)):
         return OSError
     if isinstance(error, OSError):
         return None

@@ -68,12 +68,6 @@ class RangedFile(io.RawIOBase):
     def readable(self) -> bool:
         return True
 
-    def seekable(self) -> bool:
-        return True
-
-    def tell(self) -> int:
-        return self._position
-
     def seek(self, offset: int, whence: int = 0) -> int:
         self._position = (0, self._position, self._size)[whence] + offset
         return self._position

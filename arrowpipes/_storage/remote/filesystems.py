@@ -13,7 +13,7 @@ import fsspec
 from pyarrow import fs
 
 from ..store import File
-from .base import Listing, RemoteStore
+from .base import Entries, RemoteStore
 from .errors import changed, secrets_in
 
 # Opening an object asks the store for its size, so handles are kept. Only those of GCS hold a connection.
@@ -89,17 +89,15 @@ class ArrowStore(_FilesystemStore):
             options["region"] = self._options["region"] = fs.resolve_s3_region(self._bucket)
         return fs.S3FileSystem(**options)
 
-    def _stat(self, path: str) -> File | None:
-        info = self._connection[0].get_file_info(path)
-        return self._describe(info) if info.is_file else None
+    def _look(self, path: str) -> Entries:
+        return self._entries([self._connection[0].get_file_info(path)])
 
-    def _is_folder(self, path: str) -> bool:
-        return self._connection[0].get_file_info(path).type == fs.FileType.Directory
+    def _list(self, folder: str, recursive: bool) -> Entries:
+        return self._entries(self._connection[0].get_file_info(fs.FileSelector(folder, recursive=recursive)))
 
-    def _list(self, folder: str, recursive: bool) -> Listing:
-        infos = self._connection[0].get_file_info(fs.FileSelector(folder, recursive=recursive))
+    def _entries(self, infos: list[Any]) -> Entries:
         folders = [info.path.rstrip("/") for info in infos if info.type == fs.FileType.Directory]
-        return Listing([self._describe(info) for info in infos if info.is_file], folders)
+        return Entries([self._describe(info) for info in infos if info.is_file], folders)
 
     def _describe(self, info: Any) -> File:
         stamp = info.mtime_ns
@@ -126,15 +124,13 @@ class FsspecStore(_FilesystemStore):
     def _connect(self) -> Any:
         return self._from_fsspec() if self._given is None else self._given_here()
 
-    def _stat(self, path: str) -> File | None:
-        info = self._connection.info(path)
-        return self._describe(path, info) if info["type"] == "file" else None
+    def _look(self, path: str) -> Entries:
+        info = self._connection.info(path)  # isdir() would take a failure for a no
+        files = [self._describe(path, info)] if info["type"] == "file" else []
+        return Entries(files, [path] if info["type"] == "directory" else [])
 
-    def _is_folder(self, path: str) -> bool:
-        return self._connection.info(path)["type"] == "directory"  # isdir() would take a failure for a no
-
-    def _list(self, folder: str, recursive: bool) -> Listing:
-        found = Listing([], [])
+    def _list(self, folder: str, recursive: bool) -> Entries:
+        found = Entries([], [])
         # By name, since a cache of listings that threads have filled may hold a file twice.
         entries = {info["name"].rstrip("/"): info for info in self._connection.ls(folder, detail=True)}
         for path, info in entries.items():

@@ -14,8 +14,8 @@ from urllib.request import getproxies, proxy_bypass
 from ..._util import budgets
 from ..._util.extras import require
 from ..store import File
-from .base import Listing, RemoteStore
-from .errors import Refusal, StatusError, changed, secrets_in
+from .base import Entries, RemoteStore
+from .errors import LastingFailure, StatusError, changed, secrets_in
 from .threads import MAX_REQUESTS
 
 _MAX_REDIRECTS = 10
@@ -57,16 +57,16 @@ class HttpStore(RemoteStore):
     def is_folder(self, path: str) -> bool:
         return False
 
-    def _list(self, folder: str, recursive: bool) -> Listing:
-        raise Refusal("HTTP can't list folders or match patterns. Pass a list of the files' URLs")
+    def _list(self, folder: str, recursive: bool) -> Entries:
+        raise LastingFailure("HTTP can't list folders or match patterns. Pass a list of the files' URLs")
 
-    def _stat(self, path: str) -> File:
+    def _look(self, path: str) -> Entries:
         answer = self._get(path, 0, 1)  # Not HEAD: a signed URL is good for one method only.
         size = answer.size
         if size is None:
             size = len(self._get(path, 0, budgets.LARGEST_UNRANGED + 1).data)
             _check_unranged(size)
-        return File(self, path, size, answer.stamp)
+        return Entries([File(self, path, size, answer.stamp)], [])
 
     def _fetch(self, file: File, start: int, stop: int) -> bytes:
         answer = self._get(file.path, start, stop)
@@ -101,7 +101,7 @@ class HttpStore(RemoteStore):
                 if not response.isclosed():  # the rest of the body is still on the connection
                     response.close()
                 response.release_conn()
-        raise Refusal(f"more than {_MAX_REDIRECTS} redirects")
+        raise LastingFailure(f"more than {_MAX_REDIRECTS} redirects")
 
 
 @functools.cache
@@ -144,13 +144,13 @@ def _content_range(response: Any) -> tuple[int, int]:
     """Where the answer starts, and the size of the whole file."""
     match = re.fullmatch(r"bytes (\d+)-\d+/(\d+)", response.headers.get("Content-Range", ""))
     if not match:
-        raise Refusal("the server doesn't give the file's size. Download it and read the copy")
+        raise LastingFailure("the server doesn't give the file's size. Download it and read the copy")
     return int(match[1]), int(match[2])
 
 
 def _check_unranged(size: int) -> None:
     if size > budgets.LARGEST_UNRANGED:
-        raise Refusal(
+        raise LastingFailure(
             f"the server ignores Range requests, and the file is over {budgets.LARGEST_UNRANGED >> 20} MiB. "
             "Download it and read the copy"
         )

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from functools import partial
+from typing import Any, NamedTuple
 
 from ..store import File
-from .base import Listing
-from .errors import Refusal
+from .base import Entries
+from .errors import LastingFailure
 from .filesystems import FsspecStore
 from .threads import within
-
-T = TypeVar("T")
 
 #: A download has the library's timeout twice, and once more for each so many bytes.
 _BYTES_PER_TIMEOUT = 64 << 10
@@ -34,30 +33,21 @@ class HubStore(FsspecStore):
         #: By the part of a path that names repository and revision. None where there are no commits, as in a bucket.
         self._pins: dict[str, Pin | None] = {}
 
-    def _stat(self, path: str) -> File | None:
-        file = self._at_commit(path, super()._stat)
-        return file and dataclasses.replace(file, path=path)
+    def _look(self, path: str) -> Entries:
+        return self._at_commit(path, super()._look)
 
-    def _is_folder(self, path: str) -> bool:
-        return self._at_commit(path, super()._is_folder)
+    def _list(self, folder: str, recursive: bool) -> Entries:
+        return self._at_commit(folder, partial(super()._list, recursive=recursive))
 
-    def _list(self, folder: str, recursive: bool) -> Listing:
-        list_files = super()._list
-
-        def renamed(pinned: str) -> Listing:
-            files, folders = list_files(pinned, recursive)
-            files = [dataclasses.replace(file, path=folder + file.path.removeprefix(pinned)) for file in files]
-            return Listing(files, [folder + path.removeprefix(pinned) for path in folders])
-
-        return self._at_commit(folder, renamed)
-
-    def _at_commit(self, path: str, ask: Callable[[str], T]) -> T:
+    def _at_commit(self, path: str, ask: Callable[[str], Entries]) -> Entries:
         # One at a time: threads would each list the same folder, and up to 2.1.1 the library then caches it twice.
         with self._lock("listing"):
-            root = self._root_of(path) or self._pin(path)
+            root, pinned = self._root_of(path) or self._pin(path), path
             if pin := self._pins[root]:
-                path = f"{root.partition('@')[0]}@{pin.commit}{path[len(root) :]}"
-            return ask(path)
+                pinned = f"{root.partition('@')[0]}@{pin.commit}{path[len(root) :]}"
+            files, folders = ask(pinned)
+        files = [dataclasses.replace(file, path=path + file.path.removeprefix(pinned)) for file in files]
+        return Entries(files, [path + folder.removeprefix(pinned) for folder in folders])
 
     def _root_of(self, path: str) -> str | None:
         return next((root for root in list(self._pins) if f"{path}/".startswith(f"{root}/")), None)
@@ -98,5 +88,5 @@ class HubStore(FsspecStore):
         response = within(deadline, lambda: get_session().get(url, headers=headers, timeout=timeout))
         hf_raise_for_status(response)
         if response.status_code == 200 and len(response.content) == file.size > stop - start:
-            raise Refusal("the endpoint ignores Range requests. Download the file and read the copy")
+            raise LastingFailure("the endpoint ignores Range requests. Download the file and read the copy")
         return response.content
