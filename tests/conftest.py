@@ -12,6 +12,8 @@ from hypothesis import HealthCheck, settings
 
 # No client may look for credentials on a metadata service.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+# TRL's trainers report to the Hub as they are built.
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 # Test processes share the cores, so torch's idle threads must not spin.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 

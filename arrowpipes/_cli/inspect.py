@@ -57,6 +57,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         "sampled_rows": sample.num_rows,
         "columns": describe_columns(sample),
         "mixing": [] if unchecked else describe_mixing(reader, scan, labels, args.buffer_size),
+        "buffer_size": args.buffer_size,
         "mixing_unchecked": unchecked,
         "advice": shuffled(scan, args.buffer_size, None, 0).advice(),
         "files": _files(reader._stored),
@@ -116,7 +117,7 @@ def _mixing(report: dict[str, Any]) -> list[str]:
             [each["name"], each["order"], str(each["values_in_a_batch"]), str(each["values_after_full_shuffle"])]
         )
     poor = [each["name"] for each in report["mixing"] if not each["well_mixed"]]
-    remedy = "Use arrow_shuffle(full=True), or rewrite the data once: arrowpipes convert SOURCE DEST --shuffle --full."
+    remedy = "Leave the buffer out." if report["buffer_size"] else "Use arrow_shuffle(full=True)."
     return ["", *table(rows), *(f"{name}: The shuffle mixes it poorly. {remedy}" for name in poor)]
 
 

@@ -15,6 +15,7 @@ import pyarrow as pa
 from .. import ArrowPipe, ArrowReader
 from .._arrow.kinds import is_text
 from .._arrow.memory import arrow_integers
+from .._arrow.rows import Rows
 from .._flow.nodes.scan import Scan
 from .._flow.nodes.shuffle import shuffled
 from .._formats.cursor import Cursor, FunctionCursor
@@ -33,6 +34,10 @@ class _RowNumbers(Derived):
     """A source's row numbers. They are shuffled just as its rows would be, and nothing is read."""
 
     schema = pa.schema({"row": pa.int64()})
+    in_place = True
+
+    def take(self, numbers: np.ndarray) -> Rows:
+        return Rows.of(pa.table([arrow_integers(numbers)], schema=self.schema), False, str)
 
     def open(self, block: int) -> Cursor:
         def read(start: int, stop: int) -> list[pa.RecordBatch]:

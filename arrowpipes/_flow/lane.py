@@ -14,6 +14,7 @@ from .._plan.order import Order
 from .._plan.ranges import dealt_below
 from .._plan.row_sets import RowSet
 from .._plan.seeds import Key
+from .._sources.row_copy import RowCopy
 from .._util.cached import cached_property
 from .._util.threads import NETWORK_THREADS, Pool
 from .._util.warn import warn
@@ -46,6 +47,8 @@ class PassContext:
     timed: Timer = lambda label, work: work()
     #: The files that the pass has mapped.
     maps: MapWatch = field(default_factory=MapWatch)
+    #: The decoded copies that last for one pass of a source, each with that pass's key.
+    copies: dict[Any, tuple[Key, RowCopy]] = field(default_factory=dict)
 
     @cached_property
     def network(self) -> Pool:
@@ -54,6 +57,7 @@ class PassContext:
     def close(self) -> None:
         self.pool.close()
         self.network.close()
+        self.copies.clear()
 
 
 class Scatter(NamedTuple):
@@ -63,6 +67,8 @@ class Scatter(NamedTuple):
     window: int
     seed: int
     order: Order
+    #: For the default shuffle, which sources carry out themselves: the part of the job's rows that this one gives.
+    share: Fraction | None = None
 
 
 @dataclass(frozen=True)
@@ -81,6 +87,8 @@ class Lane:
     sharing: int = 1
     #: How far through their rows the sources start, in a mix that would otherwise never reach their last ones.
     turn: Fraction = Fraction(0)
+    #: Whether its rows are asked for in parts, in turn with those of other lanes.
+    interleaved: bool = False
     #: For a lane that has stopped: whether its position is followed down to counted rows, wherever that can be done.
     traced: bool = True
 

@@ -58,7 +58,9 @@ class Stepped(Derived):
         self._key: Key = (0,)
         self.varies = inner.varies or node.step.opaque or node.step.needs_keys
         if node.step.opaque:  # the user's code does not expect threads
-            self.holds_gil, self.tells_changes = True, False
+            self.holds_gil = True
+            self.tells_changes = False
+            self.in_place = False  # its draws depend on which rows it gets together
 
     @property
     def schema(self) -> pa.Schema:

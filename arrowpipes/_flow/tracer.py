@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
+from .._plan.open_pools import PoolRows
 from .._plan.ranges import dealt_below
 from .._plan.row_sets import FOREVER, RowSet
 from .lane import Lane, LaneRows, Stop
@@ -48,6 +49,16 @@ class RowPart(NamedTuple):
     stop: int
 
 
+class PoolsLeft(NamedTuple):
+    """Rows of a source's pass, by the pools that they lie in."""
+
+    source: int
+    number: int
+    #: Whether they are numbered among those that the last edit had left.
+    among_left: bool
+    rows: PoolRows
+
+
 class BatchShare(NamedTuple):
     """One of some nearly equal parts of a batch."""
 
@@ -66,6 +77,7 @@ class Tracer:
         #: By source and pass.
         self.rows: defaultdict[tuple[int, int], list[RowSet]] = defaultdict(list)
         self.parts: list[RowPart] = []
+        self.pools: list[PoolsLeft] = []
         #: For each source under a repeat, the first pass that is left whole.
         self.untouched: dict[int, int] = {}
         #: The sources of which it is known what a mix that ends early has not drawn.
@@ -92,6 +104,7 @@ class Tracer:
         one = Tracer(self._plans)
         one.follow(node, [LaneRows(lane, RowSet.span(row, row + 1))], whole=False)
         found = [RowPart(source, int(rows[0].starts[0]), 0, FOREVER) for (source, _), rows in one.rows.items()]
+        found += [RowPart(left.source, int(left.rows.rows().starts[0]), 0, FOREVER) for left in one.pools]
         (outer,) = found + one.parts
         self.parts.append(outer._replace(start=outer.start + start, stop=outer.start + stop))
 

@@ -6,6 +6,9 @@ under "at", in a record like version 3's, and under "eras" a layout and such a p
 
 from __future__ import annotations
 
+import base64
+import json
+import zlib
 from collections.abc import Iterator, Mapping
 from itertools import zip_longest
 from typing import Any
@@ -17,16 +20,17 @@ from .._plan.order import Order
 from .._progress.cursors import CountedCursor, LaneCursor
 from .._progress.differences import chain_of, labels_of, shortened, sources_of, stage_difference, stages_of
 from .._progress.layout import Json
-from .._progress.record import Record, json_from_text
-from . import old_files, old_sides
+from .._progress.record import Record
+from . import old_files
 from .laps import CursorBeforeLaps
+from .old_graphs import OTHER_SIDES, as_first_built
 
 #: Those that only migrated states have.
 CURSORS = (CursorBeforeLaps,)
 
 ORDERS = {
-    1: Order(wide_blocks=0, shared_bytes=1 << 62, surveys=False),
-    2: Order(wide_blocks=1024, shared_bytes=192 << 20, surveys=True),
+    1: Order(wide_blocks=0, shared_bytes=1 << 62, surveys=False, horizon_rows=0),
+    2: Order(wide_blocks=1024, shared_bytes=192 << 20, surveys=True, horizon_rows=0),
 }
 #: How a label of version 2 asked for order 1.
 _ORDER_1 = ", order=1"
@@ -38,10 +42,10 @@ def upgraded(saved: Mapping[str, Any], program: Program) -> tuple[str, Record]:
     stages = stages_of(saved["chain"])
     if saved["version"] == 1:
         stages = _in_full(stages, program)
-        old = {"at": json_from_text(saved["position"]), "pins": {"released_order": True}, "sampled": None}
+        old = {"at": _json(saved["position"]), "pins": {"released_order": True}, "sampled": None}
         record = Record(b"", [], old)
     else:
-        record = Record.from_text(saved["position"])
+        record = Record.from_text(saved["position"], _json)
     content = dict(record.content)
     content["pins"] = _pins(content["pins"], stages, program, saved["epoch"])
     content["legs"] = []
@@ -51,8 +55,18 @@ def upgraded(saved: Mapping[str, Any], program: Program) -> tuple[str, Record]:
     content["legs"] += [[cursor, None, None] for cursor in _cursors(content.pop("at"))]
     if eras:
         plan, listing = eras[-1]
-        content["layout"] = [_plan(plan), listing]
+        content["layout"] = [_plan(plan), _listing(listing)]
     return chain_of(stage.replace(_ORDER_1, "") for stage in stages), record._replace(content=content)
+
+
+def _json(text: str) -> Any:
+    if text.startswith("zlib:"):
+        return json.loads(zlib.decompress(base64.b85decode(text.removeprefix("zlib:"))))
+    return json.loads(text)
+
+
+def _listing(old: Json | None) -> Json | None:
+    return old and {**old, "pools": []}
 
 
 def _in_full(stages: list[str], program: Program) -> list[str]:
@@ -68,13 +82,12 @@ def _pins(old: Json, stages: list[str], program: Program, epoch: int) -> Pins:
         if isinstance(node, ORDERED):
             is_first = isinstance(node, Shuffled) and (old["released_order"] or node.step.label in in_order_1)
             orders.append(ORDERS[1 if is_first else 2])
-    are_own = orders == [node.order for node in program.node.walk() if isinstance(node, ORDERED)]
-    return Pins(orders, old.get("sizes"), old.get("bucket_window", 0), None if are_own else epoch)
+    return Pins(orders, old.get("sizes"), old.get("bucket_window", 0), epoch)
 
 
 def _ended_legs(plan: Json, at: Any) -> list[Any]:
     if plan.get("graph") is None:
-        return [[None, plan, at]]
+        return [[None, plan, _listing(at)]]
     *earlier, last = _cursors(at) or [None]
     return [*([cursor, None, None] for cursor in earlier), [last, plan, None]]
 
@@ -119,18 +132,12 @@ def _node(old: Json) -> Json:
     return node
 
 
-def as_first_built(program: Program, fingerprint: str | None = None) -> Program | None:
-    """The program with the splits that versions 1 and 2 made. None unless that has the fingerprint, if one is given."""
-    old = old_sides.with_old_sides(program)
-    return old if old.node is not program.node and fingerprint in (None, old.fingerprint) else None
-
-
 def advice(version: int, chain: str, fingerprint: str, program: Program) -> list[str]:
     """For a state that is refused: the arguments with which the program reads what it read then."""
     stages = stage_difference(chain, program)
     if stages is None:
-        if as_first_built(program, fingerprint):
-            return [old_sides.ADVICE]
+        if (old := as_first_built(program, with_sides=True)) and old.fingerprint == fingerprint:
+            return [OTHER_SIDES]
         return list(dict.fromkeys(each for source in sources_of(program) for each in old_files.advice(source, version)))
     theirs, ours = stages
     found = []

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from torch.utils.data.datapipes.iter.sharding import SHARDING_PRIORITIES
 
+from .._flow.nodes.fetching import claim_copy
 from .._flow.nodes.foreign import enclosing_epoch
 from .._flow.nodes.shuffle import shuffled
 from .._flow.program import Program
@@ -39,7 +40,11 @@ class LoaderHooks(Generic[T_co]):
         program = noted(program, sources, vars(self).pop("_call", None))
         self._program = self._as_built = program
         self._epochs: EpochCounter = EpochCounter([source._epochs for source in sources])
-        self._shards, self._failures = ShardInfo(), Failures(program)
+        self._shards = ShardInfo()
+        self._failures = Failures(program)
+        for node in program.node.walk():
+            for source in node.copied:
+                claim_copy(source)
 
     def __iter__(self) -> Iterator[T_co]:
         program = self._program

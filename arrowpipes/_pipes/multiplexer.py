@@ -14,8 +14,10 @@ from torch.utils.data import IterDataPipe
 from .._arrow.class_names import class_names
 from .._arrow.classes import renumbering
 from .._flow.batch_mix import as_branches, of_batches
+from .._flow.nodes.base import Node
 from .._flow.nodes.live_mix import mixed
 from .._flow.nodes.mixed import Mixed
+from .._flow.nodes.stream import Stream
 from .._flow.program import Placement, Program
 from .._flow.steps.mapping import Map
 from .._plan import mix
@@ -75,8 +77,9 @@ class ArrowMultiplexer(ArrowPipe[pa.Table]):
             strategy = one_of("stopping_strategy", stopping_strategy, mix.STRATEGIES)
             node = mixed(nodes, weights, seed, strategy, changes)
         elif weights or any(each.endless for each in nodes):
+            _refuse_starved_streams(nodes)
             strategy = mix.FIRST
-            node = replace(mixed(nodes, weights, seed, strategy, changes), order=Order(turns=bool(weights)))
+            node = replace(mixed(nodes, weights, seed, strategy, changes), order=Order(turns=True))
         else:
             strategy = None
             node = mixed(nodes, None, seed, mix.ONCE)
@@ -108,6 +111,18 @@ def _check_classes(programs: list[Program], node: Mixed, is_batched: bool) -> No
             f"The pipes of the mix number the classes of {'.'.join(differing[0])!r} differently. Give their readers "
             "the same classes=, or classes=False to keep the numbers as they are."
         )
+
+
+def _refuse_starved_streams(nodes: Sequence[Node]) -> None:
+    """An iterable can't start further on in the next epoch, as files do."""
+    for number, node in enumerate(nodes):
+        others = [*nodes[:number], *nodes[number + 1 :]]
+        if any(isinstance(each, Stream) for each in node.walk()) and not all(other.endless for other in others):
+            raise ValueError(
+                f"Pipe {number + 1} of the mix is an iterable, which starts anew in each epoch. If another pipe ends "
+                'first, its later rows never come. Pass stopping_strategy="all_exhausted" to read it whole, or '
+                '"first_exhausted" to accept that.'
+            )
 
 
 def _holds_pipes(given: Any) -> TypeGuard[Sequence[Any]]:

@@ -9,18 +9,15 @@ from typing import Any
 
 from .._arrow.digests import digest
 from .._flow.nodes.head import head
-from .._flow.nodes.leaf import leaves
-from .._flow.sources import Sequenced, changes_each_epoch
 from .._flow.views import columns_by_source, skipped, under_stages
 from .._plan.split import Fold, Split
-from .._sources.contents import layers_of
 from .._sources.views.groups import Grouping, GroupSide
 from .._sources.views.taken import taken
-from .._sources.views.windows import Windows
 from .access import Indices, positions, require_positions
 from .arguments import call, optional_name, seed_of, whole
 from .base import ArrowPipe
 from .encoder import as_pipe
+from .leaks import refuse_leaky_skip, refuse_leaky_split
 from .remaking import makes_pipes
 
 _FINEST = 10**9
@@ -38,12 +35,8 @@ class ArrowSkipper(ArrowPipe[Any]):
         pipe, rows = as_pipe(source), whole("n", n, 0)
         if pipe._program.node.endless:
             raise ValueError("arrow_skip needs a pipe that ends. Call it before arrow_repeat.")
-        if rows and not allow_overlap and changes_each_epoch(pipe._program.node):
-            raise ValueError(
-                "These rows come in another order in each epoch, so what arrow_skip leaves out once it gives later, "
-                "and the rows of an arrow_head beside it would be trained on. To hold rows out, use arrow_split, or "
-                "call arrow_skip before the shuffle. To skip other rows in each epoch, pass allow_overlap=True."
-            )
+        if rows and not allow_overlap:
+            refuse_leaky_skip(pipe._program.node)
         super().__init__(pipe._program.reordered(call("arrow_skip", rows), lambda node: skipped(node, rows)), pipe)
 
 
@@ -66,7 +59,7 @@ def split(
     label = call("arrow_split", float(share), seed=seed, by=optional_name("by", by))
     if by is None:
         if not allow_overlap:
-            _refuse_overlap(pipe, "arrow_split")
+            refuse_leaky_split(pipe._program.node, "arrow_split")
         return _pair(pipe, label, Split(share, seed, False), Split(share, seed, True))
     grouping = Grouping(columns_by_source(pipe._program.unbatched, by, "arrow_split"), [share], seed, label)
     return _pair(pipe, label, GroupSide(grouping, 0, False), GroupSide(grouping, 0, True))
@@ -81,7 +74,7 @@ def folds(
     sides: list[list[Any]]
     if by is None:
         if not allow_overlap:
-            _refuse_overlap(pipe, "arrow_folds")
+            refuse_leaky_split(pipe._program.node, "arrow_folds")
         if (rows := pipe._program.node.length) is not None and 0 < rows < count:
             raise ValueError(f"{label} needs at least {count} rows, one for each fold, but there are {rows}.")
         sides = [[Fold(number, count, seed, held_out) for held_out in (False, True)] for number in range(count)]
@@ -90,22 +83,6 @@ def folds(
         grouping = Grouping(columns_by_source(pipe._program.unbatched, by, "arrow_folds"), cuts, seed, label)
         sides = [[GroupSide(grouping, number, held_out) for held_out in (False, True)] for number in range(count)]
     return [_pair(pipe, f"{label}[{number}]", *both) for number, both in enumerate(sides)]
-
-
-def _refuse_overlap(pipe: ArrowPipe[Any], stage: str) -> None:
-    """Items that share rows must not be dealt to the sides one by one."""
-    for layer in (layer for leaf in leaves(pipe._program.node) for layer in layers_of(leaf.source)):
-        if isinstance(layer, Windows) and layer.overlap:
-            raise ValueError(
-                f"{stage} would put neighbouring windows on both sides, so the rows that they share would leak. Split "
-                "first, by time with arrow_head and arrow_skip, or split by group with by=. To accept the leak, pass "
-                "allow_overlap=True."
-            )
-        if isinstance(layer, Sequenced) and layer.may_repeat_rows:
-            raise ValueError(
-                f"{stage} can't tell which rows of a repeat or a mix are the same once they have been taken or made "
-                f"windows. Call {stage} before that, or pass by=. To accept a leak, pass allow_overlap=True."
-            )
 
 
 def _pair(pipe: ArrowPipe[Any], label: str, training: Any, validation: Any) -> Pair:

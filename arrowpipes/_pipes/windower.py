@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from .._flow.nodes.base import Node
 from .._flow.nodes.leaf import leaves
+from .._flow.nodes.mixed import Mixed
 from .._flow.nodes.repeat import Repeated
 from .._flow.sources import require_counted
 from .._flow.steps.lists import CopyWindows
@@ -68,6 +69,11 @@ class ArrowWindower(ArrowPipe[pa.Table]):
                 raise ValueError(
                     f"{STAGE} follows the rows' order, so a window would run from the last row back to the first. Call "
                     "it before arrow_repeat."
+                )
+            if not by and any(isinstance(each, Mixed) for each in node.walk()):
+                raise ValueError(
+                    f"{STAGE} follows the rows' order, so a window would hold rows of several pipes of the mix. Call "
+                    "it on each pipe, before arrow_mux."
                 )
             series = Series.by(_column(node, by, "by")) if by else Series.whole(node.length or 0)
             if time:

@@ -68,6 +68,19 @@ SURVEYED_GROUPS = 32
 #: The footers' estimate of a row's size stands, unless rows are this many times as large.
 MISJUDGED_FACTOR = 2
 
+# The default shuffle.
+#: The rows over all lanes that are spread together: as many as fit in so many bytes, and at most so many.
+HORIZON_BYTES = 32 << 30
+HORIZON_ROWS = 1 << 26
+#: One row in so many is delivered as it is read.
+FIRST_PASS_SHARE = 8
+#: The others come in at least so many rounds for each window that was read.
+ROUNDS_A_WINDOW = 4
+#: How many pools have rows of the same blocks.
+SPREAD_POOLS = 16
+#: After a resize, a lane takes each old lane's rows in so many parts, in turn with the others'.
+INTERLEAVED_PARTS = 32
+
 # Windows.
 SHUFFLE_WINDOW = Budget(128 << 20, 1, 1 << 20)
 #: In batches.

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections.abc import Callable
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -30,47 +31,78 @@ class Shared(NamedTuple):
         return cls(counts.nonzero()[0][is_shared], value[is_shared])
 
 
-def batches(codes: np.ndarray, null: np.uint64, size: int, key: Key | None) -> Batches:
-    """Rows go into batches of `size` in their order, but one that clashes waits for a later batch.
+#: From the shared values, the number of rows and the batch size to each row's batch.
+Placer = Callable[[Shared, int, int], np.ndarray]
 
-    With a key they then change places at random. The batches' sizes do not depend on it.
-    """
+
+def batches(codes: np.ndarray, null: np.uint64, size: int, key: Key | None, place: Placer) -> Batches:
+    """With a key, rows change places at random once they are placed. The batches' sizes do not depend on it."""
     shared = Shared.of(codes, null)
-    batch = _placed(shared, len(codes), size)
+    batch = place(shared, len(codes), size)
     if key is not None:
         _exchange(batch, shared, key)
     sizes = np.bincount(batch)
     return Batches(np.argsort(batch, kind="stable"), sizes[sizes > 0])
 
 
-def _placed(shared: Shared, rows: int, size: int) -> np.ndarray:
-    """Each row's batch. Only the rows that share a value are placed one by one; the others fill the gaps."""
+def placed(shared: Shared, rows: int, size: int) -> np.ndarray:
+    """Rows go into batches of `size` in their order, but one that clashes moves to the first that can take it.
+
+    Only those that clash are placed one by one. The rows that share no value fill the gaps.
+    """
+    home = shared.row // size
+    held = shared.value * rows + home
+    order = np.argsort(held, kind="stable")
+    is_moved = np.zeros(rows, bool)
+    is_moved[shared.row[order[1:][np.diff(held[order]) == 0]]] = True
+    moves = is_moved[shared.row]
     batch = np.full(rows, -1)
-    sharing, firsts = np.unique(shared.row, return_index=True)
-    batch[sharing] = _waiting(sharing.tolist(), [*firsts.tolist(), len(shared.row)], shared.value.tolist(), size)
-    gaps = size - np.bincount(batch[sharing], minlength=ceil_div(rows, size))
-    batch[batch < 0] = np.searchsorted(np.cumsum(gaps), np.arange(rows - len(sharing)), "right")
+    batch[shared.row[~moves]] = home[~moves]
+    filled = np.bincount(batch[batch >= 0], minlength=ceil_div(rows, size))
+    in_the_way = held[~moves & np.isin(shared.value, shared.value[moves], kind="table")]
+    movers, firsts = np.unique(shared.row[moves], return_index=True)
+    values = shared.value[moves].tolist()
+    own = [values[start:stop] for start, stop in pairwise([*firsts.tolist(), len(values)])]
+    batch[movers] = _first_fits(own, set(in_the_way.tolist()), filled.tolist(), rows, size)
+    gaps = size - np.bincount(batch[batch >= 0], minlength=ceil_div(rows, size))
+    batch[batch < 0] = np.searchsorted(np.cumsum(gaps), np.arange(np.count_nonzero(batch < 0)), "right")
     return batch
 
 
-def _waiting(rows: list[int], bounds: list[int], values: list[int], size: int) -> list[int]:
-    """For each row, the first batch with room that follows all those that hold one of its values."""
-    earliest = [0] * (max(values, default=0) + 1)
-    filled: defaultdict[int, int] = defaultdict(int)
+def _first_fits(values: list[list[int]], held: set[int], filled: list[int], rows: int, size: int) -> list[int]:
+    """For the values of each row, the first batch with room that has none. `held` has value * rows + batch."""
     #: For a full batch, a later one that may have room.
-    onward: dict[int, int] = {}
+    onward = {batch: batch + 1 for batch, count in enumerate(filled) if count == size}
+    #: For a value, the batch before which each is full or has it.
+    earliest: dict[int, int] = {}
+
+    def first_without(own: list[int], batch: int) -> int:
+        while True:
+            while batch in onward:
+                following = onward[batch]
+                onward[batch] = onward.get(following, following)
+                batch = following
+            for value in own:
+                if value * rows + batch in held:
+                    break
+            else:
+                return batch
+            batch += 1
+
     found = []
-    for row, start, stop in zip(rows, bounds, bounds[1:]):
-        own = values[start:stop]
-        batch = max(row // size, *[earliest[value] for value in own])
-        while batch in onward:
-            following = onward[batch]
-            onward[batch], batch = onward.get(following, following), following
+    for own in values:
+        batch = 0
+        for value in own:
+            earliest[value] = first_without([value], earliest.get(value, 0))
+            batch = max(batch, earliest[value])
+        if len(own) > 1:
+            batch = first_without(own, batch)
+        if batch == len(filled):
+            filled.append(0)
         filled[batch] += 1
         if filled[batch] == size:
             onward[batch] = batch + 1
-        for value in own:
-            earliest[value] = batch + 1
+        held.update([value * rows + batch for value in own])
         found.append(batch)
     return found
 

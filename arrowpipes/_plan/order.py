@@ -81,6 +81,12 @@ class Order(NamedTuple):
     surveys: bool = True
     #: For a mix that ends with its first pipe: whether the others start further on in each pass and epoch.
     turns: bool = False
+    #: For a shuffle without a buffer: the most rows, and bytes, that it spreads together. 0 keeps to windows.
+    horizon_rows: int = constants.HORIZON_ROWS
+    horizon_bytes: int = constants.HORIZON_BYTES
+
+    def horizon(self, row_bytes: int) -> int:
+        return min(self.horizon_rows, self.horizon_bytes // row_bytes)
 
 
 @dataclass(frozen=True)

@@ -1,39 +1,63 @@
 """Dividing a source's rows into pools: the rows that are packed or batched together.
 
-A pool is the same in every epoch, so the number of items that it gives is too. Pools come in groups that read the same
-runs of rows side by side, each pool a slice of every run, so that no block is decoded twice.
+A pool is the same in every epoch, so the number of items that it gives is too. Pools come in groups that share some
+runs of rows. Each has a slice of every run, so that no block is decoded twice, or else a fold of them all.
 """
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
+from . import constants
+from .folds import Folds
 from .order import spread_order
-from .ranges import ceil_div, expand, offsets_of
-from .row_sets import RowSet
+from .ranges import ceil_div, expand, numbers_at, offsets_of
+from .row_sets import Moves, RowSet
 
 
-class PoolGroup(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class PoolGroup:
     blocks: np.ndarray
     #: Each run's first row, and its size.
     starts: np.ndarray
     sizes: np.ndarray
     pools: int
+    folded: bool = False
 
     def slices(self, pool: int) -> tuple[np.ndarray, np.ndarray]:
-        """Where the pool's slice of each run begins within the run, and its size."""
+        """Unless it is folded: where the pool's slice of each run begins within the run, and its size."""
         before, after = (self.sizes * edge // self.pools for edge in (pool, pool + 1))
         return before, after - before
 
+    def places(self, pool: int) -> np.ndarray:
+        """Where the pool's rows are, ascending, once the runs are laid end to end."""
+        if self.folded:
+            return Folds(int(self.sizes.sum()), self.pools, ("pools",)).members(pool)
+        before, sizes = self.slices(pool)
+        return expand(offsets_of(self.sizes)[:-1] + before, sizes)
+
     def numbers(self, pool: int) -> np.ndarray:
         """Those of the pool's rows."""
-        before, sizes = self.slices(pool)
-        return expand(self.starts + before, sizes)
+        return numbers_at(self.places(pool), offsets_of(self.sizes), self.starts)
+
+    def rows(self, whole: np.ndarray, partly: dict[int, np.ndarray]) -> RowSet:
+        """Those of the pools that the mask `whole` has, and of others those that a mask over their rows has."""
+        if whole.all():
+            return RowSet.of(self.starts, self.starts + self.sizes)
+        if not (partly or whole.any()):
+            return RowSet.span(0, 0)
+        is_chosen = np.zeros(int(self.sizes.sum()), bool)
+        for pool in np.flatnonzero(whole).tolist():
+            is_chosen[self.places(pool)] = True
+        for pool, mask in partly.items():
+            places = self.places(pool)
+            is_chosen[places[mask[: len(places)]]] = True
+        return RowSet.masked(is_chosen).moved(Moves(offsets_of(self.sizes)[:-1], self.sizes, self.starts))
 
 
-def pool_groups(counts: np.ndarray, size: int, spread: int | None) -> list[PoolGroup]:
+def pool_groups(counts: np.ndarray, size: int, spread: int | None, folded: bool = False) -> list[PoolGroup]:
     """Pools of at most `size` rows: consecutive ones, or ones from `spread` blocks that lie all over the source."""
     blocks, starts = np.flatnonzero(counts), offsets_of(counts)
     if not len(blocks):
@@ -41,18 +65,24 @@ def pool_groups(counts: np.ndarray, size: int, spread: int | None) -> list[PoolG
     if spread:
         blocks = blocks[spread_order(len(blocks), ("pools",))]
     most_blocks = max(spread or 1, size * len(blocks) // int(starts[-1]))
+    if folded:
+        most_blocks = max(most_blocks, ceil_div(constants.SPREAD_POOLS * (size + 1) * len(blocks), int(starts[-1])))
     groups = []
     for own in np.array_split(blocks, ceil_div(len(blocks), most_blocks)):
         own, rows = np.sort(own), int(counts[own].sum())
         firsts, sizes = (starts[own], counts[own]) if spread else (starts[own[:1]], np.array([rows]))
-        groups.append(PoolGroup(own, firsts, sizes, ceil_div(rows, size)))
+        groups.append(PoolGroup(own, firsts, sizes, ceil_div(rows, size), folded))
     return groups
 
 
-def rows_of_pools(groups: list[PoolGroup], chosen: np.ndarray) -> RowSet:
-    """`chosen` is a mask over the pools of all groups."""
-    parts = []
-    for group, first in zip(groups, offsets_of([group.pools for group in groups]).tolist()):
-        for edges in zip(*RowSet.masked(chosen[first : first + group.pools])):
-            parts.append(RowSet.of(*(group.starts + group.sizes * edge // group.pools for edge in edges)))
-    return RowSet.union(parts)
+def interleaved(groups: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
+    """An order of pools in which each group's are spread over a turn of about `most`, and the turn of each.
+
+    `groups` has each pool's group, and those of one group are neighbours.
+    """
+    firsts = np.flatnonzero(np.diff(groups, prepend=-1))
+    sizes = np.diff(firsts, append=len(groups))
+    turns = np.repeat(firsts // most, sizes)
+    places = (expand(np.zeros_like(sizes), sizes) + 0.5) / np.repeat(sizes, sizes)
+    order = np.lexsort((places, turns))
+    return order, turns[order]

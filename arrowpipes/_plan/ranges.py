@@ -64,3 +64,17 @@ def overlaps(offsets: Sequence[int], start: int, stop: int) -> Iterator[Overlap]
             return
         if max(start, begin) < min(stop, end):
             yield Overlap(part, max(start, begin) - begin, min(stop, end) - begin)
+
+
+def numbers_at(places: np.ndarray, offsets: np.ndarray, firsts: np.ndarray) -> np.ndarray:
+    """The numbers at ascending places in ranges that begin with `firsts`, and lie end to end at `offsets`."""
+    return places + np.repeat(firsts - offsets[:-1], np.diff(places.searchsorted(offsets)))
+
+
+def doubling_runs(count: int, least: int, most: int) -> Iterator[tuple[int, int]]:
+    """`count` items in runs that grow from `least` to `most`."""
+    start, size = 0, min(least, most)
+    while start < count:
+        yield start, min(count, start + size)
+        start += size
+        size = min(most, 2 * size)

@@ -125,10 +125,13 @@ class RowSet(NamedTuple):
         stops[last] = np.minimum(stops[last], (new + size)[met])
         return RowSet.of(starts, stops)
 
+    def minus(self, other: RowSet) -> RowSet:
+        firsts = np.append(0, other.stops)
+        return self.moved(Moves(firsts, np.append(other.starts, FOREVER) - firsts, firsts))
+
     def without(self, numbers: np.ndarray) -> RowSet:
         """The numbers ascend."""
-        firsts = np.append(0, numbers + 1)
-        return self.moved(Moves(firsts, np.append(numbers, FOREVER) - firsts, firsts))
+        return self.minus(RowSet(numbers, numbers + 1))
 
     def holds(self, numbers: np.ndarray) -> np.ndarray:
         return self.count_before(numbers + 1) > self.count_before(numbers)

@@ -16,6 +16,8 @@ from .seeds import scramble
 class Part(ABC):
     """Some of the numbers from 0 on. It follows from them alone, so rows added at the end move none of the others."""
 
+    held_out: bool
+
     @property
     @abstractmethod
     def identity(self) -> tuple[Any, ...]:

@@ -57,7 +57,7 @@ def _replay(ledger: Ledger, legs: Sequence[Leg], epoch: int) -> None:
         follows_an_edit = bool(ledger.members)
         files = _enrol(ledger, layout)
         if listing:
-            ledger.update(from_listing(listing))
+            ledger.update(from_listing(listing, ledger))
         elif cursors:
             node = stand_in(layout, files)
             if follows_an_edit:

@@ -171,9 +171,10 @@ def _windowed(node: Windowed, above: _Above) -> tuple[Json, _Above]:
     if isinstance(node, Bucketed):
         raise Refusal(_BUCKETED)
     if isinstance(node, Shuffled):
-        if uncounted:
+        if uncounted and not node.is_idle(Lane(PassContext())):
             raise Refusal(f"{uncounted}, and arrow_shuffle follows it. Shuffle before that stage")
-        return {"is": "shuffle", "depth": node.depth, "seed": node.step.seed, "order": node.order}, above
+        order = node.order if node.spreads else node.order._replace(horizon_rows=0)
+        return {"is": "shuffle", "depth": node.depth, "seed": node.step.seed, "order": order}, above
     if uncounted and not step.in_order:
         raise Refusal(f"{uncounted}, and {step.label} follows it. Filter with the reader's filter=")
     return {"is": "step", "depth": node.depth, "traits": [getattr(step, name) for name in _TRAITS]}, _under(step, above)

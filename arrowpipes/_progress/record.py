@@ -9,13 +9,14 @@ from __future__ import annotations
 import base64
 import json
 import zlib
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from .layout import Json
 
 #: Longer JSON, which many lanes of uncounted rows make, is compressed.
 _PLAIN_CHARS = 1000
-_COMPRESSED = "zlib:"
+_COMPRESSED = "zip64:"
 
 
 class Record(NamedTuple):
@@ -30,25 +31,29 @@ class Record(NamedTuple):
         return f"{_checksum(text)}:{text}"
 
     @classmethod
-    def from_text(cls, position: str) -> Record:
+    def from_text(cls, position: str, read_json: Callable[[str], Any] | None = None) -> Record:
         checksum, _, text = position.partition(":")
         if checksum != _checksum(text):
             raise ValueError("the position does not match its checksum")
         files, _, content = text.partition(":")
         marks, *layouts = files.split(",")
-        return cls(base64.b64decode(marks), [tuple(each.split(".")) for each in layouts], json_from_text(content))
+        return cls(
+            base64.b64decode(marks),
+            [tuple(each.split(".")) for each in layouts],
+            (read_json or _json_from_text)(content),
+        )
 
 
 def _json_as_text(value: Any) -> str:
     text = json.dumps(value, separators=(",", ":"), default=int)
     if len(text) <= _PLAIN_CHARS:
         return text
-    return _COMPRESSED + base64.b85encode(zlib.compress(text.encode())).decode()
+    return _COMPRESSED + base64.b64encode(zlib.compress(text.encode(), 1)).decode()
 
 
-def json_from_text(text: str) -> Any:
+def _json_from_text(text: str) -> Any:
     if text.startswith(_COMPRESSED):
-        return json.loads(zlib.decompress(base64.b85decode(text.removeprefix(_COMPRESSED))))
+        return json.loads(zlib.decompress(base64.b64decode(text.removeprefix(_COMPRESSED))))
     return json.loads(text)
 
 

@@ -12,8 +12,18 @@ from .._flow.program import Program
 from .._flow.tracer import Refusal
 from .._flow.versions import Version, at_versions, version_difference
 from .._migrate import states as earlier
+from .._migrate.old_graphs import as_first_built
 from .._progress.cursors import CountedCursor, LaneCursor
-from .._progress.differences import Data, chain_of, data_difference, data_of, stage_difference, stages_in, stages_of
+from .._progress.differences import (
+    Data,
+    chain_of,
+    data_difference,
+    data_of,
+    sources_of,
+    stage_difference,
+    stages_in,
+    stages_of,
+)
 from .._progress.edits import after_edits, layout_so_far
 from .._progress.held_out import groups_of, moved_sides
 from .._progress.history import History, Leg
@@ -74,6 +84,8 @@ class Saved(NamedTuple):
     layout: Layout | None
     #: What is left, if the layout can't tell that from the position.
     listing: Json | None
+    #: The pipe's program as the release that wrote the state would have built it.
+    compared: Program
 
 
 def write(state: State, program: Program, names_files: bool = True) -> dict[str, Any]:
@@ -88,7 +100,7 @@ def write(state: State, program: Program, names_files: bool = True) -> dict[str,
     if groups := groups_of(program):
         content["groups"] = groups
     if history.substitute:
-        content["as_first_built"] = True
+        content["first_built"] = {"with_sides": _sources_differ(history.substitute, program)}
     if names_files or files:
         layout, listing = layout_so_far(history, program, state.pins, state.epoch)
         content["layout"] = [layout.plan, listing]
@@ -117,7 +129,8 @@ def _parse(saved: Mapping[str, Any], program: Program) -> Saved:
             Leg(cursor and _CURSORS[cursor[0]].from_json(*cursor[1:]), plan and Layout(plan, next(files)), listing)
         )
     plan, listing = content.get("layout", (None, None))
-    substitute = earlier.as_first_built(program) if content.get("as_first_built") else None
+    first_built = content.get("first_built") if saved["version"] == VERSION else {"with_sides": False}
+    substitute = as_first_built(program, **first_built) if first_built else None
     state = State(
         epoch=int(saved["epoch"]),
         pinned=bool(saved["pinned"]),
@@ -133,7 +146,12 @@ def _parse(saved: Mapping[str, Any], program: Program) -> Saved:
         raise ValueError("the epoch is negative")
     versions = tuple(Version(*each) for each in content.get("versions", ()))
     data = Data(saved["data"], content["sampled"], record.marks, versions, content.get("groups", ()))
-    return Saved(state, data, saved["version"], chain, plan and Layout(plan, next(files)), listing)
+    compared = program if saved["version"] == VERSION else substitute or program
+    return Saved(state, data, saved["version"], chain, plan and Layout(plan, next(files)), listing, compared)
+
+
+def _sources_differ(one: Program, other: Program) -> bool:
+    return sources_of(one) != sources_of(other)
 
 
 def _remedy(saved: Saved, program: Program) -> str:
@@ -180,7 +198,7 @@ def parse(saved: Any, program: Program) -> Saved:
 def _difference(saved: Saved, program: Program) -> str | None:
     if stages := stage_difference(saved.chain, program):
         found = f"The state is for another chain: it has {stages[0]} where this pipe has {stages[1]}."
-    elif data := data_difference(saved.data, program):
+    elif data := data_difference(saved.data, saved.compared):
         found = f"The state is for other data: {version_difference(saved.data.versions, program.versions) or data}"
     else:
         return None
@@ -211,7 +229,7 @@ def read_changed(state: Any, fresh: Schedule) -> tuple[State, str]:
     program = fresh.program
     saved = parse(state, program)
     # The fingerprint comes first, since naming a difference takes a look at every file.
-    if saved.data.fingerprint == program.fingerprint and not _difference(saved, program):
+    if saved.data.fingerprint == saved.compared.fingerprint and not _difference(saved, program):
         return _resumed(_traceable(saved), program), "Nothing has changed."
     if loaded := _on_old_sides(saved, program):
         return loaded, "The sides of a split have changed. This epoch ends on the old ones."
@@ -231,7 +249,7 @@ def _on_old_sides(saved: Saved, program: Program) -> State | None:
     state = saved.state
     if saved.version == VERSION or state.position is None or stage_difference(saved.chain, program):
         return None
-    substitute = earlier.as_first_built(program, saved.data.fingerprint)
+    substitute = as_first_built(program, with_sides=True)
     if substitute is None or data_difference(saved.data, substitute):
         return None
     history = replace(state.position, substitute=substitute)
@@ -253,7 +271,7 @@ def _edited(saved: Saved, fresh: Schedule) -> State:
         return state._replace(pins=Pins())
     if saved.layout is None or state.worker:
         raise Refusal("the state lists no files. Load it into an ArrowLoader on the old data, and save it again")
-    if saved.data.fingerprint == program.fingerprint and data_difference(saved.data, program):
+    if saved.data.fingerprint == saved.compared.fingerprint and data_difference(saved.data, saved.compared):
         raise Refusal("values have changed in data whose size, start and end have not, so it looks like the old")
     history = after_edits(state.position.ended(saved.layout, saved.listing), program, fresh.pins, state.epoch)
     progress = state.progress and state.progress._replace(shape=None)  # earlier steps can't be looked at any more

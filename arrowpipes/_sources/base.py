@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import copy
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -16,6 +18,7 @@ from .._formats.cursor import Cursor
 from .._plan.ranges import offsets_of
 from .._plan.seeds import Key
 from .._util.cached import cached_property
+from .row_copy import DiskCopy
 from .taking import Kept, OnMap, take
 
 D = TypeVar("D", bound="Derived")
@@ -58,10 +61,10 @@ class Source(ABC):
     sorted_by: tuple[str, int] | None = None
     #: Whether a whole block can be had without decoding or copying.
     mapped: bool = False
-    #: Whether `take` finds scattered rows where they lie, with no decoded copy. It may depend on the machine.
-    in_place: bool = False
     #: Whether each row is fetched by itself, so that `take` is the cheapest way to read some of a run.
     by_row: bool = False
+    #: Whether `take` reads scattered rows where they lie. It may depend on the machine, so no order does on it.
+    in_place: bool = False
     #: Whether each cursor returns memory of its own, which a consumer may write to.
     owned: bool = True
     #: Whether reads wait on a network, so that many should be in flight.
@@ -97,6 +100,15 @@ class Source(ABC):
     def kept(self) -> Kept:
         """What this process remembers from one `take` to the next."""
         return Kept()
+
+    @property
+    def shared_copy(self) -> DiskCopy:
+        """Its decoded rows on disk, if it `tells_changes`. They last while any process that asked for them does."""
+        if "copy" not in self.kept.notes:
+            locate = weakref.WeakMethod(self.locate_number)  # the copy goes with the source, so it must not hold that
+            made = DiskCopy(self.schema, self.revision, partial(_locate_by, locate))
+            self.kept.notes.setdefault("copy", made)  # another thread may have been first
+        return self.kept.notes["copy"]
 
     @abstractmethod
     def open(self, block: int) -> Cursor:
@@ -160,11 +172,19 @@ class Source(ABC):
     def locate(self, block: int, row: int) -> str:
         """Where a row of a block is, for an error message: "data/a.parquet, row 1042"."""
 
+    def locate_number(self, number: int) -> str:
+        return self.locate(*self.block_of(number))
+
     def locate_among(self, blocks: Sequence[int], row: int) -> str:
         """The same, for a row of these blocks when they are laid end to end."""
         starts = offsets_of(self.counts[list(blocks)])
         at = int(starts[:-1].searchsorted(row, "right")) - 1
         return self.locate(blocks[at], row - int(starts[at]))
+
+
+def _locate_by(method: weakref.WeakMethod[Any], number: int) -> str:
+    locate = method()
+    return locate(number) if locate else f"row {number}"
 
 
 def _forwarded(name: str) -> Any:
@@ -188,8 +208,8 @@ class Derived(Source):
     seeks = _forwarded("seeks")
     sorted_by = _forwarded("sorted_by")
     mapped = _forwarded("mapped")
-    in_place = _forwarded("in_place")
     by_row = _forwarded("by_row")
+    in_place = _forwarded("in_place")
     owned = _forwarded("owned")
     remote = _forwarded("remote")
     holds_gil = _forwarded("holds_gil")
@@ -271,6 +291,8 @@ class AlignedCursor(Cursor):
 
 class Projected(Derived):
     """Some columns of a source that can only read them all."""
+
+    in_place = False
 
     def __init__(self, inner: Source, names: Sequence[str]) -> None:
         super().__init__(inner)

@@ -17,7 +17,7 @@ from .base import Derived, Projected, Source
 class CachedSource(Derived):
     """All that order depends on is as the inner source has it, whatever is cached."""
 
-    by_row = holds_gil = False
+    by_row = in_place = holds_gil = False
     tells_changes = True
 
     def __init__(self, source: Source, folder: str | os.PathLike[str], max_bytes: int | None, key: str) -> None:

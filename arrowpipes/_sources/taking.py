@@ -18,6 +18,7 @@ from .._formats.ipc.watch import MappedFile, note_again, noting_maps
 from .._util import budgets
 from .._util.memory_cache import MOST_ENTRIES, MemoryCache
 from .._util.parallel import in_parallel
+from .holding import decoding
 
 #: Checking that mapped files are unchanged may take one part in so many of the time.
 _CHECKING_SHARE = 100
@@ -152,6 +153,17 @@ def _noting_files(source: Blocks) -> Iterator[None]:
 def _read_whole(source: Blocks, block: int) -> Rows:
     with _noting_files(source), closing(source.open(block)) as cursor:
         return rows_of(source, cursor.read(0, int(source.counts[block])), partial(source.locate, block))
+
+
+def read_blocks(source: Blocks, blocks: Sequence[int]) -> Iterator[Rows]:
+    """Whole blocks, a step at a time."""
+    step = max(1, budgets.LARGE_STEP // source.row_bytes)
+    for block in blocks:
+        count = int(source.counts[block])
+        origin = partial(source.locate, block)
+        with closing(source.open(block)) as cursor, decoding(cursor):
+            for start in range(0, count, step):
+                yield rows_of(source, cursor.read(start, min(count, start + step)), origin, start)
 
 
 class _Entry(NamedTuple):

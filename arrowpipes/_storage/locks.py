@@ -37,3 +37,17 @@ def locked_if_possible(path: str | os.PathLike[str], flags: int = os.O_RDONLY) -
         with suppress(OSError):
             stack.enter_context(locked(path, flags))
         yield
+
+
+def share_lock(path: str | os.PathLike[str]) -> int:
+    """A descriptor that holds the lock beside any number of others, until it and its copies in forks are closed."""
+    try:
+        import fcntl
+    except ImportError:
+        raise OSError(errno.ENOLCK, "This system has no flock. Set ARROWPIPES_CACHE to a folder.") from None
+    while True:
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+        fcntl.flock(descriptor, fcntl.LOCK_SH)
+        if os.fstat(descriptor).st_nlink:  # else whoever had the lock has just removed the file
+            return descriptor
+        os.close(descriptor)

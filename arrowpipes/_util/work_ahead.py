@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -97,3 +97,14 @@ class RowCost:
         by_size = size // max(self.size, 1)
         by_time = int(seconds / max(self.seconds, 1e-9))
         return max(1, min(by_size, by_time))
+
+
+def one_ahead(works: Iterable[Callable[[], T]], pool: Pool) -> Iterator[T]:
+    """The results of work that must be done in order. Each is made while the consumer has the one before."""
+    tasks = map(Task, works)
+    task = next(tasks, None)
+    while task:
+        held = [task.result()]  # a suspended generator must not keep the result alive
+        if task := next(tasks, None):
+            pool.start(task)
+        yield held.pop()

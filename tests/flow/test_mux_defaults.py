@@ -138,3 +138,21 @@ def test_classes_that_cannot_be_joined_are_refused(stage):
     with pytest.raises(ValueError, match="classes="):
         stage(labelled("cat", "dog")).arrow_mux(stage(labelled("dog", "cat")))
     assert stage(labelled("cat", "dog")).arrow_mux(stage(labelled("cat", "dog"))).peek()["label"][0].as_py() == 0
+
+
+def test_every_row_comes_in_time_beside_an_endless_pipe():
+    long, short = numbers(0, 3000), numbers(10_000, 10_500)
+    for pipe in (long.arrow_repeat().arrow_mux(short), long.arrow_mux(short, numbers(20_000, 20_037).arrow_repeat())):
+        assert {row for _ in range(20) for row in ids_of(pipe)} >= set(range(3000))
+
+
+def test_an_iterable_whose_later_rows_would_never_come_is_refused():
+    stream = NestedEncoder(lambda: iter(table(0, 300).to_pylist()))
+    with pytest.raises(ValueError, match=r"Pipe 1 .* later rows never come"):
+        stream.arrow_mux(numbers(1000, 1050), probabilities=[1, 1])
+    assert set(ids_of(stream.arrow_mux(numbers(1000, 1050).arrow_repeat(), probabilities=[1, 1]))) >= set(range(300))
+
+
+def test_windows_do_not_cross_the_pipes_of_a_mix():
+    with pytest.raises(ValueError, match="before arrow_mux"):
+        numbers(0, 4).arrow_mux(numbers(100, 104)).arrow_window(3)

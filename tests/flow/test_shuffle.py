@@ -65,12 +65,6 @@ def test_a_few_large_row_groups_mix_well_in_every_lane(tmp_path, large, lanes):
         assert distance(pa.concat_tables(pipe)["label"].to_numpy()) <= 1.3 * best
 
 
-def test_one_huge_row_group_is_warned_of(tmp_path, large):
-    reader = ArrowReader(write(tmp_path / "a.parquet", {"id": range(6000)}, group=6000))
-    with pytest.warns(UserWarning, match="one or two row groups, which have about 6,000 rows"):
-        reader.arrow_shuffle(1000)
-
-
 @pytest.mark.parametrize("held_whole", [False, True])
 @pytest.mark.parametrize("group", [100, 1500, 6000])
 def test_a_lane_opens_a_block_at_most_once(tmp_path, monkeypatch, request, group, held_whole):
@@ -87,23 +81,15 @@ def test_a_lane_opens_a_block_at_most_once(tmp_path, monkeypatch, request, group
     assert sorted(found) == list(range(6000))
 
 
-def test_a_poor_mix_is_warned_of_once(tmp_path):
-    reader = ArrowReader(write(tmp_path / "a.parquet", {"id": range(4000)}, group=100))
-    with pytest.warns(UserWarning, match="one or two row groups, .* 100 rows.*Raise the buffer") as caught:
+def test_a_small_buffer_over_sorted_rows_is_warned_of_once(tmp_path):
+    reader = ArrowReader(write(tmp_path / "a.parquet", {"id": range(4000), "label": np.arange(4000) // 8}, group=100))
+    with pytest.warns(UserWarning, match="sorted by 'label'.*Leave the buffer out") as caught:
         pipe = reader.arrow_shuffle(4).arrow_batch(8)
         assert values(pipe) != values(pipe)
     assert len(caught) == 1 and caught[0].filename == __file__
     with warnings.catch_warnings():
         warnings.simplefilter("error")
-        reader.arrow_shuffle(500), reader.arrow_shuffle(), numbers(4000, chunk=100).arrow_shuffle(20)
-
-
-def test_too_few_row_groups_for_the_lanes_are_warned_of_once(tmp_path, large):
-    path = write(tmp_path / "a.parquet", {"id": range(6000)}, group=1000)
-    with pytest.warns(UserWarning, match="Each of 12 workers .* one or two of 6 row groups") as caught:
-        pipe = ArrowReader(path, lanes=12).arrow_shuffle(100).arrow_repeat(2)
-        assert values(pipe) != values(pipe)
-    assert len(caught) == 1
+        reader.arrow_shuffle(1000), reader.arrow_shuffle()
 
 
 def test_a_window_of_over_two_gibibytes():

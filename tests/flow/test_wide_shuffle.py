@@ -2,7 +2,6 @@
 
 import gc
 import json
-import re
 import warnings
 from pathlib import Path
 
@@ -54,11 +53,6 @@ def classes_in_a_batch(pipe):
 def test_sorted_row_groups_of_small_rows_mix(small):
     assert classes_in_a_batch(ArrowReader(small).arrow_shuffle(2400)) > 200
     assert classes_in_a_batch(in_order_1(ArrowReader(small).arrow_shuffle(2400))) < 100
-
-
-def test_classes_that_would_be_absent_for_long_stretches_are_warned_of(small):
-    with pytest.warns(UserWarning, match=r"250 of 1,000 row groups at a time.*full=True or buffer_size=2_400"):
-        ArrowReader(small).arrow_shuffle(600)
 
 
 def test_sorted_images_are_read_by_the_row(images):
@@ -121,12 +115,11 @@ def labelled(folder, labels):
 
 
 @pytest.mark.parametrize("layout", GROUPED)
-def test_classes_that_lie_together_are_counted_and_the_named_buffer_mixes_them(tmp_path, layout):
+def test_classes_that_lie_together_are_counted_and_the_default_mixes_them(tmp_path, layout):
     reader = labelled(tmp_path, GROUPED[layout])
-    with pytest.warns(UserWarning, match=r"by 'label', which has about 10\d values") as caught:
+    with pytest.warns(UserWarning, match=r"by 'label', which has about 10\d values"):
         assert classes_in_a_batch(reader.arrow_shuffle(1000)) < 20
-    buffer = int(re.search(r"buffer_size=([\d_]+)", str(caught[0].message))[1])
-    assert classes_in_a_batch(reader.arrow_shuffle(buffer)) > 80  # A global shuffle gives 92.
+    assert classes_in_a_batch(reader.arrow_shuffle()) > 80  # A global shuffle gives 92.
 
 
 @pytest.mark.parametrize("layout", MIXED)

@@ -11,9 +11,10 @@ import pytest
 import split_scenarios
 from split_scenarios import ids
 from state_scenarios import GOLDEN
+from torch.utils.data import DataLoader
 from torch.utils.data.datapipes.iter import IterableWrapper
 
-from arrowpipes import ArrowLoader, ArrowReader
+from arrowpipes import ArrowLoader, ArrowReader, NestedEncoder
 
 ROWS = ArrowReader(pa.table({"id": range(2000)}))
 SOME = pc.field("id") != pc.field("id") / 7 * 7
@@ -152,3 +153,37 @@ def test_an_old_state_whose_sides_change_ends_its_epoch_on_the_old_ones(name):
     assert found + ids(second) == OLD[name]["left"]
     assert sorted(found + ids(resized)) == sorted(OLD[name]["left"])
     assert sorted(ids(second)) == sorted(ids(split_scenarios.chain(name)))
+
+
+def test_a_file_that_is_read_twice_is_not_split(tmp_path):
+    write_days(tmp_path, [0, 1])
+    _, second = paths = sorted(tmp_path.rglob("*.parquet"))
+    for pipe in (ArrowReader(tmp_path).arrow_mux(ArrowReader(second)), ArrowReader([*paths, second])):
+        with pytest.raises(ValueError, match=r"day=1.* is read twice"):
+            pipe.arrow_split(0.2)
+    training, validation = (
+        ArrowReader(tmp_path).arrow_mux(ArrowReader(tmp_path, filter=pc.field("day") == 1)).arrow_split(0.2)
+    )
+    assert not set(ids(training)) & set(ids(validation))
+
+
+def test_an_iterable_that_reshuffles_is_not_split():
+    rows = [{"id": number, "kind": 0} for number in range(300)]
+    with pytest.raises(ValueError, match="began with other rows"):
+        NestedEncoder(DataLoader(rows, batch_size=None, shuffle=True)).arrow_split(0.2)
+    noisy = NestedEncoder(lambda: ({**row, "noise": np.random.random()} for row in rows))
+    training, validation = noisy.arrow_split(0.2)
+    assert sorted(ids(training) + ids(validation)) == list(range(300))
+
+
+def test_overlapping_windows_are_not_held_out_by_position():
+    with pytest.raises(ValueError, match="Call both before arrow_window"):
+        ROWS.arrow_window(50).arrow_skip(100)
+    assert len(ROWS.arrow_window(50, stride=50).arrow_skip(10)) == 30
+
+
+def test_validation_in_a_mix_with_shares_has_the_same_rows_in_every_epoch():
+    _, validation = ROWS.arrow_mux(ArrowReader(pa.table({"id": range(5000, 5300)})), probabilities=[1, 1]).arrow_split(
+        0.1
+    )
+    assert set(ids(validation)) == set(ids(validation))

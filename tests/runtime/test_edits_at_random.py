@@ -9,6 +9,7 @@ import pytest
 from edit_helpers import BOS, EOS, PLACES, Run, ids_of, tokens_in, tokens_of, write_shard
 
 from arrowpipes import ArrowMultiplexer
+from arrowpipes._plan import constants
 
 #: Set this for a longer search.
 SEEDS = range(*map(int, os.environ.get("ARROWPIPES_EDIT_SEEDS", "12").split(":")))
@@ -31,8 +32,8 @@ def shards(tmp_path_factory):
 class Scenario:
     """What is fixed for a run, and what an edit may change."""
 
-    def __init__(self, rng, shards, plans):
-        self.rng, self.shards = rng, shards
+    def __init__(self, rng, shards, plans, buffers):
+        self.rng, self.shards, self.buffers = rng, shards, buffers
         self.endless, self.packs = rng.random() < 0.5, rng.choice([None, None, "each", "the mix"])
         self.times = None if self.endless else rng.choice([1, 1, 2])
         self.filter = rng.choice([None, None, "reader", "stage"])
@@ -61,7 +62,7 @@ class Scenario:
         self.files = dict(rng.sample(list(self.files.items()), len(self.files)))
         self.shares = rng.choice([None, [rng.randint(1, 4) for _ in self.files]])
         self.buffer, self.length, self.documents = (
-            rng.choice([5, 33, 500]),
+            rng.choice(self.buffers),
             rng.choice([8, 19, 64]),
             rng.choice([9, 30]),
         )
@@ -132,13 +133,19 @@ def test_the_same_holds_for_counted_packing_budgets_and_mixes_of_batches(shards,
     check_random_run(shards, seed, ["pack", "budget", "batches"][seed % 3])
 
 
-def check_random_run(shards, seed, plans):
+@pytest.mark.parametrize("seed", range(2 * SEEDS.start, 2 * SEEDS.stop))
+def test_the_same_holds_for_the_default_shuffle_over_many_windows(shards, monkeypatch, seed):
+    monkeypatch.setattr(constants, "SHUFFLE_WINDOW", constants.Budget(1 << 10, 1, 9))
+    check_random_run(shards, 1000 + seed, [None, None, None, "pack", "budget", "batches"][seed % 6], buffers=[None])
+
+
+def check_random_run(shards, seed, plans, buffers=(5, 33, 500)):
     rng = random.Random(seed)
-    scenario, run = Scenario(rng, shards, plans), Run()
+    scenario, run = Scenario(rng, shards, plans, buffers), Run()
     # A file that is there from the start to the end has a part in every pass.
     always = None
     for leg in range(rng.randint(2, 5)):
-        is_edit = rng.random() < 0.7
+        is_edit = rng.random() < 0.7 or plans == "batches"  # the sizes of a mix's batches are part of its chain
         if leg and is_edit:
             scenario.edit()
         present = {row for source in scenario.files for row in scenario.rows(source)}

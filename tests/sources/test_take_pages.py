@@ -126,9 +126,9 @@ def test_with_no_room_on_disk_the_rows_are_the_same(tmp_path, monkeypatch, room)
     path, table = embeddings(tmp_path)
     monkeypatch.setenv(*(("ARROWPIPES_CACHE_BYTES", room) if room.isdigit() else ("ARROWPIPES_CACHE", str(path))))
     with pytest.warns(RuntimeWarning, match="cannot be moved to disk.*ARROWPIPES_CACHE") as caught:
-        found = pa.concat_tables(ArrowReader(path).arrow_shuffle(full=True))
+        found = ArrowReader(path).take(range(3999, 0, -3))
     assert len(caught) == 1
-    assert found.sort_by("id") == table != found
+    assert found == table.take(list(range(3999, 0, -3)))
     assert sum(each.stat().st_size for each in tmp_path.rglob("*.block")) <= (int(room) if room.isdigit() else 0)
 
 

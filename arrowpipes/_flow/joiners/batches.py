@@ -111,7 +111,10 @@ class DistinctJoiner(BatchJoiner):
 
     def __init__(self, columns: list[str], rows: int, drop_last: bool, mixes: bool, label: str) -> None:
         super().__init__(columns, label)
-        self._rows, self._drop_last, self._mixes = rows, drop_last, mixes
+        self._rows = rows
+        self._drop_last = drop_last
+        self._mixes = mixes
+        self.place: distinct.Placer = distinct.placed
 
     def measure(self, rows: Rows, names: list[str]) -> np.ndarray:
         return np.stack([codes(rows.column(rows.schema.get_field_index(name))) for name in names], axis=1)
@@ -121,7 +124,7 @@ class DistinctJoiner(BatchJoiner):
 
     def arrange(self, measures: np.ndarray, origin: Origin, key: Key | None) -> Batches:
         given = permutation(len(measures), ("distinct",)) if self._mixes else np.arange(len(measures))
-        order, sizes = distinct.batches(measures[given], NULL, self._rows, key)
+        order, sizes = distinct.batches(measures[given], NULL, self._rows, key, self.place)
         batches = Batches(given[order], sizes)
         return batches.take(np.flatnonzero(sizes == self._rows)) if self._drop_last else batches
 
@@ -135,7 +138,10 @@ class JoinBatches(Step):
     choice = None
 
     def __init__(self, joiner: BatchJoiner, rows: int, shuffle: bool) -> None:
-        self._joiner, self._rows, self._shuffle, self.label = joiner, rows, shuffle, joiner.label
+        self.joiner = joiner
+        self._rows = rows
+        self._shuffle = shuffle
+        self.label = joiner.label
 
     def schema(self, schema: pa.Schema | None) -> pa.Schema:
         return ITEMS
@@ -147,7 +153,7 @@ class JoinBatches(Step):
         return self.traced(rows, key, run)[0]
 
     def traced(self, rows: Rows, key: Key, run: PassContext) -> tuple[Rows, Trace]:
-        measures = self._joiner.measure(rows, self._joiner.columns)
-        order, sizes = self._joiner.in_turn(measures, rows.origin(), ("batches", *key), self._shuffle and run.shuffle)
+        measures = self.joiner.measure(rows, self.joiner.columns)
+        order, sizes = self.joiner.in_turn(measures, rows.origin(), ("batches", *key), self._shuffle and run.shuffle)
         bounds = offsets_of(sizes)
         return as_items(rows.take(order), bounds), lambda made: Used.of(order[: bounds[made]])

@@ -14,6 +14,7 @@ from ..._arrow.rows import Rows
 from ..._plan import constants
 from ..._plan.row_sets import FOREVER, RowSet
 from ..._plan.seeds import Key
+from ..._sources.base import Source
 from ..._sources.views.sides import Side
 from ..._util.cached import cached_property
 from ..lane import Lane, LaneRows, PassContext, Stop
@@ -181,6 +182,16 @@ class Node:
     def repeats(self) -> bool:
         """Whether the rows come in passes that a resize must keep."""
         return False
+
+    @property
+    def spreads(self) -> bool:
+        """Whether it spreads neighbouring rows over the whole of each lane, which a resize must keep up."""
+        return False
+
+    @property
+    def copied(self) -> list[Source]:
+        """The sources that it reads from a decoded copy, unless their rows lie in place."""
+        return []
 
     @property
     def divisible(self) -> bool:

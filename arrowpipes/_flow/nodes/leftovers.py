@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
 from typing import NamedTuple
@@ -11,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._arrow.rows import Rows
-from ..._plan.ranges import overlaps
-from ..._plan.row_sets import RowSet
+from ..._plan import constants
+from ..._plan.ranges import Overlap, offsets_of, overlaps
+from ..._plan.row_sets import NO_ROWS, Moves, RowSet
 from ..._plan.shares import LaneShare, deal_shares
 from ..._util.cached import cached_property
 from ..lane import Lane, LaneRows, Stop, are_all_lanes
@@ -43,7 +44,11 @@ def shared_out(node: Node, stops: Sequence[Stop]) -> Node:
         shares = [LaneShare(number, len(stops), stop.position) for number, stop in enumerate(stops)]
         return SharesLeft(node, [OldLane(stop.lane) for stop in stops], shares)
     is_partial = bool(stops) and stops[0].lane.traced and not are_all_lanes(stops)
-    return RowsLeft(node, [node.rows_from(lane, position.offset) for lane, position in stops], is_partial)
+    parts = [node.rows_from(lane, position.offset) for lane, position in stops]
+    interleaves = any(each.spreads for each in node.walk()) or any(
+        lane.scatter and lane.scatter.share for lane, _ in stops
+    )
+    return RowsLeft(node, parts, is_partial, interleaves)
 
 
 def read_rows(node: Node, part: LaneRows) -> Iterator[Rows]:
@@ -70,6 +75,8 @@ class RowsLeft(Unary):
     parts: Sequence[LaneRows]
     #: Whether they are less than all that all lanes had left.
     is_partial: bool = False
+    #: Whether a lane takes its old lanes in turns. One after another, each would be absent for long.
+    interleaves: bool = False
 
     @cached_property
     def _offsets(self) -> list[int]:
@@ -79,14 +86,38 @@ class RowsLeft(Unary):
     def length(self) -> int:
         return self._offsets[-1]
 
+    def _runs(self, lane: Lane) -> list[Overlap]:
+        """The lane's rows in their order, as runs of the parts."""
+        runs = list(overlaps(self._offsets, *lane.span_of(self.length)))
+        if not self.interleaves or len(runs) < 2:
+            return runs
+        count = constants.INTERLEAVED_PARTS
+        return [
+            Overlap(part, start + (stop - start) * number // count, start + (stop - start) * (number + 1) // count)
+            for number in range(count)
+            for part, start, stop in runs
+        ]
+
     def rows(self, lane: Lane, skip: int) -> Iterator[Rows]:
-        first, last = lane.span_of(self.length)
-        for number, start, stop in overlaps(self._offsets, first + skip, last):
+        runs = self._runs(lane)
+        is_interleaved = self.interleaves and len(runs) > 1
+        for number, start, stop in runs:
             old, rows = self.parts[number]
-            yield from read_rows(self.child, LaneRows(old, rows.picked(RowSet.span(start, stop))))
+            if is_interleaved:
+                old = replace(old, interleaved=True)
+            yield from read_rows(self.child, LaneRows(old, rows.picked(RowSet.span(start + skip, stop))))
+            skip = max(0, skip - (stop - start))
+
+    def _laid_end_to_end(self, part: LaneRows) -> RowSet:
+        runs = self._runs(part.lane)
+        if not runs:
+            return NO_ROWS
+        sizes = np.array([run.stop - run.start for run in runs])
+        firsts = np.array([self._offsets[run.part] + run.start for run in runs])
+        return part.rows.moved(Moves(offsets_of(sizes)[:-1], sizes, firsts))
 
     def origins(self, parts: Sequence[LaneRows], whole: bool, tracer: Tracer) -> None:
-        wanted = RowSet.union(part.in_node(self.length) for part in parts)
+        wanted = RowSet.union(map(self._laid_end_to_end, parts))
         old = []
         for (lane, rows), start, stop in zip(self.parts, self._offsets, self._offsets[1:]):
             old.append(LaneRows(lane, rows.picked(wanted.between(start, stop))))

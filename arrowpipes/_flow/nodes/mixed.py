@@ -18,6 +18,7 @@ from ..._plan import constants, mix
 from ..._plan.order import Order
 from ..._plan.ranges import dealt_below, offsets_of
 from ..._plan.row_sets import FOREVER, RowSet
+from ..._sources.views.sides import Side
 from ..._util.cached import cached_property
 from ..fitting import fitted
 from ..lane import Lane, LaneRows, Stop
@@ -128,10 +129,19 @@ class Mixed(Node):
         pipes = list(filter(None, (pipe.with_spans() for pipe in self.pipes)))
         return replace(self, pipes=pipes, columns=common_schema(pipes)) if len(pipes) == len(self.pipes) else None
 
+    def side(self, side: Side) -> Node:
+        """Validation gets the same rows in every epoch."""
+        pipes = [pipe.side(side) for pipe in self.pipes]
+        order = self.order._replace(turns=False) if side.held_out else self.order
+        return replace(self, order=order).over(*pipes)
+
     def branch(self, lane: Lane, number: int) -> Lane:
         scatter = lane.scatter
         if scatter:
-            scatter = scatter._replace(window=max(1, scatter.window * self.weights[number] // sum(self.weights)))
+            own = Fraction(self.weights[number], sum(self.weights))
+            scatter = scatter._replace(
+                window=max(1, int(scatter.window * own)), share=scatter.share and scatter.share * own
+            )
         turn = (lane.turn + (lane.run.epoch + lane.pass_number) * self._strides[number]) % 1
         return lane.into(
             "branch", number, span=None, scatter=scatter, sharing=lane.sharing * len(self.pipes), turn=turn

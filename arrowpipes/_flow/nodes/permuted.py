@@ -18,6 +18,7 @@ from ..lane import Lane, LaneRows
 from ..sources import as_source
 from ..tracer import Refusal, Tracer
 from .base import Node
+from .fetching import copy_of, fill_blocks, is_in_place
 from .leaf import Leaf
 from .view_scan import Numbering
 
@@ -34,6 +35,10 @@ class Permuted(Numbering):
     @classmethod
     def of(cls, child: Node, seed: int) -> Permuted:
         return cls(child, seed, as_source(child))
+
+    @property
+    def copied(self) -> list[Source]:
+        return [self.by_number]
 
     @property
     def length(self) -> int:
@@ -69,7 +74,7 @@ class Permuted(Numbering):
         numbers = np.arange(positions.start, positions.stop)
         if order is not None:
             numbers = order[numbers]
-        return self.with_keys(lane.run.maps.during(partial(source.take, numbers)), numbers, lane)
+        return self.with_keys(lane.run.maps.during(partial(_fetched, source, numbers, lane)), numbers, lane)
 
     def origins(self, parts: Sequence[LaneRows], whole: bool, tracer: Tracer) -> None:
         assert isinstance(self.child, Leaf)
@@ -83,3 +88,11 @@ class Permuted(Numbering):
                 order = tracer.planned(self, key, partial(Permutation, self.length, key))
                 rows = RowSet.listed(np.sort(order[rows.numbers()]))
             self.child.collect([LaneRows(part.lane, rows)], tracer)
+
+
+def _fetched(source: Source, numbers: np.ndarray, lane: Lane) -> Rows:
+    if not (source.varies or is_in_place(source) or lane.run.peeking):
+        copy = copy_of(source, lane)
+        if fill_blocks(source, copy, np.flatnonzero(source.counts)):
+            return copy.take(numbers)
+    return source.take(numbers)

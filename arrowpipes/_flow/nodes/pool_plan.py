@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import closing
 from functools import partial
 from itertools import islice
 
@@ -12,18 +13,21 @@ from ..._arrow.rows import Origin, Rows
 from ..._plan import constants
 from ..._plan.permutation import Permutation
 from ..._plan.pools import PoolGroup, pool_groups
-from ..._plan.ranges import expand, offsets_of
+from ..._plan.ranges import offsets_of
 from ..._sources.base import Source
 from ..._sources.contents import layers_of
 from ..._sources.taking import ForwardReader
 from ..._sources.views.scanning import each_block
 from ..._sources.views.taken import Taken
 from ..._util import budgets
+from ..._util.memory_cache import MemoryCache
 from ..._util.threads import Pool
 from ..joiners.base import Joiner
+from ..lane import Lane
 from ..sources import as_source
 from ..views import Chain, columns_of
 from .base import Node
+from .fetching import copy_of, fill_blocks, is_in_place
 from .permuted import Permuted
 from .shuffle import Shuffled
 
@@ -44,6 +48,8 @@ class PoolPlan:
         shuffler = stages.shufflers[-1] if stages.shufflers else None
         self.shuffles = shuffler is not None
         self.seed = 0
+        #: Under the default shuffle, the most rows whose pools are interleaved, over all lanes; else 0.
+        self.horizon = 0
         spread = None
         if isinstance(shuffler, Permuted):  # pools can't change, so they are parts of one permutation
             self.seed = shuffler.seed
@@ -52,11 +58,16 @@ class PoolPlan:
         elif isinstance(shuffler, Shuffled):
             self.seed = shuffler.step.seed
             spread = constants.POOL_BLOCKS.rows(max(1, self.source.open_bytes))
-        self.groups = pool_groups(self.source.counts, self._pool_rows(joiner, shuffler, measured), spread)
+            if shuffler.spreads:
+                self.horizon = shuffler.order.horizon(self.source.row_bytes)
+        self.pool_rows = self._pool_rows(joiner, shuffler, measured)
+        self.groups = pool_groups(self.source.counts, self.pool_rows, spread, folded=self.horizon > 0)
         #: The number of each group's first pool.
         self.first_pools = offsets_of([group.pools for group in self.groups])
         #: Those of each pool, so that a state can tell what its open pools have left; None if they are too many.
         self.measures: list[np.ndarray] | None = []
+        #: For pools that a state has found open, what their items are made of.
+        self.open_pools = MemoryCache()
         #: The items in each pool.
         self.counts = np.fromiter(self._count(joiner, measured), np.int64)
 
@@ -89,7 +100,7 @@ class PoolPlan:
 
     def _measure(self, joiner: Joiner, measured: Source) -> Iterator[tuple[np.ndarray, Origin]]:
         """Each pool's measures, in one scan."""
-        if _is_in_place(measured):
+        if _is_mapped(measured):
             for group in self.groups:
                 for pool in range(group.pools):
                     rows = measured.take(group.numbers(pool))
@@ -100,12 +111,10 @@ class PoolPlan:
         for group in self.groups:
             found = np.concatenate([each for _, each in islice(scanned, len(group.blocks))])
             for pool in range(group.pools):
-                before, sizes = group.slices(pool)
-                own = found[expand(offsets_of(group.sizes)[:-1] + before, sizes)]
-                yield own, partial(self._locate, group, pool)
+                yield found[group.places(pool)], partial(self._locate, group, pool)
 
     def _locate(self, group: PoolGroup, pool: int, row: int) -> str:
-        return self.source.locate(*self.source.block_of(int(group.numbers(pool)[row])))
+        return self.source.locate_number(int(group.numbers(pool)[row]))
 
 
 def _narrowed(measures: np.ndarray) -> np.ndarray:
@@ -114,7 +123,7 @@ def _narrowed(measures: np.ndarray) -> np.ndarray:
     return measures.astype(np.min_scalar_type(measures.max(initial=0)))
 
 
-def _is_in_place(source: Source) -> bool:
+def _is_mapped(source: Source) -> bool:
     """Whether a pool is best taken by its rows' numbers, in one call, since nothing has to be decoded."""
     return any(layer.mapped for layer in layers_of(source))
 
@@ -122,15 +131,18 @@ def _is_in_place(source: Source) -> bool:
 class PoolReader:
     """Reads pools one after another. It keeps the runs of a group open from one of its pools to the next."""
 
-    def __init__(self, source: Source, groups: list[PoolGroup]) -> None:
+    def __init__(self, source: Source, groups: list[PoolGroup], lane: Lane) -> None:
         self._source = source
+        self._lane = lane
         self._groups = groups
         self._open: dict[int, list[ForwardReader]] = {}
 
     def read(self, number: int, pool: int, threads: Pool) -> Rows:
         group = self._groups[number]
-        if _is_in_place(self._source):
+        if _is_mapped(self._source):
             return self._source.take(group.numbers(pool))
+        if group.folded:
+            return self._fold(group, pool)
         if number not in self._open:
             self._open = {number: [ForwardReader(self._source) for _ in group.starts]}
         before, sizes = group.slices(pool)
@@ -147,3 +159,18 @@ class PoolReader:
         for task in tasks:
             task.run()
         return Rows.concat([task.result() for task in tasks] or [self._source.take(sizes[:0])])
+
+    def _fold(self, group: PoolGroup, pool: int) -> Rows:
+        source, numbers = self._source, group.numbers(pool)
+        if is_in_place(source):
+            return source.take(numbers)
+        copy = copy_of(source, self._lane)
+        if fill_blocks(source, copy, group.blocks):
+            return copy.take(numbers)
+        with closing(ForwardReader(source)) as reader:
+            return reader.take(numbers)
+
+    def forget(self) -> None:
+        """Lets the decoded copy go, once the pools that were interleaved have all been read."""
+        if not is_in_place(self._source):
+            copy_of(self._source, self._lane).forget()

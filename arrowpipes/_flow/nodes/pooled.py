@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import partial
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -14,11 +15,14 @@ import pyarrow as pa
 
 from ..._arrow.digests import digest
 from ..._arrow.rows import Rows
+from ..._plan.open_pools import OpenPool, PoolRows
+from ..._plan.order import Slices
 from ..._plan.packing import Placement
-from ..._plan.pools import rows_of_pools
-from ..._plan.ranges import distinct, expand, offsets_of
-from ..._plan.row_sets import RowSet
-from ..._plan.seeds import Key, permutation
+from ..._plan.pools import interleaved
+from ..._plan.ranges import expand, offsets_of
+from ..._plan.row_sets import Moves, RowSet
+from ..._plan.seeds import Key, permutation, scramble
+from ..._sources.base import Source
 from ..._util import budgets
 from ..._util.cached import cached_property
 from ..._util.threads import Pool, Task
@@ -28,9 +32,10 @@ from ..joiners.items import sizes_only_items
 from ..joiners.packed import PackJoiner
 from ..lane import Lane, LaneRows
 from ..steps.base import Step
-from ..tracer import Tracer
+from ..tracer import PoolsLeft, Tracer
 from ..views import Chain
 from .base import Node
+from .leaf import Leaf
 from .pool_plan import PoolPlan, PoolReader
 from .view_scan import Numbering, keys_for
 
@@ -42,6 +47,15 @@ class _PoolItems(NamedTuple):
     pool: int
     start: int
     stop: int
+    #: Whether the lane is done with the blocks of all its earlier pools.
+    begins_a_turn: bool = False
+
+
+class _Course(NamedTuple):
+    #: With pools in the place of blocks.
+    items: Slices
+    #: The turn that each of those lies in.
+    turns: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +81,14 @@ class Pooled(Numbering):
     @property
     def shuffles(self) -> bool:
         return self.plan.shuffles
+
+    @property
+    def spreads(self) -> bool:
+        return self.plan.horizon > 0
+
+    @property
+    def copied(self) -> list[Source]:
+        return [self.plan.source] if self.spreads else []
 
     @property
     def schema(self) -> pa.Schema:
@@ -100,7 +122,7 @@ class Pooled(Numbering):
         return self._items(lane, skip)
 
     def _items(self, lane: Lane, skip: int) -> Iterator[Rows]:
-        reader = PoolReader(self.plan.source.drawn(lane.key()), self.plan.groups)
+        reader = PoolReader(self.plan.source.drawn(lane.key()), self.plan.groups, lane)
         threads = Pool(0) if self.plan.source.holds_gil else lane.run.pool
         # One pool is prepared at a time, since each goes on where the reader left the one before.
         tasks = (Task(partial(self._prepare, part, reader, threads, lane)) for part in self._parts(lane, skip))
@@ -113,6 +135,8 @@ class Pooled(Numbering):
             yield from pieces
 
     def _prepare(self, part: _PoolItems, reader: PoolReader, threads: Pool, lane: Lane) -> tuple[_PoolItems, Maker]:
+        if part.begins_a_turn:
+            reader.forget()
         key, shuffle = self._order_in(lane)
         read = partial(reader.read, part.group, part.pool, threads)
         rows = lane.run.timed("read", partial(lane.run.maps.during, read))
@@ -149,77 +173,86 @@ class Pooled(Numbering):
         # A shuffler that was written later can only mix what it gets, so it is given pools in random order too.
         return key, (self.shuffles and lane.run.shuffle) or lane.scatter is not None
 
-    def _turns(self, lane: Lane) -> tuple[np.ndarray, np.ndarray]:
-        """The pools in the order of the lane's pass, and the offsets of their items."""
+    def _course(self, lane: Lane) -> _Course:
+        """The lane's items, in their order."""
+        plan = self.plan
         key, shuffle = self._order_in(lane)
-        count, firsts = len(self.plan.groups), self.plan.first_pools
-        groups = permutation(count, key) if shuffle else np.arange(count)
-        pools = expand(firsts[groups], np.diff(firsts)[groups])
-        return pools, offsets_of(self.plan.counts[pools])
+        groups = permutation(len(plan.groups), key) if shuffle else np.arange(len(plan.groups))
+        sizes = np.diff(plan.first_pools)[groups]
+        pools = expand(plan.first_pools[groups], sizes)
+        is_spread = self.spreads and shuffle
+        if is_spread:  # A group's pools are alike to read, so they may come in any order.
+            pools = pools[np.lexsort((scramble(pools, key), np.repeat(np.arange(len(groups)), sizes)))]
+        items = Slices(pools, np.zeros_like(pools), plan.counts[pools])
+        own = Slices.concat([items.between(0, 0), *(items.between(*run) for run in lane.runs_of(self.length, 0))])
+        if not is_spread:
+            return _Course(own, np.zeros_like(own.block))
+        group = plan.first_pools.searchsorted(own.block, "right") - 1
+        order, turns = interleaved(group, max(1, plan.horizon // (lane.count * plan.pool_rows)))
+        return _Course(own.pick(order), turns)
 
     def _parts(self, lane: Lane, skip: int) -> Iterator[_PoolItems]:
         """The pools that hold the lane's items from `skip` on."""
-        pools, offsets = self._turns(lane)
-        for start, stop in lane.runs_of(self.length, skip):
-            while start < stop:
-                turn = int(np.searchsorted(offsets, start, "right")) - 1
-                first = int(offsets[turn])
-                end = min(stop, int(offsets[turn + 1]))
-                yield _PoolItems(*self.plan.group_of(pools[turn]), start - first, end - first)
-                start = end
+        items, turns = self._course(lane)
+        left = items.between(skip, self.length)
+        turns = turns[len(turns) - len(left.block) :]
+        for pool, start, stop, is_new in zip(
+            *(each.tolist() for each in (*left, np.diff(turns, prepend=turns[:1]) > 0))
+        ):
+            yield _PoolItems(*self.plan.group_of(pool), start, stop, is_new)
 
     def origins(self, parts: Sequence[LaneRows], whole: bool, tracer: Tracer) -> None:
-        base = Chain.of(self.child).base
         passes: defaultdict[Hashable, list[LaneRows]] = defaultdict(list)
         for part in parts:
             if part.rows:
                 passes[self._order_in(part.lane)].append(part)
         for own in passes.values():
-            items = RowSet.union(part.turned(self.length) for part in own)
-            rows, cut = self._rows_in(own[0].lane, items, tracer)
-            whole_lane = replace(own[0].lane, span=(0, base.length or 0), scatter=None, turn=Fraction(0))
-            tracer.follow(base, [LaneRows(whole_lane, rows)], whole=False)
-            for row, start, stop in cut:
-                tracer.follow_part(base, whole_lane, row, start, stop)
+            self._follow_items(own[0].lane, RowSet.union(map(self._pool_by_pool, own)), tracer)
 
-    def _rows_in(self, lane: Lane, items: RowSet, tracer: Tracer) -> tuple[RowSet, list[list[int]]]:
-        """The rows that lie whole in the items, and (row, first token, end) for the parts of others that do."""
-        is_share = self.joiner.keeps_rows and bool(tracer.shares)
-        pools, offsets = self._turns(lane)
+    def _pool_by_pool(self, part: LaneRows) -> RowSet:
+        """The items, numbered as if the pools came in the order in which they were planned."""
+        items = self._course(part.lane).items
+        firsts = offsets_of(self.plan.counts)[items.block] + items.start
+        return part.rows.moved(Moves(offsets_of(items.sizes)[:-1], items.sizes, firsts))
+
+    def _follow_items(self, lane: Lane, items: RowSet, tracer: Tracer) -> None:
+        plan, base = self.plan, Chain.of(self.child).base
+        in_base = replace(lane, span=(0, base.length or 0), scatter=None, turn=Fraction(0))
+        offsets = offsets_of(plan.counts)
         wanted = np.diff(items.count_before(offsets))
-        is_whole = (wanted == np.diff(offsets)) & (wanted > 0) & (not is_share)
-        chosen = np.zeros(len(pools), bool)
-        chosen[pools[is_whole]] = True
-        rows = [rows_of_pools(self.plan.groups, chosen)]
-        cut = []
-        for turn in np.flatnonzero(~is_whole & (wanted > 0)).tolist():
-            placed = self._placed(lane, int(pools[turn]))
-            is_left = items.holds(offsets[turn] + placed.row)
+        is_share = self.joiner.keeps_rows and bool(tracer.shares)
+        is_whole = (wanted == plan.counts) & (wanted > 0) & (not is_share)
+        partly = {}
+        for pool in np.flatnonzero(~is_whole & (wanted > 0)).tolist():
+            own = items.between(*offsets[pool : pool + 2])
             if is_share:
-                members = tracer.of_batch(range(is_left.argmax(), is_left.argmax() + is_left.sum()))
-                is_left = np.isin(np.arange(len(is_left)), members)
-            is_cut = is_left & np.isin(placed.document, placed.document[~is_left])
-            rows.append(RowSet.listed(distinct(placed.document[is_left & ~is_cut])))
-            cut += _joined(Placement(*(each[is_cut] for each in placed)))
-        return RowSet.union(rows), cut
+                partly[pool] = self._share_of_batch(lane, pool, own, tracer)
+                continue
+            partly[pool], cut = self._open_pool(lane, pool).left_of(own)
+            for row, start, stop in cut:
+                tracer.follow_part(base, in_base, row, start, stop)
+        found = PoolRows(plan.groups, is_whole, partly)
+        if isinstance(base, Leaf):  # The rows may be many and scattered, so they are worked out only for an edit.
+            tracer.pools.append(PoolsLeft(base.number, lane.pass_number, base.in_source is not None, found))
+        else:
+            tracer.follow(base, [LaneRows(in_base, found.rows())], whole=False)
 
-    def _placed(self, lane: Lane, pool: int) -> Placement:
-        """What the pool's items are made of in the lane's pass, by the source's row numbers. It reads nothing."""
+    def _share_of_batch(self, lane: Lane, pool: int, batch: RowSet, tracer: Tracer) -> np.ndarray:
+        placed, numbers = self._placed(lane, pool)
+        members = tracer.of_batch(range(*placed.row.searchsorted([batch.starts[0], batch.stops[0]])))
+        return np.isin(np.arange(len(numbers)), placed.document[members.start : members.stop])
+
+    def _open_pool(self, lane: Lane, pool: int) -> OpenPool:
+        """It is kept, since a loop may ask for a state at every step."""
+        return self.plan.open_pools.get(
+            (self._order_in(lane), pool), lambda: OpenPool(*self._placed(lane, pool)), attrgetter("bytes")
+        )
+
+    def _placed(self, lane: Lane, pool: int) -> tuple[Placement, np.ndarray]:
+        """What the pool's items are made of in the lane's pass, and the numbers of its rows. It reads nothing."""
         assert self.plan.measures is not None
         key, shuffle = self._order_in(lane)
         group, within = self.plan.group_of(pool)
         kept = self.plan.measures[pool]
         measures = kept.astype(np.int64) if kept.dtype.kind == "u" else kept
-        placed = self.joiner.placed(measures, (*key, group, within), shuffle)
-        return placed._replace(document=self.plan.groups[group].numbers(within)[placed.document])
-
-
-def _joined(fragments: Placement) -> list[list[int]]:
-    """Fragments of a document that touch become one."""
-    parts: list[list[int]] = []
-    for row, start, size in sorted(zip(*(each.tolist() for each in fragments[:3]))):
-        if parts and (parts[-1][0], parts[-1][2]) == (row, start):
-            parts[-1][2] += size
-        else:
-            parts.append([row, start, start + size])
-    return parts
+        return self.joiner.placed(measures, (*key, group, within), shuffle), self.plan.groups[group].numbers(within)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import islice, tee
+from itertools import islice, takewhile, tee
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from ..._plan.order import Group, Order, ReadPlan, Slices, groups, lane_slices
 from ..._plan.origins import in_reading_order
 from ..._plan.ranges import ceil_div, expand, offsets_of
 from ..._plan.row_sets import Moves, RowSet
+from ..._plan.spread import Turn, turns_of
 from ..._sources.views.sides import Side, side_of
 from ..._sources.views.subset import Prefix, Subset
 from ..._util import budgets
@@ -26,6 +27,7 @@ from ..tracer import Tracer
 from .base import Node
 from .leaf import Leaf
 from .read_ahead import Maps, Reading, in_steps, read_ahead
+from .spreading import turn_rows
 
 #: How many rounds may share their reads: of any blocks, and of small ones that are decoded whole.
 _MOST_TOGETHER = 256
@@ -81,6 +83,26 @@ class Scan(Leaf):
         narrow = ReadPlan.choose(window, *sizes, source.mapped, share)
         return narrow.widened(*sizes, share, order.wide_blocks, lambda: source.seeks)
 
+    def default_window(self, order: Order) -> int:
+        return constants.SHUFFLE_WINDOW.rows(self.row_bytes_in(order))
+
+    def _scattered(self, lane: Lane) -> tuple[ReadPlan, Slices]:
+        """How the lane reads for a shuffler, and which rows."""
+        assert lane.scatter
+        window, seed, order, share = lane.scatter
+        if share:
+            window = max(1, int(self.default_window(order) * share))
+        plan = self.plan_for(window, order, lane.sharing)
+        return plan, lane_slices(
+            self.source.counts, lane.span_of(self.length), lane.count, plan, lane.key("order", seed)
+        )
+
+    def _turns(self, lane: Lane, plan: ReadPlan, slices: Slices, skip: int) -> Iterator[tuple[int, Turn]]:
+        assert lane.scatter and lane.scatter.share
+        _, seed, order, share = lane.scatter
+        horizon = int(order.horizon(self.row_bytes_in(order)) * share) // lane.count
+        return turns_of(slices, plan, horizon, skip, lane.key("spread", seed, *lane.span_of(self.length)))
+
     def rows(self, lane: Lane, skip: int) -> Iterator[Rows]:
         source, run = self.source, lane.run
         start, stop = lane.span_of(self.length)
@@ -95,10 +117,13 @@ class Scan(Leaf):
                 slices = Slices.whole(source.counts).between(first, end)
                 yield from read_ahead(reading, in_steps(reading, slices, step), slices)
             return
-        window, seed, order = lane.scatter
-        scatter = self.plan_for(window, order, lane.sharing)
-        slices = lane_slices(source.counts, (start, stop), lane.count, scatter, lane.key("order", seed))
-        reading = Reading(source, run, self.row_bytes_in(order), lane.sharing, maps=self._maps)
+        scatter, slices = self._scattered(lane)
+        reading = Reading(source, run, self.row_bytes_in(lane.scatter.order), lane.sharing)
+        if lane.scatter.share:
+            for first, turn in self._turns(lane, scatter, slices, skip):
+                yield from turn_rows(reading, scatter, turn, max(0, skip - first), lane, turn.size == stop - start)
+            return
+        reading = reading._replace(maps=self._maps)
         if scatter.keep_whole:
             for group, passed in groups(slices, scatter, skip):
                 yield from self._resident(reading, group, passed)
@@ -112,15 +137,15 @@ class Scan(Leaf):
         lane, rows = part
         if lane.scatter is None:
             return part.turned(self.length)
-        window, seed, order = lane.scatter
-        layout = (
-            lane.span_of(self.length),
-            lane.count,
-            self.plan_for(window, order, lane.sharing),
-            lane.key("order", seed),
-        )
-        slices = tracer.planned(self, layout, partial(lane_slices, self.source.counts, *layout))
-        read = in_reading_order(slices, layout[2], rows)
+        name = lane.key(), lane.span_of(self.length), lane.count, lane.scatter
+        plan, slices = tracer.planned(self, name, partial(self._scattered, lane))
+        if lane.scatter.share:
+            turns = takewhile(
+                lambda each: each[0] < rows.stops[-1], self._turns(lane, plan, slices, int(rows.starts[0]))
+            )
+            own = ((turn, rows.between(first, first + turn.size)) for first, turn in turns)
+            return RowSet.union(turn.origins(some, self.source.starts) for turn, some in own if some)
+        read = in_reading_order(slices, plan, rows)
         return rows.moved(Moves(offsets_of(read.sizes)[:-1], read.sizes, self.source.starts[read.block] + read.start))
 
     def _resident(self, reading: Reading, group: Group, skip: int) -> Iterator[Rows]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from fractions import Fraction
 from functools import partial
 
 import numpy as np
@@ -17,13 +18,16 @@ from ..._plan.order import Order, spaced
 from ..._plan.origins import before_shuffle
 from ..._plan.row_sets import FOREVER, RowSet
 from ..._plan.seeds import Key, permutation
-from ..._util.warn import warn
+from ..._sources.base import Source
 from ..lane import Lane, LaneRows, PassContext, Scatter
 from ..positions import Position, PositionedRows
 from ..steps.base import Step
 from ..tracer import Tracer
 from .base import Node
+from .leaf import Leaf
+from .mixed import Mixed
 from .poor_mix import poor_mix
+from .repeat import Repeated
 from .scan import Scan
 from .windowed import Windowed
 
@@ -56,13 +60,27 @@ class Shuffled(Windowed):
 
     ordered = False
 
+    @property
+    def spreads(self) -> bool:
+        """Whether the sources under it spread their rows over the epoch themselves."""
+        return not (self.step.rows or self.step.size) and self.order.horizon_rows > 0
+
+    @property
+    def copied(self) -> list[Source]:
+        return [scan.source for scan in _spreading(self.child)] if self.spreads else []
+
     def window(self) -> int:
         if self.step.rows:
             return self.step.rows
+        if self.spreads and _keeps_order(self.child):
+            return 0
         row_bytes = self.child.measured_row_bytes
         if self.order.surveys:
             row_bytes = max(row_bytes, self._misjudged_row_bytes())
-        return self._fitting(row_bytes)
+        window = self._fitting(row_bytes)
+        if self.spreads and any(scan.length > scan.default_window(self.order) for scan in _spreading(self.child)):
+            return max(1, window // constants.FIRST_PASS_SHARE)  # as many rows as one window of a source gives at first
+        return window
 
     def _fitting(self, row_bytes: int) -> int:
         rows = max(1, (self.step.size or constants.SHUFFLE_WINDOW.size) // row_bytes)
@@ -80,30 +98,32 @@ class Shuffled(Windowed):
         return max(sizes)
 
     def upstream(self, lane: Lane, window: int) -> Lane:
-        return replace(lane, scatter=Scatter(window, self.step.seed, self.order))
+        return replace(lane, scatter=Scatter(window, self.step.seed, self.order, Fraction(1) if self.spreads else None))
+
+    def inner(self, lane: Lane) -> Lane:
+        return self.upstream(lane, 0) if lane.run.shuffle else lane
 
     def is_idle(self, lane: Lane) -> bool:
-        return not lane.run.shuffle
+        return not (lane.run.shuffle and self.size)
 
     def pieces(self, lane: Lane, position: Position) -> Iterator[PositionedRows]:
-        if not lane.run.shuffle:
-            return self.child.pieces(lane, position)
-        first = lane.index == lane.run.epoch == 0 and not lane.repeating and not lane.run.peeking
-        if first and lane.count > 1 and (advice := self.advice(lane.count)) and not self.advice():
-            warn(advice)  # the number of lanes was not known when the pipe was built
+        if self.is_idle(lane):
+            return self.child.pieces(self.inner(lane), position)
         return super().pieces(lane, position)
 
-    def advice(self, lanes: int = 1) -> str | None:
-        """What would help, if a window draws on too few places of a source. It reads at most some footers."""
-        for scan in spaced([node for node in self.walk() if isinstance(node, Scan)], _ADVISED_SOURCES):
-            if advice := poor_mix(scan, self.step.rows or self._fitting(scan.true_row_bytes), lanes):
-                return advice
-        return None
+    def advice(self) -> str | None:
+        """What would help, if a buffer that was given is too small for a source."""
+        if self.spreads:
+            return None
+        scans = spaced([node for node in self.walk() if isinstance(node, Scan)], _ADVISED_SOURCES)
+        found = (poor_mix(scan, self.step.rows or self._fitting(scan.true_row_bytes)) for scan in scans)
+        return next(filter(None, found), None)
 
     def origins(self, parts: Sequence[LaneRows], whole: bool, tracer: Tracer) -> None:
-        if not self.is_idle(parts[0].lane):
-            parts = [self._before(*part, tracer) for part in parts]
-        tracer.follow(self.child, parts, whole)
+        if self.is_idle(parts[0].lane):
+            super().origins(parts, whole, tracer)
+        else:
+            tracer.follow(self.child, [self._before(*part, tracer) for part in parts], whole)
 
     def _before(self, lane: Lane, rows: RowSet, tracer: Tracer) -> LaneRows:
         upstream, window = self.windows_of(lane)
@@ -117,6 +137,21 @@ class Shuffled(Windowed):
         else:
             end = int(rows.stops[-1]) if rows.is_endless else FOREVER
         return LaneRows(upstream, before_shuffle(rows, window, end, order_of))
+
+
+def _keeps_order(node: Node) -> bool:
+    """Whether it gives one source's rows, or some of them, in the order in which that is read."""
+    if isinstance(node, Windowed):
+        return node.ordered and (node.step.keeps_rows or node.step.only_filters) and _keeps_order(node.child)
+    return _keeps_order(node.child) if isinstance(node, Repeated) else isinstance(node, Leaf)
+
+
+def _spreading(node: Node) -> list[Scan]:
+    """The scans under a shuffler, if it reaches them all; else none."""
+    nodes = list(node.walk())
+    if not all(isinstance(each, (Leaf, Windowed, Repeated, Mixed)) for each in nodes):
+        return []
+    return [each for each in nodes if isinstance(each, Scan)]
 
 
 class Bucket(Step):

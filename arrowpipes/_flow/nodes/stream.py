@@ -100,6 +100,18 @@ class Stream(Node):
     def reseeded(self) -> bool:
         return self._items.reseeded
 
+    def reshuffles(self) -> bool:
+        """Whether no column that tells its first rows apart has the same values when they are read again."""
+        first, again = self._first_rows(), self._first_rows()
+        if first.num_rows != again.num_rows or first == again:
+            return False
+        alike = [column for column, other in zip(first.columns, again.columns) if column == other]
+        return all(column[1:] == column[:-1] for column in alike)
+
+    def _first_rows(self) -> pa.Table:
+        rows = next(self._replay(Lane(PassContext(peeking=True)), 0), None)
+        return rows.table() if rows else self.schema.empty_table()
+
     def side(self, side: Side) -> Node:
         if self.reseeded:
             raise ValueError(

@@ -294,7 +294,7 @@ class Windowed(RowForRow):
         # A user's function may move rows within its window, so only our own steps can be cut at any row.
         row_by_row = self.ordered and not self.uncounted and not self.step.opaque
         if row_by_row or self.is_idle(stops[0].lane):
-            return self._resized(remainder(self.child, stops))
+            return self._resized(remainder(self.child, self.inner_stops(stops)))
         if self.uncounted and all(map(self._tells_its_input, stops)):
             return self._over_unused_rows(list(map(self._input_left, stops)))
         return self._after_open_windows(stops)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
 from typing import Any
@@ -23,13 +23,12 @@ from ..._formats.parquet.survey import Sorting, Survey
 from ..._formats.parquet.wanted import Wanted
 from ..._plan import constants
 from ..._plan.order import spaced
-from ..._storage.cache.spill import Spills
+from ..._plan.row_sets import RowSet
 from ..._util import budgets
 from ..._util.cached import cached_property
 from ..._util.memory_cache import MOST_ENTRIES
 from ..base import Source
-from ..holding import decoding
-from ..taking import OnMap, rows_of
+from ..taking import OnMap, read_blocks, rows_of
 
 #: Lists are taken from where they lie if no more of their block has to be decoded.
 _DECODED_SHARE = 0.125
@@ -111,9 +110,14 @@ class PagedSource(Source):
                 return self._blobs_in_place(block) if self.seeks else self._lists_in_place(block)
         if int(self.starts[-1]) * self.row_bytes <= budgets.MEMORY_CACHE:
             return None
-        size = int(self.counts[block]) * self.row_bytes
-        batches = self._spills.get(block) or self._spills.make(block, size, partial(self._decode, block))
-        return OnMap(rows_of(self, batches, partial(self.locate, block))) if batches else None
+        # Small blocks are decoded together, so that the copy has few files.
+        pieces = self.starts[:-1] * self.row_bytes // budgets.LEAST_WORK
+        first, stop = pieces.searchsorted([pieces[block], pieces[block] + 1]).tolist()
+        wanted = RowSet.span(int(self.starts[first]), int(self.starts[stop]))
+        if not self.shared_copy.fill(wanted, partial(read_blocks, self, range(first, stop))):
+            return None
+        rows = self.shared_copy.run(int(self.starts[block]), int(self.starts[block + 1]))
+        return OnMap(rows, 0 if isinstance(rows.ids, range) else rows.ids.nbytes)
 
     def _part(self, block: int) -> Any:
         return self.parts[self.find(block)[0]]
@@ -145,7 +149,7 @@ class PagedSource(Source):
         if self._decoded_share(block) > _DECODED_SHARE:
             raise Unusual
         with lending(), on_demand():
-            batches = list(self._decode(block))
+            batches = [chunk.batch for rows in read_blocks(self, [block]) for chunk in rows.frame.chunks]
         return OnMap(rows_of(self, batches, partial(self.locate, block)), _private_bytes(batches))
 
     def _blobs_in_place(self, block: int) -> OnMap:
@@ -174,18 +178,6 @@ class PagedSource(Source):
                 self.kept.notes[others] = self.select(others)
             columns |= zip(others, self.kept.notes[others].take(numbers).table().columns)
         return pa.Table.from_arrays([columns[name] for name in self.schema.names], schema=self.schema).to_batches()
-
-    @property
-    def _spills(self) -> Spills:
-        if "spills" not in self.kept.notes:
-            self.kept.notes["spills"] = Spills(self.revision, self.schema)
-        return self.kept.notes["spills"]
-
-    def _decode(self, block: int) -> Iterator[pa.RecordBatch]:
-        rows, step = int(self.counts[block]), max(1, budgets.LARGE_STEP // self.row_bytes)
-        with closing(self.open(block)) as cursor, decoding(cursor):
-            for start in range(0, rows, step):
-                yield from cursor.stream(start, min(start + step, rows))
 
 
 def _private_bytes(batches: list[pa.RecordBatch]) -> int:

@@ -66,7 +66,7 @@ class Viewed(Derived):
     """`seen` has the inner source's blocks, with the view's columns, which it knows as `names`."""
 
     varies = redraws = owned = True
-    mapped = by_row = False
+    mapped = by_row = in_place = False
 
     def __init__(self, inner: Source, seen: Source, names: list[str], view: View, seed: int) -> None:
         super().__init__(inner)

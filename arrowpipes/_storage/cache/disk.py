@@ -135,13 +135,15 @@ class DiskCache:
                 total = self._evict(size)
             if not self._fits(total + size):
                 _set_total(ledger, total)
-                raise NoRoom
+                raise NoRoom(f"{self.root} has reached its limit of {self.max_bytes:,} bytes.")
             _set_total(ledger, total + size)
             draft.truncate(os.fstat(draft.fileno()).st_size + size)
 
-    def publish(self, draft: Path, name: str) -> None:
-        with draft.open("rb+") as written:
-            os.fsync(written.fileno())
+    def publish(self, draft: Path, name: str, durable: bool = True) -> None:
+        """Unless it is `durable`, nobody may use it after a crash of the machine."""
+        if durable:
+            with draft.open("rb+") as written:
+                os.fsync(written.fileno())
         with self._ledger():  # so that no scan misses it in both places
             draft.replace(self.root / name)
 

@@ -31,14 +31,22 @@ def folder(part: str) -> Path:
     root = Path(os.path.expanduser(chosen or platformdirs.user_cache_dir("arrowpipes"))).absolute()
     if _usable(root / part):
         return root / part
-    if not chosen and hasattr(os, "getuid"):  # Containers often have no home to write to.
-        private = Path(tempfile.gettempdir(), f"arrowpipes-{os.getuid()}")
-        with contextlib.suppress(OSError):
-            private.mkdir(mode=0o700, exist_ok=True)
-            # Anyone could have made a folder of this name.
-            if private.lstat().st_uid == os.getuid() and _usable(private / part):
-                return private / part
+    if not chosen and (private := private_folder(tempfile.gettempdir(), part)):  # Containers often have no home.
+        return private
     raise OSError(f"The cache folder {root} cannot be written to. Set ARROWPIPES_CACHE to a folder that can.")
+
+
+def private_folder(shared: str, part: str) -> Path | None:
+    """One of the user's own, within a folder that everyone may write to."""
+    if not hasattr(os, "getuid"):
+        return None
+    private = Path(shared, f"arrowpipes-{os.getuid()}")
+    with contextlib.suppress(OSError):
+        private.mkdir(mode=0o700, exist_ok=True)
+        # Anyone could have made a folder of this name.
+        if private.lstat().st_uid == os.getuid() and _usable(private / part):
+            return private / part
+    return None
 
 
 def _usable(path: Path) -> bool:

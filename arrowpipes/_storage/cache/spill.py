@@ -7,8 +7,6 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Iterable
-from contextlib import suppress
 from pathlib import Path
 
 import pyarrow as pa
@@ -18,16 +16,21 @@ from ..._util.ledger import Ledger
 from ..._util.memory_map import map_descriptor
 from ..._util.warn import warn
 from . import home
-from .blocks import REST_SECONDS, BlockCache, parsed
+from .blocks import REST_SECONDS, parsed
 from .disk import despite_deletion
 
 _on_disk = Ledger()
 _rest_until = 0.0
 
 
-def has_room(size: int) -> Path | None:
+def is_resting() -> bool:
+    """Whether the disk was found to have no room a short while ago."""
+    return time.monotonic() < _rest_until
+
+
+def _room_for(size: int) -> Path | None:
     """The folder for `size` more bytes; None, with a warning, if there is none."""
-    if time.monotonic() < _rest_until:
+    if is_resting():
         return None
     try:
         return _folder_with_room(size)
@@ -70,7 +73,7 @@ def spilled(batch: pa.RecordBatch) -> pa.RecordBatch | None:
 
 @despite_deletion
 def _on_map(batch: pa.RecordBatch) -> pa.RecordBatch | None:
-    if (folder := has_room(batch.get_total_buffer_size())) is None:
+    if (folder := _room_for(batch.get_total_buffer_size())) is None:
         return None
     with tempfile.TemporaryFile(dir=folder) as file:
         with pa.ipc.new_stream(file, batch.schema) as writer:
@@ -79,28 +82,3 @@ def _on_map(batch: pa.RecordBatch) -> pa.RecordBatch | None:
         memory = map_descriptor(file.fileno(), 0, file.tell(), mmap.MAP_PRIVATE)
     _on_disk.charge(memory, len(memory))
     return parsed(pa.py_buffer(memory), batch.schema)[0]
-
-
-class Spills:
-    """A source's decoded blocks, which stay on disk for other processes and later runs."""
-
-    def __init__(self, revision: str, schema: pa.Schema) -> None:
-        self._cache = None
-        with suppress(OSError):  # `make` will say so
-            identity = repr(("spill", revision, schema.serialize().to_pybytes()))
-            self._cache = BlockCache(home.folder("spill"), home.capacity(), identity, schema)
-
-    def get(self, block: int) -> list[pa.RecordBatch] | None:
-        return self._cache.get(block) if self._cache else None
-
-    def make(
-        self, block: int, size: int, decode: Callable[[], Iterable[pa.RecordBatch]]
-    ) -> list[pa.RecordBatch] | None:
-        """None, with a warning, if there is no room for about `size` bytes."""
-        if not has_room(size) or self._cache is None:
-            return None
-        batches = self._cache.fetch(block, decode)
-        if self._cache.full:
-            give_up(f"The folder is full, at ARROWPIPES_CACHE_BYTES={home.capacity()}.")
-            return None
-        return batches

@@ -1,0 +1,74 @@
+"""Graphs as the writers of states 1 and 2 built them, where their items were others.
+
+Pools drew on a few blocks, `unique=` placed its rows otherwise, and a split went by a row's number after any filter.
+"""
+
+from __future__ import annotations
+
+import copy
+from dataclasses import replace
+
+from .._flow.joiners.batches import DistinctJoiner, JoinBatches
+from .._flow.nodes.base import Node
+from .._flow.nodes.leaf import Leaf
+from .._flow.nodes.pooled import Pooled
+from .._flow.nodes.shuffle import Shuffled
+from .._flow.nodes.windowed import Windowed
+from .._flow.program import Program
+from .._sources.base import Derived, Source
+from .._sources.views.sides import RenumberedRows, splits_in
+from .._sources.views.subset import PartRows, Prefix, Subset, Suffix
+from . import old_unique
+
+OTHER_SIDES = (
+    "A split now goes by each row's number before filter= and arrow_take, so rows that were trained on may now be "
+    "validated. With changed=True, this epoch ends with the rows that it had left, and later ones have the new sides."
+)
+
+
+def as_first_built(program: Program, with_sides: bool) -> Program | None:
+    """None where that makes no difference. If a view lies over a split, its fingerprint is not the old one."""
+    node = _node(program.node, with_sides, in_pools=False)
+    return None if node is program.node else replace(program, node=node)
+
+
+def _node(node: Node, with_sides: bool, in_pools: bool) -> Node:
+    if isinstance(node, Leaf):
+        source = _source(node.source) if with_sides else node.source
+        return node if source is node.source else type(node)(source)
+    children = [_node(child, with_sides, in_pools or isinstance(node, Pooled)) for child in node.children]
+    if isinstance(node, Shuffled) and node.spreads and in_pools:
+        return replace(node.over(*children), order=node.order._replace(horizon_rows=0))  # type: ignore[call-arg]
+    if isinstance(node, Pooled) and isinstance(node.joiner, DistinctJoiner):
+        return replace(node, joiner=_waiting(node.joiner)).over(*children)
+    if (
+        isinstance(node, Windowed)
+        and isinstance(node.step, JoinBatches)
+        and isinstance(node.step.joiner, DistinctJoiner)
+    ):
+        step = copy.copy(node.step)
+        step.joiner = _waiting(node.step.joiner)
+        return replace(node, step=step).over(*children)
+    return node if children == list(node.children) else node.over(*children)
+
+
+def _waiting(joiner: DistinctJoiner) -> DistinctJoiner:
+    old = copy.copy(joiner)
+    old.place = old_unique.placed
+    return old
+
+
+def _source(source: Source) -> Source:
+    if not any(isinstance(split, RenumberedRows) for split in splits_in(source)):
+        return source
+    if not isinstance(source, Derived):
+        return source
+    inner = _source(source.inner)
+    if not isinstance(source, Subset):
+        return source if "counts" in vars(source) else source.over(inner)
+    selection = source.selection
+    if isinstance(selection, (PartRows, RenumberedRows)):
+        return Subset(inner, PartRows(inner.counts, selection.part))
+    if isinstance(selection, (Prefix, Suffix)):
+        return Subset(inner, type(selection)(inner.counts, selection.rows))
+    return source

@@ -1,0 +1,243 @@
+"""The default shuffle spreads neighbouring rows over the whole epoch, and gives back the disk that it borrows."""
+
+import os
+import signal
+import subprocess
+import sys
+import warnings
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pytest
+from sources_helpers import note_opened, write
+from stage_helpers import with_workers
+
+from arrowpipes import ArrowLoader, ArrowPipe, ArrowReader
+from arrowpipes._plan import constants
+from arrowpipes._plan.order import Order
+from arrowpipes._storage.cache import spill
+
+ROWS, WINDOW = 48_000, 4000
+#: A global shuffle has 0.05.
+WELL_SPREAD = 0.12
+
+
+@pytest.fixture
+def small_windows(monkeypatch):
+    monkeypatch.setattr(constants, "SHUFFLE_WINDOW", constants.Budget(1 << 16, 1, WINDOW))
+
+
+def table():
+    ids = np.arange(ROWS)
+    return pa.table({"id": ids, "size": 1 + ids % 7, "pair": ids // 2})
+
+
+@pytest.fixture(scope="module")
+def layouts(tmp_path_factory):
+    folder, rows = tmp_path_factory.mktemp("spread"), table()
+    (folder / "files").mkdir()
+    for number in range(48):
+        write(folder / "files" / f"{number}.parquet", rows.slice(1000 * number, 1000))
+    return {
+        "one row group": write(folder / "one.parquet", rows, group=ROWS),
+        "small row groups": write(folder / "small.parquet", rows, group=250),
+        "files": folder / "files",
+        "arrow": write(folder / "a.arrow", rows, "stream", 2000),
+        "table": rows,
+    }
+
+
+def ids(batches):
+    return [batch["id"].to_numpy() for batch in batches]
+
+
+def longest_absence(*ranks):
+    """For each run of 100 neighbours, the longest share of the epoch without a row of it; the mean of those."""
+    rows = np.concatenate([np.concatenate(batches) for batches in ranks])
+    times = np.concatenate([np.linspace(0, 1, sum(map(len, batches))) for batches in ranks])
+    runs = np.sort(times[np.argsort(rows)][: len(rows) // 100 * 100].reshape(-1, 100))
+    return np.diff(runs, prepend=0, append=1).max(axis=1).mean()
+
+
+def assert_spread(*ranks, rows=range(ROWS)):
+    assert np.array_equal(np.sort(np.concatenate([np.concatenate(batches) for batches in ranks])), rows)
+    assert longest_absence(*ranks) <= WELL_SPREAD
+
+
+def test_millions_of_rows(tmp_path):
+    rows = 3_300_000
+    reader = ArrowReader(write(tmp_path / "a.parquet", {"id": np.arange(rows)}, group=500_000))
+    assert_spread(ids(reader.arrow_shuffle().arrow_batch(50_000)), rows=np.arange(rows))
+    assert longest_absence(ids(reader.arrow_shuffle(1 << 20).arrow_batch(50_000))) > 0.4
+
+
+@pytest.mark.parametrize("ranks", [1, 8])
+@pytest.mark.parametrize("layout", ["one row group", "small row groups", "files", "arrow", "table"])
+def test_every_layout(layouts, small_windows, layout, ranks):
+    readers = [ArrowReader(layouts[layout], rank=rank, world_size=ranks) for rank in range(ranks)]
+    assert_spread(*(ids(reader.arrow_shuffle().arrow_batch(100)) for reader in readers))
+
+
+CHAINS = {
+    "map": lambda reader: reader.arrow_map(lambda rows: rows).arrow_shuffle().arrow_batch(100),
+    "filter": lambda reader: reader.arrow_filter(pc.field("id") >= 0).arrow_shuffle().arrow_batch(100),
+    "mix": lambda reader: reader.arrow_head(9000).arrow_mux(reader.arrow_skip(9000)).arrow_shuffle().arrow_batch(100),
+    "budget": lambda reader: reader.arrow_shuffle().arrow_batch(max_total=100, bucket_by="size"),
+    "unique": lambda reader: reader.arrow_shuffle().arrow_batch(100, unique="pair"),
+    "full": lambda reader: reader.arrow_shuffle(full=True).arrow_batch(100),
+}
+
+
+@pytest.mark.parametrize("name", CHAINS)
+def test_every_chain(layouts, small_windows, name):
+    assert_spread(ids(CHAINS[name](ArrowReader(layouts["files"]))))
+
+
+def test_each_pass_of_an_endless_pipe(layouts, small_windows):
+    batches = iter(ArrowReader(layouts["files"]).arrow_shuffle().arrow_repeat().arrow_batch(100))
+    passes = [ids(islice(batches, ROWS // 100)) for _ in range(2)]
+    assert_spread(passes[0])
+    assert_spread(passes[1])
+    assert not np.array_equal(*passes)
+
+
+def test_windows_and_the_repeats_of_a_sample(layouts, small_windows):
+    reader = ArrowReader(layouts["files"])
+    windows = reader.arrow_window(2).arrow_shuffle().arrow_batch(100)
+    assert_spread([pc.list_element(batch["id"], 0).to_numpy() for batch in windows], rows=range(ROWS - 1))
+    drawn = ids(reader.arrow_sample("size").arrow_shuffle().arrow_batch(100))
+    assert longest_absence(drawn) <= WELL_SPREAD
+
+
+def on_ranks(source, ranks, state=None):
+    readers = [ArrowReader(source, rank=rank, world_size=ranks) for rank in range(ranks)]
+    loaders = [ArrowLoader(reader.arrow_shuffle().arrow_batch(120 // ranks)) for reader in readers]
+    for loader in loaders if state else ():
+        loader.load_state_dict(state)
+    return loaders
+
+
+def test_across_resizes(layouts, small_windows):
+    state, steps = None, []
+    for ranks, count in [(2, 30), (3, 150), (1, 20), (4, None)]:
+        loaders = on_ranks(layouts["files"], ranks, state)
+        steps += map(np.concatenate, zip(*(ids(islice(loader, count)) for loader in loaders)))
+        state = loaders[0].state_dict()
+    assert_spread(steps)
+
+
+@pytest.mark.parametrize("step", [3, 49, 50, 201, 399])
+def test_a_resume_and_batch_at_give_the_same_batches(layouts, small_windows, step):
+    (first,) = on_ranks(layouts["small row groups"], 1)
+    batches = iter(first)
+    ids(islice(batches, step))
+    (second,) = on_ranks(layouts["small row groups"], 1, first.state_dict())
+    at_step = first.batch_at(step)
+    expected = list(batches)
+    assert list(second) == expected
+    assert at_step == expected[0]
+
+
+def test_past_the_horizon_rows_come_in_turns_from_all_over(layouts, small_windows):
+    shuffled = ArrowReader(layouts["small row groups"]).arrow_shuffle()
+    node = replace(shuffled._program.node, order=Order(horizon_rows=ROWS // 3))
+    rows = np.concatenate(ids(ArrowPipe(replace(shuffled._program, node=node), shuffled)))
+    assert np.array_equal(np.sort(rows), range(ROWS))
+    for turn in np.split(rows, 3):
+        assert len(np.unique(turn // (ROWS // 8))) == 8
+        assert longest_absence([turn]) <= WELL_SPREAD
+
+
+def test_blocks_are_decoded_once_and_a_function_runs_in_every_epoch(layouts, small_windows, monkeypatch, tmp_path):
+    monkeypatch.setenv("ARROWPIPES_CACHE", str(tmp_path))
+    seen = []
+    pipe = ArrowReader(layouts["files"]).arrow_map(lambda rows: seen.append(len(rows)) or rows).arrow_shuffle()
+    first = np.concatenate(ids(pipe))
+    opened = note_opened(monkeypatch)
+    seen.clear()
+    assert not np.array_equal(np.concatenate(ids(pipe)), first)
+    assert sum(seen) == ROWS and not opened
+
+
+def test_a_changed_file_is_decoded_anew(small_windows, tmp_path):
+    for shift in (0, 1):
+        path = write(tmp_path / "a.parquet", {"id": np.arange(ROWS) + shift}, group=1000)
+        assert_spread(ids(ArrowReader(path).arrow_shuffle()), rows=np.arange(ROWS) + shift)
+
+
+def test_the_sides_of_a_split_keep_their_own_copies(layouts, small_windows):
+    sides = ArrowReader(layouts["files"]).arrow_split(0.5)
+    for side in sides:
+        assert np.array_equal(np.sort(np.concatenate(ids(side.arrow_shuffle()))), np.concatenate(ids(side)))
+
+
+def test_with_no_room_the_order_is_the_same(layouts, small_windows, monkeypatch, tmp_path):
+    expected = pa.concat_tables(ArrowReader(layouts["small row groups"]).arrow_shuffle())
+    monkeypatch.setenv("ARROWPIPES_CACHE", str(tmp_path))
+    monkeypatch.setenv("ARROWPIPES_CACHE_BYTES", "300000")
+    monkeypatch.setattr(spill, "_rest_until", 0.0)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        assert pa.concat_tables(ArrowReader(layouts["small row groups"]).arrow_shuffle()) == expected
+    assert ["more time" in str(each.message) for each in caught] == [True]
+    assert sum(each.stat().st_size for each in tmp_path.rglob("*.block")) <= 300_000
+
+
+def test_a_given_buffer_uses_no_disk(layouts, small_windows, monkeypatch, tmp_path):
+    monkeypatch.setenv("ARROWPIPES_CACHE", str(tmp_path))
+    assert len(np.concatenate(ids(ArrowReader(layouts["files"]).arrow_shuffle(20_000)))) == ROWS
+    assert not list(tmp_path.rglob("*.block"))
+
+
+def test_what_workers_decoded_outlasts_them(layouts, small_windows, monkeypatch):
+    monkeypatch.delenv("ARROWPIPES_CACHE")
+    pipe = ArrowReader(layouts["files"]).arrow_shuffle().arrow_batch(100)
+    assert_spread(ids(with_workers(pipe)))
+    ArrowReader(layouts["one row group"]).arrow_shuffle()  # as another run does, it removes the copies that none uses
+    opened = note_opened(monkeypatch)
+    assert_spread(ids(pipe))
+    assert not opened
+
+
+RUN = """
+import glob, os, signal, sys
+import arrowpipes
+from arrowpipes._plan import constants
+
+constants.SHUFFLE_WINDOW = constants.Budget(1 << 16, 1, 4000)
+pipe = arrowpipes.ArrowReader(sys.argv[1]).arrow_shuffle()
+assert sum(map(len, pipe)) == 48_000
+assert glob.glob(os.environ["TMPDIR"] + "/**/*.block", recursive=True)
+if sys.argv[2] == "killed":
+    os.kill(os.getpid(), signal.SIGKILL)
+"""
+
+
+def test_copies_go_when_a_run_ends_and_a_killed_runs_with_the_next(layouts, tmp_path):
+    if subprocess.run(["stat", "-f", "-c", "%T", tmp_path], capture_output=True, text=True).stdout.strip() == "tmpfs":
+        pytest.skip("the temporary folder is in memory, so copies go elsewhere")
+    environment = {name: value for name, value in os.environ.items() if name != "ARROWPIPES_CACHE"}
+
+    def run(layout, end):
+        command = [sys.executable, "-c", RUN, layouts[layout], end]
+        return subprocess.run(command, env={**environment, "TMPDIR": str(tmp_path)}, timeout=120).returncode
+
+    assert run("files", "killed") == -signal.SIGKILL
+    assert list(tmp_path.rglob("*.block"))
+    assert run("one row group", "ended") == 0
+    assert not list(tmp_path.rglob("*.block"))
+
+
+def test_a_chosen_cache_folder_keeps_them(layouts, small_windows, monkeypatch, tmp_path):
+    monkeypatch.setenv("ARROWPIPES_CACHE", str(tmp_path))
+    expected = pa.concat_tables(ArrowReader(layouts["files"]).arrow_shuffle())
+    cut_off, *_ = pieces = sorted(tmp_path.rglob("*.block"))
+    assert len(pieces) > 1
+    opened = note_opened(monkeypatch)
+    assert pa.concat_tables(ArrowReader(layouts["files"]).arrow_shuffle()) == expected
+    assert not opened
+    cut_off.write_bytes(cut_off.read_bytes()[:5000])
+    assert pa.concat_tables(ArrowReader(layouts["files"]).arrow_shuffle()) == expected
