@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 
 import pyarrow as pa
 
@@ -39,9 +40,6 @@ class CachedSource(Derived):
 
     def _read(self, block: int) -> Iterator[pa.RecordBatch]:
         rows, step = int(self.counts[block]), max(budgets.LARGE_STEP // self.row_bytes, 1)
-        cursor = self.inner.open(block)
-        try:
+        with closing(self.inner.open(block)) as cursor:
             for start in range(0, rows, step):
                 yield from cursor.read(start, min(start + step, rows))
-        finally:
-            cursor.close()

@@ -12,6 +12,7 @@ from .._arrow.expressions import mentioned_columns, referenced_columns, unknown_
 from .._arrow.features import METADATA_KEY
 from .._arrow.unify import conform, merged_metadata, unify
 from .._util.warn import warn
+from .base import narrowed
 
 MAX_NESTING = 32
 
@@ -24,18 +25,18 @@ def choose(
     check_columns(columns, names)
     used = set(columns or names) | set(() if filter is None else mentioned_columns(filter, names))
     whole = given is None and columns is None
-    narrowed = [(where, schema if whole else _narrow(schema, used)) for where, schema in named]
-    for where, schema in narrowed:
+    in_use = [(where, schema if whole else _among(schema, used)) for where, schema in named]
+    for where, schema in in_use:
         _check(schema, where)
     if given is None:
-        schema = unify(narrowed, "Pass schema= with the type to read it as, or leave it out with columns=.")
+        schema = unify(in_use, "Pass schema= with the type to read it as, or leave it out with columns=.")
     else:
-        schema = _impose(_narrow(given, used), narrowed)
+        schema = _impose(_among(given, used), in_use)
     needed = None
     if filter is not None:
         unused = [pa.field(name, pa.null()) for name in names if name not in used]  # for "did you mean"
-        needed = _select(schema, referenced_columns(filter, pa.schema([*schema, *unused])))
-    return schema if columns is None else _select(schema, columns), needed
+        needed = narrowed(schema, referenced_columns(filter, pa.schema([*schema, *unused])))
+    return schema if columns is None else narrowed(schema, columns), needed
 
 
 def check_columns(columns: list[str] | None, names: list[str]) -> None:
@@ -45,12 +46,8 @@ def check_columns(columns: list[str] | None, names: list[str]) -> None:
             raise ValueError(unknown_column(name, names))
 
 
-def _narrow(schema: pa.Schema, names: set[str]) -> pa.Schema:
+def _among(schema: pa.Schema, names: set[str]) -> pa.Schema:
     return pa.schema([field for field in schema if field.name in names], schema.metadata)
-
-
-def _select(schema: pa.Schema, names: list[str]) -> pa.Schema:
-    return pa.schema([schema.field(name) for name in names], schema.metadata)
 
 
 def _impose(given: pa.Schema, named: list[tuple[str, pa.Schema]]) -> pa.Schema:

@@ -53,9 +53,11 @@ def lists(type: pa.DataType, child: Encode, length: int | None, values: Values) 
     is_fixed = pa.types.is_fixed_size_list(type)
     sequences, nulls = values, np.zeros(len(values), bool)
     if not (isinstance(values, np.ndarray) and values.ndim > 1):
-        if not kinds_of(values) <= {list, tuple, NONE}:
+        kinds = kinds_of(values)
+        if not kinds <= {list, tuple, NONE}:
             sequences = list(map(as_sequence, values))
-        nulls = _null_mask(sequences, kinds_of(sequences))
+            kinds = kinds_of(sequences)
+        nulls = _null_mask(sequences, kinds)
     if nulls.any():
         filler = [None] * type.list_size if is_fixed else ()
         sequences = [filler if items is None else items for items in sequences]

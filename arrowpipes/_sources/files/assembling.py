@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from itertools import product
 from typing import Any
@@ -79,14 +79,6 @@ def _count_rows(listed: list[Listed], request: Request) -> list[tuple[str, int]]
     return [(part.file.name, part.rows) for part in found.values()]
 
 
-def _one_of_each_kind(parts: Iterable[Part]) -> list[Part]:
-    """The first of the files that have the same columns."""
-    kinds: dict[Any, Part] = {}
-    for part in parts:
-        kinds.setdefault((id(part.entry.schema), tuple(part.partition), tuple(part.ranges)), part)
-    return list(kinds.values())
-
-
 def assemble(
     parts: list[Part], request: Request, skipped: dict[str, str], declared: Sequence[tuple[str, pa.Schema]] = ()
 ) -> tuple[FileSource, Matches | None]:
@@ -100,7 +92,10 @@ def assemble(
     names = list(dict.fromkeys(name for schema in schemas.values() for name in schema.names))
     guessed = guessed_types(parts, set(request.used(names)), request.schema)
 
-    kinds = _one_of_each_kind(parts)
+    firsts: dict[Any, Part] = {}  # of the files that have the same columns
+    for part in parts:
+        firsts.setdefault((id(part.entry.schema), tuple(part.partition), tuple(part.ranges)), part)
+    kinds = list(firsts.values())
     named = [(part.file.name, _with_ranges(without_guesses(_stored(part), guessed), part)) for part in kinds]
     delivered, needed = choose([*named, *declared], request.columns, request.filter, request.schema)
     if request.classes is not False:

@@ -20,9 +20,9 @@ from ..._util.parallel import in_parallel
 from ..._util.warn import warn
 from ..request import Request
 from .listed import Listed
-from .part import Part, parse_text
+from .part import Arguments, Part, parse_text
 from .saved_index import SavedIndex
-from .text_parts import Arguments, settled
+from .text_parts import settled
 
 T = TypeVar("T")
 #: The search for its footer would read such a file whole anyway.

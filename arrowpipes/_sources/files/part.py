@@ -14,13 +14,16 @@ from ..._formats.entry import Entry
 from ..._storage.locations import resolve
 from ..._storage.store import File
 
+#: `as_arrow`'s arguments after the file.
+Arguments = tuple[str, Any, pa.Schema | None, Any]
+
 
 @dataclass(eq=False)
 class Part:
     file: File
     entry: Entry
     #: For a text file, the arguments that parse it, and the Arrow copy that `entry` describes.
-    text: tuple[str, Any, pa.Schema | None, Any] | None = None
+    text: Arguments | None = None
     copy: File | None = None
     #: What the copy says of how it was read.
     notes: Sequence[Any] = ()
@@ -63,7 +66,7 @@ def by_schema(parts: Iterable[Part]) -> dict[int, list[Part]]:
     return groups
 
 
-def parse_text(file: File, text: tuple[str, Any, pa.Schema | None, Any]) -> File:
+def parse_text(file: File, text: Arguments) -> File:
     """The Arrow copy of a text file."""
     from ..._formats.text import as_arrow
 

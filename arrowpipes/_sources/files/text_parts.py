@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import pyarrow as pa
 
 from ..._storage.store import File
-from .source import Part
-
-#: `as_arrow`'s arguments after the file.
-Arguments = tuple[str, Any, pa.Schema | None, Any]
+from .part import Arguments, Part
 
 
 def settled(parts: Sequence[Part], parse: Callable[[File, Arguments], Part]) -> list[Part]:

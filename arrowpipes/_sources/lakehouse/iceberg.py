@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from ..._arrow.expressions import mentioned_columns
 from ..._plan.ranges import distinct
 from ..._storage.locations import resolve
 from ..._storage.store import Store, scheme_of
@@ -43,8 +44,8 @@ def folder_of_object(table: Any, filesystem: Any, options: Any) -> TableFolder:
     return TableFolder(ICEBERG, store, home.rstrip("/"), path, filesystem, options)
 
 
-def describe(folder: TableFolder, version: int | None, wanted_bounds: Callable[[list[str]], list[str]]) -> Description:
-    """`wanted_bounds` picks the columns whose least and greatest values are of use."""
+def describe(folder: TableFolder, version: int | None, filter: Any) -> Description:
+    """Each file comes with the least and greatest values of the filter's columns."""
     require("pyiceberg", "iceberg", "Reading an Iceberg table")
     from pyiceberg.io.pyarrow import schema_to_pyarrow
     from pyiceberg.serializers import FromInputFile
@@ -66,7 +67,7 @@ def describe(folder: TableFolder, version: int | None, wanted_bounds: Callable[[
     locate = functools.partial(_locate, folder, metadata.location.rstrip("/"))
     data, deletes = _live_files(snapshot, locate, not folder.store.local)
     deleted = _deleted_rows(deletes, locate)
-    bounded = [schema.find_field(name) for name in wanted_bounds(arrow_schema.names)]
+    bounded = [] if filter is None else list(map(schema.find_field, mentioned_columns(filter, arrow_schema.names)))
     files = [
         DescribedFile(
             *locate(file.file_path),

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from ..._arrow.expressions import mentioned_columns
 from ..files.described import Description
 from ..objects import is_instance
 from . import delta, iceberg
@@ -33,9 +32,7 @@ def describe(folder: TableFolder, version: int | None, filter: Any) -> Descripti
     try:
         if folder.format == DELTA:
             return delta.describe(folder, version)
-        return iceberg.describe(
-            folder, version, lambda names: [] if filter is None else mentioned_columns(filter, names)
-        )
+        return iceberg.describe(folder, version, filter)
     except Unsupported as error:
         raise ValueError(f"The {folder.format} table {folder.name} {error}") from None
     except (ImportError, PermissionError):

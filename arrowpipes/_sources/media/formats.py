@@ -14,12 +14,8 @@ _BY_SUFFIX = {
 _COMPRESSED_SHARDS = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")
 
 
-def format_of_suffix(suffix: str) -> str | None:
-    return _BY_SUFFIX.get(suffix.lower())
-
-
 def format_of_name(name: str) -> str | None:
     _, dot, suffix = name.rpartition(".")
-    if dot and (found := format_of_suffix(suffix)):
+    if dot and (found := _BY_SUFFIX.get(suffix.lower())):
         return found
     return SHARDS if name.lower().endswith(_COMPRESSED_SHARDS) else None

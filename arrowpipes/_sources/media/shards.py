@@ -15,7 +15,7 @@ from ..._plan.ranges import offsets_of
 from ..._storage.store import File
 from ..plugin import Source
 from .columns import FEATURES, block_counts, block_rows
-from .formats import format_of_suffix
+from .formats import format_of_name
 from .shard_index import KEY, MOST_SUFFIXES, index_of, too_many_suffixes
 
 _TYPES = {
@@ -54,8 +54,10 @@ class ShardSource(Source):
             suffixes |= dict.fromkeys(shard.sizes)
             if len(suffixes) > MOST_SUFFIXES:
                 raise too_many_suffixes(shard.file, list(suffixes))
-        features = {suffix: feature for suffix in sorted(suffixes) if (feature := _feature(suffix))}
-        types = {suffix: FILE if suffix in features else _plain_type(suffix) for suffix in sorted(suffixes)}
+        # A suffix's last part decides, as in "mask.png".
+        formats = {suffix: format_of_name(f".{suffix}") or "" for suffix in sorted(suffixes)}
+        features = {suffix: FEATURES[format] for suffix, format in formats.items() if format in FEATURES}
+        types = {suffix: FILE if suffix in features else _plain_type(suffix) for suffix in formats}
         rows = sum(shard.rows for shard in shards)
         row_bytes = max(1, sum(sum(shard.sizes.values()) for shard in shards) // max(1, rows))
         self._block_rows = block_rows(rows, row_bytes)
@@ -104,11 +106,6 @@ class ShardSource(Source):
                     raise changed(file)
                 values[row] = _parsed(content, type, file, f"{key}.{suffix}")
         return pa.array(values, type)
-
-
-def _feature(suffix: str) -> dict[str, str] | None:
-    """The last part decides, as in "mask.png"."""
-    return FEATURES.get(format_of_suffix(suffix.rpartition(".")[2]) or "")
 
 
 def _plain_type(suffix: str) -> pa.DataType:
