@@ -97,7 +97,7 @@ def test_parquet_is_decoded_into_jemalloc_unless_a_pool_was_chosen(tmp_path, mon
 
 
 def test_large_reads_are_decoded_in_steps_sized_through_the_dictionary(tmp_path, monkeypatch):
-    monkeypatch.setattr(parquet, "_STEP_BYTES", 1 << 20)
+    monkeypatch.setattr("arrowpipes._util.budgets.SMALL_STEP", 1 << 20)
     table = pa.table({"x": [["a" * 10_000], ["b" * 10_000]] * 200})
     source, _ = open_source(write(tmp_path / "a.parquet", table))
     assert 10_000 <= source.row_bytes < 10_100
