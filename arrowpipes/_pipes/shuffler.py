@@ -14,15 +14,18 @@ from .encoder import as_pipe
 
 
 class ArrowShuffler(ArrowPipe[Any]):
-    """Shuffles the order in which blocks are read, and then the rows within windows. Each epoch has a new order.
+    """Spreads neighbouring rows over the whole epoch, in a new order each time.
+
+    Rows that can't be read where they lie are decoded once onto a local disk, until the run ends.
 
     Args:
         source: The pipe to shuffle.
-        buffer_size: The rows in a window. Each lane (a worker, unless the reader has `lanes`) has its own.
-        buffer_bytes: The same in decoded bytes. With neither, a window has 128 MiB, or a million rows if that is less.
+        buffer_size: Shuffle only within windows of so many rows. That makes no copy, but mixes sorted files poorly.
+            Each lane (a worker, unless the reader has `lanes`) has its own window.
+        buffer_bytes: The same in decoded bytes.
         seed: The same seed gives the same order, whatever `torch.manual_seed` says.
-        full: Put all rows in one random order, which is the same on every topology. Each row is then fetched by itself,
-            which for compressed Parquet takes a decoded copy on local disk. It takes no buffer.
+        full: Put all rows in one random order, which is the same on every topology. The first batch waits
+            for the whole decoded copy. It takes no buffer.
 
     >>> import pyarrow as pa
     >>> from arrowpipes import ArrowReader

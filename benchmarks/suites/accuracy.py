@@ -1,6 +1,7 @@
 """A two-layer network trains for one epoch on 100,000 rows of 1,000 classes, stored in the order of their labels, and
 is tested on new rows. `arrowpipes` and `datasets` have a buffer of 2,400 rows, `default` is `arrow_shuffle()`,
-`full` is `arrow_shuffle(full=True)`, and `global` permutes the rows in memory.
+`full` is `arrow_shuffle(full=True)`, and `global` permutes the rows in memory. `budget`, `unique` and `ranks` are
+the default under `max_total=`, under `unique=`, and on 8 ranks.
 """
 
 from __future__ import annotations
@@ -22,6 +23,7 @@ from ..workloads import CACHE
 
 CLASSES, ROWS, FILES, BUFFER, BATCH = 1000, 100_000, 8, 2400, 256
 FEATURES, NOISE = 32, 0.75
+RANKS = 8
 HIDDEN, RATE = 128, 0.01
 #: Bytes that each row carries beside its features, as an image would, so that no shuffle holds the whole data.
 BALLAST = 4096
@@ -59,6 +61,26 @@ def _arrowpipes(paths: list[str], **shuffle) -> Iterable[pa.Table]:
     return ArrowReader(paths).arrow_shuffle(**shuffle).arrow_batch(BATCH)
 
 
+def _budget(paths: list[str]) -> Iterable[pa.Table]:
+    from arrowpipes import ArrowReader
+
+    return ArrowReader(paths).arrow_shuffle().arrow_batch(max_total=BATCH * BALLAST, bucket_by="ballast")
+
+
+def _unique(paths: list[str]) -> Iterable[pa.Table]:
+    from arrowpipes import ArrowReader
+
+    return ArrowReader(paths, row_index="row").arrow_shuffle().arrow_batch(BATCH, unique="row")
+
+
+def _ranks(paths: list[str]) -> Iterable[pa.Table]:
+    """The batches of all ranks, joined for each step."""
+    from arrowpipes import ArrowReader
+
+    readers = [ArrowReader(paths, rank=rank, world_size=RANKS) for rank in range(RANKS)]
+    return map(pa.concat_tables, zip(*(reader.arrow_shuffle().arrow_batch(BATCH // RANKS) for reader in readers)))
+
+
 def _datasets(paths: list[str]) -> Iterable[pa.Table]:
     return shuffled_stream(paths, BUFFER).with_format("arrow").iter(BATCH)
 
@@ -74,6 +96,9 @@ SHUFFLES = {
     "arrowpipes": partial(_arrowpipes, buffer_size=BUFFER),
     "default": _arrowpipes,
     "full": partial(_arrowpipes, full=True),
+    "budget": _budget,
+    "unique": _unique,
+    "ranks": _ranks,
     "datasets": _datasets,
     "global": _global,
 }
@@ -123,8 +148,8 @@ SUITE = Suite(
             layout,
             {each: Case(measure, {"contender": each, "layout": layout}) for each in SHUFFLES},
             [
-                Target((each,), ("global",), 0.98, metric="accuracy_percent")
-                for each in ("arrowpipes", "default", "full")
+                Target((each,), ("global",), 0.985, metric="accuracy_percent")
+                for each in ("default", "full", "budget", "unique", "ranks")
             ],
             partial(_paths, layout),
         )

@@ -15,7 +15,7 @@ INTRODUCTION = """# API reference
 These are all the public names of `arrowpipes`. This page is made from their docstrings, which also have examples:
 `help(arrowpipes.ArrowReader)`. A stage that is chained as a method takes the pipe as its first argument. On torch's own
 pipes the same methods exist, and so do `read_arrow()` and `arrow_encode()`. `arrowpipes.hf.TrainerMixin` is described
-in the [recipe for language models](recipes/language-models.md#fine-tuning-with-trainer).
+in [Trainers](trainers.md).
 """
 FIRST = ["ArrowReader", "NestedEncoder"]
 LAST = ["ArrowStage", "ArrowPipe", "ArrowLoader", "ArrowDataset", "Profile"]
