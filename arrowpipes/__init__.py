@@ -31,7 +31,7 @@ from ._runtime.profile import Profile
 from ._sources.plugin import Source
 from ._sources.views.plugin import View
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "ArrowBatcher",

@@ -42,7 +42,7 @@ def _speed(by_job: dict[str, Figures]) -> Figure:
 
 
 def _shuffle(by_layout: dict[str, Figures]) -> Figure:
-    colors = {"arrowpipes": OURS, "datasets": PEER, "global": LOOP}
+    colors = {"default": OURS, "datasets": PEER, "global": LOOP}
     figure = Figure(figsize=(9, 0.5 + 2 * len(by_layout)), layout="constrained")
     grid = figure.subplots(len(by_layout), len(colors), sharex=True, sharey=True, squeeze=False)
     for row, (layout, figures) in zip(grid, by_layout.items()):
@@ -50,7 +50,8 @@ def _shuffle(by_layout: dict[str, Figures]) -> Figure:
         for axes, (label, color) in zip(row, colors.items()):
             sample = figures.get(label, {}).get("sample", [])
             axes.scatter(range(0, len(sample) * accuracy.STRIDE, accuracy.STRIDE), sample, 2, color, linewidths=0)
-            axes.set_title(label if sample else f"{label}: no figure", size=10)
+            name = "arrow_shuffle()" if label == "default" else label
+            axes.set_title(name if sample else f"{name}: no figure", size=10)
             axes.locator_params(integer=True, nbins=4)
     figure.supxlabel("position in the epoch", size=10)
     return figure

@@ -73,6 +73,7 @@ def _jobs(results: Results) -> str:
         return [caption, *(_cell(figures.get(label, {}), "units_per_s") for figures in by_job.values())]
 
     rows = [row("arrowpipes", "arrowpipes"), row("arrowpipes, 2 workers", "arrowpipes:2")]
+    rows += [row("arrowpipes, `arrow_shuffle()` without a buffer", "default")]
     rows += [row("Expert's loop", "expert"), row("Expert's loop, 2 workers", "expert:2")]
     for name in NAMES.values():
         cases = [[found for label, found in figures.items() if name_of(label) == name] for figures in by_job.values()]
@@ -128,6 +129,9 @@ def _accuracy(results: Results) -> str:
         "global": "Global shuffle, in memory",
         "full": "`arrow_shuffle(full=True)`",
         "default": "`arrow_shuffle()`",
+        "ranks": f"The same, on {accuracy.RANKS} ranks",
+        "budget": "The same, under `max_total=`",
+        "unique": "The same, under `unique=`",
         "arrowpipes": f"`arrow_shuffle({accuracy.BUFFER})`",
         "datasets": f"`datasets`, `buffer_size={accuracy.BUFFER}`",
     }

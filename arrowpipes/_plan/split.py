@@ -13,7 +13,7 @@ import numpy as np
 from .seeds import scramble
 
 
-class Part(ABC):
+class RowSide(ABC):
     """Some of the numbers from 0 on. It follows from them alone, so rows added at the end move none of the others."""
 
     held_out: bool
@@ -37,7 +37,7 @@ class Part(ABC):
 
 
 @dataclass(frozen=True)
-class Split(Part):
+class Split(RowSide):
     """One side of a split that holds out `fraction` of the rows.
 
     The smaller side has one random row from each run of 1 / its share rows.
@@ -85,7 +85,7 @@ class Split(Part):
 
 
 @dataclass(frozen=True)
-class Fold(Part):
+class Fold(RowSide):
     """One side of fold `number` of `count`. Each run of `count` rows gives one to every fold, from a random one on."""
 
     number: int

@@ -18,14 +18,14 @@ from .._arrow.rows import Chunk
 from .._formats.cursor import BatchCursor, Cursor
 from .._storage.cache.spill import spilled
 from .._util import budgets
-from .._util.ledger import Ledger
+from .._util.ledger import HeldBytes
 
 #: Rows count as excess if they are this many times their estimate.
 _EXCESS_FACTOR = 4
 #: A block goes to disk only if that writes at most this many times what it frees.
 _MOST_WRITTEN = 64
 
-open_blocks, excess = Ledger(), Ledger()
+open_blocks, excess = HeldBytes(), HeldBytes()
 
 
 class _Gate:

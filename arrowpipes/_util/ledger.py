@@ -5,7 +5,7 @@ from __future__ import annotations
 import weakref
 
 
-class Ledger:
+class HeldBytes:
     """It needs no lock, so a finalizer may use it and a fork can inherit it."""
 
     def __init__(self) -> None:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import os
+from dataclasses import replace
+
 import numpy as np
 import torch
 
@@ -24,3 +27,9 @@ def arrowpipes(job: Workload, workers: int):
         pipe = pipe.arrow_stack("dense", DENSE, fill_null=0, dtype=torch.float32, transform=np.log1p)
         pipe = pipe.arrow_ids(SPARSE, buckets=BUCKETS).arrow_stack("sparse", SPARSE)
     return ArrowLoader(pipe.arrow_batch(job.batch).arrow_to_tensor(dtype=dtype), num_workers=workers)
+
+
+def default(job: Workload, workers: int):
+    """The shuffle as it comes, with a copy that is not kept."""
+    os.environ.pop("ARROWPIPES_CACHE", None)
+    return arrowpipes(replace(job, buffer=None), workers)

@@ -91,7 +91,6 @@ def _global(paths: list[str]) -> Iterable[pa.Table]:
     return (table.slice(start, BATCH) for start in range(0, len(table), BATCH))
 
 
-OURS = ("arrowpipes", "default", "full")
 SHUFFLES = {
     "arrowpipes": partial(_arrowpipes, buffer_size=BUFFER),
     "default": _arrowpipes,

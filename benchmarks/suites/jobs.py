@@ -1,7 +1,7 @@
 """Whole jobs, from raw Parquet to the model's inputs, in the first epoch of a new process. `:2` means two workers. The
 clock starts after the imports, with the files in the page cache, and runs through a conversion. An epoch is cut off
 after 20 s. arrowpipes and the expert's loop give the median of three runs, made in turn. `floor` is the job's codec,
-tokenizer or decompressor alone.
+tokenizer or decompressor alone, and `default` is `arrow_shuffle()` without a buffer.
 """
 
 from __future__ import annotations
@@ -30,13 +30,14 @@ LIBRARIES = {
     "embeddings": ("datasets:2", "lance"),
 }
 #: The multiple of the expert's speed to reach.
-LEADS = {"photos": 1.2, "text": 1, "clicks": 1.3, "embeddings": 1.5}
+LEADS = {"photos": 1.2, "text": 1, "clicks": 2.5, "embeddings": 3.5}
 
-CONTENDERS = {"arrowpipes": ours.arrowpipes, "expert": expert.expert} | {
+CONTENDERS = {"arrowpipes": ours.arrowpipes, "default": ours.default, "expert": expert.expert} | {
     name: getattr(libraries, name) for name in ("datasets", "dali", "zephon", "litdata", "lance")
 }
 #: What is imported before the clock starts, where that is not the contender's name.
 MODULES = {
+    "default": ["arrowpipes"],
     "expert": ["cv2", "polars"],
     "dali": ["nvidia.dali"],
     "lance": ["lance.sampler", "polars"],
@@ -91,14 +92,16 @@ def floor(job: str) -> dict:
 
 
 def runs_apart(label: str, job: str) -> bool:
-    """tokenizers 1.0 is installed with the peers, since transformers can't use it."""
+    """tokenizers 1.0 is installed with the peers, since transformers can't use it. We run as the README installs us."""
+    if label in (*OURS, "default"):
+        return False
     return job == "text" or label in ("dali", "lance")
 
 
 def _comparison(job: Workload) -> Comparison:
     # Without workers, the expert's photos would use one core.
     loops = EXPERT[1:] if job.kind == "photos" else EXPERT
-    close = (*OURS, *loops)
+    close = (*OURS, "default", *loops)
     cases = {
         label: Case(
             measure, {"contender": label, "job": job.name}, runs_apart(label, job.name), repeated=label in close
@@ -108,6 +111,7 @@ def _comparison(job: Workload) -> Comparison:
     cases["floor"] = Case(floor, {"job": job.name}, apart=runs_apart("floor", job.name))
     targets = [
         Target(OURS, loops, LEADS[job.name], metric="units_per_s"),
+        Target(("default",), loops, 1, metric="units_per_s"),
         Target(OURS, LIBRARIES[job.name], 1, metric="units_per_s"),
     ]
     if job.kind == "text":

@@ -1,6 +1,9 @@
 """The default shuffle spreads neighbouring rows over the whole epoch, and gives back the disk that it borrows."""
 
+import hashlib
+import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -14,12 +17,16 @@ import pyarrow.compute as pc
 import pytest
 from sources_helpers import note_opened, write
 from stage_helpers import with_workers
+from state_scenarios import GOLDEN
 
 from arrowpipes import ArrowLoader, ArrowPipe, ArrowReader
 from arrowpipes._plan import constants
 from arrowpipes._plan.order import Order
+from arrowpipes._plan.row_sets import RowSet
+from arrowpipes._sources.row_copy import DiskCopy
 from arrowpipes._storage.cache import spill
 
+RELEASED = json.loads((GOLDEN / "spread-v3.json").read_text())
 ROWS, WINDOW = 48_000, 4000
 #: A global shuffle has 0.05.
 WELL_SPREAD = 0.12
@@ -50,6 +57,10 @@ def layouts(tmp_path_factory):
     }
 
 
+def checksum(batches):
+    return hashlib.sha256(np.concatenate(batches).astype("<i8").tobytes()).hexdigest()[:16]
+
+
 def ids(batches):
     return [batch["id"].to_numpy() for batch in batches]
 
@@ -70,7 +81,9 @@ def assert_spread(*ranks, rows=range(ROWS)):
 def test_millions_of_rows(tmp_path):
     rows = 3_300_000
     reader = ArrowReader(write(tmp_path / "a.parquet", {"id": np.arange(rows)}, group=500_000))
-    assert_spread(ids(reader.arrow_shuffle().arrow_batch(50_000)), rows=np.arange(rows))
+    batches = ids(reader.arrow_shuffle().arrow_batch(50_000))
+    assert_spread(batches, rows=np.arange(rows))
+    assert checksum(batches) == RELEASED["millions"]
     assert longest_absence(ids(reader.arrow_shuffle(1 << 20).arrow_batch(50_000))) > 0.4
 
 
@@ -94,6 +107,26 @@ CHAINS = {
 @pytest.mark.parametrize("name", CHAINS)
 def test_every_chain(layouts, small_windows, name):
     assert_spread(ids(CHAINS[name](ArrowReader(layouts["files"]))))
+
+
+def golden_loader(name, lanes):
+    return ArrowLoader(CHAINS[name](ArrowReader(table(), lanes=lanes)))
+
+
+@pytest.mark.parametrize("name", CHAINS)
+def test_a_state_of_version_3_goes_on_unchanged(small_windows, name):
+    """It was saved after 30 steps on two lanes and 100 on three."""
+    loader = golden_loader(name, 3)
+    loader.load_state_dict(RELEASED[name]["state"])
+    assert checksum(ids(loader)) == RELEASED[name]["rest"]
+
+
+def test_a_decoded_copy_of_version_1_is_read(monkeypatch, tmp_path):
+    monkeypatch.setenv("ARROWPIPES_CACHE", str(tmp_path))
+    shutil.copytree(GOLDEN / "decoded-copy-v1", tmp_path / "copies")
+    copy = DiskCopy(table().schema, "golden", str)
+    assert not copy.missing(RowSet.of(np.array([10, 40]), np.array([20, 45])))
+    assert copy.take(np.array([44, 10])).table() == table().take([44, 10])
 
 
 def test_each_pass_of_an_endless_pipe(layouts, small_windows):

@@ -16,7 +16,7 @@ from ..._arrow.rows import Rows
 from ..._columns.encoding.rows import RowEncoder
 from ..._columns.encoding.snapshot import snapshot
 from ..._plan import constants
-from ..._plan.split import Part
+from ..._plan.split import RowSide
 from ..._sources.views.sides import Side
 from ..._util import budgets
 from ..._util.cached import cached_property
@@ -37,7 +37,7 @@ class Stream(Node):
     #: The encoder for a schema that the user gave.
     _given: RowEncoder | None
     order_check: OrderCheck
-    _splits: tuple[Part, ...] = ()
+    _splits: tuple[RowSide, ...] = ()
 
     uncounted = "its rows come from an iterable of unknown length"
     divisible = False
@@ -118,7 +118,7 @@ class Stream(Node):
                 "The upstream pipe may change its order each epoch, which would mix the parts of a split. Call "
                 "arrow_split before any shuffle, and on an Arrow pipe before torch's stages."
             )
-        assert isinstance(side, Part)
+        assert isinstance(side, RowSide)
         return self.with_children((), _splits=(*self._splits, side))
 
     def pieces(self, lane: Lane, position: Position) -> Iterator[PositionedRows]:

@@ -12,7 +12,7 @@ from functools import partial
 import numpy as np
 
 from ..._arrow.digests import digest
-from ..._plan.split import Part
+from ..._plan.split import RowSide
 from ..base import Source
 from ..contents import layers_of
 from ..files.source import FileSource
@@ -23,13 +23,13 @@ from .subset import Chooser, PartRows, Prefix, Selection, Subset, Suffix
 from .taken import Taken
 from .windows import Windows
 
-Side = Part | GroupSide
+Side = RowSide | GroupSide
 #: From rows of a source to the numbers that a split goes by.
 _Numbering = Callable[[np.ndarray], np.ndarray]
 
 
 def side_of(source: Source, side: Side) -> Source:
-    if not isinstance(side, Part):
+    if not isinstance(side, RowSide):
         return Subset(finer(source), Members(source, side))
     numbering = _numbering(source)
     if numbering and (rows := RenumberedRows(source, side, numbering)).is_renumbered:
@@ -46,7 +46,7 @@ def splits_in(source: Source) -> list[Selection]:
 class RenumberedRows(Selection):
     """The rows of a part, where they are not numbered as they lie."""
 
-    def __init__(self, source: Source, part: Part, numbering: _Numbering) -> None:
+    def __init__(self, source: Source, part: RowSide, numbering: _Numbering) -> None:
         super().__init__(source.counts)
         self.part = part
         self._numbering = numbering

@@ -13,7 +13,7 @@ from ..._arrow.digests import digest
 from ..._arrow.rows import Rows
 from ..._formats.cursor import Cursor
 from ..._plan.ranges import offsets_of
-from ..._plan.split import Part
+from ..._plan.split import RowSide
 from ..._util.cached import cached_property
 from ..base import Derived, Ids, Source
 from ..taking import ForwardReader, Kept, by_block
@@ -91,7 +91,7 @@ class Suffix(Selection):
 class PartRows(Selection):
     """One side of a split, or of a fold, that follows from row numbers alone."""
 
-    def __init__(self, counts: np.ndarray, part: Part) -> None:
+    def __init__(self, counts: np.ndarray, part: RowSide) -> None:
         super().__init__(counts)
         self.part = part
         self.counts = np.diff(part.count_before(self._source_starts))

@@ -12,14 +12,14 @@ from pathlib import Path
 import pyarrow as pa
 
 from ..._util import budgets
-from ..._util.ledger import Ledger
+from ..._util.ledger import HeldBytes
 from ..._util.memory_map import map_descriptor
 from ..._util.warn import warn
 from . import home
 from .blocks import REST_SECONDS, parsed
 from .disk import despite_deletion
 
-_on_disk = Ledger()
+_on_disk = HeldBytes()
 _rest_until = 0.0
 
 
