@@ -27,7 +27,7 @@ from ._pipes import (
     ArrowWindower,
     NestedEncoder,
 )
-from ._runtime.profile import Profile
+from ._runtime.stats import Profile, Stats
 from ._sources.plugin import Source
 from ._sources.views.plugin import View
 
@@ -60,5 +60,6 @@ __all__ = [
     "NestedEncoder",
     "Profile",
     "Source",
+    "Stats",
     "View",
 ]

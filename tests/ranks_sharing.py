@@ -204,5 +204,19 @@ def check_a_writer_does_not_wait_for_a_rank_that_has_left_its_block_with_an_erro
     assert ids(drain(ArrowReader("inner", world_size=1))) == [0, -1, -2, -3]
 
 
+def check_a_stall_names_the_rank_that_is_late():
+    loader = ArrowLoader(lopsided(), stall_seconds=2)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        rows = 0
+        for step, batch in enumerate(loader):
+            rows += len(batch["id"])
+            if step == 1 and dist.get_rank() == 2:
+                time.sleep(4)
+    stalls = [str(each.message) for each in caught if "after 2 in this pass" in str(each.message)]
+    assert [each.rpartition("waits for ")[2] for each in stalls] == ([] if dist.get_rank() == 2 else ["rank 2."])
+    assert loader.stats().rows == rows
+
+
 if __name__ == "__main__":
     run_checks(globals())

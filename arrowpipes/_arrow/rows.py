@@ -285,6 +285,9 @@ class Rows:
             return pa.Table.from_batches(slices, self.schema)  # no Python for each column
         return pa.Table.from_arrays([self.column(at) for at in range(len(self.schema))], schema=self.schema)
 
+    def first_place(self) -> str:
+        return self._origin(0) if len(self) else "no rows"
+
     def origin(self) -> Origin:
         """It keeps no values alive."""
         return self._origin if self.keys is None else _KeyedOrigin(self._origin, self.keys)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import argparse
-import itertools
 import time
+from collections import Counter
 from typing import Any
 
 from .. import ArrowLoader, ArrowPipe
@@ -55,28 +55,29 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
 def _measure(pipe: ArrowPipe[Any], workers: int, seconds: float) -> dict[str, Any]:
     """Reads epoch after epoch. The rate is that after the first batch, which waits for the workers to start."""
     loader = ArrowLoader(pipe, num_workers=workers, persistent_workers=workers > 0)
-    batches = itertools.chain.from_iterable(itertools.repeat(loader))
+    rows, elapsed, start = 0, 0.0, None
+    stages: Counter[str] = Counter()
     with progress_bar(counted(workers, "worker"), seconds) as advance:
-        asked = time.perf_counter()
-        next(batches)
-        start, rows, elapsed = time.perf_counter(), 0, 0.0
         while elapsed < seconds:
-            rows += _rows_in(next(batches))
-            before, elapsed = elapsed, time.perf_counter() - start
-            advance(elapsed - before)
+            for _ in loader:
+                if start is None:
+                    first, start = loader.stats(), time.perf_counter()
+                    continue
+                before, elapsed = elapsed, time.perf_counter() - start
+                advance(elapsed - before)
+                if elapsed >= seconds:
+                    break
+            stats = loader.stats()
+            rows += stats.rows
+            stages.update(stats.stages)
     return {
         "workers": workers,
-        "rows": rows,
+        "rows": rows - first.rows,
         "seconds": elapsed,
-        "rows_per_second": rows / elapsed,
-        "first_batch_seconds": start - asked,
+        "rows_per_second": (rows - first.rows) / elapsed,
+        "first_batch_seconds": first.waited,
+        "stages": dict(stages),
     }
-
-
-def _rows_in(batch: Any) -> int:
-    if isinstance(batch, dict):
-        return next(filter(None, map(_rows_in, batch.values())), 0)
-    return len(batch)
 
 
 def lines(report: dict[str, Any]) -> list[str]:
@@ -86,10 +87,11 @@ def lines(report: dict[str, Any]) -> list[str]:
             f"{run['rows_per_second']:,.0f}",
             f"{run['first_batch_seconds']:.2f} s",
             f"{run['rows'] / report['rows']:,.2f}",
+            max(run["stages"], key=run["stages"].get).partition("(")[0],
         ]
         for run in report["runs"]
     ]
-    heading = ["Workers", "Rows a second", "First batch", "Epochs read"]
+    heading = ["Workers", "Rows a second", "First batch", "Epochs read", "Slowest stage"]
     shown = [report["pipe"], f"on {counted(report['cpus'], 'CPU')}", "", *table([heading, *cells], align="right")]
     if not report["native"]:
         shown += ["", _NO_CORE]

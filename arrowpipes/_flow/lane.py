@@ -15,13 +15,11 @@ from .._plan.ranges import dealt_below
 from .._plan.row_sets import RowSet
 from .._plan.seeds import Key
 from .._sources.row_copy import RowCopy
+from .._util import meters
 from .._util.cached import cached_property
 from .._util.threads import NETWORK_THREADS, Pool
 from .._util.warn import warn
 from .positions import Position
-
-#: Runs the work of a stage, named by its label, and returns its result.
-Timer = Callable[[str, Callable[[], Any]], Any]
 
 
 def warn_of_failures(count: int, first: str) -> None:
@@ -43,8 +41,9 @@ class PassContext:
     sampling: bool = False
     #: Told how many values failed to decode, and where the first was.
     on_failure: Callable[[int, str], None] = warn_of_failures
-    #: A profile puts its stopwatch here.
-    timed: Timer = lambda label, work: work()
+    #: Runs the work of a stage. It takes the stage's label, the work, and perhaps a function that names its rows.
+    timed: Callable[..., Any] = meters.timed
+    meter: meters.Meter = field(default_factory=meters.Meter)
     #: The files that the pass has mapped.
     maps: MapWatch = field(default_factory=MapWatch)
     #: The decoded copies that last for one pass of a source, each with that pass's key.

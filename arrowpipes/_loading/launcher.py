@@ -11,9 +11,10 @@ from torch.utils.data import DataLoader, default_convert
 from .._flow.nodes.stream import order_checks
 from .._plan.seeds import entropy
 from .._progress.history import History
-from .._runtime.host import Topology
 from .._runtime.run import device_of
+from .board import Board
 from .bundles import unbundled
+from .progress import Pass
 from .worker import WorkerDataset
 
 _ALWAYS = ("num_workers", "worker_init_fn", "timeout", "pin_memory")
@@ -32,9 +33,11 @@ class Launcher:
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_inner": None}
 
-    def start(self, outer: DataLoader[Any], epoch: int, topology: Topology, position: History | None) -> Iterator[Any]:
+    def start(self, outer: DataLoader[Any], running: Pass, position: History | None) -> Iterator[Any]:
         """The rank's messages from that position on. Hosts such as Lightning may have changed `outer`'s options."""
         work = self._work
+        epoch, topology = running.epoch, running.schedule.topology
+        work.meter = running.monitor.meter
         work.epochs.pin(epoch)
         work.topology = topology
         work.position = position
@@ -50,6 +53,8 @@ class Launcher:
             generator = outer.generator or torch.Generator().manual_seed(seed)
             self._inner = DataLoader(work, batch_size=None, collate_fn=_unchanged, generator=generator, **options)
             self._settings = settings
+            work.board = Board(work.program, outer.num_workers) if outer.num_workers else None
+        running.monitor.follow(work.board)
         received = _started(self._inner)
         if outer.num_workers and work.bundle > 1:
             return unbundled(received, outer.num_workers)

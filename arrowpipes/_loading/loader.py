@@ -5,6 +5,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from typing import Any, Literal, TypeVar
 
@@ -24,11 +25,14 @@ from .._runtime.guards import PassIterator, check_no_writer_expects_all
 from .._runtime.host import Topology, process_group
 from .._runtime.schedule.base import Schedule, item_rows
 from .._runtime.state import Progress, State
+from .._runtime.stats import Stats
+from .._util.meters import timed
 from .._util.warn import warn
 from . import lightning, ranks
 from .checkpoints import RankState, check_saving_one_rank, merged
 from .downstream import Downstream
 from .launcher import Launcher
+from .monitor import Monitor, rows_of
 from .options import worker_dataset
 from .progress import FixedEpochs, Pass
 from .uneven import in_equal_steps, marked_items, replay_sharing
@@ -52,6 +56,7 @@ class ArrowLoader(DataLoader[T_co]):
         steps: Cuts an endless pipe into epochs of so many steps. Each goes on where the one before it stopped.
         ordered: Whether batch `n` is the input's `n`th run of rows, however many workers there are. It goes to rank
             `n % ranks`. Every worker then reads all rows, and runs the last stages on its own only.
+        stall_seconds: After so long without a batch, a warning names what the loader waits for. None turns it off.
         options: Those of `DataLoader`. With `batch_size`, a pipe of rows is batched in Arrow.
 
     >>> import pyarrow as pa
@@ -74,6 +79,7 @@ class ArrowLoader(DataLoader[T_co]):
         all_ranks: bool = False,
         steps: int | None = None,
         ordered: bool = False,
+        stall_seconds: float | None = 60,
         **options: Any,
     ) -> None:
         self.pipe = pipe
@@ -83,6 +89,10 @@ class ArrowLoader(DataLoader[T_co]):
         self._work = worker_dataset(Downstream(pipe), options, uneven != "ignore", ordered, group)
         self.steps = steps
         self.ordered = ordered
+        if stall_seconds is not None and not stall_seconds > 0:
+            raise ValueError(f"stall_seconds must be over 0, or None for no warning, not {stall_seconds!r}.")
+        self.stall_seconds = stall_seconds
+        self._monitor: Monitor | None = None
         self._fixed = None if steps is None else FixedEpochs(whole("steps", steps, 1))
         if self._fixed and not self._work.program.node.endless:
             raise ValueError("steps= cuts an endless pipe into epochs. Add arrow_repeat() to the pipe.")
@@ -178,17 +188,22 @@ class ArrowLoader(DataLoader[T_co]):
             yield held.pop()
 
     def _items(self) -> Iterator[T_co]:
-        running = self._begin_pass()
-        items_of = ArrowLoader._uncounted_items if self._work.uncounted else ArrowLoader._counted_items
-        items = items_of(self, running)  # a bound method would hold the loader itself, where `self` is a proxy
+        self._monitor = monitor = Monitor(self.stall_seconds, self._total_waited)
+        # A bound method would hold the loader itself, where `self` is a proxy.
+        items = monitor.watched(ArrowLoader._sized_items(self, monitor))
         if lightning.reads_before_restoring():
             yield from islice(items, 1)
             lightning.check_nothing_was_restored()
         yield from items
+
+    def _sized_items(self, monitor: Monitor) -> Iterator[tuple[T_co, int]]:
+        running = timed("planning", partial(ArrowLoader._begin_pass, self, monitor), meter=monitor.meter)
+        items_of = ArrowLoader._uncounted_items if self._work.uncounted else ArrowLoader._counted_items
+        yield from items_of(self, running)
         running.ended = True
         self._skipping = 0
 
-    def _begin_pass(self) -> Pass:
+    def _begin_pass(self, monitor: Monitor) -> Pass:
         work = self._work
         epochs = self._pipe._epochs
         check_host(work.program, self._topology())
@@ -204,34 +219,37 @@ class ArrowLoader(DataLoader[T_co]):
         self._loaded = None
         self._resumed_from = resumed
         progress = self._progress_if_known(resumed)
-        self._pass = Pass(epochs.begin(), schedule, progress, lightning.reads_ahead(), resumed.position)
+        self._pass = Pass(epochs.begin(), schedule, progress, monitor, lightning.reads_ahead(), resumed.position)
         return self._pass
 
-    def _counted_items(self, running: Pass) -> Iterator[T_co]:
+    def _counted_items(self, running: Pass) -> Iterator[tuple[T_co, int]]:
         schedule = running.schedule
         warn_of_unequal_steps(schedule.program, schedule.topology)
         while True:
             running.steps += schedule.move(self._skipping)
             self._skipping = 0
-            for item in self._launcher.start(self, running.epoch, schedule.topology, schedule.position()):
+            sizes = schedule.sizes()
+            for item in self._launcher.start(self, running, schedule.position()):
                 running.advance([])
-                yield item
+                yield item, next(sizes) if sizes else rows_of(item)
                 if self._skipping:
                     break
             else:
                 return
 
-    def _uncounted_items(self, running: Pass) -> Iterator[T_co]:
-        topology = running.schedule.topology
-        items = marked_items(self._launcher.start(self, running.epoch, topology, running.behind))
+    def _uncounted_items(self, running: Pass) -> Iterator[tuple[T_co, int]]:
+        program = self._work.program
+        are_rows = program.tensors and not program.batching and not self._work.downstream.regrouping
+        items = marked_items(self._launcher.start(self, running, running.behind))
         if self._evens_steps():
-            items = in_equal_steps(items, running, self._peers(), shares=self.uneven == "share")
+            running.monitor.peers = peers = self._peers()
+            items = in_equal_steps(items, running, peers, shares=self.uneven == "share")
         for item, marks in items:
             running.advance(marks)
             if self._skipping:
                 self._skipping -= 1
             else:
-                yield item
+                yield item, 1 if are_rows else rows_of(item)
 
     def _evens_steps(self) -> bool:
         """Whether the ranks confer at each step."""
@@ -292,6 +310,14 @@ class ArrowLoader(DataLoader[T_co]):
         """The epoch that is under way, or else the next. A resumed loop starts here."""
         state = self._state()
         return self._fixed.epoch if self._fixed else state.epoch + state.ended
+
+    def stats(self) -> Stats:
+        """The rows, the time waited and each stage's time of the pass under way, or else the last, on this rank."""
+        return self._monitor.stats() if self._monitor else Stats()
+
+    @property
+    def _total_waited(self) -> float:
+        return self._monitor.total_waited if self._monitor else 0.0
 
     def skip(self, steps: int) -> None:
         """Leaves out the next `steps` steps of the epoch, also from within the loop. Call it on every rank."""

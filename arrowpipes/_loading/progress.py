@@ -8,6 +8,7 @@ from typing import Any
 from .._progress.history import History
 from .._runtime.schedule.base import Schedule
 from .._runtime.state import Progress
+from .monitor import Monitor
 
 
 @dataclass
@@ -16,6 +17,7 @@ class Pass:
     schedule: Schedule
     #: None if the state that the pass resumed from didn't say.
     began_at: Progress | None
+    monitor: Monitor
     #: Whether the consumer has yet to use the latest item, and the position before that item.
     reads_ahead: bool = False
     behind: History | None = None

@@ -23,6 +23,10 @@ class Peers:
         self.count: int = group.size()
         self.timeout = _timeout_of(group)
         store = dist.PrefixStore(f"arrowpipes {purpose}", dist.distributed_c10d._get_process_group_store(group))
+        self._store = store
+        self._ranks = dist.get_process_group_ranks(group)
+        #: How many gathers this process has begun, ended, and told the store of.
+        self._begun = self._ended = self._announced = 0
         self._gloo: Any = dist.ProcessGroupGloo(store, self.index, self.count, self.timeout)
         _connected.add(self)
 
@@ -48,13 +52,26 @@ class Peers:
         self._gloo.recv([torch.frombuffer(data, dtype=torch.uint8)], sender, 0).wait()
         return data
 
+    def announce_wait(self) -> None:
+        """From another thread, while a gather takes long."""
+        begun = self._begun
+        self._announced = self._store.add(f"gathers of {self.index}", begun - self._announced)
+
+    def awaited(self) -> list[int]:
+        """The ranks that have not announced that they wait in the gather under way."""
+        if self._ended == self._begun:
+            return []
+        return [rank for at, rank in enumerate(self._ranks) if self._store.add(f"gathers of {at}", 0) < self._begun]
+
     def close(self) -> None:
         self._gloo = None
 
     def _gather_tensors(self, own: torch.Tensor) -> torch.Tensor:
         with torch.inference_mode(False):  # gloo's thread may not write to a tensor that was made in that mode
             gathered = torch.empty((self.count, len(own)), dtype=own.dtype, device="cpu")
+            self._begun += 1
             self._gloo.allgather([list(gathered)], [own]).wait()
+            self._ended = self._begun
         return gathered
 
 

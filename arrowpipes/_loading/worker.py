@@ -6,6 +6,7 @@ import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from torch.utils.data import IterableDataset, default_collate, default_convert, get_worker_info
@@ -19,8 +20,10 @@ from .._progress.history import History
 from .._runtime.epochs.counter import EpochCounter
 from .._runtime.guards import PassIterator
 from .._runtime.host import Topology
-from .._runtime.run import Failures, begin_pass, schedule_for
+from .._runtime.run import begin_pass, schedule_for
 from .._runtime.schedule.base import Schedule
+from .._util.meters import Meter, timed
+from .board import Board
 from .bundles import bundle_size, bundled, in_turn
 from .downstream import Downstream
 
@@ -42,6 +45,9 @@ class WorkerDataset(IterableDataset):
     pins: Pins = field(default_factory=Pins)
     #: The loader pins it before each pass.
     epochs: EpochCounter = field(default_factory=EpochCounter)
+    #: Where a pass is counted: without workers, and with them.
+    meter: Meter | None = None
+    board: Board | None = None
 
     @property
     def row_lists(self) -> bool:
@@ -67,14 +73,17 @@ class WorkerDataset(IterableDataset):
             topology = replace(topology, worker=info.id, in_worker=True)
         schedule = self.schedule(topology, self.position)
         self.position = None
-        messages = self._messages(schedule, self.epochs.upcoming(), self.downstream.pipe._failures)
-        return bundled(messages, self.bundle) if info and self.bundle > 1 else messages
+        meter = Meter() if info else self.meter
+        messages = self._messages(schedule, self.epochs.upcoming(), meter)
+        if info and self.bundle > 1:
+            messages = bundled(messages, self.bundle)
+        return self.board.posting(messages, info.id, meter) if info and self.board else messages
 
-    def _messages(
-        self, schedule: Schedule, epoch: int, failures: Failures | None, peeking: bool = False
-    ) -> Iterator[Any]:
+    def _messages(self, schedule: Schedule, epoch: int, meter: Meter | None, peeking: bool = False) -> Iterator[Any]:
+        failures = None if peeking else self.downstream.pipe._failures
         marks: list[Any] | None = [] if self.uncounted else None
-        made = self.finished(begin_pass(schedule, epoch, failures, marks, row_lists=self.row_lists, peeking=peeking))
+        made = begin_pass(schedule, epoch, failures, marks, row_lists=self.row_lists, peeking=peeking, meter=meter)
+        made = self.finished(made, meter)
         return made if marks is None else self._with_marks(made, marks)
 
     def replayed(self, topology: Topology, position: History | None, epoch: int) -> Iterator[Any]:
@@ -87,12 +96,19 @@ class WorkerDataset(IterableDataset):
         else:
             yield from messages
 
-    def finished(self, made: Iterator[Any]) -> Iterator[Any]:
+    def finished(self, made: Iterator[Any], meter: Meter | None = None) -> Iterator[Any]:
         downstream = self.downstream
+        if downstream:
+            made = _timed_pulls("", made, meter)
         if self.row_lists:
-            return map(self.collate or self._default_collate(), (list(downstream.over(rows)) for rows in made))
-        collate = self.collate or (default_convert if downstream else None)
-        return map(collate, downstream.over(made)) if collate else made
+            made = (list(downstream.over(rows)) for rows in made)
+            collate = self.collate or self._default_collate()
+        else:
+            made = downstream.over(made)
+            collate = self.collate or (default_convert if downstream else None)
+        if downstream:
+            made = _timed_pulls("torch's stages", made, meter)
+        return (timed("collate_fn", partial(collate, item), meter=meter) for item in made) if collate else made
 
     def _default_collate(self) -> Callable[[list[Any]], Any]:
         """torch's would lose the keys that keep packed documents apart."""
@@ -109,6 +125,11 @@ class WorkerDataset(IterableDataset):
             text = json.dumps(marks[missed:], default=int)
             marks.clear()
             yield [item], text
+
+
+def _timed_pulls(label: str, items: Iterator[Any], meter: Meter | None) -> Iterator[Any]:
+    while held := timed(label, lambda: list(islice(items, 1)), meter=meter):
+        yield held.pop()
 
 
 class LoaderDataset(ArrowDataset[Any]):

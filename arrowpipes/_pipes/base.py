@@ -19,8 +19,8 @@ from .._flow.fitting import fitted
 from .._flow.program import Placement
 from .._formats.write.shards import SHARD_BYTES, write_shards
 from .._runtime.host import Topology
-from .._runtime.profile import Profile, profile
 from .._runtime.run import begin_pass, schedule_for
+from .._runtime.stats import Profile, profile
 from .._sources.views.plugin import View
 from .._util.warn import warn
 from .access import Indices, MapDataset, RandomAccess

@@ -77,7 +77,7 @@ class GroupMaker:
             if not len(rows):
                 break
             work = partial(step.apply_to_batches, rows, kept, partial(key_of, number), self._run)
-            rows, kept = self._run.timed(step.label, work)
+            rows, kept = self._run.timed(step.label, work, rows.first_place)
             if step.resizes or step.slow:
                 largest = max(largest, len(rows) * rows.row_bytes)
         self.cost.note(bounds[-1], largest, time.perf_counter() - began)

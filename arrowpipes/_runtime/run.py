@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import torch
 
-from .._flow.lane import PassContext, Timer, warn_of_failures
+from .._arrow.rows import Rows
+from .._flow.lane import PassContext, warn_of_failures
+from .._flow.nodes.read_ahead import LABEL as READ
 from .._flow.nodes.windowed import Windowed
 from .._flow.pins import Pins
 from .._flow.program import Program
 from .._flow.steps.decoding import Decode
 from .._progress.history import History
+from .._util.meters import Meter, Where, timed
 from .._util.shared import WORKER_SLOTS, SharedWords
 from .._util.threads import Pool
 from .._util.warn import warn
@@ -66,6 +70,13 @@ def device_of(program: Program) -> torch.device | None:
     return program.tensors.device if program.tensors else None
 
 
+def _metered(meter: Meter, label: str, work: Callable[[], Any], where: Where | None = None) -> Any:
+    result = timed(label, work, where, meter)
+    if label == READ and isinstance(result, Rows):
+        meter.counts["bytes_read"] += len(result) * result.row_bytes
+    return result
+
+
 def begin_pass(
     schedule: Schedule,
     epoch: int,
@@ -74,22 +85,26 @@ def begin_pass(
     *,
     row_lists: bool = False,
     peeking: bool = False,
-    timed: Timer | None = None,
+    meter: Meter | None = None,
+    one_thread: bool = False,
 ) -> Iterator[Any]:
     """The schedule's items, for any host. With each, `marks` gets what the schedule's `advance` needs to hear of it.
 
-    A peek and a timed pass run on the calling thread alone.
+    A peek runs on the calling thread alone.
     """
     program, topology = schedule.program, schedule.topology
-    run = PassContext(epoch, program.shuffle, Pool(0 if peeking or timed else topology.threads), peeking=peeking)
-    if timed:
-        run.timed = timed
+    run = PassContext(epoch, program.shuffle, Pool(0 if peeking or one_thread else topology.threads), peeking=peeking)
+    if meter:
+        run.meter = meter
+        run.timed = partial(_metered, meter)
+    if one_thread:
         run.network = run.pool
     device = device_of(program)
     met: list[int] = []
 
     def on_failure(count: int, first: str) -> None:
         met.append(count)
+        run.meter.counts["failures"] += count
         if len(met) <= _FAILURES_SHOWN:
             warn_of_failures(count, first)
 

@@ -17,6 +17,7 @@ from .._formats.cursor import Cursor
 from .._formats.ipc.watch import MappedFile, note_again, noting_maps
 from .._util import budgets
 from .._util.memory_cache import MOST_ENTRIES, MemoryCache
+from .._util.meters import on_file
 from .._util.parallel import in_parallel
 from .holding import decoding
 
@@ -94,7 +95,10 @@ def _from_blocks(source: Blocks, numbers: np.ndarray) -> Rows:
     distinct, places = np.unique(numbers, return_inverse=True)
     wanted = list(by_block(source.starts, distinct))
     fits = sum(int(source.counts[block]) for block, _ in wanted) * source.row_bytes <= budgets.MEMORY_CACHE
-    work = partial(_from_block, source, fits)
+
+    def work(own: tuple[int, np.ndarray]) -> Rows:
+        return on_file(lambda: source.locate(own[0], int(own[1][0])), partial(_from_block, source, fits, own))
+
     missing = sum(block not in kept.entries for block, _ in wanted)
     in_threads = missing > 1 and not source.holds_gil and not source.mapped
     parts = list(in_parallel(work, wanted, "Reading", source.remote) if in_threads else map(work, wanted))
@@ -163,7 +167,8 @@ def read_blocks(source: Blocks, blocks: Sequence[int]) -> Iterator[Rows]:
         origin = partial(source.locate, block)
         with closing(source.open(block)) as cursor, decoding(cursor):
             for start in range(0, count, step):
-                yield rows_of(source, cursor.read(start, min(count, start + step)), origin, start)
+                read = partial(cursor.read, start, min(count, start + step))
+                yield rows_of(source, on_file(partial(origin, start), read), origin, start)
 
 
 class _Entry(NamedTuple):

@@ -8,6 +8,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
+from .meters import timed
 from .threads import Pool, Task
 
 T = TypeVar("T")
@@ -25,6 +26,9 @@ class Job(Task[T]):
         self.size = size
         self.threaded = threaded
         self.alone = alone
+
+    def result(self) -> T:
+        return timed("", super().result)  # the wait for another thread is not the time of the stage that waits
 
 
 @dataclass(frozen=True)
@@ -101,7 +105,7 @@ class RowCost:
 
 def one_ahead(works: Iterable[Callable[[], T]], pool: Pool) -> Iterator[T]:
     """The results of work that must be done in order. Each is made while the consumer has the one before."""
-    tasks = map(Task, works)
+    tasks = map(Job, works)
     task = next(tasks, None)
     while task:
         held = [task.result()]  # a suspended generator must not keep the result alive

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -27,7 +28,7 @@ class TrainerMixin(_Trainer):
 
     It serves the trainers of transformers, TRL and sentence-transformers. Those of TRL prepare a pipe's rows as they do
     a `Dataset`'s. Each checkpoint holds the loader's state, so a resume skips no batches, also on another number of
-    ranks. An evaluation counts each row once.
+    ranks. An evaluation counts each row once. Beside the loss it logs `loader_waited_share`.
 
     >>> import pyarrow as pa, torch, transformers
     >>> from arrowpipes import ArrowReader
@@ -55,6 +56,8 @@ class TrainerMixin(_Trainer):
         self._arrow_checkpoint: Path | None = None
         self._arrow_resumption: _resuming.Resumption | None = None
         self._arrow_evaluation: Evaluation | None = None
+        #: The time of the latest log, and how long the training loader had been waited for by then.
+        self._arrow_logged = 0.0, 0.0
 
         args, given = _by_name(super().__init__, args, kwargs)
         self._arrow_loaders = loaders = Loaders(self, given.get("data_collator") is not None)
@@ -112,6 +115,7 @@ class TrainerMixin(_Trainer):
     def set_initial_training_values(self, args: Any, dataloader: Any) -> tuple[Any, ...]:
         self._arrow_loader = dataloader if isinstance(dataloader, (ArrowLoader, Repeating)) else None
         self._arrow_resumption = None
+        self._arrow_logged = self._arrow_clocks()
         if self._arrow_loader is not None and args.max_steps < 0:
             try:
                 len(dataloader)
@@ -139,6 +143,17 @@ class TrainerMixin(_Trainer):
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
         return dataloader if self._arrow_resumption else super().get_resumed_dataloader(dataloader, num_batches)
+
+    def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
+        if self._arrow_loader is not None and "loss" in logs:
+            before, waited_before = self._arrow_logged
+            now, waited = self._arrow_logged = self._arrow_clocks()
+            logs["loader_waited_share"] = (waited - waited_before) / (now - before)
+        super().log(logs, *args, **kwargs)
+
+    def _arrow_clocks(self) -> tuple[float, float]:
+        loader = self._arrow_loader.loader if isinstance(self._arrow_loader, Repeating) else self._arrow_loader
+        return time.perf_counter(), loader._total_waited if loader else 0.0
 
     def _save_checkpoint(self, model: Any, trial: Any) -> None:
         if self._arrow_loader is not None:

@@ -193,9 +193,9 @@ def test_bench_counts_rows_not_batches_or_fields(report, cli):
     assert [run["workers"] for run in found["runs"]] == [0, 2] and "arrow_shuffle" in found["pipe"]
     for run in found["runs"]:
         assert run["rows"] and run["rows"] % 7 == 0 and run["seconds"] >= 0.2
-        assert run["rows_per_second"] == run["rows"] / run["seconds"]
+        assert run["rows_per_second"] == run["rows"] / run["seconds"] and run["stages"]["read"] > 0
     text = cli("bench", "data.arrow", "--workers", "0", "--seconds", "1e-9", "--batch-size", "7", "--no-shuffle")[0]
-    assert "arrow_shuffle" not in text and re.search(r"\n +0 +[\d,]+ +[\d.]+ s +0\.10\n", text)
+    assert "arrow_shuffle" not in text and re.search(r"\n +0 +[\d,]+ +[\d.]+ s +0\.10 +\w+\n", text)
 
 
 def test_bench_says_if_the_native_core_is_missing(data, cli, monkeypatch):

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import time
 from itertools import chain
 
 import pyarrow as pa
@@ -67,6 +68,24 @@ def test_other_data_sets_are_left_to_the_trainer():
         trained("run", rows(12).arrow_to_tensor(), 1)
     afresh = trained("run", rows(12).arrow_to_tensor(), 1, max_steps=2, ignore_data_skip=True)
     assert afresh.model.seen == [[0, 1, 2, 3]]
+
+
+def test_the_share_waited_since_the_last_log_is_logged():
+    def slow_at_first(table):
+        time.sleep(0.3 * (0 in table["id"].to_pylist()))
+        return table
+
+    class Pause(transformers.TrainerCallback):
+        def on_step_end(self, *_, **__):
+            time.sleep(0.1)
+
+    pipe = rows(12).arrow_batch(4).arrow_map(slow_at_first).arrow_to_tensor()
+    options = settings("run", max_steps=5, logging_strategy="steps", logging_steps=1, save_strategy="no")
+    trainer = Trainer(Model(), options, None, pipe, callbacks=[Pause])
+    trainer.train()
+    shares = [each["loader_waited_share"] for each in trainer.state.log_history if "loss" in each]
+    assert len(shares) == 5 and all(0 <= share < 1 for share in shares)
+    assert min(shares[0], shares[3]) > max(shares[1], shares[4])
 
 
 def test_the_latest_checkpoint_is_found():

@@ -66,7 +66,8 @@ def test_pipes_pickle_under_fork_and_spawn(path, tmp_path):
 
 
 def test_every_stage_is_a_datapipe_and_a_method_of_torchs_pipes():
-    classes = set(arrowpipes.__all__) - {"ArrowLoader", "ArrowDataset", "ArrowWriter", "Profile", "Source", "View"}
+    others = {"ArrowLoader", "ArrowDataset", "ArrowWriter", "Profile", "Source", "Stats", "View"}
+    classes = set(arrowpipes.__all__) - others
     assert all(issubclass(getattr(arrowpipes, name), IterDataPipe) for name in classes)
     assert {name for name in vars(ArrowPipe) if name.startswith("arrow_")} < set(IterDataPipe.functions)
     by_class = ArrowBatcher(ArrowShuffler(numbers(50), 10, seed=2), 4)

@@ -18,7 +18,7 @@ pipes the same methods exist, and so do `read_arrow()` and `arrow_encode()`. `ar
 in [Trainers](trainers.md).
 """
 FIRST = ["ArrowReader", "NestedEncoder"]
-LAST = ["ArrowStage", "ArrowPipe", "ArrowLoader", "ArrowDataset", "Profile"]
+LAST = ["ArrowStage", "ArrowPipe", "ArrowLoader", "ArrowDataset", "Profile", "Stats"]
 CHAINED = {stage.args[0]: name for name, stage in IterDataPipe.functions.items() if hasattr(stage, "args")}
 
 

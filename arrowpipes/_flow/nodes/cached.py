@@ -20,6 +20,7 @@ from ..._sources.base import Source
 from ..._sources.cached import CachedSource
 from ..._storage.cache.blocks import BlockCache
 from ..._util.cached import cached_property
+from ..._util.meters import Where, timed
 from ..draws import refuse_random
 from ..fitting import fitted
 from ..lane import Lane, PassContext
@@ -93,12 +94,12 @@ class _Processed(Source):
     def revision(self) -> str:
         return self.inner.revision
 
-    def _one_function_at_a_time(self, label: str, work: Callable[[], Any]) -> Any:
+    def _one_function_at_a_time(self, label: str, work: Callable[[], Any], where: Where | None = None) -> Any:
         """Blocks are read in threads, which the user's code does not expect."""
         if label not in self._functions:
-            return work()
+            return timed(label, work, where)
         with _turns.setdefault(os.getpid(), threading.RLock()):
-            return work()
+            return timed(label, work, where)
 
     def reader(self, block: int, run: PassContext) -> RowReader:
         span = int(self._starts[block]), int(self._starts[block + 1])

@@ -170,7 +170,7 @@ class _Draws:
         sources = sources[:cut][served[:cut]]
         sizes = np.bincount(sources, minlength=len(readers))
         kept = [part.slice(0, size) for part, size in zip(parts, sizes) if part is not None and size]
-        return _Window(node.interleave(kept, sources) if kept else None, ended, sources, afters)
+        return _Window(node.interleave(self._lane, kept, sources) if kept else None, ended, sources, afters)
 
 
 def _with_sources_positions(window: _Window, after: Callable[[int], Position], taken: int) -> Position:

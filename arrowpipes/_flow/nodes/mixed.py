@@ -163,7 +163,10 @@ class Mixed(Node):
         key = None if self.in_turn else lane.key("mix", self.seed, *self.lane_key(lane), phase, start)
         return mix.draws(start, stop, weights, key)
 
-    def interleave(self, parts: Sequence[Rows], sources: np.ndarray) -> Rows:
+    def interleave(self, lane: Lane, parts: Sequence[Rows], sources: np.ndarray) -> Rows:
+        if not lane.in_mix:
+            for pipe, drawn in enumerate(np.bincount(sources, minlength=len(self.pipes)).tolist()):
+                lane.run.meter.drawn[pipe] += drawn
         rows = Rows.concat([fitted(renumbered_rows(part, self.columns), self.columns) for part in parts])
         return rows if len(parts) == 1 else rows.take(mix.interleaving(sources))
 
@@ -222,7 +225,8 @@ class Mixed(Node):
                     cuts = _first_cuts(len(sources), len(spans))
                 for some in np.split(sources, cuts):
                     wanted = np.bincount(some, minlength=len(spans)).tolist()
-                    yield self.interleave([each.rows for each in map(RowReader.take, readers, wanted) if each], some)
+                    taking = map(RowReader.take, readers, wanted)
+                    yield self.interleave(lane, [each.rows for each in taking if each], some)
             skip = 0
 
     def left(self, stops: Sequence[Stop]) -> Node:

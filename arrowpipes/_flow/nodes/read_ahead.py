@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
 from itertools import chain
@@ -176,28 +176,30 @@ class _Block:
         if before is not None:
             before.wait()  # a cursor only moves forward
         if self._maps is not None:
-            return self._parts([self._kept(self._maps).slice(start, stop)], start, stop)
+            return self._parts([self._timed(partial(self._kept, self._maps), start, stop)], start, stop)
         self._stalled = self._stalled or holding.excess.total > budgets.EXCESS_AHEAD
-        ready = [] if self._stalled else [self._read_some(start, stop)]
+        ready = [] if self._stalled else [self._timed(self._read_some, start, stop)]
         return self._parts(ready, start, stop)
 
     def _parts(self, ready: list[Rows], start: int, stop: int) -> Iterator[Rows]:
         """Rows are held in a list, since a suspended generator must not keep them alive."""
         while start < stop:
             if not ready:
-                ready.append(self._read_some(start, stop))
+                ready.append(self._timed(self._read_some, start, stop))
             start += len(ready[0])
             yield ready.pop()
 
-    def _kept(self, maps: Maps) -> Rows:
-        run = self._reading.run
+    def _timed(self, read: Callable[[int, int], Rows], start: int, stop: int) -> Rows:
+        return self._reading.run.timed(LABEL, partial(read, start, stop), lambda: self._origin()(start))
+
+    def _kept(self, maps: Maps, start: int, stop: int) -> Rows:
         if self._number not in maps:
-            maps[self._number] = run.timed(LABEL, self._read_whole), self._files
+            maps[self._number] = self._read_whole(), self._files
         rows, files = maps[self._number]
         if files and not self._watched:
             self._watched = True
-            run.maps.add(files, rows)
-        return rows
+            self._reading.run.maps.add(files, rows)
+        return rows.slice(start, stop)
 
     def _read_whole(self) -> Rows:
         source = self._reading.source
@@ -210,7 +212,7 @@ class _Block:
     def _read_some(self, start: int, stop: int) -> Rows:
         """At least one row. A call that ends short of `stop` is followed by one for the rest."""
         with noting_maps(self._files):
-            chunks = self._reading.run.timed(LABEL, partial(self._chunks, start, stop))
+            chunks = self._chunks(start, stop)
         rows = Rows(Frame(self._reading.source.schema, chunks))
         if not self._files:
             return rows

@@ -46,6 +46,6 @@ class ThreadedStep(Windowed):
 
     def _part(self, piece: PositionedRows, run: PassContext, cost: RowCost) -> PositionedRows:
         began = time.perf_counter()
-        rows = run.timed(self.step.label, partial(self.step.apply, piece.rows, (), run))
+        rows = run.timed(self.step.label, partial(self.step.apply, piece.rows, (), run), piece.rows.first_place)
         cost.note(len(piece.rows), len(rows) * rows.row_bytes, time.perf_counter() - began)
         return PositionedRows(rows, piece.after)

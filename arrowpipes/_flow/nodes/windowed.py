@@ -266,7 +266,7 @@ class Windowed(RowForRow):
     ) -> PositionedRows:
         if self.uncounted and self.ordered:
             work = partial(self.step.traced, piece.rows, self.window_key(lane, anchor.number), lane.run)
-            rows, trace = lane.run.timed(self.step.label, work)
+            rows, trace = lane.run.timed(self.step.label, work, piece.rows.first_place)
         else:
             rows, trace = self._apply(piece.rows, lane, anchor.number, following.number - anchor.number), None
         is_always_told = self.step.traces and self.step.in_order and not self.repeats
@@ -284,9 +284,11 @@ class Windowed(RowForRow):
             return self.window_key(lane, number + window)
 
         if count == 1:
-            return lane.run.timed(self.step.label, partial(self.step.apply, rows, key_of(0), lane.run))
+            work = partial(self.step.apply, rows, key_of(0), lane.run)
+            return lane.run.timed(self.step.label, work, rows.first_place)
         bounds = range(0, len(rows) + 1, len(rows) // count)
-        return lane.run.timed(self.step.label, partial(self.step.apply_to_batches, rows, bounds, key_of, lane.run))[0]
+        several = partial(self.step.apply_to_batches, rows, bounds, key_of, lane.run)
+        return lane.run.timed(self.step.label, several, rows.first_place)[0]
 
     # What is left.
 

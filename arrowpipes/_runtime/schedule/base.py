@@ -61,6 +61,10 @@ class Schedule(ABC):
         """How many items this rank has yet to get; None if that can't be told."""
         return None
 
+    def sizes(self) -> Iterator[int] | None:
+        """The rows of each item that this rank has yet to get; None if that can't be told."""
+        return None
+
     @abstractmethod
     def items(self, builder: BatchBuilder, run: PassContext, marks: list[Any] | None) -> Iterator[Any]:
         """This process's items. What `advance` needs to hear is appended to `marks` as they are made."""

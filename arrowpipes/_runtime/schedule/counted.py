@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import chain, cycle
+from itertools import chain, count, cycle
 from operator import attrgetter
 from typing import Any, cast
 
@@ -81,6 +81,11 @@ class CountedSchedule(Schedule):
     @property
     def steps(self) -> int:
         return max(0, ceil_div(self._deal.batches - self._first - self.topology.rank, self.topology.ranks))
+
+    def sizes(self) -> Iterator[int] | None:
+        if self.program.has_whole_batches:
+            return None
+        return map(self._deal.size, count(self._delivered + self.topology.rank, self.topology.ranks))
 
     def advance(self, marks: list[Any], per_worker: bool) -> None:
         self._delivered += self.topology.processes if per_worker else self.topology.ranks

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple, TypeVar
 import pyarrow as pa
 import tenacity
 
+from ..._util.meters import network, on_file
 from ..._util.warn import warn
 from ..store import WILDCARD, File, Range, Store
 from .errors import asked_wait, explained, limit_wait, may_pass, redact, secrets_in
@@ -122,12 +123,13 @@ class RemoteStore(Store):
             data = self._fetch(file, start, stop)
             if len(data) != stop - start:
                 raise OSError(f"got {len(data):,} of the {stop - start:,} bytes at offset {start:,}")
+            network["bytes_downloaded"] += len(data)
             return data
 
         return self._attempt(file.path, fetch)
 
     def _attempt(self, path: str, action: Callable[[], T]) -> Future[T]:
-        return requests.submit(lambda: self._retry(path, action))
+        return requests.submit(lambda: on_file(partial(self.name, path), partial(self._retry, path, action)))
 
     def _retry(self, path: str, action: Callable[[], T]) -> T:
         retrying = tenacity.Retrying(
@@ -146,6 +148,7 @@ class RemoteStore(Store):
 
     def _announce(self, path: str, state: Any) -> None:
         """A rate limit is announced once for all the requests that wait together."""
+        network["retries"] += 1
         if not (pause := limit_wait(state.outcome.exception())):
             return
         with self._lock("announcing"):
