@@ -12,6 +12,7 @@ from .._columns.sequences.labels import STAGE, Labeler, Labeling
 from .._columns.sequences.spans import Layout
 from .._columns.sequences.targets import IGNORED, LABELS, Tokens
 from .._flow.first_rows import first_rows
+from .._flow.masks import with_known_masks
 from .._flow.program import Program
 from .._flow.steps.labels import Labels
 from .._flow.steps.sequences import Pack, Pad
@@ -51,7 +52,7 @@ class ArrowLabeler(ArrowPipe[pa.Table]):
         self, source: Iterable[Any], *, shift: bool = False, flatten: bool = False, pad_value: int = 0
     ) -> None:
         pipe, pad_value = as_pipe(source), whole("pad_value", pad_value, 0)
-        program, packed, padded = with_spans(pipe._program)
+        program, packed, padded = with_spans(with_known_masks(pipe._program))
         options = Labeling(bool(shift), bool(flatten), pad_value, packed, padded)
         label = call(STAGE, shift=options.shift, flatten=options.flatten, pad_value=pad_value or None)
         labeled = program.then(Labels(options, label))

@@ -15,6 +15,7 @@ from .._columns.sequences.runs import Sequences, by_column
 from .._columns.sequences.targets import ATTENTION, IDS, LOSS_MASK, Tokens, list_items, pad_values, targets_in
 from .._flow.first_rows import first_rows
 from .._flow.joiners.packed import PackJoiner
+from .._flow.masks import with_known_masks
 from .._flow.nodes.base import Node
 from .._flow.nodes.pooled import Pooled
 from .._flow.nodes.windowed import Windowed
@@ -83,7 +84,8 @@ class ArrowPacker(ArrowPipe[pa.Table]):
         as_stored: bool = False,
     ) -> None:
         names, length, pipe = column_names(columns), whole("length", length), as_pipe(source)
-        node = pipe._program.unbatched
+        program = with_known_masks(pipe._program, spared=names) if IDS in names else pipe._program
+        node = program.unbatched
         targets = _targets(node, names)
         if strategy is None:
             strategy = "best_fit" if targets else "concat"
@@ -131,7 +133,7 @@ class ArrowPacker(ArrowPipe[pa.Table]):
         def packed(node: Node) -> Node:
             return self._planned(node, step) if counted else Windowed(node, step)
 
-        super().__init__(pipe._program.rebuilt(label, packed), pipe)
+        super().__init__(program.rebuilt(label, packed), pipe)
 
     def _planned(self, node: Node, step: Pack) -> Node:
         node, repeated = one_pass(node)

@@ -8,7 +8,8 @@ from typing import Any
 import pyarrow as pa
 
 from .._columns.sequences.pad import Padding
-from .._columns.sequences.targets import pad_values
+from .._columns.sequences.targets import IDS, pad_values
+from .._flow.masks import with_known_masks
 from .._flow.steps.sequences import Pad
 from .arguments import call, column_names, one_of, optional_name, optional_whole
 from .base import ArrowPipe, Columns
@@ -66,4 +67,7 @@ class ArrowPadder(ArrowPipe[pa.Table]):
             "mask": mask,
         }
         pipe = as_pipe(source)
-        super().__init__(pipe._program.then(Pad(options, call("arrow_pad", names, **shown))), pipe)
+        program = pipe._program
+        if IDS in names and program.tokenizes:
+            program = with_known_masks(program, spared=names)
+        super().__init__(program.then(Pad(options, call("arrow_pad", names, **shown))), pipe)

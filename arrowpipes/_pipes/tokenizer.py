@@ -8,7 +8,11 @@ from typing import Any
 
 import pyarrow as pa
 
+from .._arrow import kinds
 from .._columns.sequences.chat import template_digest
+from .._columns.sequences.messages import is_chat_as_json
+from .._columns.tensors.leaves import decoded_type
+from .._flow.first_rows import first_rows
 from .._flow.lane import Lane, PassContext
 from .._flow.nodes.base import Node
 from .._flow.nodes.threaded import ThreadedStep
@@ -26,13 +30,14 @@ class ArrowTokenizer(ArrowPipe[pa.Table]):
 
     Messages go through the tokenizer's chat template, with the columns `tools` and `chat_template_kwargs`. They also
     give `loss_mask`, which is true for the assistant's tokens. A prompt and a completion give one row of ids, whose
-    mask is true for the completion.
+    mask is true for the completion. A tokenizer that has a separator for two texts, as BERT's does, joins them as a
+    pair instead, with `token_type_ids`, unless the second column is named `completion` or `mask_name` is given.
 
     Args:
         source: The pipe to tokenize.
         tokenizer: A `tokenizers.Tokenizer`, a tokenizer of transformers, or a `tiktoken.Encoding`.
-        column: Strings, or lists of messages with a `role` and a `content`, or a `from` and a `value`. Or two such
-            columns, as in `("prompt", "completion")`.
+        column: Strings, or lists of messages with a `role` and a `content`, or a `from` and a `value`, also as JSON
+            text. Or two such columns, as in `("prompt", "completion")`.
         name: The name of the ids' column.
         mask_name: The name of the mask's column. By default `loss_mask`, or `<name>_loss_mask` if that is taken.
         add_special_tokens: Whether the tokenizer adds its own, such as `[CLS]`, to a text that lacks them. A chat
@@ -77,6 +82,8 @@ class ArrowTokenizer(ArrowPipe[pa.Table]):
             optional_whole("max_length", max_length),
         )
         pipe = as_pipe(source)
+        if getattr(tokenizer, "chat_template", None) or columns[0] in ("messages", "conversations"):
+            options = replace(options, parses=_holds_json_chats(pipe._program.unbatched, columns[0]))
         step = Tokenize(tokenizer, options)
         step.label = call(
             "arrow_tokenize",
@@ -86,6 +93,7 @@ class ArrowTokenizer(ArrowPipe[pa.Table]):
             mask_name=mask_name,
             max_length=options.max_length,
             template=template_digest(tokenizer),
+            json=options.parses,
         )
         before = pipe._program
         if before.batching or before.tail:
@@ -97,6 +105,26 @@ class ArrowTokenizer(ArrowPipe[pa.Table]):
         # The engine changes no result, so a state doesn't record it.
         shown = f"{step.label[:-1]}, engine={step.encoder.engine!r})"
         super().__init__(replace(program, shown=(*program.shown[:-1], shown), tokenizes=True), pipe)
+
+
+def _holds_json_chats(node: Node, column: str) -> bool:
+    """Whether the first strings are messages written as JSON. A column named `text` is taken at its word."""
+
+    def has_strings(schema: pa.Schema) -> bool:
+        return schema.get_field_index(column) >= 0 and kinds.is_text(decoded_type(schema.field(column).type))
+
+    if column == "text" or (node.known_schema is not None and not has_strings(node.known_schema)):
+        return False
+    for rows in first_rows(node, sum(_CHECKED_ROWS)):
+        if not has_strings(rows.schema):
+            break
+        try:
+            texts = list(filter(None, rows.column(rows.schema.get_field_index(column)).to_pylist()))
+        except UnicodeError:  # the pass will name the row
+            break
+        if texts:
+            return any(map(is_chat_as_json, texts))
+    return False
 
 
 def _check_learning(node: Node, step: Tokenize) -> None:

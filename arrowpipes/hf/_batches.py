@@ -11,9 +11,10 @@ from typing import Any
 import pyarrow as pa
 from torch.utils.data import IterDataPipe
 
+from .._arrow.rows import Rows
 from .._columns.sequences.labels import Labeling
 from .._columns.sequences.spans import SEQ_LENGTHS, Layout
-from .._columns.sequences.targets import MASKS, SEGMENTS
+from .._columns.sequences.targets import MASKS, SEGMENTS, other_masks
 from .._columns.tensors.documents import ADDED_KEYS
 from .._flow.batch_mix import as_branches
 from .._flow.batching import ValueBudget
@@ -24,8 +25,8 @@ from .._flow.steps.labels import Labels
 from .._loading.downstream import Downstream
 from .._loading.loader import ArrowLoader
 from .._pipes import ArrowPipe
-from .._pipes.labeler import check_something_is_learnt
-from ._rows import has_ids
+from .._pipes.labeler import check_something_is_learnt, with_spans
+from ._rows import has_ids, token_rows
 
 Collate = Callable[[Any], Any]
 
@@ -150,11 +151,25 @@ class Collation:
     gets_every_column: bool
     #: Whether the model is a causal language model.
     is_causal: bool
+    #: Whether the collator is one of transformers that `arrow_labels` can stand in for.
+    is_replaceable: bool
+    #: Whether it is the one of transformers that masks tokens at random.
+    masks_tokens: bool
 
 
 def collated(pipe: IterDataPipe, batch_size: int, collation: Collation, drop_last: bool) -> tuple[Any, Collate | None]:
     """The pipe to load, and what makes the model's inputs of its items."""
     program = program_of(pipe)
+    if isinstance(pipe, ArrowPipe) and collation.chosen and not labeling_of(program) and has_ids(program.schema):
+        # The collators of transformers take padding for text, and ignore masks and the ends of documents.
+        layout = Layout(program.schema)
+        if collation.is_replaceable and (layout.joins or _marks_in(program.schema)):
+            program = replace(program, tensors=None)
+            pipe = ArrowPipe(program, pipe)
+            collation = replace(collation, chosen=False)
+        elif collation.masks_tokens and layout.was_packed:
+            program = with_spans(replace(program, tensors=None))[0]
+            return ArrowPipe(program, pipe), partial(_collate_unpadded, collation.collator)
     yields_tables = isinstance(pipe, ArrowPipe) and not program.tensors
     if isinstance(pipe, ArrowPipe) and yields_tables and not labeling_of(program):
         if not _needs_labels(program.schema, collation):
@@ -198,11 +213,20 @@ def _collate_table(collator: Collate, table: pa.Table) -> Any:
     return collator(table.to_pylist())
 
 
+def _collate_unpadded(collator: Collate, table: pa.Table) -> Any:
+    rows = token_rows(Rows.of(table, False, str), None)
+    return collator([{name: value for name, value in row.items() if name != SEQ_LENGTHS} for row in rows])
+
+
+def _marks_in(schema: pa.Schema) -> list[str]:
+    return [name for name in (*MASKS, SEGMENTS, SEQ_LENGTHS) if name in schema.names] + other_masks(schema)
+
+
 def _needs_labels(schema: pa.Schema, collation: Collation) -> bool:
     """Whether the rows have masks or documents that transformers' collators would ignore."""
     if not has_ids(schema):
         return False
-    marks = [name for name in (*MASKS, SEGMENTS, SEQ_LENGTHS) if name in schema.names]
+    marks = _marks_in(schema)
     if not collation.chosen:
         return bool(marks) or (collation.is_causal and Layout(schema).joins)
     if marks and not collation.gets_every_column:

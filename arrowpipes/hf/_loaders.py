@@ -29,6 +29,7 @@ from ._batches import (
     program_of,
     with_limit,
 )
+from ._endings import with_eos
 from ._groups import Copies, Repeating, on_every_rank
 from ._preparation import Preparation
 from ._prepared import WAYS, Prepared, Way, for_trl
@@ -172,6 +173,10 @@ class Loaders:
         if is_arrow(data) and is_from(trainer, "trl"):  # it came by a way on which TRL prepares nothing
             data = self.stand_in_maker(trainer.args)(data)
         prepared = _prepared_of(data) or Prepared(data, Preparation(), gives_rows=False)
+        prepares = self._is_sft and not getattr(trainer, "_skip_prepare_dataset", False)
+        if prepares and isinstance(prepared.data, ArrowPipe):
+            ended = with_eos(prepared.data, trainer._tokenizer.eos_token_id)
+            prepared = prepared if ended is prepared.data else prepared.changed(data=ended)
         labeling = labeling_of(program_of(prepared.data))
         if labeling and labeling.shift and trainer._loss_shifts_labels:
             raise ValueError("This model shifts labels by itself. Leave shift=True out of arrow_labels.")
@@ -237,8 +242,17 @@ class Loaders:
         removes = trainer.args.remove_unused_columns
         is_stock = _package(type(trainer.data_collator)) in ("transformers", "trl")
         inputs = Inputs.of(trainer.model, trainer.label_names, removes)
+        is_causal = trainer._loss_shifts_labels
+        is_plain = getattr(trainer.data_collator, "__module__", None) == "transformers.data.data_collator"
+        masks_tokens = is_plain and getattr(trainer.data_collator, "mlm", False)
         return Collation(
-            inputs, self._collator(), self._has_collator, not (removes or is_stock), trainer._loss_shifts_labels
+            inputs,
+            self._collator(),
+            self._has_collator,
+            gets_every_column=not (removes or is_stock),
+            is_causal=is_causal,
+            is_replaceable=is_causal and is_plain and not masks_tokens,
+            masks_tokens=masks_tokens,
         )
 
     def _warn_of_arguments(self, stages: dict[str, str]) -> None:

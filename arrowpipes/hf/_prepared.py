@@ -13,6 +13,7 @@ from .._columns.sequences.labels import too_long_to_cut
 from .._columns.sequences.spans import SEQ_LENGTHS, Layout
 from .._columns.sequences.targets import IDS, LABELS, targets_in
 from .._flow.first_rows import first_rows
+from .._flow.masks import with_known_masks
 from .._flow.nodes.base import Node
 from .._flow.program import Program
 from .._flow.sources import require_counted
@@ -175,7 +176,7 @@ def for_trl(data: Any, for_sft: bool, max_length: int | None, has_collator: bool
 
 
 def _with_layout(program: Program, max_length: int | None) -> Program:
-    program, packed, padded = with_spans(program)
+    program, packed, padded = with_spans(with_known_masks(program))
     layout = Layout(program.schema)
     layout.check(STAGE, packed, padded)
     length = getattr(program.schema.field(IDS).type, "list_size", 0)

@@ -139,7 +139,7 @@ def test_max_length_keeps_the_side_that_the_tokenizer_keeps():
 )
 def test_a_completion_of_text_is_learnt_with_its_end(options, learnt):
     tokenizer = wrapped_tokenizer()
-    table = pa.table({"n": [1, 2, 3], "prompt": ["It is", "No", None], "completion": [" a list", "</s>", "a"]})
+    table = pa.table({"n": [1, 2, 3], "prompt": ["It is", "No", None], "completion": [" a list", "</s>", None]})
     found = ArrowReader(table).arrow_tokenize(tokenizer, ("prompt", "completion"), **options).peek()
     assert found.column_names == ["n", "input_ids", "loss_mask"]
     first, second, null = found.to_pylist()

@@ -12,7 +12,7 @@ import torch
 import transformers
 from launching import checks_in, folder_for, torchrun
 from ranks_hf import Model, Trainer, conversations, resizable, rows, settings, trained
-from tokenizer_helpers import tiny_llama
+from tokenizer_helpers import tiny_llama, wrapped_tokenizer
 
 from arrowpipes import ArrowLoader, ArrowReader
 from arrowpipes.hf import TrainerMixin
@@ -189,3 +189,25 @@ def test_other_mistakes():
     grouping = settings("run", train_sampling_strategy="group_by_length")
     with pytest.warns(UserWarning, match="train_sampling_strategy= has no effect.*bucket_by"):
         Trainer(Model(), grouping, train_dataset=ArrowReader(pa.table({"id": [1]}))).get_train_dataloader()
+
+
+def first_packed_batch(collator, then=lambda pipe: pipe):
+    pipe = ArrowReader(pa.table({"input_ids": [[5, 6, 7], [8]]})).arrow_pack("input_ids", 8, eos=2, pad_value=9)
+    trainer = Trainer(tiny_llama(), settings("run", max_steps=1), collator, then(pipe))
+    return next(iter(trainer.get_train_dataloader()))
+
+
+@pytest.mark.parametrize("then", [lambda pipe: pipe, lambda pipe: pipe.arrow_to_tensor()])
+def test_a_stock_collator_does_not_train_on_the_padding_of_packed_rows(then):
+    causal = transformers.DataCollatorForLanguageModeling(wrapped_tokenizer(), mlm=False)
+    for collator in causal, transformers.default_data_collator:
+        batch = first_packed_batch(collator, then)
+        assert batch["labels"].tolist() == [[-100, 6, 7, 2, -100, 2, -100, -100]]
+        assert batch["position_ids"][0, :6].tolist() == [0, 1, 2, 3, 0, 1] and "attention_mask" not in batch
+
+
+def test_a_masking_collator_gets_packed_rows_without_padding():
+    tokenizer = wrapped_tokenizer()
+    tokenizer.mask_token = "<s>"
+    batch = first_packed_batch(transformers.DataCollatorForLanguageModeling(tokenizer, mlm_probability=1.0))
+    assert batch["labels"].tolist() == [[5, 6, 7, -100, 8, -100]]

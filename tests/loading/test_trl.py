@@ -12,6 +12,7 @@ from launching import checks_in, torchrun
 from ranks_hf import same_weights
 from ranks_trl import PAIRS, QUESTIONS, TEMPLATE, assistant, build, each, pipe_of, plain, user
 from tokenizer_helpers import wrapped_tokenizer
+from tokenizers import processors
 
 from arrowpipes import ArrowLoader
 from arrowpipes.hf import TrainerMixin
@@ -160,3 +161,24 @@ def test_what_is_refused():
         batches("SFT", tokenized().arrow_pack("input_ids", 128), given={"data_collator": list})
     with pytest.raises(ValueError, match=r"can't prepare the table, row 1: KeyError\('text'\)|row 1: AttributeError"):
         batches("SFT", pipe_of([{"text": "a"}, {"text": None}]))
+
+
+@pytest.mark.parametrize("then", [lambda pipe: pipe, lambda pipe: pipe.arrow_shuffle().arrow_batch(2).arrow_labels()])
+@pytest.mark.parametrize("column", ["text", ("prompt", "completion")])
+def test_tokenized_texts_end_as_raw_ones_do(column, then):
+    rows = TEXTS[:3] if column != "text" else [{"text": "It is"}, {"text": "So</s>"}]
+    given = {"processing_class": open_ended()}
+    expected = learnt(batches("SFT", pipe_of(rows), given=given))
+    assert learnt(batches("SFT", then(pipe_of(rows).arrow_tokenize(open_ended(), column)), given=given)) == expected
+
+
+def test_packed_texts_without_an_end_are_pointed_out():
+    pipe = pipe_of(TEXTS[:3]).arrow_tokenize(open_ended(), ("prompt", "completion")).arrow_pack("input_ids", 64)
+    with pytest.warns(UserWarning, match="Pass eos=2 to arrow_tokenize"):
+        batches("SFT", pipe, max_steps=1)
+
+
+def open_ended():
+    tokenizer = wrapped_tokenizer()
+    tokenizer.backend_tokenizer.post_processor = processors.Sequence([])
+    return tokenizer

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import copy
 import re
-from itertools import dropwhile, zip_longest
+from itertools import compress, dropwhile, zip_longest
 from typing import Any, NamedTuple
 
 from ..._arrow.digests import digest
 from .encoders import STAGE, is_from_transformers
-from .messages import ASSISTANT, ROLES, TOOL, Messages, parsed, with_roles
+from .messages import ASSISTANT, ROLES, TOOL, Messages, are_learnt, parsed, with_roles
 from .tokens import Span
 from .turns import Turn, marked, unmarked
 
@@ -58,10 +58,22 @@ class ChatTemplate:
 
     def completed(self, prompt: Chat, completion: Chat) -> tuple[str, str]:
         """The text of the prompt alone, and with its completion."""
+        if not all(are_learnt(completion.messages)):
+            raise ValueError("All of a completion is trained on. Move the messages with a weight of 0 to the prompt.")
         whole = self.render(prompt.messages + completion.messages, prompt.options)
         return self.render(*prompt, add_generation_prompt=True), whole
 
     def answers(self, chat: Chat) -> tuple[str, list[Span]]:
+        """The text, and the characters of it that are trained on."""
+        text, spans = self._written(chat)
+        learnt = are_learnt(chat.messages)
+        if all(learnt):
+            return text, spans
+        if len(spans) != len(learnt):
+            raise ValueError("The chat template has no turn for each answer, so a weight of 0 can't be applied.")
+        return text, list(compress(spans, learnt))
+
+    def _written(self, chat: Chat) -> tuple[str, list[Span]]:
         """The text, and the characters that the assistant writes."""
         template = marked(self._tokenizer.get_chat_template(chat.options.get("chat_template"), chat.options["tools"]))
         text, turns = unmarked(self.render(*chat, chat_template=template.source))

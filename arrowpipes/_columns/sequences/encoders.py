@@ -17,6 +17,7 @@ import numpy as np
 from ..._arrow.digests import digest
 from ..._util.cached import cached_property
 from . import engine
+from .pairs import Pairing
 from .tokens import Ends, Span, Tokens, overlapping
 
 STAGE = "arrow_tokenize"
@@ -43,6 +44,14 @@ class Encoder(ABC):
     def encode_spans(self, texts: list[str], spans: Sequence[Sequence[Span]]) -> Tokens:
         """The same, with a mask of the tokens that have a part in their text's spans."""
         raise NotImplementedError
+
+    def pairing(self) -> Pairing | None:
+        """How the tokenizer joins two texts; None if it puts no separator between them."""
+        return None
+
+    def _pairing_in(self, ids: list[int], types: list[int]) -> Pairing | None:
+        """These are for the probe, paired with itself."""
+        return Pairing.of(ids, types, self.encode([_PROBE]).ids.tolist(), self.own_ends)
 
     def ends(self, add_special_tokens: bool, eos: int | None, max_length: int | None) -> Ends:
         ends = replace(self.own_ends, max_length=max_length or self.own_ends.max_length)
@@ -130,6 +139,14 @@ class _Compiled(Encoder):
         framed = compiled.encode(_PROBE, padding=None, truncation=None).ids
         self._learn_ends(framed, truncation.get("max_length"), truncation.get("direction") or "right")
 
+    def pairing(self) -> Pairing | None:
+        if self.own_ends.suffix:
+            raise ValueError(
+                f"{STAGE} can't tell how a compiled tokenizer joins a pair of texts. Pass one of transformers. If the "
+                "columns are a prompt and its completion, pass mask_name='loss_mask'."
+            )
+        return None
+
     def encode(self, texts: list[str]) -> Tokens:
         encodings = self._compiled.encode_batch(texts, add_special_tokens=False, padding=None, truncation=None)
         return Tokens.of_arrays([np.from_dlpack(each.ids_dlpack) for each in encodings])
@@ -176,6 +193,10 @@ class _Uncompiled(Encoder):
         tokenizer = self._copy()
         tokenizer.post_processor = tokenizers.processors.Sequence([])  # some trim the tokens' offsets
         return tokenizer
+
+    def pairing(self) -> Pairing | None:
+        encoding = self._copy().encode(_PROBE, _PROBE)
+        return self._pairing_in(encoding.ids, encoding.type_ids)
 
     def _checked_engine(self, tokenizer: Any) -> engine.Engine | None:
         try:
@@ -256,6 +277,10 @@ class _InPython(Encoder):
         self._tokenizer = copy.deepcopy(tokenizer)
         self._vocabulary = _sampled_from_transformers(tokenizer)
         self._learn_ends(self._tokenizer(_PROBE, verbose=False)["input_ids"], None, tokenizer.truncation_side)
+
+    def pairing(self) -> Pairing | None:
+        encoding = self._tokenizer(_PROBE, _PROBE, return_token_type_ids=True, verbose=False)
+        return self._pairing_in(encoding["input_ids"], encoding["token_type_ids"])
 
     def encode(self, texts: list[str]) -> Tokens:
         return Tokens.of_lists(self._tokenizer.encode(text, add_special_tokens=False, verbose=False) for text in texts)

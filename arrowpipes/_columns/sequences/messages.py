@@ -14,6 +14,7 @@ from ..._arrow.written import is_json
 Messages = list[dict[str, Any]]
 ASSISTANT = "assistant"
 TOOL = "tool"
+SYSTEM = "system"
 #: ShareGPT's speakers.
 ROLES = {"human": "user", "gpt": ASSISTANT, "function_call": ASSISTANT, "observation": TOOL}
 
@@ -23,6 +24,29 @@ def holds_messages(kind: pa.DataType) -> bool:
         return False
     item = kind.value_type
     return is_json(item) or (pa.types.is_struct(item) and any(field.name in ("role", "from") for field in item))
+
+
+def is_chat_as_json(text: str) -> bool:
+    try:
+        messages = json.loads(text)
+        return bool(messages) and all({"content", "tool_calls"} & each.keys() for each in with_roles(messages, ROLES))
+    except ValueError:
+        return False
+
+
+def with_system(messages: Any, system: Any) -> Any:
+    """ShareGPT keeps a conversation's system prompt in a column beside it."""
+    first = messages[0] if isinstance(messages, list) and messages else None
+    if not (system and isinstance(system, str) and isinstance(first, dict)):
+        return messages
+    speaker = first.get("from", first.get("role"))
+    is_sharegpt = "from" in first or speaker in ROLES
+    return [{"role": SYSTEM, "content": system}, *messages] if is_sharegpt and speaker != SYSTEM else messages
+
+
+def are_learnt(messages: Messages) -> list[bool]:
+    """For each of the assistant's messages. A weight of 0 makes one mere context."""
+    return [message.get("weight") != 0 for message in messages if message["role"] == ASSISTANT]
 
 
 def parsed(value: Any, column: str) -> Any:

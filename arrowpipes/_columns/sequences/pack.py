@@ -17,7 +17,7 @@ from ..._plan.seeds import Key, permutation
 from .documents import STAGE, Documents, Packing, documents_of, layout_for
 from .runs import Sequences, constant, counting, find_column, item_type, lists_of
 from .spans import PACKED_EOS, PACKED_PAD, SEQ_LENGTHS, SPANS, Layout, spans_column
-from .targets import IDS, LABELS, Report, Tokens, padding_for, targets_in, with_signed_labels
+from .targets import IDS, LABELS, Report, Tokens, mask_marks, padding_for, targets_in, with_signed_labels
 
 STRATEGIES = {"concat": packing.concat, "best_fit": packing.best_fit}
 OVERFLOW = ("split", "truncate", "drop", "raise")
@@ -42,7 +42,10 @@ class Packer:
         self.layout = layout_for(schema, options)
         if options.spans and options.reads_layout:
             Layout(schema).check(STAGE)
-        fields = [pa.field(name, pa.list_(item, options.length)) for name, item in items.items()]
+        fields = [
+            pa.field(name, pa.list_(item, options.length), metadata=mask_marks(schema.field(name)) or None)
+            for name, item in items.items()
+        ]
         if IDS in items and pa.types.is_integer(items[IDS]):
             at = self._names.index(IDS)
             fields[at] = fields[at].with_metadata(_description(self._constants[IDS], options))

@@ -16,7 +16,7 @@ from ..._plan.ranges import offsets_of
 from ..tensors.leaves import PADDED
 from .runs import Sequences, item_type
 from .spans import PACKED_PAD, SPANS, Layout
-from .targets import IDS, MASKS, Report, Tokens, pad_values, padding_for, targets_in, with_signed_labels
+from .targets import IDS, MASKS, Report, Tokens, mask_marks, pad_values, padding_for, targets_in, with_signed_labels
 
 STAGE = "arrow_pad"
 
@@ -55,6 +55,9 @@ class Padder:
         fields = [self._field(field.name, items[field.name]) if field.name in items else field for field in schema]
         if options.mask:
             fields.append(self._field(options.mask, pa.bool_()))
+        for at, field in enumerate(schema):
+            if field.name in items and (marks := mask_marks(field)):
+                fields[at] = fields[at].with_metadata({PADDED: b"", **marks})
         if self._layout:
             fields.append(SPANS)
         if IDS in values and PACKED_PAD in (marks := schema.field(IDS).metadata or {}):

@@ -12,6 +12,7 @@ from ..._arrow import kinds
 from ..._arrow.memory import arrow_integers, unpack_bits
 from ..._arrow.rows import Rows
 from ..._plan.ranges import offsets_of
+from .pairs import TOKEN_TYPES
 from .runs import Sequences, by_column, constant, lists_of
 
 IGNORED = -100
@@ -20,7 +21,9 @@ POSITIONS, ATTENTION, SEGMENTS = "position_ids", "attention_mask", "segment_ids"
 #: Ours, and the two of TRL.
 MASKS = (LOSS_MASK, "completion_mask", "assistant_masks")
 TARGETS = (LABELS, *MASKS)
-_NOT_TOKENS = (*MASKS, ATTENTION, SEGMENTS, POSITIONS)
+#: Field metadata of a mask that has another name than these: the name of its ids.
+MASK_OF = b"arrowpipes:mask-of"
+_NOT_TOKENS = (*MASKS, ATTENTION, SEGMENTS, POSITIONS, TOKEN_TYPES)
 
 #: Is told how many rows were left with nothing to learn, and about the first of them.
 Report = Callable[[int, str], None]
@@ -41,6 +44,20 @@ def targets_in(schema: pa.Schema) -> list[str]:
     return [LABELS, *masks] if labels is not None and pa.types.is_integer(labels) else masks
 
 
+def mask_marks(field: pa.Field) -> dict[bytes, bytes]:
+    """What a stage that remakes the field must keep of its metadata."""
+    return {key: value for key, value in (field.metadata or {}).items() if key == MASK_OF}
+
+
+def other_masks(schema: pa.Schema) -> list[str]:
+    """The masks of `input_ids` that `arrow_tokenize` gave another name. The ids may have been renamed since."""
+    marked = [field for field in schema if mask_marks(field) and field.name not in MASKS]
+    ids_of = {field.name: field.metadata[MASK_OF].decode() for field in marked}
+    if own := [name for name, ids in ids_of.items() if ids == IDS]:
+        return own
+    return [] if targets_in(schema) else [name for name, ids in ids_of.items() if ids not in schema.names]
+
+
 def pad_values(given: Any, names: Sequence[str], option: str) -> dict[str, Any]:
     """What each column is padded with. None leaves it to `padding_for`, which knows the column's type."""
     defaults: dict[str, Any] = {name: None if name == LABELS else 0 for name in names}
@@ -53,7 +70,7 @@ def pad_values(given: Any, names: Sequence[str], option: str) -> dict[str, Any]:
     # One value is that of the tokens. As a label it would be learnt, and as a mask it would be true.
     could_be_token = isinstance(given, (int, np.integer)) and given >= 0
     spared = TARGETS if could_be_token else MASKS
-    return values | {name: defaults[name] for name in names if name in (*spared, ATTENTION, SEGMENTS)}
+    return values | {name: defaults[name] for name in names if name in (*spared, ATTENTION, SEGMENTS, TOKEN_TYPES)}
 
 
 def padding_for(field: pa.Field, value: Any, option: str) -> pa.Array:

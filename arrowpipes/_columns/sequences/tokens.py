@@ -19,6 +19,8 @@ class Tokens(NamedTuple):
     lengths: np.ndarray
     #: For each id, whether it is trained on.
     mask: np.ndarray | None = None
+    #: For each id of a pair of texts, its token type.
+    types: np.ndarray | None = None
 
     @classmethod
     def of_lists(cls, lists: Iterable[list[int]]) -> Tokens:
@@ -73,7 +75,7 @@ class Ends:
 
     def apply(self, tokens: Tokens) -> Tokens:
         """A text that has those special tokens already doesn't get them twice."""
-        ids, lengths, mask = tokens
+        ids, lengths, mask, _ = tokens
         added = len(self.prefix) + len(self.suffix)
         if not added and not (self.max_length and lengths.max(initial=0) > self.max_length):
             return tokens

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -18,9 +19,10 @@ from ..._arrow.rows import Rows
 from ..._arrow.written import as_written, is_json
 from ..._columns.sequences.chat import ARGUMENTS, TOOLS, ChatTemplate
 from ..._columns.sequences.encoders import STAGE, encoder_for, stop_library_threads
-from ..._columns.sequences.messages import holds_messages
+from ..._columns.sequences.messages import SYSTEM, holds_messages, parsed, with_system
+from ..._columns.sequences.pairs import TOKEN_TYPES
 from ..._columns.sequences.runs import find_column
-from ..._columns.sequences.targets import LOSS_MASK
+from ..._columns.sequences.targets import IDS, LOSS_MASK, MASK_OF, MASKS
 from ..._columns.sequences.tokens import Tokens, middles
 from ..._columns.tensors.leaves import decoded_type
 from ..._plan.ranges import offsets_of
@@ -35,13 +37,15 @@ _FLAGS = pa.list_(pa.bool_())
 
 @dataclass(frozen=True)
 class TokenizeOptions:
-    #: One column, or a prompt and its completion.
+    #: One column, a prompt and its completion, or a pair of texts.
     columns: tuple[str, ...]
     name: str
     mask_name: str | None
     add_special_tokens: bool
     eos: int | None
     max_length: int | None
+    #: Whether the columns' strings are messages, written as JSON.
+    parses: bool = False
 
 
 class Tokenize(Step):
@@ -57,6 +61,23 @@ class Tokenize(Step):
         self.reports_failures = len(options.columns) > 1 or self._template.exists
         self._schema = PerSchema(self._make_schema)
         self._process = os.getpid()
+        may_pair = options.columns[1:] not in ((), ("completion",)) and not options.mask_name
+        pairing = self.encoder.pairing() if may_pair and not self._template.exists else None
+        self._pairing = pairing and pairing.framed(options.add_special_tokens, options.eos)
+        self._types_name = None
+        if pairing and TOKEN_TYPES in getattr(tokenizer, "model_input_names", [TOKEN_TYPES] * any(pairing.types)):
+            self._types_name = TOKEN_TYPES if options.name == IDS else f"{options.name}_{TOKEN_TYPES}"
+
+    def lacks(self, eos: int, schema: pa.Schema) -> bool:
+        """Whether it makes `input_ids` of texts that neither the tokenizer nor the user has given an end."""
+        options = self._options
+        is_open = options.name == IDS and options.add_special_tokens and options.eos is None and not self._pairing
+        return is_open and self.ends.suffix[-1:] != (eos,) and not self._holds_messages(schema)
+
+    def ending_in(self, eos: int) -> Tokenize:
+        twin = copy.copy(self)
+        twin.ends = replace(self.ends, suffix=(*self.ends.suffix, eos))
+        return twin
 
     def _holds_messages(self, schema: pa.Schema) -> bool:
         found = set()
@@ -65,7 +86,7 @@ class Tokenize(Step):
             if holds_messages(kind) or (is_json(kind) and self._template.exists):
                 found.add("messages")
             elif kinds.is_text(decoded_type(kind)):
-                found.add("text")
+                found.add("messages" if self._options.parses else "text")
             elif not pa.types.is_null(decoded_type(kind)):
                 raise TypeError(
                     f"{STAGE} needs strings, or lists of messages with a role and a content, but {name!r} is {kind}."
@@ -77,7 +98,7 @@ class Tokenize(Step):
     def mask_name(self, schema: pa.Schema) -> str | None:
         """None for plain text, all of which is trained on."""
         options = self._options
-        if len(options.columns) == 1 and not self._holds_messages(schema):
+        if (len(options.columns) == 1 or self._pairing) and not self._holds_messages(schema):
             return None
         if options.mask_name is None and LOSS_MASK in schema.names and options.name != "input_ids":
             return f"{options.name}_{LOSS_MASK}"
@@ -90,7 +111,8 @@ class Tokenize(Step):
             self.holds_gil = True
         made = {"name": pa.field(self._options.name, _IDS)}
         if mask_name := self.mask_name(schema):
-            made["mask_name"] = pa.field(mask_name, _FLAGS)
+            marks = None if mask_name in MASKS else {MASK_OF: self._options.name}
+            made["mask_name"] = pa.field(mask_name, _FLAGS, metadata=marks)
         names = [name for name in schema.names if name not in columns]
         for argument, field in made.items():
             if field.name in names:
@@ -98,10 +120,13 @@ class Tokenize(Step):
                     f"{STAGE}: there is a column {field.name!r} already. Drop it, or pass another {argument}=."
                 )
             names.append(field.name)
+        if self._types_name in names:
+            raise ValueError(f"{STAGE}: there is a column {self._types_name!r} already. Drop it.")
         fields = []
         for field in schema:
             if field.name == columns[0]:
                 fields += made.values()
+                fields += [pa.field(self._types_name, _IDS)] if self._types_name else []
             elif field.name not in columns:
                 fields.append(field)
         return without_features(pa.schema(fields, schema.metadata), list(columns))
@@ -119,6 +144,9 @@ class Tokenize(Step):
         schema = self._schema(rows.schema)
         valid, whole, tokens = self.tokens(rows)
         made = {self._options.name: _lists(_IDS, arrow_integers(tokens.ids), tokens.lengths, valid)}
+        if self._types_name:
+            assert tokens.types is not None
+            made[self._types_name] = _lists(_IDS, arrow_integers(tokens.types), tokens.lengths, valid)
         if mask_name := self.mask_name(rows.schema):
             assert tokens.mask is not None
             flags = pa.Array.from_buffers(pa.bool_(), len(tokens.mask), [None, pack_bits(tokens.mask)])
@@ -141,19 +169,25 @@ class Tokenize(Step):
             )
         if paired:
             return f"{self._options.columns[1]!r} is empty."
-        return "the chat template shows no message with the role 'assistant'. Check the messages' roles."
+        return "the chat template shows no message with the role 'assistant', or each has a weight of 0."
 
     def tokens(self, rows: Rows) -> tuple[np.ndarray, Tokens, Tokens]:
         """Which rows are not null, and their tokens before and after special tokens and truncation."""
         chats = self._holds_messages(rows.schema)
         columns = [self._values(rows, name, chats) for name in self._options.columns]
-        valid = np.logical_and.reduce([[value is not None for value in column] for column in columns], dtype=bool)
+        valid = np.logical_or.reduce([[value is not None for value in column] for column in columns], dtype=bool)
+        if len(columns) > 1:  # A null beside a value is only empty.
+            empty: Any = [] if chats else ""
+            columns = [[empty if value is None else value for value in column] for column in columns]
         present = np.flatnonzero(valid).tolist()
         if len(present) < len(rows):
             columns = [[column[row] for row in present] for column in columns]
         if chats:
             whole = self._conversations(rows, present, columns)
             return valid, whole, replace(self.ends, prefix=(), suffix=()).apply(whole)  # the template writes those
+        if self._pairing:
+            pairs = self._pairing.join(self.encoder.encode(columns[0]), self.encoder.encode(columns[1]), self.ends)
+            return valid, pairs, pairs
         if len(columns) == 1:
             whole = self.encoder.encode(columns[0])
         else:
@@ -182,9 +216,13 @@ class Tokenize(Step):
         template, paired = self._template, len(columns) > 1
         tools = self._values(rows, TOOLS, as_json=True)
         arguments = self._values(rows, ARGUMENTS, as_json=True)
+        systems = self._values(rows, SYSTEM, as_json=False)
         rendered: list[tuple[Any, Any]] = []
         for row, *values in zip(present, *columns):
             try:
+                if self._options.parses:
+                    values = list(map(parsed, values, self._options.columns))
+                values[0] = with_system(values[0], systems[row])
                 chats = [template.chat(messages, tools[row], arguments[row]) for messages in values]
                 rendered.append(template.completed(*chats) if paired else template.answers(*chats))
             except Exception as error:  # a template may raise anything
