@@ -17,7 +17,7 @@ FILE = pa.struct({"bytes": pa.binary(), "path": pa.string()})
 _ARRAY_EXTENSION = re.compile(r"datasets\.[\w.]*Array[2-5]DExtensionType")
 
 
-def arrow_schema_of(schema: Any) -> pa.Schema | None:
+def arrow_schema_of(schema: Any) -> Any:
     """A `schema=` argument, which may be a `datasets.Features`."""
     schema = getattr(schema, "arrow_schema", schema)
     if schema is not None and not isinstance(schema, pa.Schema):

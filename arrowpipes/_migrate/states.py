@@ -13,6 +13,7 @@ from collections.abc import Iterator, Mapping
 from itertools import zip_longest
 from typing import Any
 
+from .._flow.nodes.permuted import Permuted
 from .._flow.nodes.shuffle import Shuffled
 from .._flow.pins import ORDERED, Pins
 from .._flow.program import Program
@@ -82,7 +83,18 @@ def _pins(old: Json, stages: list[str], program: Program, epoch: int) -> Pins:
         if isinstance(node, ORDERED):
             is_first = isinstance(node, Shuffled) and (old["released_order"] or node.step.label in in_order_1)
             orders.append(ORDERS[1 if is_first else 2])
-    return Pins(orders, old.get("sizes"), old.get("bucket_window", 0), epoch)
+    return Pins(orders, _sizes(old.get("sizes"), program), old.get("bucket_window", 0), epoch)
+
+
+def _sizes(old: list[int] | None, program: Program) -> list[int] | None:
+    """Steps after a full shuffle were nodes above it, each with a size."""
+    if old is None:
+        return None
+    sizes = list(old)
+    for number, node in enumerate(program.node.walk()):
+        if isinstance(node, Permuted):
+            del sizes[number : number + node.pushed_steps]
+    return sizes
 
 
 def _ended_legs(plan: Json, at: Any) -> list[Any]:

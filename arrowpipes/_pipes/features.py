@@ -74,6 +74,7 @@ class ArrowStacker(ArrowPipe[pa.Table]):
         shown = {"dtype": dtype and dtype.name, "fill_null": fill_null, "transform": transform and name_of(transform)}
         step = Operate(partial(Stacker, options=options), call("arrow_stack", name, names, **shown), [name])
         step.opaque = transform is not None
+        step.is_named = transform is None or _is_numpys(transform)
         pipe = as_pipe(source)
         lacking = {} if pipe._program.tail else places_lacking(pipe._program.node)
         for column in names:
@@ -129,7 +130,8 @@ def _with_operation(program: Program, step: Operate, at_source: Callable[[Source
     """Where rows are decoded, the work is done as they are, and a shuffler then moves a few wide columns."""
     if program.tail:
         return program.then(step)
-    source = source_under(program.node)
+    # Every worker would run a user's function on all rows for a full shuffle, and not only on its own.
+    source = source_under(program.node, through_full=step.is_named)
     if source is None or source.mapped:  # a map's blocks are kept whole, and would all be copied
         return program.rebuilt(step.label, lambda node: ThreadedStep(node, step))
     step.schema(source.schema)  # so that an error shows the types that the user knows
@@ -151,10 +153,14 @@ def _stacked(source: Source, step: Operate) -> Source:
     assert isinstance(stacker, Stacker)
     before = source.operation if isinstance(source, Transformed) else None
     if not (isinstance(before, Numberer) and before.only_fills and sorted(before.inputs) == sorted(stacker.inputs)):
-        return Transformed(source, step.operation_for, step.label, step.opaque)
+        return Transformed(source, step.operation_for, step.label, opaque=not step.is_named)
     assert isinstance(source, Transformed)
     both = partial(Stacker, options=stacker.with_zeros_for_nulls())
-    return Transformed(source.inner, both, f"{source.label}.{step.label}", step.opaque)
+    return Transformed(source.inner, both, f"{source.label}.{step.label}", opaque=not step.is_named)
+
+
+def _is_numpys(function: Any) -> bool:
+    return isinstance(function, np.ufunc) and getattr(np, function.__name__, None) is function
 
 
 def _numpy_dtype(given: Any) -> np.dtype | None:

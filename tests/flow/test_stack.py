@@ -127,7 +127,7 @@ def test_a_cache_tells_stacks_apart_and_needs_a_key_for_a_function(tmp_path):
         cached = reader.arrow_stack("x", "a", fill_null=fill).arrow_cache(tmp_path / "cache")
         assert cached.peek()["x"].to_pylist() == [[fill], [1]]
     with pytest.raises(ValueError, match="key"):
-        reader.arrow_stack("x", "a", transform=np.abs).arrow_cache(tmp_path / "cache")
+        reader.arrow_stack("x", "a", transform=lambda x: abs(x)).arrow_cache(tmp_path / "cache")
 
 
 @pytest.mark.parametrize("dtype", ["int32", "int64", "float32", "float64"])

@@ -3,6 +3,7 @@
 import json
 from itertools import islice
 
+import pushed_scenarios
 import pytest
 import run_scenarios
 from order_helpers import shuffle_in_order_1
@@ -45,3 +46,11 @@ def resizes_otherwise(scenario):
 def test_a_new_run_has_the_released_order(name, tmp_path, monkeypatch):
     shuffle_in_order_1(monkeypatch)
     assert checksum(play(SCENARIOS[name], tmp_path)[0]) == RELEASED[name]["before"]
+
+
+@pytest.mark.parametrize("name", pushed_scenarios.NAMES)
+def test_a_state_goes_on_although_steps_now_run_before_its_full_shuffle(name):
+    golden = json.loads((GOLDEN / "pushed-v2.json").read_text())[name]
+    loader = pushed_scenarios.loader(name)
+    loader.load_state_dict(golden["state"])
+    assert checksum(loader) == golden["after"]

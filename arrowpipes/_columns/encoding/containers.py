@@ -109,7 +109,7 @@ def structs(type: pa.DataType, children: list[Encode], values: Values) -> pa.Arr
         if not issubclass(kind, Mapping):
             raise TypeError(f"expected a dict, found {kind.__name__}")
     nulls = _null_mask(values, kinds)
-    dicts = [{} if value is None else value for value in values]
+    dicts: list[Any] = [{} if value is None else value for value in values]
     if not all(map(names.issuperset, dicts)):
         index, key = next((i, key) for i, value in enumerate(dicts) for key in value if key not in names)
         raise Misfit(index, dicts[index][key], "the schema has no such field").within(index, f".{key}")

@@ -7,7 +7,7 @@ import json
 import os
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate, chain, pairwise
 from typing import Any
@@ -226,7 +226,7 @@ class _Uncompiled(Encoder):
             return [None] * len(texts)
         chosen = [text for text, serves in zip(texts, served) if serves]
         if tokens := self._fast.encode(chosen):
-            rows = iter(tokens.rows())
+            rows: Iterator[np.ndarray | None] = iter(tokens.rows())
         else:
             rows = (alone and alone.ids for alone in map(self._fast.encode, ([text] for text in chosen)))
         return [next(rows) if serves else None for serves in served]

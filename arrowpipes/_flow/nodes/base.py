@@ -189,6 +189,11 @@ class Node:
         return False
 
     @property
+    def stages(self) -> int:
+        """How many stages it counts as, in the random keys of the nodes above it."""
+        return 1
+
+    @property
     def copied(self) -> list[Source]:
         """The sources that it reads from a decoded copy, unless their rows lie in place."""
         return []

@@ -31,10 +31,16 @@ class Permuted(Numbering):
     seed: int
     #: The child's rows.
     by_number: Source
+    #: How many steps that were written after it run in the source.
+    pushed_steps: int = 0
 
     @classmethod
     def of(cls, child: Node, seed: int) -> Permuted:
         return cls(child, seed, as_source(child))
+
+    @property
+    def stages(self) -> int:
+        return 1 + self.pushed_steps
 
     @property
     def copied(self) -> list[Source]:
@@ -45,7 +51,7 @@ class Permuted(Numbering):
         return self.child.length or 0
 
     def over(self, *children: Node) -> Node:
-        return self.of(children[0], self.seed)
+        return Permuted(children[0], self.seed, as_source(children[0]), self.pushed_steps)
 
     def rows(self, lane: Lane, skip: int) -> Iterator[Rows]:
         source = self.by_number.drawn(lane.key())

@@ -99,8 +99,8 @@ class Scan(Leaf):
 
     def _turns(self, lane: Lane, plan: ReadPlan, slices: Slices, skip: int) -> Iterator[tuple[int, Turn]]:
         assert lane.scatter and lane.scatter.share
-        _, seed, order, share = lane.scatter
-        horizon = int(order.horizon(self.row_bytes_in(order)) * share) // lane.count
+        _, seed, order, _ = lane.scatter
+        horizon = int(order.horizon(self.row_bytes_in(order)) * lane.scatter.share) // lane.count
         return turns_of(slices, plan, horizon, skip, lane.key("spread", seed, *lane.span_of(self.length)))
 
     def rows(self, lane: Lane, skip: int) -> Iterator[Rows]:

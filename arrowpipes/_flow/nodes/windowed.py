@@ -102,7 +102,7 @@ class Windowed(RowForRow):
 
     def __post_init__(self) -> None:
         if not self.depth:
-            object.__setattr__(self, "depth", sum(1 for _ in self.child.walk()))
+            object.__setattr__(self, "depth", sum(node.stages for node in self.child.walk()))
         _ = self.known_schema  # the step raises if it doesn't suit the columns
 
     @cached_property

@@ -16,6 +16,9 @@ from .base import Step, rows_in
 
 
 class Operate(Step):
+    #: Whether its label tells all that it computes, so that a decoded copy may keep the result.
+    is_named = True
+
     def __init__(self, operation_for: Callable[[pa.Schema], Operation], label: str, changed: Collection[str]) -> None:
         self.operation_for, self.label = PerSchema(operation_for), label
         self.changed = changed
