@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from .features import declared_features, kind_of
+from .features import declared_features, kind_of, with_features
 
 #: A column's name, and then those of the struct fields that lead to the labels. Lists are passed through.
 Path = tuple[str, ...]
@@ -54,3 +54,15 @@ def with_all_classes(features: Sequence[Any]) -> Any:
             label["names"] += [name for name in names if name not in known]
         label.pop("num_classes", None)
     return joined
+
+
+def numbered_as(schema: pa.Schema, other: pa.Schema) -> pa.Schema:
+    """`schema`, whose labels have the classes of those in `other` first, and then the rest of their own."""
+    features, firsts = declared_features(schema), class_names(other)
+    for column, feature in features.items():
+        for path, label in _class_labels(feature, (column,)):
+            names = list(dict.fromkeys([*firsts.get(path, ()), *label["names"]]))
+            if path in firsts and firsts[path] != label["names"] != names:
+                label["names"] = names
+                label.pop("num_classes", None)
+    return schema if features == declared_features(schema) else with_features(schema, features)

@@ -6,6 +6,7 @@ import operator
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -21,6 +22,7 @@ from .files.described import open_described
 from .files.listed import Listed
 from .files.listing import Listing, list_files
 from .files.splits import pick_split
+from .files.trained_classes import training_schema
 from .lakehouse.finding import TableFolder
 from .lakehouse.tables import TableVersion, describe, table_object
 from .media.formats import CLIPS, IMAGES, MEDIA_FORMATS
@@ -121,7 +123,7 @@ def _open_listed(listed: list[Listed], listing: Listing) -> tuple[Source, Matche
         media = open_media(listed, request)
         media.listing = listing
         return _open_in_memory(media, request)
-    source, matches = open_files(listed, request)
+    source, matches = open_files(listed, request, partial(training_schema, listing))
     source.listing = listing
     return source, matches
 

@@ -88,3 +88,16 @@ def test_a_label_without_a_class_is_named(tmp_path):
     write(tmp_path / "1.parquet", table.set_column(1, "label", pa.array([0, 2, 1])))
     with pytest.raises(ValueError, match=r"1\.parquet, row 1: Column 'label' has the label 2, but only 2 classes"):
         list(ArrowReader(tmp_path))
+
+
+def test_the_training_split_numbers_the_classes_of_the_others(tmp_path):
+    write(tmp_path / "test.parquet", labelled(["fox", "emu", "cat"]))
+    assert ArrowReader(tmp_path, split="test").peek()["label"].to_pylist() == [0, 1, 2, -1]
+    write(tmp_path / "train-0.parquet", labelled(["emu"]))
+    write(tmp_path / "train-1.parquet", labelled(["cat", "dog"]))
+    train, test = (pa.concat_tables(ArrowReader(tmp_path, split=split)) for split in ("train", "test"))
+    assert train["label"].to_pylist() == [2, -1, 0, 1, -1] and test["label"].to_pylist() == [3, 2, 0, -1]
+    assert_right(test)
+    emus = ArrowReader(tmp_path, split="test", columns=["truth"], filter=pc.field("label") == 2)
+    assert emus.peek()["truth"].to_pylist() == ["emu"]
+    assert ArrowReader(tmp_path, split="test", classes=False).peek()["label"].to_pylist() == [0, 1, 2, -1]

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 from media_helpers import recorded, saved
+from PIL import Image
 from pyarrow.fs import LocalFileSystem
 from servers import S3Server
 
@@ -339,3 +340,14 @@ def test_a_lone_json_file_is_read_with_a_word_of_the_images(tmp_path):
     (lay_out(tmp_path, "cat/a.png", "dog/b.png") / "boxes.json").write_text('[{"mean": 3}]')
     with pytest.warns(UserWarning, match=r'Only .*boxes\.json is read.*format="imagefolder"'):
         assert rows_of(ArrowReader(tmp_path)) == [{"mean": 3}]
+
+
+def test_splits_whose_word_begins_at_a_capital(tmp_path):
+    for folder in "imgTrain/cat", "imgTrain/dog", "imgTest/dog":
+        (tmp_path / folder).mkdir(parents=True)
+        Image.new("RGB", (4, 4)).save(tmp_path / folder / "1.png")
+    with pytest.raises(ValueError, match="split="):
+        ArrowReader(tmp_path)
+    assert ArrowReader(tmp_path, split="train").peek()["label"].to_pylist() == [0, 1]
+    for reader in ArrowReader(tmp_path, split="test"), ArrowReader(tmp_path / "imgTest"):
+        assert reader.peek()["label"].to_pylist() == [1]

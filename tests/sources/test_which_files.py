@@ -36,6 +36,12 @@ def xs(source, **options):
         ("my-train/a.parquet", "my-dev/a.parquet", "dev"),
         ("trainset/a.parquet", "evalset/a.parquet", "eval"),
         ("TrainData/a.parquet", "TestData/a.parquet", "test"),
+        ("fraudTrain.parquet", "fraudTest.parquet", "test"),
+        ("KDDTrain+.parquet", "KDDTest+.parquet", "test"),
+        ("drugsComTrain_raw.parquet", "drugsComTest_raw.parquet", "test"),
+        ("SemEvalTrain.parquet", "SemEvalDev.parquet", "dev"),
+        ("SemEval_train.parquet", "SemEval_test.parquet", "test"),
+        ("rows(train).parquet", "rows(test).parquet", "test"),
         ("train2017/a.parquet", "val2017/a.parquet", "val"),
         ("train_val_split_train.parquet", "train_val_split_val.parquet", "val"),
         ("train_eval_rows.parquet", "test_eval_rows.parquet", "test"),
@@ -352,3 +358,9 @@ def test_brackets_in_the_working_directory(tmp_path, monkeypatch):
     numbered(tmp_path, "run [1]/a.parquet")
     monkeypatch.chdir(tmp_path / "run [1]")
     assert xs("*.parquet") == [0]
+
+
+def test_a_capital_within_a_name_alone_makes_no_split(tmp_path):
+    for name in "HumanEval", "WebDev", "latest", "Contest", "mbpp":
+        write(tmp_path / f"{name}.parquet", {"id": [1]})
+    assert len(ArrowReader(tmp_path)) == 5

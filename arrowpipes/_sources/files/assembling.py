@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import product
 from typing import Any
 
 import pyarrow as pa
 
-from ..._arrow.class_names import class_names
+from ..._arrow.class_names import class_names, numbered_as
 from ..._arrow.classes import renumbering
 from ..._arrow.expressions import mentioned_columns
 from ..._formats.detect import TEXT, is_text
@@ -30,12 +30,16 @@ from .source import FileSource
 from .unrelated import related_parts
 from .valueless import guessed_types, without_guesses
 
+#: Gives the schema of the training split, if the files are of another.
+Training = Callable[[], pa.Schema | None]
 _PROBES = 3
 #: What a saved state, or the order of rows that it names, depends on.
 _IN_STATES = ("fingerprint", "row_bytes", "open_bytes", "mapped")
 
 
-def open_files(listed: list[Listed], request: Request) -> tuple[FileSource, Matches | None]:
+def open_files(
+    listed: list[Listed], request: Request, training: Training | None = None
+) -> tuple[FileSource, Matches | None]:
     if request.format_options and not any(is_text(item.format) for item in listed):
         raise ValueError(f"format_options= applies to {TEXT} files, and {listed[0].file.name} is none. Leave it out.")
     indexer = Indexer(request)
@@ -49,7 +53,7 @@ def open_files(listed: list[Listed], request: Request) -> tuple[FileSource, Matc
     found = related_parts(found, request.named_columns)
     for item, part in found.items():
         part.put_in(partitions[item])
-    source, matches = assemble(list(found.values()), request, indexer.skipped)
+    source, matches = assemble(list(found.values()), request, indexer.skipped, training=training)
     if len(possible) < len(listed):
         source.unfiltered_files = partial(_count_rows, listed, request)
     return source, matches
@@ -80,7 +84,11 @@ def _count_rows(listed: list[Listed], request: Request) -> list[tuple[str, int]]
 
 
 def assemble(
-    parts: list[Part], request: Request, skipped: dict[str, str], declared: Sequence[tuple[str, pa.Schema]] = ()
+    parts: list[Part],
+    request: Request,
+    skipped: dict[str, str],
+    declared: Sequence[tuple[str, pa.Schema]] = (),
+    training: Training | None = None,
 ) -> tuple[FileSource, Matches | None]:
     """`declared` is the schema of a table that the files belong to, whose columns exist even if no file has them."""
     schemas = {id(part.entry.schema): part.entry.schema for part in parts}
@@ -98,8 +106,13 @@ def assemble(
     kinds = list(firsts.values())
     named = [(part.file.name, _with_ranges(without_guesses(_stored(part), guessed), part)) for part in kinds]
     delivered, needed = choose([*named, *declared], request.columns, request.filter, request.schema)
+    has_classes = class_names(delivered) or (needed is not None and class_names(needed))
+    trained = training() if training and has_classes else None
+    if trained is not None:
+        delivered = numbered_as(delivered, trained)
+        needed = None if needed is None else numbered_as(needed, trained)
     if request.classes is not False:
-        _join_classes(parts, [delivered] if needed is None else [delivered, needed])
+        _join_classes(parts, [delivered] if needed is None else [delivered, needed], trained)
     source = FileSource(parts, without_ranges(delivered), skipped)
     source.filtered = () if needed is None else needed.names
     if request.schema is None and (guessed or any(part.ranges for part in kinds)):
@@ -107,14 +120,17 @@ def assemble(
     return source, None if needed is None else Matches(FileSource(parts, needed, {}), request.filter)
 
 
-def _join_classes(parts: list[Part], targets: list[pa.Schema]) -> None:
+def _join_classes(parts: list[Part], targets: list[pa.Schema], trained: pa.Schema | None) -> None:
     """Where files number their classes differently, each gets the numbers of the joined names."""
     groups = list(by_schema(parts).values())
-    if len(groups) < 2:
+    schemas = [members[0].entry.schema for members in groups]
+    if trained is not None:
+        schemas.append(trained)
+    if len(schemas) < 2:
         return
     versions = defaultdict(set)
-    for members in groups:
-        for path, names in class_names(members[0].entry.schema).items():
+    for schema in schemas:
+        for path, names in class_names(schema).items():
             versions[path].add(tuple(names))
     disputed = {path[0] for path, names in versions.items() if len(names) > 1}
     for members, target in product(groups, targets):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from ..._arrow.expressions import mentioned_columns
@@ -17,7 +17,10 @@ _FIRST_WORDS = "train|training|validation|valid|val|dev|test|testing|eval|evalua
 _WORDS = f"{_FIRST_WORDS}|validate|hold[-_]?out|held[-_]?out"
 _WHOLE = re.compile(_WORDS, re.I)
 # A word ends at a separator, a digit, a capital (TrainData), or a usual ending (trainset).
-_INSIDE = re.compile(rf"(?:^|[-_. ])((?i:{_WORDS}))(?:(?i:set|data|split)?(?=[-_. 0-9]|$)|(?<=[a-z])(?=[A-Z]))")
+_END = r"(?:(?i:set|data|split)?(?=[-_. 0-9+()]|$)|(?<=[a-z])(?=[A-Z]))"
+_INSIDE = re.compile(rf"(?:^|[-_. (])((?i:{_WORDS})){_END}")
+# It may also begin at a capital, as in fraudTrain and KDDTest+.
+_AT_CAPITAL = re.compile(rf"(?:^|(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]))((?i:{_WORDS})){_END}")
 _SHARD = re.compile(r"(.+)-[0-9]{5}-of-[0-9]{5}(?![0-9])")
 _ANY_SIGN = re.compile(f"{_WORDS}|-of-")
 _FIRST_WHOLE = re.compile(_FIRST_WORDS, re.I)
@@ -39,8 +42,15 @@ class _Word(NamedTuple):
 
 
 def words_in(name: str) -> list[str]:
-    """The words for splits in the name of a file or a folder."""
-    return _INSIDE.findall(name)
+    """The words for splits in the name of a file or a folder. SemEval_train has only one."""
+    return _INSIDE.findall(name) or _AT_CAPITAL.findall(name)
+
+
+def _word_finder(paths: list[list[str]]) -> Callable[[str], list[str]]:
+    """HumanEval names no split, unless other names show that capitals begin such words here."""
+    names = {name for path in paths for name in path if not _INSIDE.search(name)}
+    words = {word.lower() for name in names for word in _AT_CAPITAL.findall(name)}
+    return words_in if words - {"eval", "evaluation", "dev"} else _INSIDE.findall
 
 
 def pick_split(available: Sequence[str], split: str | None, where: str) -> str:
@@ -76,7 +86,8 @@ def pick_files(
         return listed
     if split is None and request.filter is not None and mentioned_columns(request.filter, keys):
         return listed
-    words = _telling([_words_in(path, root, dicts, keys) for path in paths], paths)
+    find = _word_finder(paths)
+    words = _telling([_words_in(path, root, dicts, keys, find) for path in paths], paths)
     names = [_split_of(path, own) for path, own in zip(paths, words)]
     if split is None:
         if len(_distinct(names)) > 1:
@@ -123,7 +134,9 @@ def by_first_word(path: list[str], asked: str | None) -> str | None:
     return found[1] if found else None
 
 
-def _words_in(path: list[str], root: str, dicts: Collection[str], keys: Collection[str]) -> list[_Word]:
+def _words_in(
+    path: list[str], root: str, dicts: Collection[str], keys: Collection[str], find: Callable[[str], list[str]]
+) -> list[_Word]:
     *folders, name = path
     words = []
     for place, folder in enumerate(folders):
@@ -134,8 +147,8 @@ def _words_in(path: list[str], root: str, dicts: Collection[str], keys: Collecti
         elif _WHOLE.fullmatch(folder) or (dicts and posixpath.join(root, *folders[:place]) in dicts):
             words.append(_Word(folder, place, True))
         else:
-            words += [_Word(text, place, False) for text in _INSIDE.findall(folder)]
-    return words + [_Word(text, -1, False) for text in _INSIDE.findall(name)]
+            words += [_Word(text, place, False) for text in find(folder)]
+    return words + [_Word(text, -1, False) for text in find(name)]
 
 
 def _telling(words: list[list[_Word]], paths: list[list[str]]) -> list[list[_Word]]:
