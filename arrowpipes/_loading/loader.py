@@ -20,6 +20,7 @@ from .._pipes.hooks import check_host, require_length, warn_of_unequal_steps
 from .._progress.cursors import CountedCursor
 from .._progress.edits import Consumed, consumed
 from .._progress.history import History
+from .._runtime import lightning
 from .._runtime import state as states
 from .._runtime.guards import PassIterator, check_no_writer_expects_all
 from .._runtime.host import Topology, process_group
@@ -28,7 +29,7 @@ from .._runtime.state import Progress, State
 from .._runtime.stats import Stats
 from .._util.meters import timed
 from .._util.warn import warn
-from . import lightning, ranks
+from . import ranks
 from .checkpoints import RankState, check_saving_one_rank, merged
 from .downstream import Downstream
 from .launcher import Launcher

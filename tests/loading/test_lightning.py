@@ -1,5 +1,7 @@
 """Lightning in one process, where a scheduler asks for the number of steps before the checkpoint is restored."""
 
+import warnings
+
 import pyarrow.compute as pc
 import pytest
 import pytorch_lightning as pl
@@ -67,3 +69,24 @@ def test_a_strategy_that_reads_the_checkpoint_late_resumes_exactly_or_says_why_n
     assert len(run("uncounted")) == 6
     with pytest.raises(RuntimeError, match=r"use trainer\.max_steps"):
         run("uncounted", tmp_path / "uncounted" / "step=4.ckpt")
+
+
+@pytest.mark.parametrize(
+    ("wrap", "warns"),
+    [
+        (lambda pipe: pipe, True),
+        (lambda pipe: torch.utils.data.DataLoader(pipe.as_dataset(), batch_size=None), True),
+        (ArrowLoader, False),
+    ],
+)
+def test_a_resume_without_a_position_is_pointed_out(wrap, warns, tmp_path):
+    def warnings_of(step=None, saver=None):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            pipe = numbers(12).arrow_batch(4).arrow_to_tensor()
+            fit(wrap(pipe), step and tmp_path / f"{step}.ckpt", saver, max_epochs=3)
+        return sum("no position for this pipe" in str(each.message) for each in caught)
+
+    options = {"save_top_k": -1, "auto_insert_metric_name": False, "every_n_train_steps": 1}
+    assert not warnings_of(saver=pl.callbacks.ModelCheckpoint(tmp_path, "{step}", **options))
+    assert (warnings_of(3), warnings_of(4)) == (0, warns)

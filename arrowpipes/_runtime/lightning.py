@@ -8,7 +8,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from .._runtime.host import callers
+from .._util.warn import warn
+from .host import callers
 
 _FETCHERS = "loops.fetchers"
 
@@ -45,6 +46,22 @@ def missed_state(loader: object) -> Mapping[str, Any] | None:
     stateful = [each for each in loop._combined_loader.flattened if hasattr(each, "load_state_dict")]
     states = getattr(restored, "_combined_loader_states_to_load", [])
     return next((state for each, state in zip(stateful, states) if each is loader), None)
+
+
+def warn_of_lost_position() -> None:
+    """For a pass that Lightning begins without a loader that has a state."""
+    loop = _fit_loop()
+    if loop is None or loop._combined_loader is None or any(callers("loops.evaluation_loop")):
+        return
+    if any(hasattr(each, "load_state_dict") for each in loop._combined_loader.flattened):
+        return
+    restored = _restored(loop)
+    progress = restored.epoch_loop.batch_progress
+    if restored.restarting and progress.current.ready and not progress.is_last_batch:
+        warn(
+            "Lightning resumes in mid-epoch, but the checkpoint has no position for this pipe, so some rows come twice "
+            "and others not at all. Pass ArrowLoader(pipe) to the trainer, which resumes exactly."
+        )
 
 
 def reads_before_restoring() -> bool:
