@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -28,6 +28,7 @@ from .._util.warn import warn
 from .nodes.base import Node
 from .nodes.cached import Fetch
 from .nodes.windowed import Windowed
+from .probes import left_empty
 from .program import Program
 from .steps.base import Step
 from .steps.columns import Project
@@ -39,7 +40,7 @@ class Null(NamedTuple):
     path: FieldPath
     #: A file, a table or a pipe that has it.
     place: str
-    #: Whether the place lacks the column altogether.
+    #: Whether the place lacks the column, or the field, altogether.
     lacking: bool = False
 
     @property
@@ -53,11 +54,7 @@ def settle_nulls(program: Program, options: TensorOptions) -> TensorOptions:
     for node in [branch.unbatched for branch in program.branches or [program]]:
         for field, nulls in _by_column(node):
             name = field.name
-            if (place := _lacking(nulls)) and as_nan(field, options):
-                raise ValueError(
-                    f"Column {name!r} is not in {place}, so its rows there would be NaN. If it has another name there, "
-                    f"make them agree. Otherwise pass fill_null={{{name!r}: 0}}, or float('nan'), or leave it out."
-                )
+            _refuse_nans(field, nulls, options)
             paths = {null.path for null in nulls}
             found = lists_among(field, paths, options)
             if found != lists_among(field, paths, replace(options, fill_null=0)):
@@ -69,47 +66,90 @@ def settle_nulls(program: Program, options: TensorOptions) -> TensorOptions:
     return replace(options, lists=frozenset(lists))
 
 
+def check_nothing_lacks(node: Node) -> None:
+    """For rows that become tensors without `arrow_to_tensor`."""
+    for field, nulls in _by_column(node):
+        _refuse_nans(field, nulls, TensorOptions())
+
+
+def _refuse_nans(field: pa.Field, nulls: list[Null], options: TensorOptions) -> None:
+    for null in nulls:
+        if not null.lacking:
+            continue
+        for path, kind in _fields_in(field):
+            if path[: len(null.path)] == null.path and as_nan(field.with_type(kind), options):
+                raise ValueError(
+                    f"Column {'.'.join(path)!r} is not in {null.place}, so its rows there would be NaN. If it has "
+                    f"another name there, make them agree. Otherwise pass fill_null={{{field.name!r}: 0}}, or "
+                    "float('nan'), to arrow_to_tensor, or leave it out."
+                )
+
+
+def _fields_in(field: pa.Field) -> Iterator[tuple[FieldPath, pa.DataType]]:
+    """The field itself; or if it is a struct, those within it that are none."""
+    if not pa.types.is_struct(field.type):
+        yield (field.name,), field.type
+        return
+    for child in field.type:
+        yield from (((field.name, *path), kind) for path, kind in _fields_in(child))
+
+
+def _missing_fields(wanted: Iterable[pa.Field], stored: Iterable[pa.Field]) -> Iterator[FieldPath]:
+    """Those that the stored structs lack, at any depth."""
+    types = {field.name: field.type for field in stored}
+    for field in wanted:
+        found = types.get(field.name)
+        if found is not None and found != field.type and pa.types.is_struct(found) and pa.types.is_struct(field.type):
+            names = {child.name for child in found}
+            yield from ((field.name, child.name) for child in field.type if child.name not in names)
+            yield from ((field.name, *path) for path in _missing_fields(field.type, found))
+
+
 def places_lacking(node: Node) -> dict[str, str]:
     """By column, a file or a pipe of a mix that has rows but no such column."""
     return {field.name: place for field, nulls in _by_column(node) if (place := _lacking(nulls))}
 
 
 def _lacking(nulls: list[Null]) -> str | None:
-    return next((null.place for null in nulls if null.lacking), None)
+    return next((null.place for null in nulls if null.lacking and len(null.path) == 1), None)
 
 
 def _by_column(node: Node) -> list[tuple[pa.Field, list[Null]]]:
     found: dict[str, list[Null]] = {}
     for null in _in_node(node):
         found.setdefault(null.column, []).append(null)
-    return [(field, found[field.name]) for field in node.known_schema or () if field.name in found]
+    return [(field, found[field.name]) for field in (node.schema if found else ()) if field.name in found]
 
 
 def _in_node(node: Node) -> list[Null]:
     """It leaves out those that a stage on the way may have filled or dropped."""
-    after = node.known_schema
-    if after is None:
-        return []
     if source := getattr(node, "source", None):
         return _in_source(source)
     if isinstance(node, Windowed):
-        return _after_step(node.step, node.children[0], after)
+        return _after_step(node.step, node.children[0], node)
     nulls = []
     for child in node.children:
         nulls += _in_node(child)
-        if (before := child.known_schema) is not None and len(node.children) > 1:
-            missing = set(after.names).difference(before.names)
-            nulls += [Null((name,), "one of the pipes of the mix", lacking=True) for name in missing]
+        if len(node.children) > 1 and (after := node.known_schema) is not None:
+            missing = [(name,) for name in after.names if name not in child.schema.names]
+            missing += _missing_fields(after, child.schema)
+            nulls += [Null(path, "one of the pipes of the mix", lacking=True) for path in missing]
     return nulls
 
 
-def _after_step(step: Step, child: Node, after: pa.Schema) -> list[Null]:
+def _after_step(step: Step, child: Node, node: Node) -> list[Null]:
     if isinstance(step, Fetch):
         return _in_node(step.node)
-    before = child.known_schema
-    if before is None or step.opaque:
+    nulls = _in_node(child)
+    if step.opaque:
+        nulls = [null for null in nulls if null.lacking]
+    if not nulls:  # So no function is called to learn a schema.
         return []
-    nulls = [null for null in _in_node(child) if before.get_field_index(null.column) >= 0]
+    if step.opaque and not step.needs_keys:
+        places = {null.path: null.place for null in reversed(nulls)}
+        return [Null(path, places.get(path, nulls[0].place), lacking=True) for path in left_empty(step, child, places)]
+    before, after = child.schema, node.schema
+    nulls = [null for null in nulls if before.get_field_index(null.column) >= 0]
     if isinstance(step, Project):
         positions, _ = step._plan(before)
         names = {before.field(at).name: name for at, name in zip(positions, after.names)}
@@ -178,6 +218,8 @@ def _in_footers(source: FileSource) -> Iterator[Null]:
         yield from (Null(path, part.file.name) for path in paths if path[0] in read)
         for name in read.difference(stored.names, part.partition, part.ranges):
             yield Null((name,), part.file.name, lacking=source.listing is not None)
+        for path in _missing_fields(map(source.schema.field, read), stored):
+            yield Null(path, part.file.name, lacking=source.listing is not None)
 
 
 def _in_memory(source: Source, stored: TableSource) -> Iterator[Null]:

@@ -148,6 +148,17 @@ class Sequenced(Source):
         return f"the pipe, row {int(self.starts[block]) + row}"
 
 
+def with_new_draws(source: Source, number: int) -> Source:
+    """A drawn source whose steps draw as in the epoch `number`, while each position keeps its row."""
+    if not source.redraws:
+        return source.drawn((number,))
+    if not isinstance(source, Stepped):
+        return source
+    stepped = source.over(with_new_draws(source.inner, number))
+    stepped._key = (number,)
+    return stepped
+
+
 def changes_each_epoch(node: Node) -> bool:
     """Whether a position has another row in each epoch."""
     return any(map(_is_random, node.walk()))

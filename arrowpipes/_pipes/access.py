@@ -17,8 +17,11 @@ from .._columns.tensors.converter import Converter
 from .._columns.tensors.options import TensorOptions
 from .._columns.tensors.values import Fields
 from .._flow.nodes.view_scan import is_shuffler
+from .._flow.nulls import check_nothing_lacks
+from .._flow.probes import nodes_in
 from .._flow.program import Program
-from .._flow.sources import as_source, require_counted
+from .._flow.sources import as_source, require_counted, with_new_draws
+from .._plan.seeds import entropy
 from .._runtime import devices
 from .._runtime.epochs.counter import EpochCounter
 from .._sources.base import Source
@@ -59,14 +62,20 @@ def positions(indices: Any, rows: int) -> np.ndarray:
 
 
 class RandomAccess:
-    """A program's rows by position. What is drawn at random, such as a crop, follows the pipe's epoch."""
+    """A program's rows by position. What is drawn at random, such as a crop, follows the pipe's epoch.
 
-    def __init__(self, program: Program, epochs: EpochCounter, stage: str) -> None:
+    With `draws_anew` it differs from call to call instead, until `set_epoch` has chosen an epoch.
+    """
+
+    def __init__(self, program: Program, epochs: EpochCounter, stage: str, draws_anew: bool = False) -> None:
         self.length, self.epochs = require_positions(program, stage), epochs
         self._source, self._tensors = as_source(program.unbatched), program.tensors
         self._converter = Converter(program.tensors or TensorOptions())
         self._device = program.tensors.device if program.tensors else None
         self._drawn: tuple[int, Source] | None = None
+        steps = [step for node in nodes_in(program.unbatched) for step in node.steps]
+        self._draws_anew = draws_anew and any(step.is_random or step.needs_keys for step in steps)
+        self._calls = 0
 
     def _rows(self, indices: Any) -> Rows:
         numbers, source = positions(indices, self.length), self._source
@@ -75,6 +84,10 @@ class RandomAccess:
             if self._drawn is None or self._drawn[0] != epoch:
                 self._drawn = epoch, source.drawn((epoch,))
             source = self._drawn[1]
+            if self._draws_anew and self.epochs.pinned() is None:
+                # A sampler doesn't say when an epoch begins. New workers get new seeds, and the others count on.
+                self._calls += 1
+                source = with_new_draws(source, entropy(("access", torch.initial_seed(), self._calls)) % (1 << 62))
         return source.take(numbers)
 
     def _fields(self, rows: Rows) -> Fields:
@@ -102,8 +115,10 @@ class RandomAccess:
 class MapDataset(Dataset[dict[str, Any]]):
     """A pipe as a map-style data set. An index gives a row as a dict of tensors, and a list of indices a batch."""
 
-    def __init__(self, access: RandomAccess) -> None:
-        self._access = access
+    def __init__(self, program: Program, epochs: EpochCounter) -> None:
+        self._access = RandomAccess(program, epochs, "as_map_dataset", draws_anew=True)
+        if not program.tensors:
+            check_nothing_lacks(program.unbatched)
 
     def __len__(self) -> int:
         return self._access.length
@@ -120,5 +135,8 @@ class MapDataset(Dataset[dict[str, Any]]):
         return self._access.one_by_one(indices)
 
     def set_epoch(self, epoch: int) -> None:
-        """Has random steps draw as in this epoch, also in running workers. It sets the pipe's epoch too."""
+        """Has random steps draw as in this epoch, also in running workers. It sets the pipe's epoch too.
+
+        Until then they draw anew at each access, from torch's seed.
+        """
         self._access.epochs.pin(epoch)

@@ -381,15 +381,15 @@ class ArrowPipe(LoaderHooks[T_co], IterDataPipe[T_co]):
 
         The pipe must be counted and not shuffled. Positions count all rows from 0, whatever the rank or the batches.
         """
-        return self._access("take").take(indices)
+        return self._access().take(indices)
 
     def as_map_dataset(self) -> MapDataset:
         """The rows as a map-style `Dataset` of dicts of tensors, for any `Sampler`. A list of indices gives a batch."""
-        return MapDataset(self._access("as_map_dataset"))
+        return MapDataset(self._as_built, self._epochs)
 
-    def _access(self, stage: str) -> RandomAccess:
+    def _access(self) -> RandomAccess:
         if self._random_access is None:
-            self._random_access = RandomAccess(self._as_built, self._epochs, stage)
+            self._random_access = RandomAccess(self._as_built, self._epochs, "take")
         return self._random_access
 
     def sharding_filter(self, sharding_group_filter: Any = None) -> ArrowPipe[T_co]:

@@ -11,13 +11,14 @@ from typing import Any, TypeGuard
 import pyarrow as pa
 from torch.utils.data import IterDataPipe
 
-from .._arrow.class_names import class_names
+from .._arrow.class_names import Path, class_names
 from .._arrow.classes import renumbering
 from .._flow.batch_mix import as_branches, of_batches
 from .._flow.nodes.base import Node
 from .._flow.nodes.live_mix import mixed
 from .._flow.nodes.mixed import Mixed
 from .._flow.nodes.stream import Stream
+from .._flow.probes import classes_in, has_classes_under_a_function
 from .._flow.program import Placement, Program
 from .._flow.steps.mapping import Map
 from .._plan import mix
@@ -106,11 +107,26 @@ def _check_classes(programs: list[Program], node: Mixed, is_batched: bool) -> No
     else:
         mapped = [program for program in programs if any(isinstance(step, Map) for step in program.steps)]
         differing = [path for program in mapped for path in renumbering(program.schema, node.schema)]
-    if differing:
+    if differing := differing or _differing_under_functions(programs, None if is_batched else node.schema):
         raise ValueError(
-            f"The pipes of the mix number the classes of {'.'.join(differing[0])!r} differently. Give their readers "
-            "the same classes=, or classes=False to keep the numbers as they are."
+            f"The pipes of the mix number the classes of {'.'.join(differing[0])!r} differently. Mix them before "
+            "arrow_map and arrow_batch, which joins the classes by name. Or give their readers the same classes=, or "
+            "classes=False to keep the numbers as they are."
         )
+
+
+def _differing_under_functions(programs: list[Program], joined: pa.Schema | None) -> list[Path]:
+    """A function that returns a dict drops the classes' names, and may still hand their numbers on."""
+    nodes = [branch.unbatched for program in programs for branch in program.branches or [program]]
+    if len(nodes) < 2 or not any(map(has_classes_under_a_function, nodes)):
+        return []
+    found: dict[Path, list[list[str]]] = {}
+    renumbered = {} if joined is None else class_names(joined)
+    for node in nodes:
+        declared = class_names(node.schema)
+        for path, names in classes_in(node).items():
+            found.setdefault(path, []).append(renumbered.get(path, names) if path in declared else names)
+    return [path for path, lists in found.items() if any(max(lists, key=len)[: len(each)] != each for each in lists)]
 
 
 def _refuse_starved_streams(nodes: Sequence[Node]) -> None:

@@ -156,3 +156,23 @@ def test_an_iterable_whose_later_rows_would_never_come_is_refused():
 def test_windows_do_not_cross_the_pipes_of_a_mix():
     with pytest.raises(ValueError, match="before arrow_mux"):
         numbers(0, 4).arrow_mux(numbers(100, 104)).arrow_window(3)
+
+
+@pytest.mark.parametrize(
+    "then", [lambda pipe: pipe, lambda pipe: pipe.arrow_batch(2), lambda pipe: pipe.arrow_take([1])]
+)
+@pytest.mark.parametrize("name", ["label", "y"])
+def test_classes_that_a_function_hands_on_without_their_names(name, then):
+    def mapped(*names):
+        return then(labelled(*names).arrow_map(lambda table: {name: table["label"].to_numpy()}))
+
+    with pytest.raises(ValueError, match=f"classes of '{name}' differently. Mix them before"):
+        mapped("cat", "dog").arrow_mux(mapped("dog", "cat"))
+    assert len(mapped("cat", "dog").arrow_mux(mapped("cat", "dog", "fox")))
+
+
+def test_a_function_may_renumber_the_classes_itself():
+    swapped = labelled("dog", "cat").arrow_map(lambda table: {"label": 1 - table["label"].to_numpy()})
+    assert labelled("cat", "dog").arrow_mux(swapped).peek()["label"].to_pylist() == [0, 1, 1, 0]
+    with pytest.raises(ValueError, match="differently"):
+        labelled("cat", "dog").arrow_mux(labelled("dog", "cat").arrow_map(lambda table: table.to_pydict()))

@@ -166,3 +166,42 @@ def test_the_kind_holds_in_a_mix_of_batches_that_are_tensors_already():
     tables = pa.table({"label": [1, 2]}), pa.table({"label": [3, 4, 5, None]})
     clean, with_nulls = (ArrowReader(table).arrow_batch(2).arrow_to_tensor() for table in tables)
     assert {type(batch["label"]) for batch in clean.arrow_mux(with_nulls)} == {list}
+
+
+@pytest.fixture
+def drifting(tmp_path):
+    write(tmp_path / "a.parquet", {"id": [0], "price": [2.0], "box": [{"w": 1.0, "h": 2.0}]})
+    write(tmp_path / "b.parquet", {"id": [1], "box": [{"w": 3.0}]})
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    "then",
+    [
+        lambda pipe: pipe.as_map_dataset(),
+        lambda pipe: pipe.arrow_map(lambda table: table).arrow_shuffle().arrow_batch(2).arrow_to_tensor(),
+        lambda pipe: pipe.arrow_batch(2).arrow_map(lambda table: {"y": table[1]}).arrow_to_tensor(),
+        lambda pipe: pipe.arrow_filter(lambda table: [True] * len(table)).arrow_to_tensor(),
+        lambda pipe: pipe.arrow_to_tensor(),
+    ],
+)
+@pytest.mark.parametrize("column", ["price", "box"])
+def test_what_a_file_lacks_becomes_nan_on_no_way(drifting, column, then):
+    with pytest.raises(ValueError, match=r"is not in .*b\.parquet.*fill_null"):
+        then(ArrowReader(drifting, columns=["id", column]))
+
+
+def test_a_function_may_fill_or_drop_what_a_file_lacks(drifting):
+    reader = ArrowReader(drifting, columns=["price"])
+    filled = reader.arrow_map(lambda table: {"price": table["price"].fill_null(7)})
+    assert filled.as_map_dataset()[[0, 1]]["price"].tolist() == [2, 7]
+    assert len(list(reader.arrow_map(lambda table: table.drop_null(), keeps_rows=False).arrow_to_tensor())) == 1
+    assert reader.take([1])["price"].to_pylist() == [None]
+    with pytest.raises(ValueError, match="would be NaN"):
+        reader.arrow_map(lambda table: {"twice": 2 * table["price"].to_numpy()}).arrow_to_tensor()
+    boxes = ArrowReader(drifting, columns=["box"]).arrow_batch(2).arrow_to_tensor(fill_null=0)
+    assert boxes.peek()["box"]["h"].tolist() == [2, 0]
+    with pytest.raises(ValueError, match=r"'box\.h' is not in one of the pipes"):
+        ArrowReader(drifting / "a.parquet", columns=["box"]).arrow_mux(
+            ArrowReader(drifting / "b.parquet")
+        ).arrow_to_tensor()

@@ -235,3 +235,32 @@ def test_a_full_shuffle_needs_counted_rows_and_no_buffer():
         ArrowReader(TABLE).arrow_shuffle(10, full=True)
     with pytest.raises(ValueError, match=r"full=True\) needs rows that can be counted"):
         ArrowReader(TABLE).arrow_filter(pc.field("id") > 3).arrow_shuffle(full=True)
+
+
+@pytest.mark.parametrize("options", [{}, {"num_workers": 1}, {"num_workers": 1, "persistent_workers": True}], ids=str)
+def test_a_map_dataset_draws_anew_until_an_epoch_is_set(options):
+    out = io.BytesIO()
+    Image.fromarray(np.random.RandomState(0).randint(0, 256, (20, 30, 3), "uint8")).save(out, "PNG")
+    reader = ArrowReader(pa.table({"image": [out.getvalue()] * 4}))
+    dataset = reader.arrow_decode("image", size=(8, 8), crop="random").as_map_dataset()
+    loader = torch.utils.data.DataLoader(dataset, batch_size=4, **options)
+    assert not torch.equal(*(batch["image"] for _ in range(2) for batch in loader))
+    dataset.set_epoch(3)
+    assert torch.equal(*(batch["image"] for _ in range(2) for batch in loader))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda pipe, noisy: pipe.arrow_sample(weights="id", rows=30).arrow_map(noisy),
+        lambda pipe, noisy: pipe.arrow_map(noisy).arrow_take(range(30)),
+        lambda pipe, noisy: pipe.arrow_map(noisy).arrow_mux(pipe.arrow_map(noisy)),
+    ],
+)
+def test_new_draws_leave_each_row_at_its_position(make):
+    def noisy(table, rng):
+        return {"id": table["id"], "noise": rng.random(len(table))}
+
+    dataset = make(ArrowReader(pa.table({"id": range(1, 51)})), noisy).as_map_dataset()
+    one, other = dataset[:], dataset[:]
+    assert torch.equal(one["id"], other["id"]) and not torch.equal(one["noise"], other["noise"])
