@@ -23,21 +23,18 @@ _POST_SECONDS = 0.25
 _LEAST_WORDS = 2048
 
 
-class Ticker:
-    """A thread that calls `tick` every so many seconds, until `stop`, which a finalizer may call."""
+def tick_until_stopped(seconds: float, tick: Callable[[], None]) -> SimpleQueue[None]:
+    """A thread calls `tick` every so many seconds, until anything is put in the queue, which a finalizer may do."""
+    stopped: SimpleQueue[None] = SimpleQueue()
 
-    def __init__(self, seconds: float, tick: Callable[[], None]) -> None:
-        self._stopped: SimpleQueue[None] = SimpleQueue()
-        threading.Thread(target=self._run, args=(seconds, tick), name="arrowpipes-monitor", daemon=True).start()
-
-    def stop(self) -> None:
-        self._stopped.put(None)
-
-    def _run(self, seconds: float, tick: Callable[[], None]) -> None:
+    def run() -> None:
         while True:
             with suppress(Empty):
-                return self._stopped.get(timeout=seconds)
+                return stopped.get(timeout=seconds)
             tick()
+
+    threading.Thread(target=run, name="arrowpipes-monitor", daemon=True).start()
+    return stopped
 
 
 class Board:
@@ -67,7 +64,7 @@ class Board:
                 slot[: len(data)] = np.frombuffer(data, np.uint8)
 
         ended = False
-        ticker = Ticker(_POST_SECONDS, post)
+        stopped = tick_until_stopped(_POST_SECONDS, post)
         try:
             first = list(islice(messages, 1))
             post()
@@ -77,7 +74,7 @@ class Board:
             ended = True
             post()
         finally:
-            ticker.stop()
+            stopped.put(None)
 
     def posts(self) -> Iterator[dict[str, Any]]:
         for slot in self._slots():

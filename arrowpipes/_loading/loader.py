@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import islice
+from time import perf_counter
 from typing import Any, Literal, TypeVar
 
 import torch.distributed as dist
@@ -190,17 +191,21 @@ class ArrowLoader(DataLoader[T_co]):
 
     def _items(self) -> Iterator[T_co]:
         self._monitor = monitor = Monitor(self.stall_seconds, self._total_waited)
-        # A bound method would hold the loader itself, where `self` is a proxy.
-        items = monitor.watched(ArrowLoader._sized_items(self, monitor))
-        if lightning.reads_before_restoring():
-            yield from islice(items, 1)
-            lightning.check_nothing_was_restored()
-        yield from items
-
-    def _sized_items(self, monitor: Monitor) -> Iterator[tuple[T_co, int]]:
-        running = timed("planning", partial(ArrowLoader._begin_pass, self, monitor), meter=monitor.meter)
-        items_of = ArrowLoader._uncounted_items if self._work.uncounted else ArrowLoader._counted_items
-        yield from items_of(self, running)
+        with monitor:
+            # A bound method would hold the loader itself, where `self` is a proxy.
+            running = timed("planning", partial(ArrowLoader._begin_pass, self, monitor), meter=monitor.meter)
+            items_of = ArrowLoader._uncounted_items if self._work.uncounted else ArrowLoader._counted_items
+            checks_restoring = lightning.reads_before_restoring()
+            for item, rows in items_of(self, running):  # a call for each item would slow small batches
+                monitor.waited += perf_counter() - monitor.asked
+                monitor.asked = 0.0
+                monitor.batches += 1
+                monitor.rows += rows
+                yield item
+                monitor.asked = perf_counter()
+                if checks_restoring:
+                    checks_restoring = False
+                    lightning.check_nothing_was_restored()
         running.ended = True
         self._skipping = 0
 
@@ -318,7 +323,7 @@ class ArrowLoader(DataLoader[T_co]):
 
     @property
     def _total_waited(self) -> float:
-        return self._monitor.total_waited if self._monitor else 0.0
+        return self._monitor.waited_before + self.stats().waited if self._monitor else 0.0
 
     def skip(self, steps: int) -> None:
         """Leaves out the next `steps` steps of the epoch, also from within the loop. Call it on every rank."""

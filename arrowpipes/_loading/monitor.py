@@ -2,72 +2,59 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from time import perf_counter
-from typing import Any, TypeVar
+from typing import Any
 
 from .._runtime.stats import Stats
 from .._util.meters import Meter
 from .._util.warn import warn
-from .board import Board, Ticker
+from .board import Board, tick_until_stopped
 from .ranks import Peers
 
-T = TypeVar("T")
 #: A worker that has posted nothing for so long is stopped, or in a call that holds the GIL.
 _SILENT_SECONDS = 5.0
 _RANKS_SHOWN = 8
 
 
 class Monitor:
+    """The pass runs within its `with` block, and keeps the public counts."""
+
+    #: Python may have cleared the modules' names by the time it closes a pass.
+    _is_exiting = sys.is_finalizing
+
     def __init__(self, stall_seconds: float | None, waited_before: float) -> None:
         self.meter = Meter()
         self.peers: Peers | None = None
-        self._stall_seconds = stall_seconds
-        self._waited_before = waited_before
+        self.batches = 0
+        self.rows = 0
+        self.waited = 0.0
+        #: In the loader's earlier passes.
+        self.waited_before = waited_before
+        #: When the loop asked for the batch that it waits for; 0 while it waits for none.
+        self.asked = self.meter.began
+        self._warned = 0.0
+        self._stall_seconds = stall_seconds or math.inf
         self._board: Board | None = None
         #: By worker and by when it began, since `skip` starts the workers anew within a pass.
         self._posts: dict[tuple[int, float], dict[str, Any]] = {}
-        self._batches = 0
-        self._rows = 0
-        self._waited = 0.0
-        #: When the loop asked for the batch that it now waits for, and the same for the latest stall.
-        self._asked: float | None = None
-        self._warned: float | None = None
         #: The time and the meter's report at the end of the pass.
         self._end: tuple[float, dict[str, Any]] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "peers": None}
+        return {**vars(self), "peers": None, "_stopped": None}
 
-    @property
-    def total_waited(self) -> float:
-        """In this pass and the loader's earlier ones."""
-        return self._waited_before + self._waited
+    def __enter__(self) -> None:
+        self._stopped = tick_until_stopped(min(1.0, self._stall_seconds / 4), self._check)
 
-    def watched(self, items: Iterator[tuple[T, int]]) -> Iterator[T]:
-        """Each item comes with its number of rows."""
-        is_exiting = sys.is_finalizing  # Python may have cleared the modules' names when it closes this generator
-        ticker = self._stall_seconds and Ticker(min(1.0, self._stall_seconds / 4), self._check)
-        self._asked = asked = perf_counter()
-        try:
-            for item, rows in items:
-                self._asked = None
-                self._waited += perf_counter() - asked
-                self._batches += 1
-                self._rows += rows
-                yield item
-                self._asked = asked = perf_counter()
-        finally:
-            if ticker:
-                ticker.stop()
-            if self._asked:
-                self._asked = None
-                self._waited += perf_counter() - asked
-            self.peers = None
-            if not is_exiting():
-                self._end = perf_counter(), self.meter.report()
+    def __exit__(self, *error: Any) -> None:
+        self._stopped.put(None)
+        self.peers = None
+        if not self._is_exiting():
+            self._end = perf_counter(), self.meter.report()
 
     def follow(self, board: Board | None) -> None:
         """For workers that are about to begin."""
@@ -82,7 +69,7 @@ class Monitor:
 
     def stats(self) -> Stats:
         self._read_posts()
-        asked = self._asked
+        asked = self.asked
         now, own = self._end or (perf_counter(), self.meter.report())
         sums: dict[str, Counter[Any]] = {name: Counter() for name in own}
         for report in [own, *self._posts.values()]:
@@ -91,13 +78,13 @@ class Monitor:
         drawn = sums["drawn"]
         all_drawn = drawn.total()
         shares = [drawn[pipe] / all_drawn for pipe in sorted(drawn)] if all_drawn else []
-        waited = self._waited + (now - asked if asked else 0.0)
+        waited = self.waited + (now - asked if asked else 0.0)
         seconds = now - self.meter.began
-        return Stats(self._batches, self._rows, seconds, waited, dict(sums["stages"]), shares=shares, **sums["counts"])
+        return Stats(self.batches, self.rows, seconds, waited, dict(sums["stages"]), shares=shares, **sums["counts"])
 
     def _check(self) -> None:
-        asked = self._asked
-        if asked is None or asked == self._warned:
+        asked = self.asked
+        if asked in (0.0, self._warned):
             return
         seconds = perf_counter() - asked
         peers = self.peers
@@ -106,7 +93,7 @@ class Monitor:
         if seconds >= self._stall_seconds:
             self._warned = asked
             warn(
-                f"No batch has come for {self._stall_seconds:g} s, after {self._batches:,} in this pass. The loader "
+                f"No batch has come for {self._stall_seconds:g} s, after {self.batches:,} in this pass. The loader "
                 f"waits for {self._awaited(peers)}."
             )
 

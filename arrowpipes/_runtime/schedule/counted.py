@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import chain, count, cycle
+from itertools import chain, count, cycle, repeat
 from operator import attrgetter
 from typing import Any, cast
 
@@ -85,7 +85,11 @@ class CountedSchedule(Schedule):
     def sizes(self) -> Iterator[int] | None:
         if self.program.has_whole_batches:
             return None
-        return map(self._deal.size, count(self._delivered + self.topology.rank, self.topology.ranks))
+        deal, first, ranks = self._deal, self._delivered + self.topology.rank, self.topology.ranks
+        if deal.rows is None:
+            return repeat(deal.spec.batch_size)
+        full = len(range(first, deal.full, ranks))
+        return chain(repeat(deal.spec.batch_size, full), map(deal.size, count(first + full * ranks, ranks)))
 
     def advance(self, marks: list[Any], per_worker: bool) -> None:
         self._delivered += self.topology.processes if per_worker else self.topology.ranks
