@@ -44,6 +44,8 @@ class PassContext:
     #: Runs the work of a stage. It takes the stage's label, the work, and perhaps a function that names its rows.
     timed: Callable[..., Any] = meters.timed
     meter: meters.Meter = field(default_factory=meters.Meter)
+    #: For each step that skips rows: how many have failed, and how many it has tried.
+    tallies: dict[object, list[int]] = field(default_factory=dict)
     #: The files that the pass has mapped.
     maps: MapWatch = field(default_factory=MapWatch)
     #: The decoded copies that last for one pass of a source, each with that pass's key.

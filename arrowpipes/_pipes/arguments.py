@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from .._util.checks import whole
+from .._util.failing import is_share
 
 
 def optional_whole(name: str, value: Any, least: int = 1) -> int | None:
@@ -20,6 +21,12 @@ def one_of(name: str, value: Any, choices: Iterable[str]) -> str:
     if value not in tuple(choices):
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
     return value
+
+
+def skips_rows(on_error: Any, max_failed: Any) -> bool:
+    if not is_share(max_failed):
+        raise ValueError(f"max_failed must be a share of the rows, from 0 to 1, not {max_failed!r}.")
+    return one_of("on_error", on_error, ("raise", "skip")) == "skip"
 
 
 def column_names(*columns: Any) -> list[str]:

@@ -22,6 +22,7 @@ from .._runtime.host import Topology
 from .._runtime.run import begin_pass, schedule_for
 from .._runtime.stats import Profile, profile
 from .._sources.views.plugin import View
+from .._util.failing import MAX_FAILED
 from .._util.warn import warn
 from .access import Indices, MapDataset, RandomAccess
 from .arguments import optional_whole
@@ -53,7 +54,7 @@ class ArrowPipe(LoaderHooks[T_co], IterDataPipe[T_co]):
 
     @property
     def failures(self) -> int:
-        """How many values `arrow_decode` has skipped or nulled in the ended passes over this pipe, on this rank.
+        """How many rows or values `on_error=` has skipped or nulled in the ended passes over this pipe, on this rank.
 
         Those met while `arrow_cache` fills are only warned of.
         """
@@ -136,9 +137,20 @@ class ArrowPipe(LoaderHooks[T_co], IterDataPipe[T_co]):
         keeps_rows: bool = True,
         seed: int = 0,
         rows: int | None = None,
+        on_error: Literal["raise", "skip"] = "raise",
+        max_failed: float = MAX_FAILED,
     ) -> pipes.ArrowMapper:
         """See `ArrowMapper`."""
-        return pipes.ArrowMapper(self, fn, schema=schema, keeps_rows=keeps_rows, seed=seed, rows=rows)
+        return pipes.ArrowMapper(
+            self,
+            fn,
+            schema=schema,
+            keeps_rows=keeps_rows,
+            seed=seed,
+            rows=rows,
+            on_error=on_error,
+            max_failed=max_failed,
+        )
 
     def arrow_filter(self, predicate: pc.Expression | Callable[..., Any], *, seed: int = 0) -> pipes.ArrowFilter:
         """See `ArrowFilter`."""
@@ -205,6 +217,8 @@ class ArrowPipe(LoaderHooks[T_co], IterDataPipe[T_co]):
         add_special_tokens: bool = True,
         eos: int | None = None,
         max_length: int | None = None,
+        on_error: Literal["raise", "skip"] = "raise",
+        max_failed: float = MAX_FAILED,
     ) -> pipes.ArrowTokenizer:
         """See `ArrowTokenizer`."""
         return pipes.ArrowTokenizer(
@@ -216,6 +230,8 @@ class ArrowPipe(LoaderHooks[T_co], IterDataPipe[T_co]):
             add_special_tokens=add_special_tokens,
             eos=eos,
             max_length=max_length,
+            on_error=on_error,
+            max_failed=max_failed,
         )
 
     def arrow_labels(self, *, shift: bool = False, flatten: bool = False, pad_value: int = 0) -> pipes.ArrowLabeler:

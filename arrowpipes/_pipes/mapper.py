@@ -10,7 +10,9 @@ from torch.utils.data import IterDataPipe
 
 from .._arrow.features import arrow_schema_of
 from .._flow.steps.mapping import Map, name_of
-from .arguments import optional_whole, seed_of
+from .._flow.steps.skipping import Skipping
+from .._util.failing import MAX_FAILED
+from .arguments import optional_whole, seed_of, skips_rows
 from .base import ArrowPipe
 from .encoder import as_pipe
 
@@ -26,6 +28,8 @@ class ArrowMapper(ArrowPipe[pa.Table]):
         keeps_rows: Whether it returns a row for each row. False gives up `len()`.
         seed: For `rng`.
         rows: The most rows that the function gets at a time: few for a slow one, and many for a cheap one.
+        on_error: "raise", or "skip" the rows that fail. That warns, counts in `failures`, and gives up `len()`.
+        max_failed: With "skip", it is an error if more than this share of 1,000 or more rows has failed.
 
     >>> import pyarrow as pa, pyarrow.compute as pc
     >>> from arrowpipes import ArrowReader
@@ -43,6 +47,8 @@ class ArrowMapper(ArrowPipe[pa.Table]):
         keeps_rows: bool = True,
         seed: int = 0,
         rows: int | None = None,
+        on_error: str = "raise",
+        max_failed: float = MAX_FAILED,
     ) -> None:
         if not callable(fn):
             raise TypeError(f"arrow_map needs a function from table to table, not {type(fn).__name__}.")
@@ -55,8 +61,10 @@ class ArrowMapper(ArrowPipe[pa.Table]):
             options.append(f"seed={seed}")
         if rows:
             options.append(f"rows={rows}")
+        if skips := skips_rows(on_error, max_failed):
+            options.append("on_error='skip'")
         step = Map(fn, arrow_schema_of(schema), bool(keeps_rows), seed, rows, self._label(fn, options))
-        super().__init__(pipe._program.then(step), pipe)
+        super().__init__(pipe._program.then(Skipping(step, max_failed) if skips else step), pipe)
 
     def _label(self, fn: Callable[..., Any], options: list[str]) -> str:
         return f"arrow_map({', '.join([name_of(fn), *options])})"
@@ -65,7 +73,7 @@ class ArrowMapper(ArrowPipe[pa.Table]):
 class ArrowStage(ArrowMapper):
     """The base for a stage of your own. Define `transform`; sharding, threads and resuming need no code.
 
-    `__init__` takes the source, and `schema`, `keeps_rows`, `seed` and `rows` as `ArrowMapper` does.
+    `__init__` takes the source, and the options of `ArrowMapper`.
 
     >>> import pyarrow as pa, pyarrow.compute as pc
     >>> from arrowpipes import ArrowReader
@@ -84,10 +92,21 @@ class ArrowStage(ArrowMapper):
         keeps_rows: bool = True,
         seed: int = 0,
         rows: int | None = None,
+        on_error: str = "raise",
+        max_failed: float = MAX_FAILED,
     ) -> None:
         if type(self).transform is ArrowStage.transform:
             raise TypeError(f"{type(self).__name__} must define transform(self, table).")
-        super().__init__(source, self.transform, schema=schema, keeps_rows=keeps_rows, seed=seed, rows=rows)
+        super().__init__(
+            source,
+            self.transform,
+            schema=schema,
+            keeps_rows=keeps_rows,
+            seed=seed,
+            rows=rows,
+            on_error=on_error,
+            max_failed=max_failed,
+        )
 
     def transform(self, table: pa.Table, *args: Any, **kwargs: Any) -> Any:
         """A table or a dict of columns that depends only on `table`, and on `rng` if there is such a parameter."""

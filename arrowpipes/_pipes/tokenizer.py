@@ -16,8 +16,10 @@ from .._flow.first_rows import first_rows
 from .._flow.lane import Lane, PassContext
 from .._flow.nodes.base import Node
 from .._flow.nodes.threaded import ThreadedStep
+from .._flow.steps.skipping import Skipping
 from .._flow.steps.tokenizing import Tokenize, TokenizeOptions
-from .arguments import call, optional_name, optional_whole
+from .._util.failing import MAX_FAILED
+from .arguments import call, optional_name, optional_whole, skips_rows
 from .base import ArrowPipe
 from .encoder import as_pipe
 
@@ -44,6 +46,8 @@ class ArrowTokenizer(ArrowPipe[pa.Table]):
             template always does.
         eos: An id that ends each text, unless it ends so already. A chat template writes its own.
         max_length: Each row is cut to this many ids, its special tokens among them, on the tokenizer's side.
+        on_error: "raise", or "skip" the rows that fail. That warns, counts in `failures`, and gives up `len()`.
+        max_failed: With "skip", it is an error if more than this share of 1,000 or more rows has failed.
 
     >>> import pyarrow as pa
     >>> from tokenizers import Tokenizer, models, pre_tokenizers
@@ -65,6 +69,8 @@ class ArrowTokenizer(ArrowPipe[pa.Table]):
         add_special_tokens: bool = True,
         eos: int | None = None,
         max_length: int | None = None,
+        on_error: str = "raise",
+        max_failed: float = MAX_FAILED,
     ) -> None:
         columns = tuple(column) if isinstance(column, (tuple, list)) else (column,)
         named = all(isinstance(each, str) for each in (*columns, name))
@@ -81,6 +87,7 @@ class ArrowTokenizer(ArrowPipe[pa.Table]):
             optional_whole("eos", eos, 0),
             optional_whole("max_length", max_length),
         )
+        skips = skips_rows(on_error, max_failed)
         pipe = as_pipe(source)
         if getattr(tokenizer, "chat_template", None) or columns[0] in ("messages", "conversations"):
             options = replace(options, parses=_holds_json_chats(pipe._program.unbatched, columns[0]))
@@ -94,9 +101,12 @@ class ArrowTokenizer(ArrowPipe[pa.Table]):
             max_length=options.max_length,
             template=template_digest(tokenizer),
             json=options.parses,
+            on_error=skips and on_error,
         )
         before = pipe._program
-        if before.batching or before.tail:
+        if skips:
+            program = before.then(Skipping(step, max_failed))
+        elif before.batching or before.tail:
             program = before.then(step)
         else:
             program = before.rebuilt(step.label, lambda node: ThreadedStep(node, step))
@@ -138,7 +148,7 @@ def _check_learning(node: Node, step: Tokenize) -> None:
             break
         try:
             _, whole, tokens = step.tokens(piece.rows)
-        except (TypeError, ValueError):  # the pass will meet the same error
+        except Exception:  # the pass will meet the same error
             return
         if tokens.mask is None or tokens.mask.any():
             return

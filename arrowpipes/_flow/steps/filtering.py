@@ -17,6 +17,7 @@ from ..._arrow.rows import Rows
 from ..._plan import constants
 from ..._plan.seeds import Key, generator
 from ..._plan.used import Trace, used_by_kept
+from ..._util.failing import note_rows
 from ..lane import PassContext
 from .base import Step
 from .mapping import function_window, name_of, takes_rng
@@ -106,7 +107,11 @@ class FilterByFunction(Selective):
         for number, (start, stop) in enumerate(pairwise(bounds)):
             if start < stop:
                 options = {"rng": generator(("filter", self._seed, *key_of(number)))} if self.is_random else {}
-                masks.append(self._keeps(table.slice(start, stop - start), options))
+                try:
+                    masks.append(self._keeps(table.slice(start, stop - start), options))
+                except Exception as error:
+                    note_rows(error, self.label, map(rows.origin(), range(start, stop)))
+                    raise
         return rows, np.concatenate(masks)
 
     def _keeps(self, table: pa.Table, options: dict[str, Any]) -> np.ndarray:

@@ -20,6 +20,7 @@ from ..._columns.encoding.batches import as_column
 from ..._plan import constants
 from ..._plan.seeds import Key, generator
 from ..._plan.used import Trace, Used
+from ..._util.failing import note_rows
 from ..lane import PassContext
 from .base import Step
 
@@ -98,7 +99,11 @@ class Map(Step):
                 continue
             options = {"rng": generator(("map", self._seed, *key_of(number)))} if self.is_random else {}
             given = whole.slice(start, stop - start)
-            result = self._function(given, **options)
+            try:
+                result = self._function(given, **options)
+            except Exception as error:
+                note_rows(error, self.label, map(origin, range(start, stop)))
+                raise
             table = self._as_table(result)
             if self.keeps_rows and table.num_rows != stop - start:
                 where = f" (from {origin(start)} on)" if len(rows) else ""

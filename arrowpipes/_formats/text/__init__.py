@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from ..._storage.cache.disk import despite_deletion
 from ..._storage.store import File
+from ..._util.failing import check_share, log
 from ..._util.warn import warn
 from . import cache, convert
 from .json_chats import has_free_structs
@@ -38,13 +39,27 @@ def as_arrow(
     write = partial(convert.convert, file, format, checked, declared)
     if wanted is None or format not in ("json", "jsonl"):
         return cache.fetch(key, write)
-    return _whole_or_narrow(key, write, replace(wanted, names=(*wanted.names, *checked.column_types)))
+    wanted = replace(wanted, names=(*wanted.names, *checked.column_types))
+    if checked.skips:  # the whole copy would lack rows for the sake of columns that nobody reads
+        return cache.fetch(cache.narrowed(key, wanted), partial(write, wanted=wanted))
+    return _whole_or_narrow(key, write, wanted)
 
 
 def announce(notes: Iterable[Note], wanted: Wanted | None) -> None:
     for note in notes:
         if note.kind in ("guess", "doubt") and (wanted is None or note.column is None or note.column in wanted):
             warn(note.message)
+
+
+def check_skipped(notes: Sequence[Note], kept: int, options: Mapping[str, Any] | None) -> None:
+    """For all of a reader's text files together."""
+    problems = [note.message for note in notes if note.kind == "skipped"]
+    for problem in problems:
+        log.info("Skipped %s", problem)
+    if problems:
+        failed = sum(int(note.message) for note in notes if note.kind == "skipped count")
+        most = Options.checked(options or {}).max_failed
+        check_share(failed, failed + kept, most, problems[0], "format_options['max_failed']")
 
 
 def date_orders(notes: Iterable[Note]) -> dict[str, bool | None]:

@@ -23,6 +23,8 @@ def keys_of(file: File, format: str, options: Options, declared: dict[str, pa.Da
     """The key of the file's copy, and that of a copy of version 2."""
     identity = (file.identity, file.size, file.stamp or _digest(file), format, options)
     types = pa.schema(sorted(declared.items())).serialize().to_pybytes()
+    if options.skips:  # no other reader may find a copy that lacks lines
+        types += b"skip"
     return _key((VERSION, *identity, options.day_first), types), _key((2, *identity), types)
 
 

@@ -28,6 +28,7 @@ def convert(
 ) -> None:
     text = Text(file, options)
     if format == "text":
+        text = Text(file, replace(options, on_error="raise"))
         _write(Lines(text), text, dict(zip(Lines.schema.names, Lines.schema.types)), path)
         return
     if format not in ("csv", "tsv"):
@@ -77,12 +78,13 @@ def _write_once(
             if last is not None:
                 writer.write_batch(last)
             last = batch
-        if any(note.kind == "guess" for note in text.notes) or (last is None and text.notes):
+        notes = [*text.notes, *text.skipped_notes()]
+        if any(note.kind == "guess" for note in notes) or (last is None and notes):
             if last is not None:
                 writer.write_batch(last)
             last = pa.record_batch([pa.nulls(0, type_) for type_ in schema.types], schema=schema)
         if last is not None:
-            writer.write_batch(last, custom_metadata=as_metadata(text.notes))
+            writer.write_batch(last, custom_metadata=as_metadata(notes))
     return rows.revision == revision
 
 

@@ -91,7 +91,7 @@ class Dialect:
         start = position = 0
         cells = []
         while match := self._cell.match(data, position):
-            cell, position = match[1].decode(), match.end()
+            cell, position = match[1].decode(errors="replace"), match.end()
             if self.quote and cell.startswith(self.quote):
                 cell = cell[1:-1].replace(self.quote * 2, self.quote)
             cells.append(cell)

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from codecs import BOM_UTF8
+import re
+from codecs import BOM_UTF8, utf_8_decode
 from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
-from functools import reduce
-from itertools import islice
+from functools import partial, reduce
+from itertools import compress
 from typing import TYPE_CHECKING, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from ..._util.failing import sifted
 from . import values
 from .csv_layout import read_layout
 from .csv_types import Attempt, Column, readings
@@ -45,6 +47,8 @@ class _Cells(NamedTuple):
     #: Which of the piece's rows these are, if some may have been blank.
     kept: pa.Array | None
     attempts: list[Attempt | None]
+    #: For the rows that were left out, as they have too few values or too many.
+    misfits: list[BadRow]
 
 
 class CsvRows:
@@ -87,6 +91,8 @@ class CsvRows:
         try:
             with closing(parsed_ahead(self._pieces(), self._parse)) as parsed:
                 for piece, cells in parsed:
+                    for misfit in cells.misfits:
+                        self._text.refuse(misfit)
                     if cells.kept is not None and cells.kept.false_count:
                         self._text.note(
                             "left out rows of delimiters only. format_options['keep_blank_rows'] keeps them as nulls."
@@ -181,31 +187,45 @@ class CsvRows:
             window = text.data[: self._options.max_row_bytes + 1]  # No row within it can be over the limit.
             if len(window) < len(text.data) or not text.ended:
                 window = window.removesuffix(b"\r")  # Its line feed may follow.
-            if size := dialect.whole_rows(window):
+            sound = _sound_start(window) if self._options.skips else window
+            if size := dialect.whole_rows(sound):
                 if self._names:
                     yield _Piece(text.excerpt(), size)
                 text.consume(size)
             elif dialect.misquoted(text.data):
-                raise text.error(
+                self._refuse_line(
                     f"a quoted value has text after its closing quote, or lacks one. {_QUOTING}; "
                     "if they are escaped with a backslash, {'escape': '\\\\'}."
                 )
+            elif len(sound) < len(window):
+                self._refuse_line("it has bytes that are not text. See format_options['encoding'].")
+            elif self._options.skips and len(text.data) > self._options.max_row_bytes and b"\n" in window:
+                self._refuse_line(f"a quote is not closed within format_options['max_row_bytes']. {_QUOTING}.")
             elif text.ended:
                 text.check_row(len(text.data))
-                raise text.error(f"a quote is never closed, so the file may be truncated. {_QUOTING}.")
+                self._refuse_line(f"a quote is never closed, so the file may be truncated. {_QUOTING}.")
             else:
                 text.grow()
 
+    def _refuse_line(self, problem: str) -> None:
+        """Where the row ends can't be told, so the next line is taken to begin one."""
+        text = self._text
+        text.refuse(text.error(problem))
+        while not (end := re.search(rb"\r?\n|\r(?=[^\n])", text.data)) and not text.ended:
+            text.grow()
+        text.consume(end.end() if end else len(text.data))
+
     def _parse(self, piece: _Piece) -> tuple[_Piece, _Cells]:
         """Runs on any thread, before earlier pieces have been typed, so it changes nothing."""
-        strings, kept = self._split(piece), None
+        strings, misfits = self._split(piece)
+        kept = None
         if not self._options.keep_blank_rows and all(column.null_count for column in strings):
             kept = reduce(pc.or_, (column.is_valid() for column in strings))
             strings = [column.filter(kept) for column in strings]
         if self._options.null_values:
             strings = [values.without(column, list(self._options.null_values)) for column in strings]
         attempts = [self._attempt(name, column) for name, column in zip(self._names, strings)]
-        return piece, _Cells(strings, kept, attempts)
+        return piece, _Cells(strings, kept, attempts, misfits)
 
     def _attempt(self, name: str, strings: pa.Array) -> Attempt | None:
         if column := self._columns.get(name):
@@ -216,13 +236,21 @@ class CsvRows:
                 return Attempt(point, self._fitted(name, strings, point))
         return None
 
-    def _split(self, piece: _Piece) -> list[pa.Array]:
+    def _split(self, piece: _Piece) -> tuple[list[pa.Array], list[BadRow]]:
         dialect, keep_blank = self._dialect, self._options.keep_blank_rows
         data = pa.py_buffer(piece.text.data)[: piece.size]
         if dialect.skip_spaces or piece.text.data.startswith(BOM_UTF8):
             # Arrow drops a byte-order mark at the start of what it is given, so give it one to drop.
             data = pa.py_buffer(BOM_UTF8 + dialect.unpadded(data.to_pybytes()))
         filler = f' \t"{dialect.delimiter}\x1a'
+        skipped = []
+
+        def on_misfit(row: pyarrow.csv.InvalidRow) -> str:
+            if not row.text.strip(filler):
+                return "skip"
+            skipped.append(row)
+            return "skip" if self._options.skips else "error"
+
         try:
             table = pyarrow.csv.read_csv(
                 pa.BufferReader(data),
@@ -233,7 +261,7 @@ class CsvRows:
                     escape_char=dialect.escape or False,
                     newlines_in_values=True,
                     ignore_empty_lines=not keep_blank,
-                    invalid_row_handler=lambda row: "error" if row.text.strip(filler) else "skip",
+                    invalid_row_handler=on_misfit,
                 ),
                 pyarrow.csv.ConvertOptions(
                     column_types=dict.fromkeys(self._names, pa.string()),
@@ -244,31 +272,32 @@ class CsvRows:
                 ),
             )
         except pa.ArrowInvalid as error:
-            source = piece.text.data[: piece.size]
-            for row in dialect.rows(source):
-                if row.used and len(row.cells) != len(self._names):
-                    raise piece.text.error(
-                        f"{len(row.cells)} value(s) in a table of {len(self._names)} columns, split at "
-                        f"{dialect.delimiter!r}: {source[row.start : row.stop].decode().strip()[:80]!r}. Mend the "
-                        "row, or check format_options['delimiter'], ['quote'] and ['skip_rows'].",
-                        row.start,
-                    ) from None
-            raise piece.text.error(f"in the rows from here on, {error}") from error
-        return values.single_arrays(table)
+            raise next(self._misfits(piece), piece.text.error(f"in the rows from here on, {error}")) from None
+        return values.single_arrays(table), list(self._misfits(piece)) if skipped else []
+
+    def _misfits(self, piece: _Piece) -> Iterator[BadRow]:
+        source = piece.text.data[: piece.size]
+        for row in self._dialect.rows(source):
+            if row.used and len(row.cells) != len(self._names):
+                yield piece.text.error(
+                    f"{len(row.cells)} value(s) in a table of {len(self._names)} columns, split at "
+                    f"{self._dialect.delimiter!r}: {source[row.start : row.stop].decode().strip()[:80]!r}. Mend the "
+                    "row, or check format_options['delimiter'], ['quote'] and ['skip_rows'].",
+                    row.start,
+                )
 
     def _typed(self, piece: _Piece, cells: _Cells) -> pa.RecordBatch:
         arrays, revision = {}, self.revision
+        cells = self._as_declared(piece, cells)
         for name, strings, attempt in zip(self._names, cells.strings, cells.attempts):
             if column := self._columns.get(name):
                 before = column.reading
                 arrays[name] = column.read(strings, attempt)
                 self.revision += column.reading is not before
-                continue
-            self._learn_point(name, strings)
-            if attempt and attempt.assumed == self._point:
+            elif attempt and attempt.assumed == self._point:
                 arrays[name] = attempt.values
             else:
-                arrays[name] = self._as_declared(name, strings, piece, cells.kept)
+                arrays[name] = self._fitted(name, strings, self._point)
         if self.revision != revision:
             self._update_schema()
         return pa.record_batch([arrays[name] for name in self.schema.names], schema=self.schema)
@@ -287,20 +316,49 @@ class CsvRows:
             strings, type_, name, self._text, (point or ".") if _has_point(type_) else self._options.decimal_point
         )
 
-    def _as_declared(self, name: str, strings: pa.Array, piece: _Piece, kept: pa.Array | None) -> pa.Array:
-        try:
-            return self._fitted(name, strings, self._point)
-        except ValueError:
-            index, error = values.first_failure(len(strings), lambda n: self._fitted(name, strings[:n], self._point))
-        if kept is not None:
-            index = pc.indices_nonzero(kept)[index].as_py()
-        data, keep_blank = piece.text.data, self._options.keep_blank_rows
-        parsed = (
-            row
+    def _as_declared(self, piece: _Piece, cells: _Cells) -> _Cells:
+        """With an attempt for each declared column. Where one doesn't fit, without the rows that are to blame."""
+        problems: dict[int, str] = {}
+        attempts = list(cells.attempts)
+        for at, (name, strings, attempt) in enumerate(zip(self._names, cells.strings, cells.attempts)):
+            if name in self._declared:
+                self._learn_point(name, strings)
+            if name in self._declared and not (attempt and attempt.assumed == self._point):
+                for span, result in sifted(partial(self._fitted_part, name, strings), 0, len(strings), ValueError):
+                    if not isinstance(result, Exception):
+                        attempts[at] = Attempt(self._point, result)
+                        continue
+                    problems.setdefault(span.start, str(result))
+                    if not self._options.skips:
+                        break
+        if not problems:
+            return cells._replace(attempts=attempts)
+        starts = self._row_starts(piece, cells.kept)
+        for row, problem in sorted(problems.items()):
+            self._text.refuse(piece.text.error(problem, starts[row] if row < len(starts) else 0))
+        sound = pa.array([row not in problems for row in range(len(cells.strings[0]))])
+        return cells._replace(strings=[each.filter(sound) for each in cells.strings], attempts=[None] * len(attempts))
+
+    def _fitted_part(self, name: str, strings: pa.Array, start: int, stop: int) -> pa.Array:
+        return self._fitted(name, strings[start:stop], self._point)
+
+    def _row_starts(self, piece: _Piece, kept: pa.Array | None) -> list[int]:
+        data, keep_blank = piece.text.data[: piece.size], self._options.keep_blank_rows
+        starts = [
+            row.start
             for row in self._dialect.rows(data)
             if (len(row.cells) == len(self._names) if data[row.start] not in b"\r\n" else keep_blank)
-        )
-        raise piece.text.error(str(error), next((row.start for row in islice(parsed, index, None)), 0))
+        ]
+        return starts if kept is None else list(compress(starts, kept.to_pylist()))
+
+
+def _sound_start(data: bytes) -> bytes:
+    """Up to its first byte that is not UTF-8."""
+    try:
+        utf_8_decode(data)
+    except UnicodeDecodeError as error:
+        return data[: error.start]
+    return data
 
 
 def _is_nested(type_: pa.DataType) -> bool:

@@ -5,16 +5,18 @@ from __future__ import annotations
 import contextlib
 import json
 from collections.abc import Callable, Generator, Iterable, Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.json
 
+from ..._util.failing import sifted
 from .json_chats import chat_columns, free_paths, has_free_structs
 from .json_orient import likely_orient, rows_of
 from .json_split import MAX_DEPTH, PIECE_ROWS, TOO_DEEP, Objects, invalid, skimmed, split
 from .json_types import DECODER, build, decode_wanted, fit, merge
-from .stream import Excerpt, parsed_ahead, piece_bytes
+from .stream import BadRow, Excerpt, parsed_ahead, piece_bytes
 from .values import first_failure, has_large, single_arrays
 
 if TYPE_CHECKING:
@@ -70,9 +72,11 @@ class JsonRows:
                 if self._count == 1 and self._text.options.orient is None:
                     with contextlib.suppress(ValueError):
                         self._likely_orient = likely_orient(json.loads(piece.as_lines()))
-                batch = self._batch(piece, parsed)
-                self._count += batch.num_rows - len(piece.starts)  # A line may hold several objects.
-                yield batch
+                rows = 0
+                for batch in self._batches(piece, parsed):
+                    rows += batch.num_rows
+                    yield batch
+                self._count += rows - len(piece.starts)  # A line may hold several objects.
 
     def _may_cut_ahead(self) -> bool:
         """Whether the next pieces will have the same size whatever those before them hold, as saved states need.
@@ -88,7 +92,7 @@ class JsonRows:
         """The rows of objects that each hold a table."""
         orient = str(self._text.options.orient)
         for piece in split(self._text, lambda: self._fields):
-            for start, table in _by_python(piece, None):
+            for start, table in _by_python(piece, None, self._text.refuse):
                 try:
                     rows = rows_of(table, orient)
                 except ValueError as expected:
@@ -97,7 +101,7 @@ class JsonRows:
                     rows = [{key: value for key, value in row.items() if key in wanted} for row in rows]
                 self._count += len(rows)
                 for first in range(0, len(rows), PIECE_ROWS):
-                    yield self._built(rows[first : first + PIECE_ROWS], piece.text, [start] * PIECE_ROWS)
+                    yield from self._built(rows[first : first + PIECE_ROWS], piece.text, [start] * PIECE_ROWS)
 
     def _settle(self) -> None:
         """What needs the whole file."""
@@ -134,7 +138,7 @@ class JsonRows:
             return piece, None
         return piece, _by_arrow(piece.as_lines(), self._undated)
 
-    def _batch(self, piece: Objects, parsed: _Parsed | None) -> pa.RecordBatch:
+    def _batches(self, piece: Objects, parsed: _Parsed | None) -> Iterable[pa.RecordBatch]:
         """Each parser leaves other bitmaps, which count in a batch's size. So the choice is part of a state."""
         rows = None
         if parsed is not None:
@@ -147,27 +151,37 @@ class JsonRows:
         if rows is not None and not (self._free or has_free_structs(rows.type)):
             self._count_fields(rows.type, piece.text, piece.starts[0])
             with contextlib.suppress(ValueError):
-                return self._fitted(rows)
-        offsets, items = zip(*_by_python(piece, self._wanted))
-        return self._built(list(items), piece.text, list(offsets))
+                return [self._fitted(rows)]
+        found = dict(_by_python(piece, self._wanted, self._text.refuse))
+        return self._built(list(found.values()), piece.text, list(found)) if found else []
 
-    def _built(self, items: list[Any], text: Excerpt, offsets: list[int]) -> pa.RecordBatch:
-        def attempt(count: int) -> pa.RecordBatch:
-            return self._fitted(build(items[:count], pa.struct(self._declared), "", self._free))
+    def _built(self, items: list[Any], text: Excerpt, offsets: list[int]) -> Iterator[pa.RecordBatch]:
+        """One batch, unless rows are skipped. Each is fitted to the types of those before it."""
+
+        def attempt(start: int, stop: int) -> pa.RecordBatch:
+            return self._fitted(build(items[start:stop], pa.struct(self._declared), "", self._free))
 
         undeclared = [{key: value for key, value in item.items() if key not in self._declared} for item in items]
         self._free |= free_paths(undeclared)
+        results: Iterable[tuple[range, pa.RecordBatch | Exception]]
         try:
-            batch = attempt(len(items))
+            results = [(range(len(items)), attempt(0, len(items)))]
         except ValueError:
             # A message's content may be text here and a list of parts there.
             if whole := {f"{name}[]" for name in chat_columns(undeclared)} - self._free:
                 self._free |= whole
-                return self._built(items, text, offsets)
-            index, error = first_failure(len(items), attempt)
-            raise text.error(str(error), offsets[index]) from None
-        self._count_fields(pa.struct(batch.schema), text, offsets[0])
-        return batch
+                yield from self._built(items, text, offsets)
+                return
+            if not self._text.options.skips:
+                index, error = first_failure(len(items), partial(attempt, 0))
+                raise text.error(str(error), offsets[index]) from None
+            results = sifted(attempt, 0, len(items), ValueError)
+        for span, result in results:
+            if isinstance(result, Exception):
+                self._text.refuse(text.error(str(result), offsets[span.start]))
+            else:
+                self._count_fields(pa.struct(result.schema), text, offsets[span.start])
+                yield result
 
     def _wanted_by_arrow(self, data: bytes, wanted: Wanted) -> pa.Array:
         """Arrow passes over other fields only if it is told the types, and then also over new fields in a struct."""
@@ -217,7 +231,7 @@ def _by_arrow(data: bytes, undated_before: pa.Schema | None) -> _Parsed:
     return _Parsed(None if _may_be_rounded(rows) else rows, undated_before, undated)
 
 
-def _by_python(piece: Objects, wanted: Wanted | None) -> Iterator[tuple[int, Any]]:
+def _by_python(piece: Objects, wanted: Wanted | None, refuse: Callable[[BadRow], None]) -> Iterator[tuple[int, Any]]:
     """Each object, after its offset."""
     text = piece.text
     spans = list(zip(piece.starts, piece.stops))[::-1]
@@ -229,16 +243,18 @@ def _by_python(piece: Objects, wanted: Wanted | None) -> Iterator[tuple[int, Any
         except json.JSONDecodeError as error:
             within = [(start + first, start + last) for first, last in zip(*skimmed(row))]
             if not within or within[-1][1] < stop or within == [(start, stop)]:
-                raise invalid(error, text, start) from None
-            spans += within[::-1]  # a line of several objects
-            continue
+                refuse(invalid(error, text, start))
+            else:
+                spans += within[::-1]  # a line of several objects
         except ValueError as error:
-            raise text.error(f"{error}.", start) from None
+            refuse(text.error(f"{error}.", start))
         except RecursionError:
-            raise text.error(TOO_DEEP, start) from None
-        if row.count(b"{") + row.count(b"[") > MAX_DEPTH and _is_too_deep(value, _values_in):
-            raise text.error(TOO_DEEP, start)
-        yield start, value
+            refuse(text.error(TOO_DEEP, start))
+        else:
+            if row.count(b"{") + row.count(b"[") > MAX_DEPTH and _is_too_deep(value, _values_in):
+                refuse(text.error(TOO_DEEP, start))
+            else:
+                yield start, value
 
 
 def _is_too_deep(top: Any, nested_in: Callable[[Any], Iterable[Any]]) -> bool:

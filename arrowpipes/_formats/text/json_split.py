@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from .stream import BLOCK, Excerpt
+from .stream import BLOCK, BadRow, Excerpt
 
 if TYPE_CHECKING:
     from .stream import Text
@@ -23,6 +23,7 @@ PIECE_ROWS = 2048
 #: Older versions of Arrow crash on very deep nesting, so `json` looks at a line with more brackets than this.
 _MOST_BRACKETS = 2000
 _SPACE = " \t\r\n\xef\xbb\xbf"  # Files joined with `cat` have byte-order marks between their rows.
+_LINE = re.compile(f"[^{_SPACE}](?:.*[^ \t\r\n])?".encode("latin-1"))
 _NOT_AN_OBJECT = "each row must be a JSON object, {...}, on its own or in one array; found "
 #: Only where an object ends is wanted, so numbers are not made.
 _SKIMMER = json.JSONDecoder(parse_int=len, parse_float=len, strict=False)
@@ -51,6 +52,9 @@ class Objects(NamedTuple):
 def split(text: Text, columns: Callable[[], int]) -> Iterator[Objects]:
     """Saved states count a copy's batches, which end where these pieces do."""
     _skip(text, _SPACE)
+    if text.options.skips and _has_a_row_a_line(text.data):
+        yield from _split_lines(text, columns)
+        return
     in_array = text.data.startswith(b"[")
     text.consume(int(in_array))
     between = _SPACE + "," * in_array
@@ -81,6 +85,36 @@ def split(text: Text, columns: Callable[[], int]) -> Iterator[Objects]:
         text.consume(stops[-1] + text.data.startswith(b"\n", stops[-1]))  # Later, it would cost a copy of the text.
     if in_array:
         raise text.error("the JSON array is never closed, so the file is truncated.")
+
+
+def _has_a_row_a_line(data: bytes) -> bool:
+    """Only then can it be told where the row after a broken one begins."""
+    starts, stops = skimmed(data)
+    return not (re.match(rb"\[\s*[{\]]|{\s*\n", data) or (starts and b"\n" in data[: stops[0]]))
+
+
+def _split_lines(text: Text, columns: Callable[[], int]) -> Iterator[Objects]:
+    """Leaves out the lines that don't look like an object."""
+    while _skip(text, _SPACE):
+        text.fill_piece(columns())
+        end = len(text.data) if text.ended else text.data.rfind(b"\n") + 1
+        if not end:
+            text.grow()
+            continue
+        starts, stops = [], []
+        for found in _LINE.finditer(text.data, 0, end):
+            line = found[0]
+            text.check_row(len(line), found.start())
+            may_be_deep = len(line) > _MOST_BRACKETS and line.count(b"{") + line.count(b"[") > _MOST_BRACKETS
+            if line.startswith(b"{") and line.endswith(b"}") and (not may_be_deep or skimmed(line)[0]):
+                starts.append(found.start())
+                stops.append(found.end())
+            else:
+                shown = line[:40].decode(errors="replace")
+                text.refuse(text.error(f"this is not a whole JSON object: {shown!r}.", found.start()))
+        for first in range(0, len(starts), PIECE_ROWS):
+            yield Objects(text.excerpt(), starts[first : first + PIECE_ROWS], stops[first : first + PIECE_ROWS], False)
+        text.consume(end)
 
 
 def _skip(text: Text, characters: str) -> bool:
@@ -136,7 +170,7 @@ def _check_incomplete(text: Text) -> None:
             raise invalid(error, text, 0, " The file may be truncated." * cut_short) from None
 
 
-def invalid(error: json.JSONDecodeError, text: Excerpt, offset: int, remark: str = "") -> ValueError:
+def invalid(error: json.JSONDecodeError, text: Excerpt, offset: int, remark: str = "") -> BadRow:
     """The error for the object at `offset`."""
     near = error.doc[max(0, error.pos - 20) : error.pos + 20]
     problem = error.msg.removesuffix(" at").removesuffix(" starting")

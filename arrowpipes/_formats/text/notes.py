@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 import pyarrow as pa
 
 _KEY = b"notes"
-Kind = Literal["guess", "doubt", "correction", "dates"]
+Kind = Literal["guess", "doubt", "correction", "dates", "skipped", "skipped count"]
 #: The message of a note of the kind "dates", by whether the day comes before the month.
 ORDERS = {True: "day first", False: "month first", None: "no doubt"}
 
@@ -18,7 +18,7 @@ class Note(NamedTuple):
     message: str
     #: A guess and a doubt are warned of. They differ in that a guess ends the copy with an empty batch, which saved
     #: states count, so no note may become or cease to be one. A correction explains why an older state is refused.
-    #: "dates" marks a column whose spelling of dates was worked out.
+    #: "dates" marks a column whose spelling of dates was worked out. "skipped" tells of a row that was left out.
     kind: Kind
     #: It matters only to those who read this column.
     column: str | None

@@ -10,6 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from ..._arrow.expressions import mentioned_columns
+from ..._util.failing import MAX_FAILED, is_share
 
 ORIENTS = ("records", "columns", "index", "split", "table")
 
@@ -60,6 +61,12 @@ class Options:
     orient: str | None = None
     #: The keys of version 2 copies are made from the repr.
     day_first: bool | None = field(default=None, repr=False)
+    on_error: str = field(default="raise", repr=False)
+    max_failed: float = field(default=MAX_FAILED, repr=False)
+
+    @property
+    def skips(self) -> bool:
+        return self.on_error == "skip"
 
     @classmethod
     def checked(cls, given: Mapping[str, Any]) -> Options:
@@ -132,4 +139,6 @@ _RULES: dict[str, _Rule] = {
     "max_decompressed_bytes": ("a number of bytes", lambda value: type(value) is int and value > 0),
     "row_names": _FLAG,
     "orient": (f"one of {ORIENTS}", lambda value: value in ORIENTS),
+    "on_error": ("'raise' or 'skip'", lambda value: value in ("raise", "skip")),
+    "max_failed": ("a share of the rows, from 0 to 1", is_share),
 }

@@ -13,6 +13,7 @@ import numpy as np
 
 from ..._util import budgets
 from ..._util.extras import require
+from ..._util.failing import listed
 from ..._util.threads import Pool, cpu_budget
 from ..._util.work_ahead import Job, Limits, work_ahead
 from ..detect import impostor
@@ -27,6 +28,8 @@ T = TypeVar("T")
 BLOCK = 1 << 20
 #: One thread cuts the text and writes the copy, and can't feed more than these.
 _MOST_THREADS = 8
+#: A file's copy tells of so many skipped rows, and only counts the others.
+_MOST_PLACES = 10_000
 _ENCODINGS = ["cp1252", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 
 
@@ -60,6 +63,7 @@ def occurrences(character: bytes, data: bytes, stop: int | None = None) -> int:
 class BadRow(ValueError):
     #: The text around it.
     text: Excerpt
+    line: int
 
 
 @dataclass
@@ -75,9 +79,11 @@ class Excerpt:
     def line_at(self, offset: int) -> int:
         return self.line + occurrences(b"\n" if b"\n" in self.data else b"\r", self.data, offset)
 
-    def error(self, problem: str, offset: int = 0) -> ValueError:
-        error = BadRow(f"{self.file.name}, line {self.line_at(offset)}: {problem}")
+    def error(self, problem: str, offset: int = 0) -> BadRow:
+        line = self.line_at(offset)
+        error = BadRow(f"{self.file.name}, line {line}: {problem}")
         error.text = self
+        error.line = line
         return error
 
 
@@ -93,6 +99,8 @@ class Text(Excerpt):
     def opened(self) -> Iterator[None]:
         self.data, self.line = b"", 1
         self.ended = self.cut_short = False
+        self._skipped_count = 0
+        self._skipped: list[tuple[int, str]] = []
         with self.file.open([(0, self.file.size)]) as stream:
             self._blocks = self._decoded(unpacked(stream, self.file.name, BLOCK, self.options.max_decompressed_bytes))
             yield
@@ -143,16 +151,34 @@ class Text(Excerpt):
     def note(self, message: str, kind: Kind = "guess", column: str | None = None) -> None:
         self.notes[Note(f"{self.file.name}: {message}", kind, column)] = None
 
+    def refuse(self, error: BadRow) -> None:
+        """For a row that can be left out. Raises, unless such rows are to be skipped."""
+        if not self.options.skips:
+            raise error from None
+        self._skipped_count += 1
+        if len(self._skipped) < _MOST_PLACES:
+            self._skipped.append((error.line, str(error)))
+
+    def skipped_notes(self) -> list[Note]:
+        if not self._skipped:
+            return []
+        lines, problems = zip(*sorted(self._skipped))
+        summary = f"{self.file.name}: skipped {self._skipped_count:,} bad row(s), at line {listed([*map(str, lines)])}."
+        notes = [Note(f"{summary} The first is {problems[0]}", "doubt", None)]
+        notes.append(Note(str(self._skipped_count), "skipped count", None))
+        return notes + [Note(problem, "skipped", None) for problem in problems]
+
     def _decoded(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
         start = next(blocks, b"")
         if wrong := impostor(self.file, start):
             raise wrong
         self._encoding = self.options.encoding or self._detected(start)
-        decode = codecs.getincrementaldecoder(self._encoding)().decode
-        yield decode(start).lstrip("\ufeff").encode()
+        errors = "surrogateescape" if self.options.skips else "strict"  # a bad byte then fails its row only
+        decode = codecs.getincrementaldecoder(self._encoding)(errors).decode
+        yield decode(start).lstrip("\ufeff").encode(errors=errors)
         for block in blocks:
-            yield decode(block).encode()
-        yield decode(b"", True).encode()
+            yield decode(block).encode(errors=errors)
+        yield decode(b"", True).encode(errors=errors)
 
     def _detected(self, start: bytes) -> str:
         """Valid UTF-8 is not put to the library, which takes a column of prices in pounds for UTF-16."""

@@ -19,14 +19,18 @@ def settled(parts: Sequence[Part], parse: Callable[[File, Arguments], Part]) -> 
     parts = list(parts)
     if not any(part.text for part in parts):
         return parts
-    from ..._formats.text import announce
+    from ..._formats.text import announce, check_skipped
 
     while changes := _changes(parts):
         for number, arguments in changes.items():
             parts[number] = parse(parts[number].file, arguments)
+    texts = [part for part in parts if part.text]
     for part in parts:
         if part.text:
-            announce(part.notes, part.text[3])
+            _, options, _, wanted = part.text
+            announce(part.notes, wanted)
+    kept = sum(int(sum(part.entry.counts)) for part in texts)
+    check_skipped([note for part in texts for note in part.notes], kept, options)
     return parts
 
 
