@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -110,6 +110,8 @@ class ArrowLoader(DataLoader[T_co]):
         self._missed_state: Mapping[str, Any] | None = None
         #: With `steps`, the one pass that all epochs draw on.
         self._endless: Iterator[T_co] | None = None
+        #: While a writer keeps this loader's position, a pass's items go through it.
+        self._watch: Callable[[Iterator[T_co]], Iterator[T_co]] | None = None
         super().__init__(LoaderDataset(self._work), batch_size=None, **options)
 
     def _topology(self) -> Topology:
@@ -133,7 +135,7 @@ class ArrowLoader(DataLoader[T_co]):
         return True
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_endless": None}
+        return {**vars(self), "_endless": None, "_watch": None}
 
     def set_epoch(self, epoch: int, *, rewind: bool = False) -> None:
         """Makes every following pass this epoch. A loaded state of the same epoch still holds.
@@ -162,7 +164,7 @@ class ArrowLoader(DataLoader[T_co]):
         self._pass = None
         if latest and latest.is_unused and self._pipe._epochs.pinned() is None:
             self._pipe._epochs.restore(latest.epoch, pinned=False)
-        return PassIterator(self._items())
+        return PassIterator(self._watch(self._items()) if self._watch else self._items())
 
     def _fixed_items(self) -> Iterator[T_co]:
         self._load_missed_state()

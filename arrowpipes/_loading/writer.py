@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import os
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from itertools import count
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple
 
 import pyarrow as pa
 import torch.distributed as dist
@@ -15,14 +16,17 @@ from .._arrow.features import arrow_schema_of
 from .._arrow.unify import conform
 from .._columns.encoding.batches import as_struct_or_column
 from .._formats.write.folder import staged
-from .._formats.write.shards import SHARD_BYTES, Layout, Shards, local_folder
+from .._formats.write.journal import Journal
+from .._formats.write.shards import SHARD_BYTES, Layout, Shards
 from .._formats.write.spool import Spool, Spooled, in_turn, shares_of
 from .._runtime.guards import whole_epoch_writers
 from .._runtime.host import lacks_process_group, process_group
-from .heartbeat import Heartbeat
+from .._storage.locations import resolve
+from .loader import ArrowLoader
 from .ranks import Peers, peers_of, place_in
+from .rounds import Rounds
+from .team import Team
 
-T = TypeVar("T")
 _SETTLE = "Pass schema= to ArrowWriter, with a type that holds both."
 #: The connections of the open writers. Each has its own, since their threads use them at any time.
 _busy: list[Peers] = []
@@ -44,17 +48,22 @@ class ArrowWriter:
     call for each batch of an `ArrowLoader(ordered=True)`, that is the input's order.
 
     Args:
-        folder: A folder on a local or mounted disk, which all ranks share.
+        folder: A folder that all ranks share: on a disk, or in a store such as `s3://bucket/name`.
+        loader: The loader whose batches are written. Its position is kept with each finished shard, so after a kill
+            the same script goes on from there. Loop over it once, inside the block, and call `write` for each batch.
         schema: The columns and their types. By default they are those of the first batch.
         format: "parquet" or "arrow".
         rows_per_group: The rows in a row group or record batch. By default that follows from their size.
         shard_bytes: About how large a file may grow.
+        shard_seconds: With `loader`, or in a store, a shard is finished after about this long even if it isn't full.
         compression: The name of a codec that the format has.
         overwrite: Whether to replace the data that the folder holds.
         all_ranks: Whether every rank of the process group takes part. With False, this process writes alone.
         group: The process group of the ranks that write, if that is not the whole job.
-        partial: Whether the folder is meant to get only the rest of an epoch. Without it, a pass that resumes in
-            mid-epoch while the writer is open is an error.
+        partial: Whether the folder is meant to get only a part of an epoch. Without it, a pass that resumes in
+            mid-epoch while the writer is open is an error, and so is a loop over `loader` that is left early.
+        filesystem: A filesystem of pyarrow or fsspec, as for `ArrowReader`.
+        storage_options: Credentials and settings for the store, as for `ArrowReader`.
 
     >>> import torch
     >>> from arrowpipes import ArrowReader
@@ -68,77 +77,108 @@ class ArrowWriter:
         self,
         folder: str | os.PathLike[str],
         *,
+        loader: ArrowLoader[Any] | None = None,
         schema: Any = None,
         format: Literal["parquet", "arrow"] = "parquet",
         rows_per_group: int | None = None,
         shard_bytes: int = SHARD_BYTES,
+        shard_seconds: float = 600,
         compression: str | None = None,
         overwrite: bool = False,
         all_ranks: bool = True,
         group: dist.ProcessGroup | None = None,
         partial: bool = False,
+        filesystem: Any = None,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         self._layout = Layout.checked(format, rows_per_group, shard_bytes, compression)
-        self._folder = local_folder(folder)
+        self._files, self._path = resolve(folder, filesystem, storage_options)
+        self._folder = self._files.name(self._path)
+        if loader is not None and not isinstance(loader, ArrowLoader):
+            raise TypeError(f"loader= must be an ArrowLoader, not a {type(loader).__name__}.")
+        self._loader = loader
+        if not shard_seconds > 0:
+            raise ValueError(f"shard_seconds must be above 0, not {shard_seconds!r}.")
+        self._shard_seconds = shard_seconds
         self._overwrite = overwrite
         self._all_ranks = all_ranks
         if group is not None and not all_ranks:
             raise ValueError("With all_ranks=False this process writes alone. Leave group= out.")
-        self._group = group
+        self._group = loader.group if group is None and loader is not None else group
         self._partial = partial
         self._declared = arrow_schema_of(schema)
-        self._stage: str | None = None
+        self._block: ExitStack | None = None
         #: The shards, once the block has ended.
         self.paths: list[str] = []
 
     def __enter__(self) -> ArrowWriter:
-        if self._stage is not None:
+        if self._block is not None:
             raise RuntimeError("This ArrowWriter is open already.")
-        self._peers = _idle_peers(self._group) if self._all_ranks else None
-        self._rank = self._peers.index if self._peers else 0
+        peers = _idle_peers(self._group) if self._all_ranks else None
+        team = self._team = Team(peers, self._folder)
         self._schema = self._empty_schema = self._declared
         self._sink: Shards | Spool | None = None
+        self._rounds: Rounds | None = None
         self._writes = 0
         self._broken = False
-        self._open_sink = ExitStack()
-        folders = self._on_all(lambda: os.path.realpath(self._folder))
+        path = os.path.realpath(self._path) if self._files.local else self._path
+        folders = team.on_all(lambda: self._files.name(path))
         if len(set(folders)) > 1:
             raise ValueError(
                 f"The ranks name different folders, {sorted(set(folders))[:2]}. Give all one folder, or pass "
                 "all_ranks=False for a folder each."
             )
-        with ExitStack() as staging:
-            stage = self._on_first(lambda: staging.enter_context(staged(folders[0], self._overwrite)))
-            self._on_all(lambda: self._check_shared(stage))
-            staging.push(self._open_sink)
-            self._staging = staging.pop_all()
-        self._stage = stage
-        self._begin_block()
+        with ExitStack() as block:
+            if self._loader is None and not self._partial:
+                whole_epoch_writers.append(self._folder)
+                block.callback(whole_epoch_writers.remove, self._folder)
+            if peers:
+                _busy.append(peers)
+                block.callback(_busy.remove, peers)
+            block.enter_context(
+                self._staged(path) if self._loader is None and self._files.local else self._in_rounds(path)
+            )
+            self._block = block.pop_all()
         return self
 
-    def _begin_block(self) -> None:
-        """What lasts for as long as the user's code runs."""
-        self._block = ExitStack()
-        self._heartbeat = None
-        if not self._partial:
-            whole_epoch_writers.append(self._folder)
-            self._block.callback(whole_epoch_writers.remove, self._folder)
-        if self._peers:
-            _busy.append(self._peers)
-            self._block.callback(_busy.remove, self._peers)
-            self._heartbeat = self._block.enter_context(Heartbeat(self._peers, f"Writing to {self._folder}"))
+    @contextmanager
+    def _staged(self, path: str) -> Iterator[None]:
+        """On a disk, and with nothing to resume, the folder stays as it was until the end."""
+        team = self._team
+        with ExitStack() as staging:
+            self._stage = team.on_first(lambda: staging.enter_context(staged(path, self._overwrite)))
+            team.on_all(lambda: team.check_shared(os.path.isdir(self._stage)))
+            self._open_sink = staging.enter_context(ExitStack())
+            with team.working():
+                yield
+            written = team.on_all(self._close_sink)
+            names = self._sink.names if isinstance(self._sink, Shards) else self._merge(written, self._stage)
+            team.on_first(staging.close)
+        self.paths = [os.path.join(self._folder, name) for name in names]
+
+    @contextmanager
+    def _in_rounds(self, path: str) -> Iterator[None]:
+        journal = Journal(self._files, path, self._layout.format)
+        fit = functools.partial(self._fitted, label=f"A batch for {self._folder}")
+        rounds = self._rounds = Rounds(journal, self._team, self._layout, self._shard_seconds, fit)
+        with rounds.writing(self._loader, self._declared, self._overwrite, self._partial):
+            self._schema = rounds.schema
+            yield
+        self.paths = rounds.paths
 
     def write(self, batch: pa.Table | pa.RecordBatch | Mapping[str, Any]) -> None:
         """Takes a table, or a dict of tensors, arrays or lists with a value for each row. It is copied at once."""
-        if self._stage is None:
+        if self._block is None:
             raise RuntimeError("Write inside `with ArrowWriter(folder) as writer:`, whose end makes the shards appear.")
-        if self._heartbeat:
-            self._heartbeat.check()
+        self._team.check()
         label = f"Batch {self._writes} for {self._folder}"
         table = _as_table(batch, label)
         if table.num_rows:
             schema = self._schema = self._schema or table.schema
             table = self._fitted(table, schema, label)
+        if self._rounds:
+            self._rounds.write(table)
+        elif table.num_rows:
             try:
                 self._store(table, self._stage)
             except BaseException:
@@ -149,26 +189,10 @@ class ArrowWriter:
         self._writes += 1
 
     def __exit__(self, *error: Any) -> None:
-        stage = self._stage
-        self._stage = None
-        assert stage is not None
-        if error[0] is not None:
-            self._block.__exit__(*error)
-            self._staging.__exit__(*error)
-            return
-        with self._staging:
-            self._block.close()
-            written = self._on_all(self._close_sink)
-            names = self._sink.names if isinstance(self._sink, Shards) else self._merge(written, stage)
-            self._on_first(self._staging.close)
-        self.paths = [os.path.join(self._folder, name) for name in names]
-
-    def _check_shared(self, stage: str) -> None:
-        if not os.path.isdir(stage):
-            raise FileNotFoundError(
-                f"Rank {self._rank} doesn't see what rank 0 writes to {self._folder}. Name a folder on a disk that all "
-                "ranks share, or pass all_ranks=False for a folder each."
-            )
+        block = self._block
+        self._block = None
+        assert block is not None
+        block.__exit__(*error)
 
     def _fitted(self, table: pa.Table, schema: pa.Schema, label: str) -> pa.Table:
         """Only a schema that the user gave is a reason to cast."""
@@ -186,10 +210,10 @@ class ArrowWriter:
             raise ValueError(f"{label} does not fit schema=. {error}") from None
 
     def _store(self, table: pa.Table, stage: str) -> None:
-        if self._sink is None and self._peers is None:
+        if self._sink is None and self._team.peers is None:
             self._sink = self._open_sink.enter_context(Shards(stage, table.schema, self._layout))
         elif self._sink is None:
-            self._sink = self._open_sink.enter_context(Spool(os.path.join(stage, f".{self._rank}"), table.schema))
+            self._sink = self._open_sink.enter_context(Spool(os.path.join(stage, f".{self._team.rank}"), table.schema))
         if isinstance(self._sink, Spool):
             self._sink.write(table, turn=self._writes)
         else:
@@ -212,14 +236,14 @@ class ArrowWriter:
         turns = shares_of(spools, len(written), self._layout.shard_bytes)
 
         def write_share() -> list[str]:
-            if self._rank >= len(turns):
+            if self._team.rank >= len(turns):
                 return []
-            with Shards(stage, schema, self._layout, prefix=f".{self._rank}-") as shards:
-                for batch in in_turn(spools, turns[self._rank]):
+            with Shards(stage, schema, self._layout, prefix=f".{self._team.rank}-") as shards:
+                for batch in in_turn(spools, turns[self._team.rank]):
                     shards.write(self._fitted(pa.Table.from_batches([batch]), schema, f"A batch for {self._folder}"))
             return shards.names
 
-        drafts = [name for share in self._on_all(write_share) for name in share]
+        drafts = [name for share in self._team.on_all(write_share) for name in share]
         names = [self._layout.name(number) for number in range(len(drafts))]
 
         def tidy() -> None:
@@ -228,20 +252,8 @@ class ArrowWriter:
             for draft, name in zip(drafts, names):
                 os.rename(os.path.join(stage, draft), os.path.join(stage, name))
 
-        self._on_first(tidy)
+        self._team.on_first(tidy)
         return names
-
-    def _on_first(self, work: Callable[[], T]) -> T:
-        """Rank 0 does it, and all get the result."""
-        return self._on_all(work if self._rank == 0 else lambda: None)[0]  # type: ignore[return-value]
-
-    def _on_all(self, work: Callable[[], T]) -> list[T]:
-        """Every rank's result. If it fails on one, all raise, so that none is left waiting."""
-        if self._peers is None:
-            return [work()]
-        with Heartbeat(self._peers, f"Writing to {self._folder}"):
-            result = work()
-        return self._peers.gather(result)
 
 
 def _idle_peers(group: Any) -> Peers | None:

@@ -108,6 +108,19 @@ class Store:
             handle.seek(start)
             return handle.read(stop - start)
 
+    def put(self, path: str, data: bytes) -> None:
+        """Writes a whole file, and its folders. It lasts once this returns, but a kill before may leave a part."""
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        with open(path, "wb") as handle:
+            handle.write(data)
+            handle.flush()
+            os.fsync(handle.fileno())
+        sync(os.path.dirname(path))
+
+    def remove(self, path: str) -> None:
+        os.unlink(path)
+        sync(os.path.dirname(path))
+
     def _file(self, path: str, status: os.stat_result) -> File:
         inode = _HOST, status.st_ino, status.st_ctime_ns
         return File(self, os.path.abspath(path), status.st_size, str(status.st_mtime_ns), inode=inode)
@@ -139,3 +152,16 @@ def scheme_of(location: str) -> str:
     """The URL scheme in lower case, or "" for a plain path."""
     match = re.match(r"([A-Za-z][A-Za-z0-9+.-]+)://", location)
     return match[1].lower() if match else ""
+
+
+def sync(path: str) -> None:
+    is_folder = os.path.isdir(path)
+    try:
+        descriptor = os.open(path, os.O_RDONLY if is_folder else os.O_RDWR)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError:
+        if not is_folder:  # not every system syncs folders
+            raise

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from ..._storage.locks import locked, locked_if_possible
-from .swap import DATA_SUFFIXES, MARKER, STAGE, is_needed, markers_in, swap_in, sync, undo_killed_swaps
+from ..._storage.store import sync
+from .swap import DATA_SUFFIXES, MARKER, STAGE, is_needed, markers_in, swap_in, undo_killed_swaps
 
 __all__ = ["MARKER", "markers_in", "staged"]
 
@@ -51,21 +52,26 @@ def staged(folder: str, overwrite: bool) -> Iterator[str]:
 
 def _old_shards(folder: str, overwrite: bool) -> list[str]:
     """The files that the new shards replace. Raises if there are any that they may not."""
-    shards = []
+    shards: list[str] = []
     for root, folders, names in os.walk(folder, followlinks=True):
         folders[:] = [name for name in folders if not name.startswith((".", "_"))]
         found = [name for name in names if not name.startswith((".", "_")) and name.lower().endswith(DATA_SUFFIXES)]
         shards += [os.path.join(root, name) for name in sorted(found)]
-        if found and root != folder:
-            raise FileExistsError(
-                f"{folder} holds data in a subfolder ({shards[-1]}), which would be read along with the new shards. "
-                "overwrite=True leaves subfolders alone: remove it, or write to another folder."
-            )
-        if found and not overwrite:
-            raise FileExistsError(
-                f"{folder} already holds data ({found[0]}). Pass overwrite=True to replace it, or write elsewhere."
-            )
+        check_replaceable(folder, [os.path.relpath(path, folder).replace(os.sep, "/") for path in shards], overwrite)
     return shards
+
+
+def check_replaceable(folder: str, names: list[str], overwrite: bool) -> None:
+    """`names` are the paths of a folder's data files within it."""
+    if names and not overwrite and "/" not in names[0]:
+        raise FileExistsError(
+            f"{folder} already holds data ({names[0]}). Pass overwrite=True to replace it, or write elsewhere."
+        )
+    if below := [name for name in names if "/" in name]:
+        raise FileExistsError(
+            f"{folder} holds data in a subfolder ({folder}/{below[0]}), which would be read along with the new shards. "
+            "overwrite=True leaves subfolders alone: remove it, or write to another folder."
+        )
 
 
 def _renamed(stage: str, folder: str) -> bool:

@@ -17,6 +17,7 @@ from contextlib import ExitStack
 from typing import NamedTuple
 
 from ..._storage.locks import locked, locked_if_possible
+from ..._storage.store import sync
 from ..._util.warn import warn
 
 MARKER = "part-unfinished."
@@ -167,16 +168,3 @@ def _move(names: list[str], source: str, target: str) -> None:
     for name in names:
         os.rename(os.path.join(source, name), os.path.join(target, name))
     sync(target)
-
-
-def sync(path: str) -> None:
-    is_folder = os.path.isdir(path)
-    try:
-        descriptor = os.open(path, os.O_RDONLY if is_folder else os.O_RDWR)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
-    except OSError:
-        if not is_folder:  # not every system syncs folders
-            raise

@@ -117,7 +117,10 @@ def _refuse_unfinished(listed: list[Listed], folders: set[str]) -> None:
     markers = [item.file.name for item in listed if base_name(item.file).startswith(MARKER)]
     markers += [marker for folder in sorted(folders) for marker in markers_in(folder)]
     if markers:
-        raise OSError(f"{markers[0]} marks a write that has not finished. Write again with overwrite=True.")
+        raise OSError(
+            f"{markers[0]} marks a write that has not finished. Run the job that writes it again: with loader= it goes "
+            "on, and otherwise it may need overwrite=True."
+        )
 
 
 def _common_folders(listed: list[Listed]) -> Sequence[str]:

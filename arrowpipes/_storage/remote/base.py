@@ -118,6 +118,13 @@ class RemoteStore(Store):
     def read(self, file: File, start: int, stop: int) -> bytes:
         return fetch_whole(partial(self._request, file), start, stop)
 
+    def put(self, path: str, data: bytes) -> None:
+        self._retry(path, lambda: self._put(path, data), "write")
+
+    def remove(self, path: str) -> None:
+        with suppress(FileNotFoundError):  # an attempt that seemed to fail may have removed it
+            self._retry(path, lambda: self._remove(path), "remove")
+
     def _request(self, file: File, start: int, stop: int) -> Future[bytes]:
         def fetch() -> bytes:
             data = self._fetch(file, start, stop)
@@ -131,7 +138,7 @@ class RemoteStore(Store):
     def _attempt(self, path: str, action: Callable[[], T]) -> Future[T]:
         return requests.submit(lambda: on_file(partial(self.name, path), partial(self._retry, path, action)))
 
-    def _retry(self, path: str, action: Callable[[], T]) -> T:
+    def _retry(self, path: str, action: Callable[[], T], verb: str = "read") -> T:
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception(may_pass),
             stop=tenacity.stop_after_attempt(self._retries + 1) | tenacity.stop_when_event_set(requests.leaving),
@@ -143,7 +150,7 @@ class RemoteStore(Store):
         try:
             return retrying(action)
         except Exception as error:
-            failure = explained(error, self.name(path), retrying.statistics["attempt_number"], self._secrets)
+            failure = explained(error, self.name(path), retrying.statistics["attempt_number"], self._secrets, verb)
         raise failure  # outside the handler, so that the original, which may hold credentials, isn't chained to it
 
     def _announce(self, path: str, state: Any) -> None:
@@ -181,6 +188,12 @@ class RemoteStore(Store):
 
     def _fetch(self, file: File, start: int, stop: int) -> bytes:
         raise NotImplementedError
+
+    def _put(self, path: str, data: bytes) -> None:
+        raise NotImplementedError("this store can only be read")
+
+    def _remove(self, path: str) -> None:
+        raise NotImplementedError("this store can only be read")
 
 
 def _pause(state: Any) -> float:

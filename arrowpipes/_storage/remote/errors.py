@@ -68,14 +68,14 @@ def may_pass(error: BaseException) -> bool:
     return isinstance(error, Exception) and not _lasting_kind(error) and limit_wait(error) <= LONGEST_LIMIT
 
 
-def explained(error: Exception, name: str, attempts: int, secrets: Iterable[str]) -> Exception:
+def explained(error: Exception, name: str, attempts: int, secrets: Iterable[str], verb: str = "read") -> Exception:
     kind = _lasting_kind(error) or OSError
     cause = str(error) if isinstance(error, (LastingFailure, StatusError)) else f"{type(error).__name__}: {error}"
     if (wait := limit_wait(error)) > LONGEST_LIMIT:
         cause = f"the rate limit is used up for another {wait:,.0f} s ({cause})"
     tries = f" after {attempts} attempts" if attempts > 1 else ""
     remedy = " Check the credentials in storage_options." if kind is PermissionError else ""
-    return kind(f"Cannot read {name}{tries}: {redact(cause, secrets).rstrip('. ')}.{remedy}")
+    return kind(f"Cannot {verb} {name}{tries}: {redact(cause, secrets).rstrip('. ')}.{remedy}")
 
 
 def _lasting_kind(error: BaseException) -> type[Exception] | None:

@@ -6,6 +6,7 @@ import copy
 import functools
 import multiprocessing
 import os
+import posixpath
 from datetime import timedelta
 from typing import Any
 
@@ -119,6 +120,17 @@ class ArrowStore(_FilesystemStore):
                 return bytes(memoryview(data)[:count])
         raise OSError(f"got fewer than the {len(data):,} bytes at offset {start:,}")
 
+    def _put(self, path: str, data: bytes) -> None:
+        filesystem, handles = self._connection
+        if _type_name(filesystem) not in ("s3", "gcs"):  # these need no folders, and might make a bucket
+            filesystem.create_dir(posixpath.dirname(path))
+        with filesystem.open_output_stream(path, compression=None) as stream:
+            stream.write(data)
+        handles.cache_clear()
+
+    def _remove(self, path: str) -> None:
+        self._connection[0].delete_file(path)
+
 
 class FsspecStore(_FilesystemStore):
     def _connect(self) -> Any:
@@ -156,6 +168,17 @@ class FsspecStore(_FilesystemStore):
         # The inherited cat_file opens the file, and by default that reads megabytes past the range.
         exact = {"cache_type": "none"} if type(filesystem).cat_file is fsspec.AbstractFileSystem.cat_file else {}
         return filesystem.cat_file(file.path, start=start, end=stop, **exact)
+
+    def _put(self, path: str, data: bytes) -> None:
+        filesystem = self._connection
+        if not filesystem.exists(posixpath.dirname(path)):
+            filesystem.makedirs(posixpath.dirname(path), exist_ok=True)
+        filesystem.pipe_file(path, data)
+        filesystem.invalidate_cache()  # other ranks write there too
+
+    def _remove(self, path: str) -> None:
+        self._connection.rm_file(path)
+        self._connection.invalidate_cache()
 
 
 def _stamp(info: dict[str, Any]) -> str:

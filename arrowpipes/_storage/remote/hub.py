@@ -70,6 +70,9 @@ class HubStore(FsspecStore):
         self.checks_reads = all(self._pins.values())
         return root
 
+    def _put(self, path: str, data: bytes) -> None:
+        raise NotImplementedError("each file would be a commit. Write to another folder, and upload that")
+
     def _fetch(self, file: File, start: int, stop: int) -> bytes:
         from huggingface_hub import constants, get_session, hf_hub_url
         from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
