@@ -2,7 +2,8 @@
 
     torchrun --nproc-per-node 2 --master-addr 127.0.0.1 examples/embed.py OUT [--source FILES]
 
-The source needs the columns `id` and `text`. By default it is the paragraphs of Python's language reference.
+The source needs the columns `id` and `text`. By default it is the paragraphs of Python's language reference. After a
+kill, the same command goes on from the last finished shard.
 """
 
 import argparse
@@ -51,7 +52,7 @@ def main():
     # Ranks don't wait for each other here, so they need not take equal steps.
     loader = ArrowLoader(batches, ordered=True, uneven="ignore", num_workers=args.workers)
 
-    with ArrowWriter(args.out, overwrite=args.overwrite) as writer:
+    with ArrowWriter(args.out, loader=loader, overwrite=args.overwrite) as writer:
         for batch in loader:
             writer.write({"id": batch["id"], "embedding": embed(model, batch["input_ids"], batch["mask"])})
 

@@ -233,7 +233,7 @@ def test_loops_that_could_lose_or_repeat_rows(tmp_path):
         infer(tmp_path, loader)
     interrupted(tmp_path)
     loader = loader_of()
-    with pytest.raises(RuntimeError, match="doesn't begin where"), ArrowWriter(tmp_path, loader=loader):  # noqa: PT012
+    with pytest.raises(RuntimeError, match="doesn't begin where"), ArrowWriter(tmp_path, loader=loader):
         loader.set_epoch(1)
         with pytest.warns(match="starts afresh"):
             next(iter(loader))
