@@ -27,7 +27,6 @@ from .._storage.cache.disk import NoRoom
 from .._storage.cache.spill import give_up, is_resting
 from .._storage.locks import locked_if_possible
 from .._util import budgets
-from .._util.memory_map import map_private
 
 VERSION = 1
 _RANGES = b"arrowpipes.ranges"
@@ -188,7 +187,8 @@ class DiskCopy(RowCopy):
     def _opened(self, path: Path) -> _Piece | None:
         """None for a piece that has gone or is damaged."""
         with suppress(OSError, ValueError, KeyError, TypeError, pa.ArrowException):
-            stream = map_private(str(path))
+            with pa.memory_map(str(path)) as file:  # A writable map would count against a limit on private memory.
+                stream = file.read_buffer()
             numbers = _from_text(pa.ipc.open_stream(stream).schema.metadata[_RANGES])
             batches = [batch.replace_schema_metadata(self._schema.metadata) for batch in parsed(stream, self._schema)]
             firsts = offsets_of([batch.num_rows for batch in batches]).tolist()

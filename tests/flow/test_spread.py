@@ -15,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
+from servers import HttpServer
 from sources_helpers import note_opened, write
 from stage_helpers import with_workers
 from state_scenarios import GOLDEN
@@ -274,3 +275,15 @@ def test_a_chosen_cache_folder_keeps_them(layouts, small_windows, monkeypatch, t
     assert not opened
     cut_off.write_bytes(cut_off.read_bytes()[:5000])
     assert pa.concat_tables(ArrowReader(layouts["files"]).arrow_shuffle()) == expected
+
+
+@pytest.mark.parametrize("ranks", [1, 4])
+def test_all_ranks_together_fetch_a_remote_file_about_once(small_windows, tmp_path, ranks):
+    noise = np.random.default_rng(0).random(ROWS * 16).reshape(ROWS, 16)
+    rows = table().append_column("x", pa.FixedSizeListArray.from_arrays(noise.ravel(), 16))
+    path = write(tmp_path / "a.parquet", rows, group=1000)
+    with HttpServer(tmp_path) as server:
+        readers = [ArrowReader(f"{server.url}/a.parquet", rank=rank, world_size=ranks) for rank in range(ranks)]
+        assert_spread(*(ids(reader.arrow_shuffle().arrow_batch(100)) for reader in readers))
+        fetched = sum(stop - start for start, stop in (request.range for request in server.requests if request.range))
+    assert fetched <= 1.5 * path.stat().st_size

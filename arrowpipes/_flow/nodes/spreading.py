@@ -23,6 +23,7 @@ from .read_ahead import LABEL, Reading, in_steps, read_ahead
 
 #: A lane's first rows in place are taken in so small a run, and each next run is twice as large.
 _FIRST_TAKE_ROWS = 32
+_SHUFFLE = "arrow_shuffle()"
 
 
 def turn_rows(reading: Reading, plan: ReadPlan, turn: Turn, skip: int, lane: Lane, is_only: bool) -> Iterator[Rows]:
@@ -44,7 +45,8 @@ def turn_rows(reading: Reading, plan: ReadPlan, turn: Turn, skip: int, lane: Lan
     copy = RowCopy() if is_private else copy_of(source, lane)
     reading = reading._replace(window=plan.window, side_by_side=True, seeks=plan.seeks)
     decoder = _Decoder(reading, turn, copy, whole_blocks=plan.keep_whole and turn.windows > 1)
-    yield from one_ahead((partial(decoder.stage, *stage) for stage in stages), pool)
+    works = (partial(decoder.stage, *stage) for stage in stages)
+    yield from one_ahead((partial(lane.run.timed, _SHUFFLE, work) for work in works), pool)
     if not is_only:
         copy.forget()
 
@@ -57,7 +59,7 @@ def _takes(reading: Reading, turn: Turn, stages: list[tuple[int, int]], pool: Po
     def numbers_of(stage: int, skip: int) -> np.ndarray:
         return turn.numbers(turn.places(stage), source.starts)[turn.order(stage)[skip:]]
 
-    for numbers in one_ahead((partial(numbers_of, *stage) for stage in stages), pool):
+    for numbers in one_ahead((partial(run.timed, _SHUFFLE, partial(numbers_of, *stage)) for stage in stages), pool):
         for start, stop in doubling_runs(len(numbers), least, most):
             take = partial(run.maps.during, partial(source.take, numbers[start:stop]))
             is_first = least < most and start == 0
@@ -85,6 +87,8 @@ class _Decoder:
         turn = self._turn
         places = turn.places(stage)
         numbers = turn.numbers(places, self._reading.source.starts)
+        if self._whole_blocks:  # `read_ahead` counts the others
+            self._reading.run.meter.counts["bytes_read"] += len(numbers) * self._reading.source.row_bytes
         if stage < turn.windows:
             rows = self._from_window(stage, numbers)
         elif self._fill_all():
@@ -104,7 +108,7 @@ class _Decoder:
     def _fill(self, copy: RowCopy, window: int) -> bool:
         source, slices = self._reading.source, self._turn.window(window)
         if self._whole_blocks:
-            return fill_blocks(source, copy, np.unique(slices.block))
+            return self._reading.run.timed(LABEL, partial(fill_blocks, source, copy, np.unique(slices.block)))
         wanted = numbers_in(source, slices)
         return copy.fill(wanted, partial(self._read, window, wanted.size))
 
