@@ -9,7 +9,9 @@ from typing import Any
 import pyarrow as pa
 
 from .._flow.nodes.base import Node
+from .._flow.nodes.pooled import Pooled
 from .._flow.nodes.windowed import Windowed
+from .._flow.probes import nodes_in
 from .._flow.program import Program
 from .._flow.steps.base import Step
 from .._flow.steps.columns import Project
@@ -33,7 +35,7 @@ def with_eos(pipe: ArrowPipe[Any], eos: int | None) -> ArrowPipe[Any]:
 
 
 def _lacks(program: Program, eos: int) -> bool:
-    nodes = [node for node in program.unbatched.walk() if isinstance(node, Windowed)]
+    nodes = [node for node in nodes_in(program.unbatched) if isinstance(node, Windowed)]
     return any(isinstance(node.step, Tokenize) and node.step.lacks(eos, node.child.schema) for node in nodes)
 
 
@@ -55,6 +57,8 @@ def _ended(program: Program, eos: int) -> Program:
 
 
 def _ended_node(node: Node, eos: int) -> Node:
+    if isinstance(node, Pooled):  # its plan has counted the tokens
+        return node
     changes = {}
     if isinstance(node, Windowed) and node.ordered:
         if not _is_blind(node.step):

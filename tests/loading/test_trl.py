@@ -172,10 +172,11 @@ def test_tokenized_texts_end_as_raw_ones_do(column, then):
     assert learnt(batches("SFT", then(pipe_of(rows).arrow_tokenize(open_ended(), column)), given=given)) == expected
 
 
-def test_packed_texts_without_an_end_are_pointed_out():
-    pipe = pipe_of(TEXTS[:3]).arrow_tokenize(open_ended(), ("prompt", "completion")).arrow_pack("input_ids", 64)
+@pytest.mark.parametrize("counted", [False, True])
+def test_packed_texts_without_an_end_are_pointed_out(counted):
+    pipe = pipe_of(TEXTS[:3]).arrow_tokenize(open_ended(), ("prompt", "completion"))
     with pytest.warns(UserWarning, match="Pass eos=2 to arrow_tokenize"):
-        batches("SFT", pipe, max_steps=1)
+        batches("SFT", pipe.arrow_pack("input_ids", 64, counted=counted), max_steps=1)
 
 
 def open_ended():
