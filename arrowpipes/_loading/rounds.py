@@ -11,7 +11,7 @@ import pickle
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from itertools import chain, pairwise, zip_longest
@@ -130,9 +130,39 @@ class Rounds:
         return True
 
     def _load_state(self) -> None:
-        if self._loader is not None and self._record.state and self._record.sizes:
-            self._loader.load_state_dict(self._record.state)
-            self._position = self._loader._state().position
+        loader, state = self._loader, self._record.state
+        if loader is None or state is None or not self._record.sizes:
+            return
+        if loader.ordered and loader._work.uncounted:
+            state = self._for_these_ranks(loader, state)
+        loader.load_state_dict(state)
+        self._position = loader._state().position
+
+    def _for_these_ranks(self, loader: ArrowLoader[Any], state: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Ordered rows that can't be counted have no position on other lanes. But they make the same batches there.
+
+        So the loader starts again, and passes over the batches that were written.
+        """
+        program = states.as_saved(state, loader._work.program)
+        saved = states.read(state, program)
+        start = states.State(saved.epoch, saved.pinned, pins=saved.pins)
+        before = saved.progress
+        now = loader._progress(start)
+        if before is None or before.shape == now.shape:
+            return state
+        ranks, lanes, batch_size = before.shape
+        if batch_size != now.shape[-1] or not all(step.keeps_rows for step in program.tail):
+            raise ValueError(
+                f"{self._team.folder} was begun with {ranks} rank(s), {lanes} lanes (ranks times workers) and batches "
+                f"of {batch_size}. With ordered=True it needs the same, because {loader._work.uncounted}. Ranks and "
+                "workers may change only if that stage comes before arrow_batch."
+            )
+        steps, ranks_ahead = divmod(before.steps * ranks, self._team.count)
+        if self._team.rank < ranks_ahead:  # its batch of the next step is written already
+            steps += 1
+            self._turns.append([])
+        self._next_meeting = 2
+        return states.write(start._replace(skipping=steps), program)
 
     def _watch(self, items: Any) -> Iterator[Any]:
         """The loader's items. When the next is asked for, all that was made of the one before has been written."""

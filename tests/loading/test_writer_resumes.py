@@ -124,9 +124,12 @@ def test_rows_that_cannot_be_counted_and_an_error_on_one_rank(tmp_path):
     assert ['pass it uneven="ignore"' in error for error in errors] == [True] * 3
     errors = launch(tmp_path, 3, 601, kills=False, loader={"filtered": True})[1]
     assert ["the model broke" in error for error in errors] == [True] * 3
-    rows, errors = launch(tmp_path, 3, loader={"filtered": True})
+    errors = launch(tmp_path, 3, 602, loader={"filtered": True})[1]
+    assert ["a rank has died" in error for error in errors] == [True] * 2
+    launch(tmp_path, 4, 901, loader={"filtered": True})
+    rows, errors = launch(tmp_path, 3, loader={"filtered": True, "num_workers": 1})
     assert errors == []
-    assert rows < 600
+    assert rows < 2 * SHARD_ROWS
     assert ids(tmp_path) == [row for row in ALL if row % 8]
 
 
@@ -181,6 +184,24 @@ def test_other_libraries_refuse_an_unfinished_folder_and_read_a_finished_one(tmp
         pyarrow.dataset.dataset(tmp_path).to_table()
     infer(tmp_path, loader_of())
     assert pyarrow.dataset.dataset(tmp_path).to_table()["id"].to_pylist() == ALL
+
+
+@pytest.mark.parametrize("batch_first", [False, True])
+def test_shuffled_and_filtered_rows_on_other_workers(tmp_path, batch_first):
+    def loader(workers):
+        rows = ArrowReader(pa.table({"id": ALL})).arrow_shuffle(200)
+        keep = pyarrow.dataset.field("id") > 99
+        pipe = rows.arrow_batch(BATCH).arrow_filter(keep) if batch_first else rows.arrow_filter(keep).arrow_batch(BATCH)
+        return ArrowLoader(pipe.arrow_to_tensor(), ordered=True, num_workers=workers)
+
+    expected = [row for batch in loader(0) for row in batch["id"].tolist()]
+    with pytest.raises(Killed):
+        infer(tmp_path, loader(0), kill_at(expected[555]))
+    if batch_first:
+        with pytest.raises(ValueError, match="comes before arrow_batch"):
+            infer(tmp_path, loader(2))
+    assert infer(tmp_path, loader(0 if batch_first else 2))[1] < 500
+    assert ids(tmp_path) == expected
 
 
 def test_a_slow_job_commits_by_the_clock(tmp_path):
