@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import torch
 
-from .._arrow.rows import Rows
 from .._flow.lane import PassContext, warn_of_failures
-from .._flow.nodes.read_ahead import LABEL as READ
 from .._flow.nodes.windowed import Windowed
 from .._flow.pins import Pins
 from .._flow.program import Program
 from .._flow.steps.decoding import Decode
 from .._progress.history import History
-from .._util.meters import Meter, Where, timed
+from .._util.meters import Meter, timed
 from .._util.shared import WORKER_SLOTS, SharedWords
 from .._util.threads import Pool
 from .._util.warn import warn
@@ -70,13 +68,6 @@ def device_of(program: Program) -> torch.device | None:
     return program.tensors.device if program.tensors else None
 
 
-def _metered(meter: Meter, label: str, work: Callable[[], Any], where: Where | None = None) -> Any:
-    result = timed(label, work, where, meter)
-    if label == READ and isinstance(result, Rows):
-        meter.counts["bytes_read"] += len(result) * result.row_bytes
-    return result
-
-
 def begin_pass(
     schedule: Schedule,
     epoch: int,
@@ -96,7 +87,7 @@ def begin_pass(
     run = PassContext(epoch, program.shuffle, Pool(0 if peeking or one_thread else topology.threads), peeking=peeking)
     if meter:
         run.meter = meter
-        run.timed = partial(_metered, meter)
+        run.timed = partial(timed, meter=meter)
     if one_thread:
         run.network = run.pool
     device = device_of(program)

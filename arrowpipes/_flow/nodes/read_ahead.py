@@ -190,7 +190,10 @@ class _Block:
             yield ready.pop()
 
     def _timed(self, read: Callable[[int, int], Rows], start: int, stop: int) -> Rows:
-        return self._reading.run.timed(LABEL, partial(read, start, stop), lambda: self._origin()(start))
+        run = self._reading.run
+        rows = run.timed(LABEL, partial(read, start, stop), lambda: self._origin()(start))
+        run.meter.counts["bytes_read"] += len(rows) * self._reading.row_bytes
+        return rows
 
     def _kept(self, maps: Maps, start: int, stop: int) -> Rows:
         if self._number not in maps:
