@@ -33,6 +33,20 @@ def check_rows_come_back_in_the_order_of_the_input():
         dist.barrier()
 
 
+def check_ranks_stay_in_step_when_one_skips_many_rows():
+    def picky(table):
+        assert min(table["id"].to_pylist()) >= 70
+        return table
+
+    pipe = ArrowReader(pa.table({"id": range(300)})).arrow_map(picky, on_error="skip").arrow_batch(10)
+    steps = gathered([batch["id"].to_pylist() for batch in ArrowLoader(pipe)])
+    assert list(map(len, steps)) == [7, 7, 7]
+    rows = {row for batches in steps for batch in batches for row in batch}
+    assert len(rows) == 210
+    assert min(rows) == 70
+    assert sum(gathered(pipe.failures)) == 70
+
+
 def check_ranks_may_write_little_or_nothing():
     writes = [[[], ["c"], ["e", "f"]], [], [["a", "b"], ["d"]]][dist.get_rank()]
     with ArrowWriter("uneven", format="arrow") as writer:

@@ -20,9 +20,8 @@ from .._flow.nodes.mixed import Mixed
 from .._flow.nodes.stream import Stream
 from .._flow.probes import classes_in, has_classes_under_a_function
 from .._flow.program import Placement, Program
-from .._flow.steps.base import Step
 from .._flow.steps.mapping import Map
-from .._flow.steps.skipping import Skipping
+from .._flow.steps.skipping import unwrapped
 from .._plan import mix
 from .._plan.order import Order
 from .arguments import call, one_of, seed_of, whole
@@ -98,10 +97,6 @@ class ArrowMultiplexer(ArrowPipe[pa.Table]):
         super().__init__(of_batches(program, programs) if is_batched else program, *sources)
 
 
-def _is_map(step: Step) -> bool:
-    return isinstance(step, Map | Skipping) and step.opaque
-
-
 def _check_classes(programs: list[Program], node: Mixed, is_batched: bool) -> None:
     """A mix of rows numbers its labels by their classes' names, which it can't do for batches or after a function."""
     if is_batched:
@@ -111,7 +106,7 @@ def _check_classes(programs: list[Program], node: Mixed, is_batched: bool) -> No
             path for one in named for path in one for other in named if other.get(path, one[path]) != one[path]
         ]
     else:
-        mapped = [program for program in programs if any(map(_is_map, program.steps))]
+        mapped = [program for program in programs if any(isinstance(unwrapped(step), Map) for step in program.steps)]
         differing = [path for program in mapped for path in renumbering(program.schema, node.schema)]
     if differing := differing or _differing_under_functions(programs, None if is_batched else node.schema):
         raise ValueError(

@@ -17,6 +17,7 @@ from .._flow.steps.base import Step
 from .._flow.steps.columns import Project
 from .._flow.steps.labels import Labels
 from .._flow.steps.sequences import Pack
+from .._flow.steps.skipping import Skipping, unwrapped
 from .._flow.steps.tokenizing import Tokenize
 from .._pipes import ArrowPipe
 from .._util.warn import warn
@@ -36,12 +37,14 @@ def with_eos(pipe: ArrowPipe[Any], eos: int | None) -> ArrowPipe[Any]:
 
 def _lacks(program: Program, eos: int) -> bool:
     nodes = [node for node in nodes_in(program.unbatched) if isinstance(node, Windowed)]
-    return any(isinstance(node.step, Tokenize) and node.step.lacks(eos, node.child.schema) for node in nodes)
+    return any(
+        isinstance(step := unwrapped(node.step), Tokenize) and step.lacks(eos, node.child.schema) for node in nodes
+    )
 
 
 def _is_blind(step: Step) -> bool:
     """Whether it takes the same rows in the same order, however many tokens they have."""
-    return isinstance(step, (Tokenize, Project, Labels)) or (step.only_filters and not step.opaque)
+    return isinstance(unwrapped(step), (Tokenize, Project, Labels)) or (step.only_filters and not step.opaque)
 
 
 def _ended(program: Program, eos: int) -> Program:
@@ -73,4 +76,6 @@ def _ended_node(node: Node, eos: int) -> Node:
 
 
 def _ended_step(step: Step, schema: pa.Schema, eos: int) -> Step:
+    if isinstance(step, Skipping):
+        return step.around(_ended_step(step.step, schema, eos))
     return step.ending_in(eos) if isinstance(step, Tokenize) and step.lacks(eos, schema) else step

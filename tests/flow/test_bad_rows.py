@@ -4,6 +4,7 @@ import gzip
 import json
 import logging
 import re
+import traceback
 import warnings
 
 import pyarrow as pa
@@ -109,8 +110,14 @@ def test_too_many_failures_are_an_error():
 
 
 def test_workers_count_their_failures_together():
-    with pytest.raises(ValueError, match="over 10%"):
+    with pytest.raises(ValueError, match="over 10%") as caught:
         list(ArrowLoader(numbers(1200).arrow_map(every_fourth, **SKIP).arrow_batch(100), num_workers=2))
+    traceback.clear_frames(caught.tb)  # workers that are left to the garbage collector take seconds to end
+
+
+def test_a_cache_keeps_the_rows_that_passed():
+    pipe = numbers().arrow_map(inverse, **SKIP).arrow_cache("cache", key="1")
+    assert ids_of(pipe) == ids_of(pipe) == GOOD
 
 
 def test_windows_in_which_every_row_fails():

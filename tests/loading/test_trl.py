@@ -172,6 +172,13 @@ def test_tokenized_texts_end_as_raw_ones_do(column, then):
     assert learnt(batches("SFT", then(pipe_of(rows).arrow_tokenize(open_ended(), column)), given=given)) == expected
 
 
+def test_texts_end_alike_where_bad_ones_are_skipped():
+    rows = [{"text": "It is"}, {"text": "So</s>"}]
+    given = {"processing_class": open_ended()}
+    pipe = pipe_of(rows).arrow_tokenize(open_ended(), on_error="skip")
+    assert learnt(batches("SFT", pipe, given=given, max_steps=1)) == learnt(batches("SFT", pipe_of(rows), given=given))
+
+
 @pytest.mark.parametrize("counted", [False, True])
 def test_packed_texts_without_an_end_are_pointed_out(counted):
     pipe = pipe_of(TEXTS[:3]).arrow_tokenize(open_ended(), ("prompt", "completion"))

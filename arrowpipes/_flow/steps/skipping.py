@@ -25,7 +25,7 @@ class Skipping(Step):
     slow = reports_failures = True
 
     def __init__(self, step: Step, max_failed: float) -> None:
-        self._step = step
+        self.step = step
         self._max_failed = max_failed
         self.label = step.label
         self.opaque = step.opaque
@@ -36,25 +36,28 @@ class Skipping(Step):
         #: For each worker, of its latest pass: the epoch, the rows that failed, and all that it tried.
         self._tallies = SharedWords(3 * WORKER_SLOTS)
 
+    def around(self, step: Step) -> Skipping:
+        return Skipping(step, self._max_failed)
+
     def schema(self, schema: pa.Schema | None) -> pa.Schema | None:
-        return self._step.schema(schema)
+        return self.step.schema(schema)
 
     def window(self, row_bytes: int) -> int | None:
         """Windows are now part of a state, and a tokenizer's own depend on its engine."""
-        return self._step.window(row_bytes) if self.opaque else function_window(row_bytes)
+        return self.step.window(row_bytes) if self.opaque else function_window(row_bytes)
 
     def apply(self, rows: Rows, key: Key, run: PassContext) -> Rows:
         return self.traced(rows, key, run)[0]
 
     def traced(self, rows: Rows, key: Key, run: PassContext) -> tuple[Rows, Trace | None]:
         if not len(rows):
-            return self._step.traced(rows, key, run)
+            return self.step.traced(rows, key, run)
         schema = self.schema(rows.schema)  # a column that doesn't suit is no fault of a row's
         rows = rows.compact()
 
         def attempt(start: int, stop: int) -> tuple[Rows, Trace | None]:
             own_key = key if stop - start == len(rows) else (*key, start, stop)
-            return self._step.traced(rows.slice(start, stop), own_key, run)
+            return self.step.traced(rows.slice(start, stop), own_key, run)
 
         parts = []
         failures = {}
@@ -68,7 +71,7 @@ class Skipping(Step):
             certain = certain and trace is not None and trace(1).certain
         self._report(failures, rows, run)
         made = Rows.concat(parts) if parts else Rows.of((schema or rows.schema).empty_table(), False, str)
-        if not self._step.keeps_rows:
+        if not self.step.keeps_rows:
             return made, None
         return made, partial(_used, np.delete(np.arange(len(rows)), list(failures)), certain)
 
@@ -96,6 +99,10 @@ class Skipping(Step):
         tallies[worker.id % WORKER_SLOTS] = run.epoch, *own
         _, failed, tried = tallies[tallies[:, 0] == run.epoch].sum(axis=0).tolist()
         return failed, tried
+
+
+def unwrapped(step: Step) -> Step:
+    return step.step if isinstance(step, Skipping) else step
 
 
 def _used(kept: np.ndarray, certain: bool, made: int) -> Used:
