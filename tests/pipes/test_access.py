@@ -185,7 +185,7 @@ def test_head_and_skip_part_the_rows(data, rows):
     reader = ArrowReader(data)
     for pipe in (reader, reader.arrow_shuffle(30), reader.arrow_filter(pc.field("id") != 5)):
         every = in_epoch(pipe, 0)
-        assert in_epoch(pipe.arrow_skip(rows), 0) == every[rows:]
+        assert in_epoch(pipe.arrow_skip(rows, allow_overlap=True), 0) == every[rows:]
     assert len(reader.arrow_skip(rows)) == max(0, ROWS - rows)
 
 

@@ -49,7 +49,9 @@ def test_one_row_group_feeds_every_worker(tmp_path):
 def every_stage(path, cache):
     reader = ArrowReader(path, filter=pc.field("id") > 9).arrow_map(copy.copy).arrow_cache(cache, key="1")
     rows = IterableWrapper(TABLE.to_pylist()).map(dict).arrow_encode()
-    pipe = reader.arrow_split()[0].arrow_mux(rows, ArrowReader(TABLE).arrow_head(500), probabilities=[3, 2, 1])
+    pipe = reader.arrow_split()[0].arrow_mux(
+        rows, ArrowReader(TABLE).arrow_head(500), probabilities=[3, 2, 1], stopping_strategy="first_exhausted"
+    )
     pipe = pipe.arrow_filter(pc.field("id") != 50).arrow_shuffle(200).arrow_repeat(2).arrow_rename(tokens="ids")
     return pipe.arrow_drop("id").arrow_pack("ids", 8).arrow_batch(16).arrow_pad("ids", length=9).arrow_to_tensor()
 
