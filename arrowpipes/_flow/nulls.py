@@ -131,7 +131,7 @@ def _in_node(node: Node) -> list[Null]:
     for child in node.children:
         nulls += _in_node(child)
         if len(node.children) > 1 and (after := node.known_schema) is not None:
-            missing = [(name,) for name in after.names if name not in child.schema.names]
+            missing: list[tuple[str, ...]] = [(name,) for name in after.names if name not in child.schema.names]
             missing += _missing_fields(after, child.schema)
             nulls += [Null(path, "one of the pipes of the mix", lacking=True) for path in missing]
     return nulls

@@ -24,7 +24,7 @@ class Monitor:
     """The pass runs within its `with` block, and keeps the public counts."""
 
     #: Python may have cleared the modules' names by the time it closes a pass.
-    _is_exiting = sys.is_finalizing
+    _is_exiting = staticmethod(sys.is_finalizing)
 
     def __init__(self, stall_seconds: float | None, waited_before: float) -> None:
         self.meter = Meter()

@@ -22,6 +22,7 @@ import pyarrow as pa
 from .._formats.write.groups import decoded_bytes
 from .._formats.write.journal import Journal
 from .._formats.write.shards import Layout, Shards
+from .._progress.history import History
 from .._runtime import state as states
 from .._util.warn import warn
 from .loader import ArrowLoader
@@ -91,7 +92,7 @@ class Rounds:
         self._record = team.on_first(lambda: journal.find(state, self._suits, overwrite))
         if self._record.schema:
             self.schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(self._record.schema)))
-        self._position = None
+        self._position: History | None = None
         if not self._record.finished:
             team.on_all(self._load_state)
             self._record = team.on_first(lambda: journal.begin(self._record))

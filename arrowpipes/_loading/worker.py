@@ -77,7 +77,7 @@ class WorkerDataset(IterableDataset):
         messages = self._messages(schedule, self.epochs.upcoming(), meter)
         if info and self.bundle > 1:
             messages = bundled(messages, self.bundle)
-        return self.board.posting(messages, info.id, meter) if info and self.board else messages
+        return self.board.posting(messages, info.id, meter) if info and meter and self.board else messages
 
     def _messages(self, schedule: Schedule, epoch: int, meter: Meter | None, peeking: bool = False) -> Iterator[Any]:
         failures = None if peeking else self.downstream.pipe._failures
@@ -100,6 +100,7 @@ class WorkerDataset(IterableDataset):
         downstream = self.downstream
         if downstream:
             made = _timed_pulls("", made, meter)
+        collate: Callable[[Any], Any] | None
         if self.row_lists:
             made = (list(downstream.over(rows)) for rows in made)
             collate = self.collate or self._default_collate()

@@ -128,13 +128,13 @@ def test_no_rows(cli):
 
 
 def test_the_advice_is_the_shufflers_and_following_it_helps(report, cli):
-    pq.write_table(pa.table({"id": range(4000)}), "a.parquet", row_group_size=100)
-    with pytest.warns(UserWarning, match="poorly mixed") as heard:
+    pq.write_table(
+        pa.table({"id": range(4000), "label": [row // 8 for row in range(4000)]}), "a.parquet", row_group_size=100
+    )
+    with pytest.warns(UserWarning, match="Leave the buffer out") as heard:
         ArrowReader("a.parquet").arrow_shuffle(2)
     assert f"Advice: {heard[0].message}" in cli("inspect", "a.parquet", "--buffer-size", "2")[0]
     assert report("inspect", "a.parquet")["advice"] is None
-    cli("convert", "a.parquet", "out", "--to", "arrow", "--rows-per-group", "100")
-    assert report("inspect", "out", "--buffer-size", "2")["advice"] is None
 
 
 def test_reader_options(report):

@@ -51,7 +51,7 @@ def test_a_file_that_is_overwritten_in_place_raises(files, name, epoch):
 
 def test_a_file_that_is_replaced_by_another_still_gives_its_own_rows(files):
     old, new = files
-    batches = iter(ArrowReader(old).arrow_shuffle().arrow_batch(1000))
+    batches = iter(ArrowReader(old).arrow_shuffle(ROWS).arrow_batch(1000))
     first = next(batches)
     os.replace(new, old)
     assert (np.sort(pa.concat_tables([first, *batches])["id"].to_numpy()) == np.arange(ROWS)).all()

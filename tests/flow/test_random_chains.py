@@ -165,16 +165,16 @@ class EvenIds(View):
 
 def viewed(rng, pipe, rows):
     """Some views and shuffles over a pipe, and the ids of its rows. Until it is shuffled, they are in their order."""
-    shuffled = windowed = False
+    shuffled = windowed = mixed = False
     for _ in range(rng.randint(1, 4)):
-        stages = ["shuffle", "full", "window", *([] if windowed else ["split", "folds"])]
+        stages = ["shuffle", "full", *([] if mixed else ["window"]), *([] if windowed else ["split", "folds"])]
         match rng.choice(stages if shuffled else [*stages, "skip", "take", "head", "mux"]):
             case "shuffle":
                 pipe, shuffled = pipe.arrow_shuffle(rng.choice([4, 30, 1000])), True
             case "full":
                 pipe, shuffled = pipe.arrow_shuffle(full=True), True
             case "skip":
-                pipe, rows = pipe.arrow_skip(11), rows[11:]
+                pipe, rows = pipe.arrow_skip(11, allow_overlap=True), rows[11:]
             case "head":
                 pipe, rows, windowed = pipe.arrow_head(len(rows) - 7), rows[:-7], True
             case "take":
@@ -182,6 +182,7 @@ def viewed(rng, pipe, rows):
                 pipe, rows = pipe.arrow_take(indices), [rows[each] for each in indices]
             case "mux":
                 pipe, rows, windowed = pipe.arrow_mux(pipe), [each for each in rows for _ in range(2)], True
+                mixed = True
             case "window":
                 pipe, rows, windowed = pipe.arrow_window(3).arrow_map(last_of_each_window), rows[2:], True
             case stage:

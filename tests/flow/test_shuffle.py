@@ -31,7 +31,7 @@ def large(monkeypatch):
     )
     monkeypatch.setattr("arrowpipes._util.budgets.AHEAD", 1)
     monkeypatch.setattr(scan, "_MOST_TOGETHER", 1)
-    monkeypatch.setattr("arrowpipes._util.budgets.LARGE_STEP", 1)
+    monkeypatch.setattr("arrowpipes._runtime.batches._SPANNED_WINDOWS", 1)
 
 
 def distance(labels):

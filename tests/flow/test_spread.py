@@ -209,13 +209,14 @@ def test_the_sides_of_a_split_keep_their_own_copies(layouts, small_windows):
 
 
 def test_with_no_room_the_order_is_the_same(layouts, small_windows, monkeypatch, tmp_path):
-    expected = pa.concat_tables(ArrowReader(layouts["small row groups"]).arrow_shuffle())
+    monkeypatch.setattr(constants, "SHUFFLE_WINDOW", constants.Budget(1 << 18, 1, 3 * WINDOW))
+    expected = pa.concat_tables(ArrowReader(layouts["files"]).arrow_shuffle())
     monkeypatch.setenv("ARROWPIPES_CACHE", str(tmp_path))
     monkeypatch.setenv("ARROWPIPES_CACHE_BYTES", "300000")
     monkeypatch.setattr(spill, "_rest_until", 0.0)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        assert pa.concat_tables(ArrowReader(layouts["small row groups"]).arrow_shuffle()) == expected
+        assert pa.concat_tables(ArrowReader(layouts["files"]).arrow_shuffle()) == expected
     assert ["more time" in str(each.message) for each in caught] == [True]
     assert sum(each.stat().st_size for each in tmp_path.rglob("*.block")) <= 300_000
 

@@ -57,6 +57,21 @@ def test_each_pass_is_counted_by_itself(options):
     assert "The slowest stage is arrow_map(slow). Try more workers" in str(stats)
 
 
+@pytest.mark.parametrize(
+    "reorder",
+    [
+        lambda pipe: pipe.arrow_shuffle(),
+        lambda pipe: pipe.arrow_shuffle(10),
+        lambda pipe: pipe.arrow_shuffle(full=True),
+        lambda pipe: pipe.arrow_batch(7, unique="x"),
+    ],
+)
+def test_every_way_of_reading_counts_its_bytes(reorder):
+    loader = ArrowLoader(reorder(numbers()))
+    list(loader)
+    assert loader.stats().bytes_read == 800
+
+
 def test_spawned_workers_are_counted():
     loader = ArrowLoader(numbers().arrow_to_tensor(), batch_size=10, num_workers=1, multiprocessing_context="spawn")
     list(loader)

@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from arrowpipes import ArrowReader
+from arrowpipes import ArrowPipe, ArrowReader
+from arrowpipes._migrate.old_graphs import as_first_built
 
 GOLDEN = Path(__file__).resolve().parents[1] / "golden" / "views-v1.json"
 CHAINS = {
@@ -37,6 +38,8 @@ def table():
 
 def order_of(name):
     pipe = CHAINS[name](ArrowReader(table(), rank=1, world_size=2))
+    if as_released := as_first_built(pipe._program, with_sides=False):  # as for a state of version 2
+        pipe = ArrowPipe(as_released, pipe)
     ids = [batch["id"].to_pylist() for batch in islice(pipe, 5)]
     return [len(pipe), hashlib.sha256(json.dumps(ids).encode()).hexdigest()[:16]]
 

@@ -80,6 +80,7 @@ class Permuted(Numbering):
         numbers = np.arange(positions.start, positions.stop)
         if order is not None:
             numbers = order[numbers]
+        lane.run.meter.counts["bytes_read"] += len(numbers) * source.row_bytes
         return self.with_keys(lane.run.maps.during(partial(_fetched, source, numbers, lane)), numbers, lane)
 
     def origins(self, parts: Sequence[LaneRows], whole: bool, tracer: Tracer) -> None:

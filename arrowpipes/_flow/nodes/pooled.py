@@ -140,6 +140,7 @@ class Pooled(Numbering):
         key, shuffle = self._order_in(lane)
         read = partial(reader.read, part.group, part.pool, threads)
         rows = lane.run.timed("read", partial(lane.run.maps.during, read))
+        lane.run.meter.counts["bytes_read"] += len(rows) * self.plan.source.row_bytes
         if self.joiner.keeps_rows:
             rows = self.with_keys(rows, self.plan.groups[part.group].numbers(part.pool), lane)
         plan = partial(self.joiner.plan, rows, (*key, part.group, part.pool), shuffle)

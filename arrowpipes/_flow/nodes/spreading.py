@@ -11,6 +11,7 @@ from ..._arrow.rows import Rows
 from ..._plan.order import ReadPlan
 from ..._plan.ranges import doubling_runs
 from ..._plan.spread import Turn
+from ..._sources.contents import layers_of
 from ..._sources.row_copy import RowCopy
 from ..._util import budgets
 from ..._util.parallel import with_progress
@@ -55,6 +56,8 @@ def _takes(reading: Reading, turn: Turn, stages: list[tuple[int, int]], pool: Po
     source, run = reading.source, reading.run
     most = max(1, budgets.LARGE_STEP // (source.gathered_bytes * source.underestimate * reading.sharing))
     least = _FIRST_TAKE_ROWS
+    for layer in layers_of(source):
+        layer.kept.next_check = 0  # A pass must not begin on the maps of files that have changed since the last.
 
     def numbers_of(stage: int, skip: int) -> np.ndarray:
         return turn.numbers(turn.places(stage), source.starts)[turn.order(stage)[skip:]]
@@ -62,6 +65,7 @@ def _takes(reading: Reading, turn: Turn, stages: list[tuple[int, int]], pool: Po
     for numbers in one_ahead((partial(run.timed, _SHUFFLE, partial(numbers_of, *stage)) for stage in stages), pool):
         for start, stop in doubling_runs(len(numbers), least, most):
             take = partial(run.maps.during, partial(source.take, numbers[start:stop]))
+            run.meter.counts["bytes_read"] += (stop - start) * source.row_bytes
             is_first = least < most and start == 0
             yield Job(partial(run.timed, LABEL, take), (stop - start) * source.gathered_bytes, alone=is_first)
         least = most

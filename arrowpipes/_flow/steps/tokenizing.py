@@ -122,7 +122,7 @@ class Tokenize(Step):
             names.append(field.name)
         if self._types_name in names:
             raise ValueError(f"{STAGE}: there is a column {self._types_name!r} already. Drop it.")
-        fields = []
+        fields: list[pa.Field] = []
         for field in schema:
             if field.name == columns[0]:
                 fields += made.values()

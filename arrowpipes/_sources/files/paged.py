@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from typing import Any
 
@@ -81,7 +81,7 @@ class PagedSource(Source):
         if self.remote or len(blocks) > MOST_ENTRIES // 2:
             return False
         if self.is_parquet:
-            with unless_unusual():
+            with suppress(OSError), unless_unusual():  # A file that is damaged or gone raises if its rows are read.
                 share = max(map(self._decoded_share, spaced(blocks, _SAMPLED_BLOCKS)))
                 kept = share * int(self.starts[-1]) * self.row_bytes * (3 if self.seeks else 1)  # see `_blobs_in_place`
                 return share <= _DECODED_SHARE and kept <= budgets.MEMORY_CACHE // 2
