@@ -49,7 +49,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     pipe = pipe.arrow_batch(args.batch_size).arrow_to_tensor()
     counts = args.workers or [count for count in (0, 1, 2, 4, 8) if count <= cpus]
     runs = [_measure(pipe, workers, args.seconds) for workers in counts]
-    return {"pipe": repr(pipe), "rows": rows, "cpus": cpus, "native": native.core is not None, "runs": runs}
+    return {"pipe": str(pipe), "rows": rows, "cpus": cpus, "native": native.core is not None, "runs": runs}
 
 
 def _measure(pipe: ArrowPipe[Any], workers: int, seconds: float) -> dict[str, Any]:

@@ -24,8 +24,9 @@ from .._runtime.stats import Profile, profile
 from .._sources.views.plugin import View
 from .._util.failing import MAX_FAILED
 from .._util.warn import warn
+from . import display
 from .access import Indices, MapDataset, RandomAccess
-from .arguments import optional_whole
+from .arguments import optional_whole, whole
 from .hooks import LoaderHooks
 
 if TYPE_CHECKING:
@@ -72,10 +73,14 @@ class ArrowPipe(LoaderHooks[T_co], IterDataPipe[T_co]):
         def __getitem__(self, index: Any) -> Any:
             raise TypeError("A pipe streams, so it can't be indexed. Use take(indices), as_map_dataset() or peek().")
 
-    def __repr__(self) -> str:
+    def __str__(self) -> str:
         return ".".join(self._program.shown)
 
-    __str__ = __repr__
+    def __repr__(self) -> str:
+        return display.as_text(self._program)
+
+    def _repr_html_(self) -> str:
+        return display.as_html(self._program)
 
     def arrow_shuffle(
         self,
@@ -419,7 +424,20 @@ class ArrowPipe(LoaderHooks[T_co], IterDataPipe[T_co]):
         schedule = schedule_for(program, topology, equal_steps=False)
         for item in begin_pass(schedule, self._epochs.upcoming(), peeking=True):
             return item
-        raise ValueError(f"There is nothing to peek at: {self!r} yields no rows here.")
+        raise ValueError(f"There is nothing to peek at: {self} yields no rows here.")
+
+    def head(self, n: int = 5) -> pa.Table:
+        """The first rows that the next pass would give on one rank, as a table. It advances nothing."""
+        n = whole("n", n, 0)
+        program = replace(self._program, tensors=None, placement=Placement())
+        tables: list[pa.Table] = []
+        rows = 0
+        for table in begin_pass(schedule_for(program, Topology()), self._epochs.upcoming(), peeking=True):
+            tables.append(table)
+            rows += len(table)
+            if rows >= n:
+                break
+        return pa.concat_tables(tables or [self.schema.empty_table()], promote_options="permissive").slice(0, n)
 
     def as_dataset(self) -> pipes.ArrowDataset[T_co]:
         """The pipe as a plain `IterableDataset` that has `state_dict`."""

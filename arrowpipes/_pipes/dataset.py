@@ -48,7 +48,7 @@ class ArrowDataset(IterableDataset[T_co]):
         return len(self._pipe)
 
     def __repr__(self) -> str:
-        return f"{self._pipe!r}.as_dataset()"
+        return f"{self._pipe}.as_dataset()"
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_running": None}

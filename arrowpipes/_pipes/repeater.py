@@ -27,6 +27,6 @@ class ArrowRepeater(ArrowPipe[Any]):
     def __init__(self, source: Iterable[Any], times: int | None = None) -> None:
         pipe, passes = as_pipe(source), optional_whole("times", times, 0)
         if pipe._program.node.endless:
-            raise ValueError(f"{pipe!r} is endless already, so it can't be repeated.")
+            raise ValueError(f"{pipe} is endless already, so it can't be repeated.")
         label = call("arrow_repeat", times=passes)
         super().__init__(pipe._program.reordered(label, lambda node: Repeated(node, passes), takes_batches=True), pipe)

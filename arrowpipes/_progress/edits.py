@@ -97,10 +97,10 @@ def consumed(history: History, program: Program, pins: Pins, epoch: int) -> list
     found = []
     for number, leaf in enumerate(leaves((history.substitute or program).node)):
         rows = ledger.delivered(number)
-        found.append(Consumed(_shared_path(names_of(leaf.source)), rows, rows / (leaf.length or 1)))
+        found.append(Consumed(shared_path(names_of(leaf.source)), rows, rows / (leaf.length or 1)))
     return found
 
 
-def _shared_path(paths: list[str]) -> str:
+def shared_path(paths: list[str]) -> str:
     """`commonpath` would spoil a URL."""
     return paths[0] if len(paths) == 1 else os.path.dirname(os.path.commonprefix(paths))  # noqa: RUF071

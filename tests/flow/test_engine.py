@@ -63,7 +63,7 @@ def made(rule="GPT-2", whole_alphabet=True):
 
 def check(tokenizer, engine="fastokens", texts=HARD):
     pipe = ArrowReader(pa.table({"text": texts})).arrow_tokenize(tokenizer)
-    assert repr(pipe).endswith(f"engine={engine!r})")
+    assert str(pipe).endswith(f"engine={engine!r})")
     found = values(pipe, "input_ids")
     assert [text for text, ids in zip(texts, found, strict=True) if ids != tokenizer.encode(text).ids] == []
 

@@ -229,7 +229,7 @@ def test_a_users_stage_shards_pickles_and_resumes():
         return Jitter(numbers(300).arrow_shuffle(40), "id", 0.5).arrow_batch(16)
 
     whole = values(with_workers(pipe()))
-    assert sorted(map(int, whole)) == list(range(300)) and ".Jitter()." in repr(pipe())
+    assert sorted(map(int, whole)) == list(range(300)) and ".Jitter()." in str(pipe())
     assert values(pickle.loads(pickle.dumps(pipe()))) == values(pipe())
     first, resumed = ArrowLoader(pipe(), num_workers=2), ArrowLoader(pipe(), num_workers=2)
     before = values(islice(first, 7))

@@ -81,7 +81,7 @@ def chain(rng, depth, exact):
             mixed = endless.arrow_mux(other, stopping_strategy=rng.choice(STRATEGIES[:2]))
             return mixed.arrow_head(50) if not more else mixed, rows + more
         case "split":
-            return (pipe if "head" in repr(pipe) else pipe.arrow_split(0.3)[rng.randrange(2)]), rows
+            return (pipe if "head" in str(pipe) else pipe.arrow_split(0.3)[rng.randrange(2)]), rows
     other, more = (pipe, rows) if rng.random() < 0.2 else chain(rng, rng.randrange(depth), exact)
     strategy, shares = STRATEGIES[2] if exact else rng.choice(STRATEGIES), rng.choice([None, [1, 1], [0.7, 0.3]])
     return pipe.arrow_mux(other, probabilities=shares, stopping_strategy=strategy), rows + more
@@ -195,7 +195,7 @@ def viewed(rng, pipe, rows):
             return pipe.arrow_sample("weight", rows=len(rows)).arrow_batch(6), rows
         case "view":
             return pipe.arrow_view(EvenIds()).arrow_batch(5), [each for each in rows if each % 2 == 0]
-    if "arrow_map" not in repr(pipe) and rng.random() < 0.7:
+    if "arrow_map" not in str(pipe) and rng.random() < 0.7:
         return pipe.arrow_batch(**rng.choice([{"max_total": 20, "bucket_by": "tokens"}, UNIQUE])), rows
     packed = pipe.arrow_pack("tokens", 5, strategy=rng.choice(["concat", "best_fit"]), buffer_size=40, counted=True)
     return packed.arrow_batch(3), [each for each in rows for _ in range(1 + each % 4)]

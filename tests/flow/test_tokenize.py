@@ -194,7 +194,7 @@ reader = ArrowReader(pa.table({"text": texts}))
 for given in tokenizer, tokenizer.compile():
     pipe = pickle.loads(pickle.dumps(reader.arrow_tokenize(given, max_length=40)))
     assert pa.concat_tables(pipe)["input_ids"].to_pylist() == expected
-    assert repr(pipe) == label.replace("fastokens", "tokenizers")
+    assert str(pipe) == label.replace("fastokens", "tokenizers")
 tokenizer.truncation = tokenizers.Truncation(max_length=7, direction="left")
 tokenizer.padding = None
 for given in tokenizer, tokenizer.compile():
@@ -206,7 +206,7 @@ assert sorted(pa.concat_tables(ArrowLoader(pipe, num_workers=2))["input_ids"].to
 
 def test_tokenizers_1_gives_the_same_ids_under_the_same_label(tokenizers_1):
     pipe = ArrowReader(pa.table({"text": TEXTS})).arrow_tokenize(small_tokenizer(), max_length=40)
-    given = pickle.dumps((small_tokenizer().to_str(), TEXTS, values(pipe, "input_ids"), repr(pipe)))
+    given = pickle.dumps((small_tokenizer().to_str(), TEXTS, values(pipe, "input_ids"), str(pipe)))
     path = os.pathsep.join([str(tokenizers_1), str(Path(__file__).resolve().parents[2])])
     done = subprocess.run(
         [sys.executable, "-c", CHILD], input=given, env=os.environ | {"PYTHONPATH": path}, capture_output=True

@@ -99,7 +99,7 @@ def test_mistakes_fail_at_construction(path, build, error, message):
 
 def test_repr_shows_the_chain(path):
     pipe = ArrowReader(path).arrow_shuffle(10).arrow_batch(4).arrow_pad("tokens").arrow_to_tensor()
-    assert repr(pipe) == (
+    assert str(pipe) == (
         "ArrowReader(<1 file, 600 rows>).arrow_shuffle(10, seed=0).arrow_batch(4).arrow_pad(['tokens'], value=0)"
         ".arrow_to_tensor()"
     )

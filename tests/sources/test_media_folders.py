@@ -55,7 +55,7 @@ def test_classes_are_numbered_by_sorted_name_and_decoded_unasked(tmp_path):
     assert batch["image"].shape == (4, 3, 4, 6)
     assert batch["image"][:, 0, 0, 0].tolist() == [1, 2, 3, 0]
     assert reader.locate(3) == (str(tmp_path / "dog/a.png"), 0)
-    assert "4 files" in repr(reader)
+    assert "4 files" in repr(reader) and f"paths: {tmp_path}" in repr(reader)
 
 
 def test_datasets_takes_the_columns_for_its_own(tmp_path):

@@ -330,7 +330,7 @@ def test_meta_may_be_a_name_like_any_other(tmp_path):
 def test_the_index_of_another_format_is_not_the_data(tmp_path, shard):
     (tmp_path / "index.json").write_text('{"version": 2, "shards": [{"samples": 9}]}')
     (tmp_path / shard).write_bytes(b"\x09\0\0\0rows")
-    with pytest.raises(FileNotFoundError, match=rf"index\.json only describes files such as .*{shard}"):
+    with pytest.raises(ValueError, match=rf"index\.json only describes files such as .*{shard}"):
         open_source(tmp_path)
 
 

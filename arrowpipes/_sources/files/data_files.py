@@ -81,7 +81,8 @@ def data_files(files: Iterable[File], root: str, format: str | None, where: str)
                 "Choose with format= or a glob, or list the files to read both."
             )
     if not kept:
-        hint = _what_it_holds(unknown)
+        _refuse_described(unknown)
+        hint = f" It holds {unknown[0].name}; if that is text, pass format=." if unknown else ""
         raise FileNotFoundError(f"{where} has no Parquet, Arrow, CSV, JSON, image, audio or tar files.{hint}")
     if unknown:
         media = next(filter(None, (format_of_name(path_of(file)) for file in unknown)), None)
@@ -90,15 +91,14 @@ def data_files(files: Iterable[File], root: str, format: str | None, where: str)
     return kept
 
 
-def _what_it_holds(unknown: list[File]) -> str:
+def _refuse_described(unknown: list[File]) -> None:
     descriptions = list(filter(is_description, unknown))
     others = [file for file in unknown if not is_description(file)]
     if descriptions and others:
-        return (
-            f" {descriptions[0].name} only describes files such as {others[0].name}, whose format is not read. "
-            'Convert them to Parquet. To read the description itself, pass format="json".'
+        raise ValueError(
+            f"{descriptions[0].name} only describes files such as {others[0].name}. Formats such as MDS and LitData's "
+            'are not read, so convert them to Parquet. To read the description itself, pass format="json".'
         )
-    return f" It holds {unknown[0].name}; if that is text, pass format=." if unknown else ""
 
 
 def is_description(file: File) -> bool:

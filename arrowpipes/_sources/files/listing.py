@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -23,6 +24,8 @@ from .folders import data_among, list_folder
 from .listed import Listed, Unclear, base_name, folder_of, path_of
 from .partitions import parse_folders
 from .splits import pick_files
+
+_HUB_NAME = re.compile(r"\w[\w-]*/[\w-]+(\.\d[\w-]*)*")
 
 
 class Listing(NamedTuple):
@@ -97,7 +100,10 @@ def list_place(store: Store, path: str, file: File | None, request: Request) -> 
 def _list_pattern(store: Store, pattern: str, request: Request) -> list[Listed]:
     where = store.name(pattern)
     if not WILDCARD.search(pattern):
-        raise FileNotFoundError(f"There is no file or folder {where}. Check the spelling and the working directory.")
+        remedy = "Check the spelling and the working directory."
+        if store.local and _HUB_NAME.fullmatch(name := os.path.relpath(pattern)):
+            remedy += f' For a data set on the Hugging Face Hub, pass "hf://datasets/{name}".'
+        raise FileNotFoundError(f"There is no file or folder {where}. {remedy}")
     files, root = patterns.match(store, pattern)
     if not files:
         raise FileNotFoundError(f"No file matches {where}. Check the spelling and the working directory.")
