@@ -244,8 +244,8 @@ class Unary(Node):
 
 
 @dataclass(frozen=True, eq=False)
-class RowForRow(Unary):
-    """A node that has a row for each of its child's, at the same position."""
+class Following(Unary):
+    """A node that can be counted if its child can, and ends if that does."""
 
     @property
     def uncounted(self) -> str | None:
@@ -254,6 +254,11 @@ class RowForRow(Unary):
     @property
     def endless(self) -> bool:
         return self.child.endless
+
+
+@dataclass(frozen=True, eq=False)
+class RowForRow(Following):
+    """A node that has a row for each of its child's, at the same position."""
 
     @property
     def length(self) -> int | None:

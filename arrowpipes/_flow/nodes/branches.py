@@ -17,26 +17,18 @@ from ..joiners.items import ITEMS, as_items, move_branches, sizes_only_items
 from ..lane import Lane, LaneRows, Stop
 from ..positions import Position, PositionedRows, RowReader
 from ..tracer import Tracer
-from .base import Node, RowForRow, Unary
+from .base import Following, Node, RowForRow
 from .leftovers import remainder
 
 
 @dataclass(frozen=True, eq=False)
-class FixedBatches(Unary):
+class FixedBatches(Following):
     """An item for each batch of the child's rows."""
 
     batch_size: int
     drop_last: bool
     #: Whether the items only tell their sizes, so that nothing is read.
     sizes_only: bool = False
-
-    @property
-    def uncounted(self) -> str | None:
-        return self.child.uncounted
-
-    @property
-    def endless(self) -> bool:
-        return self.child.endless
 
     @property
     def repeats(self) -> bool:

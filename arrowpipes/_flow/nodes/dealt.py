@@ -13,7 +13,7 @@ from ..._arrow.rows import Rows
 from ..._plan.deal import Deal
 from ..lane import Lane
 from ..positions import START, Position, PositionedRows
-from .base import Node, Unary
+from .base import Following, Node
 from .windowed import Windowed
 
 
@@ -33,17 +33,9 @@ class _DealtAnchor(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class _Dealt(Unary):
+class _Dealt(Following):
     deal: Deal
     first: int
-
-    @property
-    def uncounted(self) -> str | None:
-        return self.child.uncounted
-
-    @property
-    def endless(self) -> bool:
-        return self.child.endless
 
     @property
     def length(self) -> int | None:

@@ -25,7 +25,9 @@ def is_in_place(source: Source) -> bool:
 
 def fits_in_memory(source: Source) -> bool:
     size = int(source.starts[-1]) * source.row_bytes
-    return size <= constants.SHUFFLE_WINDOW.size and size * source.underestimate <= constants.SHUFFLE_WINDOW.size
+    if size > constants.SHUFFLE_WINDOW.size:  # and so no footer has to be read for a closer look
+        return False
+    return size * source.underestimate <= constants.SHUFFLE_WINDOW.size
 
 
 def _is_shared(source: Source) -> bool:
