@@ -34,6 +34,7 @@ from .steps.base import Step
 from .steps.columns import Project
 from .steps.features import Operate
 from .steps.filtering import FilterByExpression
+from .steps.lists import CopyWindows
 
 
 class Null(NamedTuple):
@@ -76,8 +77,9 @@ def _refuse_nans(field: pa.Field, nulls: list[Null], options: TensorOptions) -> 
     for null in nulls:
         if not null.lacking:
             continue
+        lacking = tuple(filter(None, null.path))  # it may have been put into windows since
         for path, kind in _fields_in(field):
-            if path[: len(null.path)] == null.path and as_nan(field.with_type(kind), options):
+            if path[: len(lacking)] == lacking and as_nan(field.with_type(kind), options):
                 raise ValueError(
                     f"Column {'.'.join(path)!r} is not in {null.place}, so its rows there would be NaN. If it has "
                     f"another name there, make them agree. Otherwise pass fill_null={{{field.name!r}: 0}}, or "
@@ -158,7 +160,7 @@ def _after_step(step: Step, child: Node, node: Node) -> list[Null]:
         nulls = [null for null in nulls if null.column not in step._needed(before)]
     if isinstance(step, Operate):
         nulls = [null for null in nulls if null.column not in step.operation_for(before).outputs]
-    if step.resizes:  # Padding and packing leave no null list.
+    if step.resizes and not isinstance(step, CopyWindows):  # Padding and packing leave no null list.
         nulls = [null for null in nulls if null.path == _path_to_leaf(before.field(null.column))]
     return _carried(nulls, before, after)
 
@@ -189,9 +191,17 @@ def _carried(nulls: list[Null], before: pa.Schema, after: pa.Schema) -> list[Nul
         old, new = before.field(null.column), after.field(null.column)
         if old.type == new.type:
             carried.append(null)
+        elif kinds.is_any_list(new.type) and new.type.value_type == old.type:
+            carried.append(null._replace(path=(null.column, "", *null.path[1:])))
+        elif _are_lists_of_one_type(old.type, new.type) and len(null.path) > 1:
+            carried.append(null)
         elif leaf_type(old.type) == leaf_type(new.type) and null.path == _path_to_leaf(old):
             carried.append(null._replace(path=_path_to_leaf(new)))
     return carried
+
+
+def _are_lists_of_one_type(old: pa.DataType, new: pa.DataType) -> bool:
+    return kinds.is_any_list(old) and kinds.is_any_list(new) and old.value_type == new.value_type
 
 
 def _path_to_leaf(field: pa.Field) -> FieldPath:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 
 import pyarrow as pa
 
+from .._columns.sequences.runs import find_column
 from .._flow.nodes.base import Node
 from .._flow.nodes.leaf import leaves
 from .._flow.nodes.mixed import Mixed
@@ -15,29 +17,35 @@ from .._flow.steps.lists import CopyWindows
 from .._flow.views import columns_of, require_fixed, under_shufflers
 from .._sources.base import Source
 from .._sources.views.groups import Members
-from .._sources.views.series import Series, check_partitions, check_short, check_time
+from .._sources.views.offsets import PAD_SUFFIX, Offsets
+from .._sources.views.series import Series, as_written, check_partitions, check_short, check_time, check_together
 from .._sources.views.sides import splits_in
 from .._sources.views.values import check_groups
 from .._sources.views.windows import Windows
 from .._util.warn import warn
-from .arguments import call, optional_name, whole
-from .base import ArrowPipe
+from .arguments import call, column_names, optional_name, whole
+from .base import ArrowPipe, Columns
 from .encoder import as_pipe
 
 STAGE = "arrow_window"
+_MOST_OFFSETS = 1 << 20
+_FURTHEST = 1 << 40
 
 
 class ArrowWindower(ArrowPipe[pa.Table]):
-    """Makes each column a list of consecutive rows, for time series, video frames and episodes.
+    """Makes columns lists of neighbouring rows, for time series, video frames and episodes.
 
     Windows cross row groups and files. They are made in the files' order, also where a shuffle is written first; that
     then shuffles the windows.
 
     Args:
         source: A counted pipe.
-        length: The rows in a window.
-        stride: How many rows after one window the next begins, counted from the start of each series.
-        by: A column that stays a scalar. A series ends wherever it changes, and no window crosses that.
+        length: The rows in a window. Every column becomes a list of so many, and only whole windows come.
+        offsets: In place of `length`, a dict from a column to offsets, such as `range(-3, 1)`. There is then one item
+            for each row. A named column has its values at those offsets from the row, and the others keep the row's
+            own. Beyond its series' ends the nearest row repeats, and a new column `<column>_is_pad` is true.
+        stride: How many rows after one window of `length` the next begins, counted from the start of each series.
+        by: Columns that stay scalars. A series ends wherever one changes, and no window crosses that.
         time: A column that must ascend within each series. Without it or `by`, several partitions are an error.
 
     >>> import pyarrow as pa
@@ -45,52 +53,114 @@ class ArrowWindower(ArrowPipe[pa.Table]):
     >>> reader = ArrowReader(pa.table({"x": [1, 2, 3, 4, 5], "sensor": list("aaabb")}))
     >>> reader.arrow_window(2, by="sensor").peek().to_pydict()
     {'x': [[1, 2], [2, 3], [4, 5]], 'sensor': ['a', 'a', 'b']}
+    >>> reader.arrow_window(offsets={"x": [-1, 0]}, by="sensor").take([3]).to_pylist()
+    [{'x': [4, 4], 'x_is_pad': [True, False], 'sensor': 'b'}]
     """
 
     def __init__(
-        self, source: Iterable[object], length: int, *, stride: int = 1, by: str | None = None, time: str | None = None
+        self,
+        source: Iterable[object],
+        length: int | None = None,
+        *,
+        offsets: Mapping[str, Iterable[int]] | None = None,
+        stride: int = 1,
+        by: Columns | None = None,
+        time: str | None = None,
     ) -> None:
-        length, stride = whole("length", length), whole("stride", stride)
-        by, time = optional_name("by", by), optional_name("time", time)
+        stride, time = whole("stride", stride), optional_name("time", time)
+        keys = [] if by is None else column_names(by)
+        by = as_written(keys)
         pipe = as_pipe(source)
-        label = call(STAGE, length, stride=stride, by=by)  # `time` changes no row, so a state doesn't depend on it
-
-        splits = [split for leaf in leaves(pipe._program.node) for split in splits_in(leaf.source)]
-        if not all(isinstance(split, Members) for split in splits):
-            warn(
-                "The split leaves out single rows all over, so these windows have gaps. Split with by=, or by time "
-                "with arrow_head and arrow_skip."
-            )
+        rows = pipe._program.folded(STAGE)
+        require_counted(rows, STAGE)
+        # `time` changes no row, so it is not in the label, on which a state depends.
+        lists: dict[str, Sequence[int]]
+        flags = {}
+        if offsets is None:
+            if length is None:
+                raise TypeError(f"{STAGE} needs a length, which must be an integer, or offsets=.")
+            size = whole("length", length)
+            lists = dict.fromkeys((name for name in rows.schema.names if name not in keys), range(size))
+            label = call(STAGE, size, stride=stride, by=by)
+        elif length is not None or stride != 1:
+            raise ValueError("With offsets= there is one item for each row, so give no length or stride.")
+        else:
+            lists = _checked(offsets, rows.schema)
+            flags = {name + PAD_SUFFIX: own for name, own in lists.items()}
+            label = call(STAGE, offsets=lists, by=by)
+        _check_order(rows, has_offsets=bool(flags), has_series=bool(keys))
 
         def windowed(node: Node) -> Node:
-            require_counted(node, STAGE)
-            require_fixed(node, STAGE)
-            if any(isinstance(each, Repeated) for each in node.walk()):
-                raise ValueError(
-                    f"{STAGE} follows the rows' order, so a window would run from the last row back to the first. Call "
-                    "it before arrow_repeat."
-                )
-            if not by and any(isinstance(each, Mixed) for each in node.walk()):
-                raise ValueError(
-                    f"{STAGE} follows the rows' order, so a window would hold rows of several pipes of the mix. Call "
-                    "it on each pipe, before arrow_mux."
-                )
-            series = Series.by(_column(node, by, "by")) if by else Series.whole(node.length or 0)
+            series = Series.by(_columns(node, keys, "by")) if keys else Series.whole(node.length or 0)
             if time:
-                check_time(series, _column(node, time, "time"), time, by)
+                check_time(series, _columns(node, [time], "time"), time, by)
 
             def view(rows: Source) -> Source:
-                if length > 1 and not time:
+                if not flags:
+                    if size > 1 and not time:
+                        check_partitions(series, rows, by)
+                    check_short(series, rows, size, by)
+                    return Windows(rows, series, size, stride, keys)
+                items = Offsets(rows, series, lists, keys)
+                if items.overlap and not time:
                     check_partitions(series, rows, by)
-                check_short(series, rows, length, by)
-                return Windows(rows, series, length, stride, by)
+                check_together(series, rows, items.span, by)
+                return items
 
             return under_shufflers(node, view)
 
-        super().__init__(pipe._program.rebuilt(label, windowed, finish=CopyWindows(length, by, label)), pipe)
+        finish = CopyWindows(lists | flags, list(flags), label)
+        super().__init__(pipe._program.rebuilt(label, windowed, finish=finish), pipe)
 
 
-def _column(node: Node, name: str, option: str) -> Source:
-    column = columns_of(node, [name], STAGE)
-    check_groups(column.schema.field(0), STAGE, option)
-    return column
+def _checked(offsets: Mapping[str, Iterable[int]], schema: pa.Schema) -> dict[str, Sequence[int]]:
+    """Consecutive offsets become a range and others a tuple, so that a state doesn't depend on how they were given."""
+    if not isinstance(offsets, Mapping):
+        raise TypeError(f"offsets must be a dict such as {{'action': range(16)}}, not {offsets!r}.")
+    checked: dict[str, Sequence[int]] = {}
+    for name in sorted(column_names(list(offsets))):
+        find_column(schema, name, STAGE)
+        if name + PAD_SUFFIX in schema.names:
+            raise ValueError(
+                f"{STAGE} adds the column {name + PAD_SUFFIX!r}, which is there already. Rename or drop it."
+            )
+        if not isinstance(offsets[name], Iterable):
+            raise TypeError(f"The offsets of {name!r} must be a list or a range of integers, not {offsets[name]!r}.")
+        given = islice(offsets[name], _MOST_OFFSETS + 1)
+        own = [whole(f"Each offset of {name!r}, which counts rows,", each, -_FURTHEST) for each in given]
+        if not 0 < len(own) <= _MOST_OFFSETS or max(own) > _FURTHEST:
+            raise ValueError(f"{name!r} needs from 1 to {_MOST_OFFSETS:,} offsets, of at most {_FURTHEST:,} rows.")
+        run = range(own[0], own[0] + len(own))
+        checked[name] = run if own == list(run) else tuple(own)
+    return checked
+
+
+def _check_order(node: Node, has_offsets: bool, has_series: bool) -> None:
+    """Rows that follow each other in the node must do so in their series."""
+    splits = [split for leaf in leaves(node) for split in splits_in(leaf.source)]
+    if not all(isinstance(split, Members) for split in splits):
+        gaps = (
+            "The split leaves out single rows all over, so these windows have gaps. Split with by=, or by time "
+            "with arrow_head and arrow_skip."
+        )
+        if has_offsets:
+            raise ValueError(gaps)
+        warn(gaps)
+    require_fixed(node, STAGE)
+    if any(isinstance(each, Repeated) for each in node.walk()):
+        raise ValueError(
+            f"{STAGE} follows the rows' order, so a window would run from the last row back to the first. Call "
+            "it before arrow_repeat."
+        )
+    if (has_offsets or not has_series) and any(isinstance(each, Mixed) for each in node.walk()):
+        raise ValueError(
+            f"{STAGE} follows the rows' order, so a window would hold rows of several pipes of the mix. Call "
+            "it on each pipe, before arrow_mux."
+        )
+
+
+def _columns(node: Node, names: list[str], option: str) -> Source:
+    columns = columns_of(node, names, STAGE)
+    for field in columns.schema:
+        check_groups(field, STAGE, option)
+    return columns

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -21,19 +22,24 @@ from .base import Step
 
 
 class CopyWindows(Step):
-    """Copies overlapping list views into lists of a fixed size. `by` is the column that is no list."""
+    """Copies overlapping list views into lists of a fixed size.
+
+    `offsets` has those of each such column. The items of the columns `flags` become booleans.
+    """
 
     resizes = True
 
-    def __init__(self, length: int, by: str | None, label: str) -> None:
-        self._length, self._by, self.label = length, by, label
+    def __init__(self, offsets: Mapping[str, Sequence[int]], flags: Collection[str], label: str) -> None:
+        self._offsets, self._flags, self.label = offsets, flags, label
         self._schemas = PerSchema(self._make_schema)
 
     def _make_schema(self, schema: pa.Schema) -> pa.Schema:
-        fields = [
-            field if field.name == self._by else field.with_type(pa.list_(field.type.value_field, self._length))
-            for field in schema
-        ]
+        fields = []
+        for field in schema:
+            if field.name in self._offsets:
+                item = pa.bool_() if field.name in self._flags else field.type.value_field
+                field = field.with_type(pa.list_(item, len(self._offsets[field.name])))
+            fields.append(field)
         return pa.schema(fields, schema.metadata)
 
     def schema(self, schema: pa.Schema | None) -> pa.Schema | None:
@@ -46,19 +52,22 @@ class CopyWindows(Step):
         schema = self._schemas(rows.schema)
         if not len(rows):
             return Rows.of(schema.empty_table(), False, str)
-        lists, starts = {}, None
-        for position, field in enumerate(schema):
-            if field.name == self._by:
+        lists = {}
+        starts: dict[Sequence[int], np.ndarray] = {}  # columns with the same offsets have the same windows
+        for position, field in enumerate(rows.schema):
+            if (offsets := self._offsets.get(field.name)) is None:
                 continue
+            kind = pa.list_(field.type.value_field, len(offsets))
             numbers = rows.frame.remember(
-                ("windows", position), partial(_Numbers.of, rows.frame, position, self._length)
+                ("windows", position), partial(_Numbers.of, rows.frame, position, len(offsets))
             )
             if numbers is None or numbers.items * len(rows) > MOST_ITEMS:
-                lists[field.name] = pa.chunked_array(_copied(rows, position, field.type))
-                continue
-            if starts is None:  # all columns have the same windows
-                starts = numbers.starts(rows)
-            lists[field.name] = numbers.copy(rows, starts, field.type, run.allocate)
+                copied = pa.chunked_array(_copied(rows, position, kind))
+            else:
+                if offsets not in starts:
+                    starts[offsets] = numbers.starts(rows)
+                copied = numbers.copy(rows, starts[offsets], kind, run.allocate)
+            lists[field.name] = copied.cast(schema.field(position).type) if field.name in self._flags else copied
         return rows.with_columns(schema, lists)
 
 

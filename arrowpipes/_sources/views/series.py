@@ -15,7 +15,7 @@ from ..base import Source
 from ..files.source import FileSource
 from .scanning import each_block, for_each_row, tables_of
 from .taken import Taken
-from .values import codes, plain_type
+from .values import joint_codes, plain_type
 
 Partition = dict[str, Any]
 
@@ -35,10 +35,10 @@ class Series(NamedTuple):
 
     @classmethod
     def by(cls, column: Source) -> Series:
-        """A series begins wherever the one column changes."""
+        """A series begins wherever any of the source's columns changes."""
 
         def runs(block: int) -> tuple[np.ndarray, np.ndarray]:
-            found = for_each_row(column, block, lambda table: codes(table.column(0)))
+            found = for_each_row(column, block, lambda table: joint_codes(table.columns))
             firsts = _where_new(found)
             return column.starts[block] + firsts, found[firsts]
 
@@ -54,11 +54,16 @@ class Series(NamedTuple):
         return self.starts[np.searchsorted(self.starts, rows, "right") - 1] != rows
 
 
+def as_written(by: list[str]) -> str | list[str] | None:
+    """The argument `by` in its shortest form, as states and messages have it."""
+    return by if len(by) > 1 else next(iter(by), None)
+
+
 def _where_new(values: np.ndarray) -> np.ndarray:
     return np.flatnonzero(np.append(True, values[1:] != values[:-1]))
 
 
-def check_short(series: Series, rows: Source, length: int, by: str | None) -> None:
+def check_short(series: Series, rows: Source, length: int, by: object) -> None:
     """Warns of series that are too short for a window. Raises if that is because they lie mixed with others."""
     short = np.flatnonzero(series.sizes < length)
     if not len(short):
@@ -81,7 +86,21 @@ def check_short(series: Series, rows: Source, length: int, by: str | None) -> No
     )
 
 
-def check_time(series: Series, column: Source, time: str, by: str | None) -> None:
+def check_together(series: Series, rows: Source, span: int, by: object) -> None:
+    """For offsets that cover `span` rows. Raises if most items would be padded where their series goes on later."""
+    _, groups, runs = np.unique(series.values, return_inverse=True, return_counts=True)
+    scattered = np.flatnonzero((series.sizes < span) & (runs[groups] > 1))
+    padded, total = int(series.sizes[scattered].sum()), int(series.sizes.sum())
+    if 2 * padded > total:
+        raise ValueError(
+            f"arrow_window follows the rows' order, but the series are interleaved: {by!r} keeps changing and coming "
+            f"back, first from {_where(rows, series.starts[scattered[0]])} on, so {padded:,} of {total:,} rows would "
+            f"be cut off from the rest of their series. Store the rows sorted by {by!r} and then by time. If these "
+            "are different series, add the column that tells them apart to by=."
+        )
+
+
+def check_time(series: Series, column: Source, time: str, by: object) -> None:
     """Raises if the one column falls within a series, or lacks a value."""
 
     def check_run(times: pa.Array, first: int) -> None:
@@ -127,7 +146,7 @@ def _plain(column: pa.ChunkedArray) -> pa.Array:
     return column.cast(pa.large_string() if kinds.is_text(kind) else kind).combine_chunks()
 
 
-def check_partitions(series: Series, rows: Source, by: str | None) -> None:
+def check_partitions(series: Series, rows: Source, by: object) -> None:
     """For rows with no time to go by. Only a series that `by` names may cross partitions, and only to a later one."""
     partitions = _partitions(rows)
     for earlier, block in pairwise(np.flatnonzero(rows.counts).tolist()):

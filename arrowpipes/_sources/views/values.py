@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
 from ..._arrow import kinds
 from ..._arrow.gather.gatherers import decode
-from ..._columns.features.hashing import hash_bytes
+from ..._columns.features.hashing import hash_bytes, hash_integers
 
 NULL = np.uint64(0x9E3779B97F4A7C15)
 
@@ -36,6 +38,14 @@ def codes(column: pa.ChunkedArray) -> np.ndarray:
     """A uint64 for each row: an integer's value, or else a hash. Null is a value like any other."""
     parts = [_codes(chunk) for chunk in column.chunks if len(chunk)]
     return parts[0] if len(parts) == 1 else np.concatenate([np.zeros(0, np.uint64), *parts])
+
+
+def joint_codes(columns: Sequence[pa.ChunkedArray]) -> np.ndarray:
+    """The same for the values of one or more columns together."""
+    found = codes(columns[0])
+    for column in columns[1:]:
+        found = hash_integers(found) + codes(column)
+    return found
 
 
 def tally(found: np.ndarray, sizes: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:

@@ -6,7 +6,7 @@ neighbours. They are shuffled in that form, and copied once, when a batch is mad
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -20,10 +20,10 @@ from ..._util import budgets
 from ..._util.cached import cached_property
 from ..base import Derived, Source
 from ..taking import ForwardReader
-from .series import Series
+from .series import Series, as_written
 
 #: What a window holds beside its rows: an offset and a size.
-_VIEW_BYTES = 16
+VIEW_BYTES = 16
 
 
 class Windows(Derived):
@@ -31,7 +31,7 @@ class Windows(Derived):
 
     mapped = owned = by_row = False
 
-    def __init__(self, inner: Source, series: Series, length: int, stride: int, by: str | None) -> None:
+    def __init__(self, inner: Source, series: Series, length: int, stride: int, by: list[str]) -> None:
         super().__init__(inner)
         self._length, self._stride, self._by = length, stride, by
         long_enough = series.sizes >= length
@@ -47,18 +47,11 @@ class Windows(Derived):
     @cached_property
     def schema(self) -> pa.Schema:
         stored = self.inner.schema
-        fields = [
-            field if field.name == self._by else pa.field(field.name, pa.large_list_view(field.with_name("item")))
-            for field in stored
-        ]
-        features = declared_features(stored)
-        for name in features.keys() - {self._by}:
-            features[name] = {"feature": features[name], "length": self._length, "_type": "List"}
-        return with_features(pa.schema(fields, stored.metadata), features)
+        return with_views(stored, {name: self._length for name in stored.names if name not in self._by})
 
     @property
     def row_bytes(self) -> int:  # type: ignore[override]
-        return self.inner.row_bytes * min(self._stride, self._length) + _VIEW_BYTES
+        return self.inner.row_bytes * min(self._stride, self._length) + VIEW_BYTES
 
     @property
     def gathered_bytes(self) -> int:
@@ -66,7 +59,7 @@ class Windows(Derived):
 
     @property
     def fingerprint(self) -> str:  # type: ignore[override]
-        return digest(self.inner.fingerprint, self._length, self._stride, self._by, self.counts)
+        return digest(self.inner.fingerprint, self._length, self._stride, as_written(self._by), self.counts)
 
     @property
     def revision(self) -> str:
@@ -90,17 +83,16 @@ class Windows(Derived):
         offsets = offsets_of(own)
         is_one_run = offsets[-1] == firsts[-1] + self._length - firsts[0]
         rows = reader.take(np.arange(firsts[0], firsts[0] + offsets[-1]) if is_one_run else expand(firsts, own))
-        buffers = [None, pa.py_buffer(offsets[:-1]), pa.py_buffer(np.full(len(windows), self._length))]
         columns = [
-            _one_array(rows.take(offsets[:-1]).column(position))
-            if field.name == self._by
-            else pa.Array.from_buffers(field.type, len(windows), buffers, children=[_one_array(rows.column(position))])
+            one_array(rows.take(offsets[:-1]).column(position))
+            if field.name in self._by
+            else as_views(field.type, one_array(rows.column(position)), offsets[:-1], self._length)
             for position, field in enumerate(self.schema)
         ]
         return pa.RecordBatch.from_arrays(columns, schema=self.schema)
 
     def open(self, block: int) -> Cursor:
-        return _WindowCursor(self, block, ForwardReader(self.inner, overlap=max(0, self._length - self._stride)))
+        return WindowCursor(self, block, ForwardReader(self.inner, overlap=max(0, self._length - self._stride)))
 
     def take(self, numbers: np.ndarray) -> Rows:
         windows, places = np.unique(numbers, return_inverse=True)
@@ -117,12 +109,29 @@ class Windows(Derived):
         return f"the window that begins with {self.inner.locate(*self.inner.block_of(int(first[0])))}"
 
 
-def _one_array(column: pa.ChunkedArray) -> pa.Array:
+def with_views(stored: pa.Schema, lengths: Mapping[str, int]) -> pa.Schema:
+    """The schema in which these columns are lists of so many of their values."""
+    fields = [
+        pa.field(field.name, pa.large_list_view(field.with_name("item"))) if field.name in lengths else field
+        for field in stored
+    ]
+    features = declared_features(stored)
+    for name in features.keys() & lengths.keys():
+        features[name] = {"feature": features[name], "length": lengths[name], "_type": "List"}
+    return with_features(pa.schema(fields, stored.metadata), features)
+
+
+def as_views(kind: pa.DataType, values: pa.Array, starts: np.ndarray, length: int) -> pa.Array:
+    buffers = [None, pa.py_buffer(starts), pa.py_buffer(np.full(len(starts), length))]
+    return pa.Array.from_buffers(kind, len(starts), buffers, children=[values])
+
+
+def one_array(column: pa.ChunkedArray) -> pa.Array:
     return column.chunk(0) if column.num_chunks == 1 else pa.concat_arrays(column.chunks)
 
 
-class _WindowCursor(Cursor):
-    def __init__(self, windows: Windows, block: int, reader: ForwardReader) -> None:
+class WindowCursor(Cursor):
+    def __init__(self, windows: Windows, block: int, reader: ForwardReader | Source) -> None:
         self._windows, self._first, self._reader = windows, int(windows.starts[block]), reader
         self.held_bytes = windows.open_bytes
 
@@ -134,4 +143,5 @@ class _WindowCursor(Cursor):
         ]
 
     def close(self) -> None:
-        self._reader.close()
+        if isinstance(self._reader, ForwardReader):
+            self._reader.close()
