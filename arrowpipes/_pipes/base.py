@@ -6,11 +6,9 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, Literal, ParamSpec, TypeVar
 
-import numpy as np
 import pyarrow as pa
-import torch
 from torch.utils.data import IterDataPipe
 
 from .. import _pipes as pipes  # looked into only when a method is called, since the stages derive from this class
@@ -22,18 +20,31 @@ from .._runtime.host import Topology
 from .._runtime.run import begin_pass, schedule_for
 from .._runtime.stats import Profile, profile
 from .._sources.views.plugin import View
-from .._util.failing import MAX_FAILED
 from .._util.warn import warn
 from . import display
 from .access import Indices, MapDataset, RandomAccess
 from .arguments import optional_whole, whole
 from .hooks import LoaderHooks
 
-if TYPE_CHECKING:
-    import pyarrow.compute as pc
-
 T_co = TypeVar("T_co", covariant=True)
+Options = ParamSpec("Options")
+Stage = TypeVar("Stage")
 Columns = str | Sequence[str]
+
+
+class _Chained(Generic[Options, Stage]):
+    """A stage's class as a method, with the pipe as its first argument. `find` gives the class, once that exists."""
+
+    def __init__(self, find: Callable[[], Callable[Concatenate[Any, Options], Stage]]) -> None:
+        self._find = find
+
+    def __get__(self, pipe: object, owner: type | None = None) -> Callable[Options, Stage]:
+        stage: Any = self._find()
+        if pipe is None:
+            return stage
+        method = partial(stage, pipe)
+        method.__doc__ = stage.__doc__
+        return method
 
 
 class ArrowPipe(LoaderHooks[T_co], IterDataPipe[T_co]):
@@ -82,6 +93,21 @@ class ArrowPipe(LoaderHooks[T_co], IterDataPipe[T_co]):
     def _repr_html_(self) -> str:
         return display.as_html(self._program)
 
+    arrow_to_tensor = _Chained(lambda: pipes.ArrowToTensor)
+    arrow_map = _Chained(lambda: pipes.ArrowMapper)
+    arrow_filter = _Chained(lambda: pipes.ArrowFilter)
+    arrow_pad = _Chained(lambda: pipes.ArrowPadder)
+    arrow_pack = _Chained(lambda: pipes.ArrowPacker)
+    arrow_tokenize = _Chained(lambda: pipes.ArrowTokenizer)
+    arrow_labels = _Chained(lambda: pipes.ArrowLabeler)
+    arrow_stack = _Chained(lambda: pipes.ArrowStacker)
+    arrow_ids = _Chained(lambda: pipes.ArrowIds)
+    arrow_decode = _Chained(lambda: pipes.ArrowDecoder)
+    arrow_cache = _Chained(lambda: pipes.ArrowCacher)
+    arrow_window = _Chained(lambda: pipes.ArrowWindower)
+
+    # These give items of the pipe's own type, which only a method can tell a type checker.
+
     def arrow_shuffle(
         self,
         buffer_size: int | None = None,
@@ -119,152 +145,6 @@ class ArrowPipe(LoaderHooks[T_co], IterDataPipe[T_co]):
             self, batch_size, drop_last=drop_last, bucket_by=bucket_by, max_total=max_total, unique=unique
         )
 
-    def arrow_to_tensor(
-        self,
-        *,
-        dtype: torch.dtype | Mapping[str, torch.dtype] | None = None,
-        device: torch.device | str | int | None = None,
-        copy: bool | None = None,
-        fill_null: Any = None,
-        valid_mask: bool = False,
-        ragged: Literal["auto", "list", "jagged"] = "auto",
-    ) -> pipes.ArrowToTensor:
-        """See `ArrowToTensor`."""
-        return pipes.ArrowToTensor(
-            self, dtype=dtype, device=device, copy=copy, fill_null=fill_null, valid_mask=valid_mask, ragged=ragged
-        )
-
-    def arrow_map(
-        self,
-        fn: Callable[..., Any],
-        *,
-        schema: pa.Schema | None = None,
-        keeps_rows: bool = True,
-        seed: int = 0,
-        rows: int | None = None,
-        on_error: Literal["raise", "skip"] = "raise",
-        max_failed: float = MAX_FAILED,
-    ) -> pipes.ArrowMapper:
-        """See `ArrowMapper`."""
-        return pipes.ArrowMapper(
-            self,
-            fn,
-            schema=schema,
-            keeps_rows=keeps_rows,
-            seed=seed,
-            rows=rows,
-            on_error=on_error,
-            max_failed=max_failed,
-        )
-
-    def arrow_filter(self, predicate: pc.Expression | Callable[..., Any], *, seed: int = 0) -> pipes.ArrowFilter:
-        """See `ArrowFilter`."""
-        return pipes.ArrowFilter(self, predicate, seed=seed)
-
-    def arrow_pad(
-        self,
-        columns: Columns,
-        *,
-        value: Any = None,
-        length: int | None = None,
-        multiple_of: int | None = None,
-        side: Literal["left", "right"] = "right",
-        truncate: bool | Literal["left", "right"] = False,
-        mask: str | None = None,
-    ) -> pipes.ArrowPadder:
-        """See `ArrowPadder`."""
-        return pipes.ArrowPadder(
-            self, columns, value=value, length=length, multiple_of=multiple_of, side=side, truncate=truncate, mask=mask
-        )
-
-    def arrow_pack(
-        self,
-        columns: Columns,
-        length: int,
-        *,
-        strategy: Literal["concat", "best_fit"] | None = None,
-        eos: Any = None,
-        pad_value: Any = None,
-        position_ids: str | bool | None = None,
-        segment_ids: str | bool | None = None,
-        buffer_size: int | None = None,
-        bos: Any = None,
-        overflow: Literal["split", "truncate", "drop", "raise"] | None = None,
-        keep: Columns = (),
-        counted: bool = False,
-        as_stored: bool = False,
-    ) -> pipes.ArrowPacker:
-        """See `ArrowPacker`."""
-        return pipes.ArrowPacker(
-            self,
-            columns,
-            length,
-            strategy=strategy,
-            eos=eos,
-            pad_value=pad_value,
-            position_ids=position_ids,
-            segment_ids=segment_ids,
-            buffer_size=buffer_size,
-            bos=bos,
-            overflow=overflow,
-            keep=keep,
-            counted=counted,
-            as_stored=as_stored,
-        )
-
-    def arrow_tokenize(
-        self,
-        tokenizer: Any,
-        column: str | tuple[str, str] = "text",
-        *,
-        name: str = "input_ids",
-        mask_name: str | None = None,
-        add_special_tokens: bool = True,
-        eos: int | None = None,
-        max_length: int | None = None,
-        on_error: Literal["raise", "skip"] = "raise",
-        max_failed: float = MAX_FAILED,
-    ) -> pipes.ArrowTokenizer:
-        """See `ArrowTokenizer`."""
-        return pipes.ArrowTokenizer(
-            self,
-            tokenizer,
-            column,
-            name=name,
-            mask_name=mask_name,
-            add_special_tokens=add_special_tokens,
-            eos=eos,
-            max_length=max_length,
-            on_error=on_error,
-            max_failed=max_failed,
-        )
-
-    def arrow_labels(self, *, shift: bool = False, flatten: bool = False, pad_value: int = 0) -> pipes.ArrowLabeler:
-        """See `ArrowLabeler`."""
-        return pipes.ArrowLabeler(self, shift=shift, flatten=flatten, pad_value=pad_value)
-
-    def arrow_stack(
-        self,
-        name: str,
-        columns: Columns,
-        *,
-        dtype: Any = None,
-        fill_null: Any = None,
-        transform: Callable[[Any], Any] | None = None,
-    ) -> pipes.ArrowStacker:
-        """See `ArrowStacker`."""
-        return pipes.ArrowStacker(self, name, columns, dtype=dtype, fill_null=fill_null, transform=transform)
-
-    def arrow_ids(
-        self,
-        columns: Columns,
-        *,
-        vocabulary: Mapping[str, Sequence[Any]] | Sequence[Any] | None = None,
-        buckets: int | Mapping[str, int] | None = None,
-    ) -> pipes.ArrowIds:
-        """See `ArrowIds`."""
-        return pipes.ArrowIds(self, columns, vocabulary=vocabulary, buckets=buckets)
-
     def vocabulary(self, columns: Columns, *, min_count: int = 1, max_size: int | None = None) -> dict[str, list[Any]]:
         """Each column's values for `arrow_ids`, the most common first. It reads all rows, whatever the rank.
 
@@ -272,71 +152,9 @@ class ArrowPipe(LoaderHooks[T_co], IterDataPipe[T_co]):
         """
         return pipes.vocabulary(self, columns, min_count, max_size)
 
-    def arrow_decode(
-        self,
-        columns: Columns | Mapping[str, str] | None = None,
-        *,
-        size: tuple[int, int] | None = None,
-        mode: str | None = None,
-        sample_rate: int | None = None,
-        on_error: Literal["raise", "skip", "null"] = "raise",
-        max_pixels: int | None = None,
-        crop: Literal["random", "center"] | None = None,
-        resize: int | None = None,
-        flip: float | None = None,
-        scale: tuple[float, float] | None = None,
-        ratio: tuple[float, float] | None = None,
-        transform: Callable[[np.ndarray, np.random.Generator], Any] | None = None,
-        dtype: Any = None,
-        masks: Columns | None = None,
-        boxes: Columns | Mapping[str, str] | None = None,
-        keypoints: Columns | Mapping[str, str] | None = None,
-        flip_pairs: Iterable[tuple[int, int]] | None = None,
-        annotated: str | None = None,
-        mono: bool = False,
-        duration: float | None = None,
-        seed: int = 0,
-    ) -> pipes.ArrowDecoder:
-        """See `ArrowDecoder`."""
-        return pipes.ArrowDecoder(
-            self,
-            columns,
-            size=size,
-            mode=mode,
-            sample_rate=sample_rate,
-            on_error=on_error,
-            max_pixels=max_pixels,
-            crop=crop,
-            resize=resize,
-            flip=flip,
-            scale=scale,
-            ratio=ratio,
-            transform=transform,
-            dtype=dtype,
-            masks=masks,
-            boxes=boxes,
-            keypoints=keypoints,
-            flip_pairs=flip_pairs,
-            annotated=annotated,
-            mono=mono,
-            duration=duration,
-            seed=seed,
-        )
-
     def arrow_repeat(self, times: int | None = None) -> ArrowPipe[T_co]:
         """See `ArrowRepeater`."""
         return pipes.ArrowRepeater(self, times)
-
-    def arrow_cache(
-        self,
-        folder: str | os.PathLike[str],
-        *,
-        max_bytes: int | None = None,
-        key: str | None = None,
-        keep_draws: bool = False,
-    ) -> pipes.ArrowCacher:
-        """See `ArrowCacher`."""
-        return pipes.ArrowCacher(self, folder, max_bytes=max_bytes, key=key, keep_draws=keep_draws)
 
     def arrow_select(self, *columns: Columns) -> ArrowPipe[pa.Table]:
         """Keeps these columns, in this order. The reader's `columns=` also spares reading the others."""
@@ -370,12 +188,6 @@ class ArrowPipe(LoaderHooks[T_co], IterDataPipe[T_co]):
     ) -> ArrowPipe[T_co]:
         """See `ArrowSampler`."""
         return pipes.ArrowSampler(self, weights, by=by, rows=rows, seed=seed)
-
-    def arrow_window(
-        self, length: int, *, stride: int = 1, by: str | None = None, time: str | None = None
-    ) -> pipes.ArrowWindower:
-        """See `ArrowWindower`."""
-        return pipes.ArrowWindower(self, length, stride=stride, by=by, time=time)
 
     def arrow_view(self, view: View, *, seed: int = 0) -> ArrowPipe[T_co]:
         """The items that a `View` makes of the rows. `seed` is for its `rng`."""
