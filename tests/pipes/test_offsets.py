@@ -27,6 +27,8 @@ TABLE = pa.table(
 )
 OFFSETS = {"step": [5, -30, 0, 0], "action": range(16), "frame": [-2, -1]}
 
+pytestmark = pytest.mark.filterwarnings("ignore:The rows are grouped")
+
 
 @pytest.fixture(scope="module", params=FORMATS)
 def data(request, tmp_path_factory):

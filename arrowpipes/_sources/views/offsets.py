@@ -46,7 +46,6 @@ class Offsets(Windows):
 
     def __init__(self, inner: Source, series: Series, offsets: Mapping[str, Sequence[int]], by: list[str]) -> None:
         super().__init__(inner, series, 1, 1, by)
-        self.series = series
         self._offsets = offsets
         #: How far before and after its own row an item reaches.
         self._before = max(0, -min(map(min, offsets.values())))
@@ -101,6 +100,12 @@ class Offsets(Windows):
     def revision(self) -> str:
         return digest(self.inner.revision, self._offsets, self._by)
 
+    def first_change(self, column: Source) -> str | None:
+        """Where a column of these rows changes within a series, so that items with either value share rows."""
+        changes = Series.by(column).starts
+        within = changes[self.series.goes_on_at(changes)]
+        return self.locate_number(int(within[0])) if self.overlap and len(within) else None
+
     def _ends(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The first and the last row of each row's series."""
         series = self.series.starts.searchsorted(rows, "right") - 1
@@ -118,7 +123,7 @@ class Offsets(Windows):
 
     def _items(self, rows: np.ndarray, take: Callable[[Source, np.ndarray], Rows]) -> pa.RecordBatch:
         first, last = self._ends(rows)
-        columns = {}
+        columns: dict[str, pa.Array] = {}
         for group in self._groups:
             length = len(group.offsets)
             if not length:

@@ -27,6 +27,8 @@ class Series(NamedTuple):
     sizes: np.ndarray
     #: For each series, a number that it shares with the others of the same value.
     values: np.ndarray
+    #: The columns that tell them apart, if there are any.
+    columns: Source | None = None
 
     @classmethod
     def whole(cls, rows: int) -> Series:
@@ -44,10 +46,10 @@ class Series(NamedTuple):
 
         by_block = [found for _, found in each_block(column, runs, "Finding series")]
         if not by_block:
-            return cls.whole(0)
+            return cls.whole(0)._replace(columns=column)
         starts, values = map(np.concatenate, zip(*by_block))
         firsts = _where_new(values)  # a run may go on in the next block
-        return cls(starts[firsts], np.diff(starts[firsts], append=column.starts[-1]), values[firsts])
+        return cls(starts[firsts], np.diff(starts[firsts], append=column.starts[-1]), values[firsts], column)
 
     def goes_on_at(self, rows: Any) -> np.ndarray:
         """Whether each of these rows is in the same series as the row before it."""

@@ -6,7 +6,7 @@ neighbours. They are shuffled in that form, and copied once, when a batch is mad
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -34,11 +34,24 @@ class Windows(Derived):
     def __init__(self, inner: Source, series: Series, length: int, stride: int, by: list[str]) -> None:
         super().__init__(inner)
         self._length, self._stride, self._by = length, stride, by
-        long_enough = series.sizes >= length
+        self._lay_out(series)
+
+    def _lay_out(self, series: Series) -> None:
+        self.series = series
+        long_enough = series.sizes >= self._length
         self._series_starts = series.starts[long_enough]
         #: The number of each series' first window, and then the number of windows.
-        self._series_firsts = offsets_of((series.sizes[long_enough] - length) // stride + 1)
-        self.counts = np.diff(self._windows_before(inner.starts))
+        self._series_firsts = offsets_of((series.sizes[long_enough] - self._length) // self._stride + 1)
+        self.counts = np.diff(self._windows_before(self.inner.starts))
+
+    def replanned(self, change: Callable[[Source], Source]) -> Windows:
+        """The same view of other rows, which `change` makes of each source that it reads."""
+        twin = self.over(change(self.inner))
+        if self.series.columns is None:
+            twin._lay_out(Series.whole(int(twin.inner.starts[-1])))
+        else:
+            twin._lay_out(Series.by(change(self.series.columns)))
+        return twin
 
     @property
     def overlap(self) -> bool:
