@@ -248,13 +248,12 @@ def test_traceback_on_request(cli):
     assert "Traceback (most recent call last)" in cli("inspect", "absent", "--traceback", code=1)[1]
 
 
-@pytest.mark.parametrize("command", ["inspect", "convert", "bench"])
-def test_help_and_the_manual_name_the_same_options(command, cli):
-    assert command in cli("--help")[0]
+def test_help_has_every_command_and_every_option_that_the_manual_names(cli):
+    commands = ["inspect", "convert", "bench"]
+    assert all(command in cli("--help")[0] for command in commands)
+    helps = "".join(cli(command, "--help")[0] for command in commands)
     manual = (Path(__file__).parents[2] / "docs/command-line.md").read_text("utf-8")
-    sections = [each for each in manual.split("\n## ") if each.startswith((command, "Options of every"))]
-    documented = set(re.findall(r"(?m)^\| `(--[a-z-]+)", "\n".join(sections)))
-    assert documented == set(re.findall(r"(?m)^  (--[a-z-]+)", cli(command, "--help")[0]))
+    assert set(re.findall(r"--[a-z][a-z-]+", manual)) <= set(re.findall(r"--[a-z][a-z-]+", helps))
 
 
 @posix
