@@ -37,8 +37,8 @@ def merged(gathered: list[RankState], own: State, history: History) -> State:
         return own
     if any(state.pins != begun[0].pins for state in begun):
         raise RuntimeError(
-            "The ranks have sized their windows differently, since their first rows differ in size, so one state "
-            "can't serve them all. Save each rank's own state, or give arrow_shuffle and arrow_pack a buffer_size."
+            "One state can't serve all ranks, because their first rows differ in size and so they chose different "
+            "buffer sizes. Save each rank's own state, or give arrow_shuffle and arrow_pack a buffer_size."
         )
     done = [rank.state.epoch + rank.state.ended != begun[0].epoch for rank in gathered]
     cursors = of_all_ranks([rank.cursors for rank in gathered], done)

@@ -178,8 +178,8 @@ class Rounds:
                 self._in_loop = False
                 if not self._turn:
                     raise RuntimeError(
-                        f"The next batch was asked for before anything was written to {self._team.folder} for the "
-                        "last, so a resume might lose rows. Call write for each batch, with no rows if there is "
+                        f"The next batch was asked for, but the last one has not been written to {self._team.folder}, "
+                        "so a resume might lose rows. Call write for each batch, with no rows if there is "
                         "nothing to keep, and let nothing read ahead of the loop."
                     )
                 self._end_turn()

@@ -272,7 +272,7 @@ def _edited(saved: Saved, fresh: Schedule) -> State:
     if saved.layout is None or state.worker:
         raise Refusal("the state lists no files. Load it into an ArrowLoader on the old data, and save it again")
     if saved.data.fingerprint == saved.compared.fingerprint and data_difference(saved.data, saved.compared):
-        raise Refusal("values have changed in data whose size, start and end have not, so it looks like the old")
+        raise Refusal("a file has other values but the same size, start and end, so it passes for the old one")
     history = after_edits(state.position.ended(saved.layout, saved.listing), program, fresh.pins, state.epoch)
     progress = state.progress and state.progress._replace(shape=None)  # earlier steps can't be looked at any more
     return state._replace(position=history, pins=fresh.pins, progress=progress)

@@ -33,7 +33,7 @@ _VALUE_BYTES = 256
 _KEY_ITEMS = 8
 
 _CAUSE = (
-    "Each of them goes through all of it and keeps the rows at its own places, so rows {} be lost and repeated. Turn "
+    "Each process reads the whole iterable and picks its share by position, so rows {} be lost and repeated. Turn "
     "off the iterable's own shuffling and sharding, or seed it alike everywhere, and shuffle with arrow_shuffle."
 )
 

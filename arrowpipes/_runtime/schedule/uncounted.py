@@ -92,9 +92,9 @@ class UncountedSchedule(Schedule):
         self._shares = {lane: parts[lane // self.topology.ranks] for lane in self._own}
         if total > len(shares):
             warn(
-                f"The state holds this rank's position alone, so its {len(shares)} endless lanes can't be dealt again, "
-                f"and each will be computed {total // len(shares)} times. To end that, save state_dict(all_ranks=True) "
-                "and resume on another number of workers."
+                "The number of workers has changed, but the state has only this rank's position. So from now on each "
+                f"row is computed {total // len(shares)} times, though it comes only once. To end that, save "
+                "state_dict(all_ranks=True) and resume on another number of workers."
             )
 
     def advance(self, marks: list[Any], per_worker: bool) -> None:
