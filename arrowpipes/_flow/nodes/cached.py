@@ -45,7 +45,7 @@ def cached(
             "arrow_cache keeps the blocks of one reader, so it must come before any shuffle, repeat or mix, and can't "
             "follow a pipe of unknown length. To store such rows, use write(folder)."
         )
-    runs_users_code = not scan.source.tells_changes or any(step.opaque for step in steps)
+    runs_users_code = not scan.source.tells_changes or any(step.opaque or not step.tells_changes for step in steps)
     if key is None and runs_users_code:
         raise ValueError(
             "arrow_cache needs key= after a function or Python rows, whose changes it can't see. Pass a name such as "
@@ -53,7 +53,7 @@ def cached(
         )
     if not keep_draws:
         refuse_random(node, steps, runs_users_code)
-    identity = repr(([step.label for step in steps], key))
+    identity = repr(([step.revision for step in steps], key))
     if not steps:
         return Scan(_Kept(scan.source, folder, max_bytes, identity))
     blocks = _Processed(node, scan.source, {step.label for step in steps if step.opaque})

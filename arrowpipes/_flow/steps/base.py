@@ -47,6 +47,8 @@ class Step(ABC):
     judged: Collection[str] = ()
     #: Whether a lane's first windows are smaller, so that its first rows come soon.
     starts_small = False
+    #: Whether `revision` changes whenever any other data that it reads does.
+    tells_changes = True
 
     # For a step that changes the number of rows. With these it survives an edit, and a resize wastes no work.
     #: Whether `traced` tells what the rows that have gone were made of.
@@ -61,6 +63,11 @@ class Step(ABC):
     @property
     def choice(self) -> str | None:
         """What decides which rows and items come. It can't change in mid-epoch. None if all come."""
+        return self.label
+
+    @property
+    def revision(self) -> str:
+        """Identifies it for a cache. Unlike the label, it changes with any write to other data that it reads."""
         return self.label
 
     def name_before(self, name: str) -> str | None:
