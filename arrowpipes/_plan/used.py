@@ -37,8 +37,15 @@ Trace = Callable[[int], Used]
 
 
 def used_by_kept(kept: np.ndarray | None, made: int) -> Used:
-    """`kept` has the ascending numbers of the rows that a filter kept; None for all."""
-    return Used(made if kept is None else int(kept[made - 1]) + 1)
+    """`kept` has, for each row that a step made, the ascending number of the row that it came from; None for all.
+
+    Where a number repeats, the rows made of it count as that row's items, and the step must be able to `cut` it.
+    """
+    if kept is None:
+        return Used(made)
+    row = int(kept[made - 1])
+    first, end = kept.searchsorted([row, row + 1]).tolist()
+    return Used(row + 1, parts=[(row, made - first, end - first)] if made < end else ())
 
 
 def used_in_order(placed: Placement, made: int) -> Used:
