@@ -21,6 +21,11 @@ if TYPE_CHECKING:
         @property
         def length(self) -> int | None: ...
 
+        @property
+        def uncounted(self) -> str | None: ...
+
+        def rows_from(self, lane: Lane, first: int) -> LaneRows: ...
+
         def origins(self, parts: Sequence[LaneRows], whole: bool, tracer: Tracer) -> None: ...
 
         def origins_after(self, stops: Sequence[Stop], whole: bool, tracer: Tracer) -> None: ...
@@ -96,7 +101,9 @@ class Tracer:
 
     def follow_stops(self, node: Traced, stops: Sequence[Stop], whole: bool) -> None:
         """Collects all that the lanes have yet to deliver."""
-        if stops:
+        if not node.uncounted:
+            self.follow(node, [node.rows_from(lane, position.offset) for lane, position in stops], whole)
+        elif stops:
             node.origins_after(stops, whole, self)
 
     def follow_part(self, node: Traced, lane: Lane, row: int, start: int, stop: int) -> None:

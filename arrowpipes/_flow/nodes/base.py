@@ -27,9 +27,10 @@ NodeT = TypeVar("NodeT", bound="Node")
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    """An immutable, picklable description of rows. A subclass defines `rows` if it is counted, and else `pieces`.
+    """An immutable, picklable description of rows.
 
     A node is *counted* when each lane's rows can be numbered without reading any. Lanes can then be cut anywhere.
+    A subclass defines `rows` for when it is counted and `uncounted_pieces` for when it is not, or `pieces` for both.
     """
 
     _: KW_ONLY
@@ -95,7 +96,12 @@ class Node:
         return map(operator.attrgetter("rows"), self.pieces(lane, Position(None, skip)))
 
     def pieces(self, lane: Lane, position: Position) -> Iterator[PositionedRows]:
+        if self.uncounted:
+            return self.uncounted_pieces(lane, position)
         return numbered(self.rows(lane, position.offset), position.offset)
+
+    def uncounted_pieces(self, lane: Lane, position: Position) -> Iterator[PositionedRows]:
+        raise NotImplementedError
 
     def reader(self, lane: Lane, position: Position = START) -> RowReader:
         return RowReader(self.pieces(lane, position), position)
@@ -212,16 +218,19 @@ class Node:
         raise NotImplementedError
 
     def origins_after(self, stops: Sequence[Stop], whole: bool, tracer: Tracer) -> None:
-        """The same for all the rows that follow the stops, which need not be counted."""
-        if self.uncounted:
-            raise Refusal(SHARED_LANES)
-        tracer.follow(self, [self.rows_from(lane, position.offset) for lane, position in stops], whole)
+        """The same for an uncounted node, and all the rows that follow the stops."""
+        raise Refusal(SHARED_LANES)
+
+    def latest_input(self, stop: Stop) -> tuple[Node, Stop]:
+        """For an uncounted node: the child that the lane's latest row was made of, and the stop just after that."""
+        raise Refusal(SHARED_LANES)
 
     def latest_row(self, stop: Stop) -> tuple[Node, Lane, int]:
         """The row of a counted node that the lane's latest row was made of."""
-        if self.uncounted:
-            raise Refusal(SHARED_LANES)
-        return self, stop.lane, stop.position.offset - 1
+        if not self.uncounted:
+            return self, stop.lane, stop.position.offset - 1
+        child, inner = self.latest_input(stop)
+        return child.latest_row(inner)
 
     def rows_from(self, lane: Lane, first: int) -> LaneRows:
         """For a counted node."""
@@ -279,12 +288,7 @@ class RowForRow(Following):
         tracer.follow(self.child, [LaneRows(self.inner(lane), rows) for lane, rows in parts], whole)
 
     def origins_after(self, stops: Sequence[Stop], whole: bool, tracer: Tracer) -> None:
-        if self.uncounted:
-            tracer.follow_stops(self.child, self.inner_stops(stops), whole)
-        else:
-            super().origins_after(stops, whole, tracer)
+        tracer.follow_stops(self.child, self.inner_stops(stops), whole)
 
-    def latest_row(self, stop: Stop) -> tuple[Node, Lane, int]:
-        if self.uncounted:
-            return self.child.latest_row(Stop(self.inner(stop.lane), stop.position))
-        return super().latest_row(stop)
+    def latest_input(self, stop: Stop) -> tuple[Node, Stop]:
+        return self.child, Stop(self.inner(stop.lane), stop.position)

@@ -79,8 +79,8 @@ class FixedBatches(Following):
         reader = self.child.reader(inner, Position(None, skip * self.batch_size))
         return (piece.rows for piece in self._cut(reader))
 
-    def pieces(self, lane: Lane, position: Position) -> Iterator[PositionedRows]:
-        return self._cut(self.child.reader(lane, position)) if self.uncounted else super().pieces(lane, position)
+    def uncounted_pieces(self, lane: Lane, position: Position) -> Iterator[PositionedRows]:
+        return self._cut(self.child.reader(lane, position))
 
     def _cut(self, reader: RowReader) -> Iterator[PositionedRows]:
         while piece := reader.take(max(1, reader.available() // self.batch_size) * self.batch_size):
@@ -111,10 +111,7 @@ class FixedBatches(Following):
         return LaneRows(inner, RowSet.span(members.start, members.stop))
 
     def origins_after(self, stops: Sequence[Stop], whole: bool, tracer: Tracer) -> None:
-        if self.uncounted:
-            tracer.follow_stops(self.child, stops, whole)
-        else:
-            super().origins_after(stops, whole, tracer)
+        tracer.follow_stops(self.child, stops, whole)
 
 
 def _after_batches(after: Callable[[int], Position], bounds: np.ndarray, batches: int) -> Position:

@@ -51,10 +51,7 @@ class _Dealt(Following):
             if len(own):
                 yield rows if len(own) == len(rows) else rows.take(own)
 
-    def pieces(self, lane: Lane, position: Position) -> Iterator[PositionedRows]:
-        return self._uncounted_pieces(lane, position) if self.uncounted else super().pieces(lane, position)
-
-    def _uncounted_pieces(self, lane: Lane, position: Position) -> Iterator[PositionedRows]:
+    def uncounted_pieces(self, lane: Lane, position: Position) -> Iterator[PositionedRows]:
         passed, inner = position.anchor or _DealtAnchor()
         for rows, after in self.child.pieces(Lane(lane.run), Position(*inner)):
             own = self._own(lane, passed, len(rows))

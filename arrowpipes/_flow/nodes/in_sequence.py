@@ -91,10 +91,7 @@ class InSequence(Node):
         for number, stop in self._from(Stop(lane, Position(None, skip))):
             yield from self.parts[number].rows(stop.lane, stop.position.offset)
 
-    def pieces(self, lane: Lane, position: Position) -> Iterator[PositionedRows]:
-        return self._uncounted_pieces(lane, position) if self.uncounted else super().pieces(lane, position)
-
-    def _uncounted_pieces(self, lane: Lane, position: Position) -> Iterator[PositionedRows]:
+    def uncounted_pieces(self, lane: Lane, position: Position) -> Iterator[PositionedRows]:
         for number, stop in self._from(Stop(lane, position)):
             yield from map(partial(_in_part, number), self.parts[number].pieces(*stop))
 
@@ -123,17 +120,12 @@ class InSequence(Node):
                 tracer.follow(child, own, whole)
 
     def origins_after(self, stops: Sequence[Stop], whole: bool, tracer: Tracer) -> None:
-        if not self.uncounted:
-            super().origins_after(stops, whole, tracer)
-            return
         for part, own in self._unfinished(stops):
             tracer.follow_stops(part, own, whole and len(own) == len(stops))
 
-    def latest_row(self, stop: Stop) -> tuple[Node, Lane, int]:
-        if not self.uncounted:
-            return super().latest_row(stop)
+    def latest_input(self, stop: Stop) -> tuple[Node, Stop]:
         number, inner = next(self._from(stop))
-        return self.parts[number].latest_row(inner)
+        return self.parts[number], inner
 
 
 def _in_part(number: int, piece: PositionedRows) -> PositionedRows:

@@ -173,8 +173,8 @@ class SharesLeft(Leftover):
             raise Refusal(SHARED_LANES)
         tracer.follow_stops(self.child, list(map(self._old_stop, shares)), whole=False)
 
-    def latest_row(self, stop: Stop) -> tuple[Node, Lane, int]:
-        return self.child.latest_row(self._old_stop(self._shares_at(stop)[0]))
+    def latest_input(self, stop: Stop) -> tuple[Node, Stop]:
+        return self.child, self._old_stop(self._shares_at(stop)[0])
 
 
 def shared_pieces(

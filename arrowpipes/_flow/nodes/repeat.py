@@ -73,9 +73,7 @@ class Repeated(Unary):
             first = self.first + cycle * lane.count
             yield from _spread(lane, span, lane.count, first, max(0, skip - cycle * length))
 
-    def pieces(self, lane: Lane, position: Position) -> Iterator[PositionedRows]:
-        if not self.uncounted:
-            return super().pieces(lane, position)
+    def uncounted_pieces(self, lane: Lane, position: Position) -> Iterator[PositionedRows]:
         start = position if position.anchor else Position(PassAnchor(self.first))
         return passes(self.child, lane, start, self.end)
 
@@ -124,9 +122,6 @@ class Repeated(Unary):
         return int(rows.starts[-1]) if rows and rows.stops[-1] == end else end
 
     def origins_after(self, stops: Sequence[Stop], whole: bool, tracer: Tracer) -> None:
-        if not self.uncounted:
-            super().origins_after(stops, whole, tracer)
-            return
         untouched = max(map(self.first_untouched, stops)) if whole else self.end
         if untouched is None:
             raise Refusal(LOST_PLACE)
@@ -134,11 +129,9 @@ class Repeated(Unary):
         for own in self.unfinished(stops, untouched).values():
             tracer.follow_stops(self.child, own, whole and len(own) == len(stops))
 
-    def latest_row(self, stop: Stop) -> tuple[Node, Lane, int]:
-        if not self.uncounted:
-            return super().latest_row(stop)
+    def latest_input(self, stop: Stop) -> tuple[Node, Stop]:
         _, inner = next(self._passes_from(stop))
-        return self.child.latest_row(inner)
+        return self.child, inner
 
     def unfinished(self, stops: Sequence[Stop], end: int) -> dict[int, list[Stop]]:
         """For each pass before `end` in turn, where the lanes that have not passed it stand in it."""

@@ -19,7 +19,7 @@ from ..._plan.shares import spread_part
 from ..._util.cached import cached_property
 from ..lane import Lane, LaneRows, Stop
 from ..positions import Position, PositionedRows, anchored
-from ..tracer import Tracer
+from ..tracer import SHARED_LANES, Refusal, Tracer
 from .base import Node
 from .leftovers import Leftover, shared_out
 
@@ -82,9 +82,8 @@ class WindowsLeft(Leftover):
         return [parts[first : first + size] for first in range(0, len(parts), size)]
 
     def origins_after(self, stops: Sequence[Stop], whole: bool, tracer: Tracer) -> None:
-        is_done = all((position.anchor or 0) >= len(self._groups(lane)) for lane, position in stops)
-        if not (self.uncounted and is_done):
-            super().origins_after(stops, whole, tracer)
+        if any((position.anchor or 0) < len(self._groups(lane)) for lane, position in stops):
+            raise Refusal(SHARED_LANES)
 
     def origins(self, parts: Sequence[LaneRows], whole: bool, tracer: Tracer) -> None:
         tracer.follow(self.child, [old for part in parts for old in self._old_rows(*part)], whole=False)
@@ -114,10 +113,7 @@ class WindowsLeft(Leftover):
                 yield from (rows.slice(skip) for rows in self._interleaved(group))
             skip = max(0, skip - size)
 
-    def pieces(self, lane: Lane, position: Position) -> Iterator[PositionedRows]:
-        return self._uncounted_pieces(lane, position) if self.uncounted else super().pieces(lane, position)
-
-    def _uncounted_pieces(self, lane: Lane, position: Position) -> Iterator[PositionedRows]:
+    def uncounted_pieces(self, lane: Lane, position: Position) -> Iterator[PositionedRows]:
         """The anchor is the number of a group."""
         skip = position.offset
         for number, group in islice(enumerate(self._groups(lane)), position.anchor, None):
