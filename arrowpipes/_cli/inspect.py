@@ -1,4 +1,4 @@
-"""Show the rows and files of a data set, the tensor that each column becomes, and how well it shuffles."""
+"""Show the rows and files of a data set, and the tensor that each column becomes."""
 
 from __future__ import annotations
 
@@ -18,8 +18,7 @@ from .._sources.media.shards import ShardSource
 from .._sources.plugin import PluginSource
 from .._storage.store import File
 from .columns import describe_columns
-from .mixing import describe_mixing, is_costly, likely_labels
-from .options import add_buffer_size, names, open_reader
+from .options import add_buffer_size, open_reader
 from .terminal import counted, in_units, table
 
 _SAMPLE_ROWS, _SAMPLE_BYTES = 1024, 16 << 20
@@ -27,12 +26,6 @@ _SAMPLE_ROWS, _SAMPLE_BYTES = 1024, 16 << 20
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_buffer_size(parser)
-    parser.add_argument(
-        "--label",
-        type=names,
-        metavar="A,B",
-        help="the columns whose order to check (default: those that look like one)",
-    )
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
@@ -44,8 +37,6 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     sample = reader.arrow_head(wanted).arrow_batch(wanted).peek() if scan.length else source.schema.empty_table()
     sizes = counts if len(counts) else np.zeros(1, np.int64)
     lake, stored_rows = reader._stored.table_version, int(reader._stored.counts.sum())
-    labels = args.label or likely_labels(sample)
-    unchecked = labels if not args.label and is_costly(source, labels) else []
     return {
         "rows": scan.length,
         "decoded_bytes_per_row": source.row_bytes,
@@ -56,9 +47,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         "memory_mapped": bool(source.mapped and scan.length),
         "sampled_rows": sample.num_rows,
         "columns": describe_columns(sample),
-        "mixing": [] if unchecked else describe_mixing(reader, scan, labels, args.buffer_size),
         "buffer_size": args.buffer_size,
-        "mixing_unchecked": unchecked,
         "advice": shuffled(scan, args.buffer_size, None, 0).advice(),
         "files": _files(reader._stored),
         "skipped": reader.skipped,
@@ -106,21 +95,6 @@ def _summary(report: dict[str, Any]) -> list[list[str]]:
     return summary
 
 
-def _mixing(report: dict[str, Any]) -> list[str]:
-    if unchecked := report["mixing_unchecked"]:
-        return ["", f"Checking the order of {', '.join(unchecked)} would read much. To do it, name them with --label."]
-    if not report["mixing"]:
-        return []
-    rows = [["Column", "In the files", f"Values in a shuffled batch of {report['mixing'][0]['batch_rows']}", "At best"]]
-    for each in report["mixing"]:
-        rows.append(
-            [each["name"], each["order"], str(each["values_in_a_batch"]), str(each["values_after_full_shuffle"])]
-        )
-    poor = [each["name"] for each in report["mixing"] if not each["well_mixed"]]
-    remedy = "Leave the buffer out." if report["buffer_size"] else "Use arrow_shuffle(full=True)."
-    return ["", *table(rows), *(f"{name}: The shuffle mixes it poorly. {remedy}" for name in poor)]
-
-
 def lines(report: dict[str, Any]) -> list[str]:
     columns = report["columns"]
     verdict = {True: "yes", False: "no", None: "?"}
@@ -133,6 +107,5 @@ def lines(report: dict[str, Any]) -> list[str]:
         "",
         f"Found by converting the first {counted(sampled, 'row')}." if sampled else "There are no rows to convert.",
         *(f"{column['name']}: {note}" for column in columns for note in column["notes"]),
-        *_mixing(report),
         *(["", f"Advice: {report['advice']}"] if report["advice"] else []),
     ]

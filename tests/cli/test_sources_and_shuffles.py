@@ -1,4 +1,4 @@
-"""`inspect` on every kind of source and on sorted data, and `convert --shuffle --full`."""
+"""`inspect` on every kind of source, and `convert --shuffle --full`."""
 
 import json
 import os
@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 from arrowpipes import ArrowReader
-from arrowpipes._cli import main, mixing
+from arrowpipes._cli import main
 from arrowpipes._formats.write import shuffling
 
 
@@ -42,7 +42,6 @@ def test_image_folders_and_tar_shards(cli):
                 shard.add(f"pets/{name}/{number}.png", f"{name}{number}.png")
     printed = cli("inspect pets --format imagefolder")
     assert "7 (png)" in printed and "Row groups" not in printed
-    assert printed.splitlines()[-1].split() == ["label", "sorted", "2", "2"]
     files = cli("inspect cat.tar dog.tar --json")["files"]
     assert [(file["format"], file["rows"]) for file in files] == [("webdataset", 3), ("webdataset", 4)]
     cli("convert pets out --shuffle --full")
@@ -78,25 +77,9 @@ def sorted_file(cli):
     pq.write_table(pa.table({"id": range(40_000), **columns}), "a.parquet", row_group_size=200)
 
 
-@pytest.mark.filterwarnings("ignore:.*mixed", "ignore:.*sorted by")
-def test_the_mixing_is_that_of_the_real_shuffle(cli, sorted_file):
-    label, grouped, random = cli("inspect a.parquet --buffer-size 100 --json")["mixing"]
-    assert [each["order"] for each in (label, grouped, random)] == ["sorted", "in runs", "not sorted"]
-    assert [each["well_mixed"] for each in (label, grouped, random)] == [False, False, True]
-    batches = list(ArrowReader("a.parquet").arrow_shuffle(100).arrow_batch(256))[:4]
-    assert label["values_in_a_batch"] == round(np.mean([len(batch["label"].unique()) for batch in batches]))
-    assert 88 < label["values_after_full_shuffle"] < 97  # 100 * (1 - 0.99**256) is 92
-    assert "label: The shuffle mixes it poorly" in cli("inspect a.parquet --buffer-size 100")
-    assert "poorly" not in cli("inspect a.parquet")
-
-
-def test_which_columns_are_checked(cli, sorted_file, monkeypatch):
-    monkeypatch.setattr(mixing, "_MOST_VALUES", 100_000)
-    assert "order of label, class, target would read much" in cli("inspect a.parquet")
-    assert [each["order"] for each in cli("inspect a.parquet --label id,label,class --json")["mixing"]] == [
-        *("sorted", "sorted", "in runs")
-    ]
-    assert "--label names 'z'" in cli("inspect a.parquet --label z", code=1)
+def test_only_a_given_buffer_gets_advice_on_sorted_rows(cli, sorted_file):
+    assert "sorted by 'label'" in cli("inspect a.parquet --buffer-size 100 --json")["advice"]
+    assert cli("inspect a.parquet --json")["advice"] is None
 
 
 def test_a_full_shuffle_mixes_sorted_rows_and_follows_its_seed(cli, sorted_file):
