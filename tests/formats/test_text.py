@@ -126,11 +126,13 @@ def test_guesses_are_announced(read, content, guess):
             assert read(again).to_pylist() == ROWS
 
 
-def test_windows_1252_late_in_the_file_asks_for_the_encoding(read):
-    with pytest.raises(ValueError, match=f"line {MANY + 2}: this is not utf-8 text.*'encoding'"):
-        read(("a,b\n" + "abcde,1\n" * MANY + "café 5€,2\n").encode("cp1252"))
-    table = read(None, encoding="cp1252")
+def test_windows_1252_late_in_the_file_is_detected_unless_utf8_came_first(read):
+    late = ("abcde,1\n" * MANY + "café 5€,2\n").encode("cp1252")
+    with pytest.warns(UserWarning, match="cp1252"):
+        table = read(b"a,b\n" + late)
     assert (len(table), table["a"][-1].as_py()) == (MANY + 1, "café 5€")
+    with pytest.raises(ValueError, match=f"line {MANY + 2}: this is not utf-8 text.*'encoding'"):
+        read("é,b\n".encode() + late)
 
 
 def test_windows_1252_anywhere_in_the_first_megabyte_is_detected(read):

@@ -176,7 +176,12 @@ class Text(Excerpt):
         errors = "surrogateescape" if self.options.skips else "strict"  # a bad byte then fails its row only
         decode = codecs.getincrementaldecoder(self._encoding)(errors).decode
         yield decode(start).lstrip("\ufeff").encode(errors=errors)
+        is_undecided = not self.options.encoding and self._encoding == "utf-8" and start.isascii()
         for block in blocks:
+            if is_undecided and not block.isascii():  # Windows-1252 reads what came before as UTF-8 did
+                is_undecided = False
+                self._encoding = self._guessed(block, ["cp1252"]) if _may_be_other(block) else "utf-8"
+                decode = codecs.getincrementaldecoder(self._encoding)(errors).decode
             yield decode(block).encode(errors=errors)
         yield decode(b"", True).encode(errors=errors)
 
@@ -184,8 +189,11 @@ class Text(Excerpt):
         """Valid UTF-8 is not put to the library, which takes a column of prices in pounds for UTF-16."""
         if b"\0" not in start[:4] and not _may_be_other(start):
             return "utf-8"
+        return self._guessed(start, _ENCODINGS)
+
+    def _guessed(self, text: bytes, encodings: list[str]) -> str:
         library = require("charset_normalizer", "text", f"Without format_options['encoding'], {self.file.name}")
-        match = library.from_bytes(start, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
+        match = library.from_bytes(text, cp_isolation=encodings, preemptive_behaviour=False).best()
         if match is None:
             return "utf-8"
         if not match.bom:
