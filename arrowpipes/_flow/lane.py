@@ -35,6 +35,8 @@ class PassContext:
     pool: Pool = field(default_factory=lambda: Pool(0))
     #: Memory for a step's results. After the batcher it is the batches' own, which spares them a copy.
     allocate: Allocate = heap
+    #: For random access: what steps draw from beside the epoch, which still chooses the rows.
+    draws: int | None = None
     #: Only the first rows are wanted, and a one-shot iterator must not lose them.
     peeking: bool = False
     #: Any few rows will do, so windows may be smaller than in a real pass.
@@ -124,6 +126,10 @@ class Lane:
     def key(self, *parts: int | str) -> Key:
         """A key that all lanes share."""
         return (self.run.epoch, *self.path, *parts)
+
+    def draw_key(self, *parts: int | str) -> Key:
+        """The same for what a step draws."""
+        return self.key(*parts) if self.run.draws is None else self.key(*parts, self.run.draws)
 
     def into(self, *parts: int | str, **changes: Any) -> Lane:
         return replace(self, path=(*self.path, *parts), **changes)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -19,6 +20,7 @@ from .fitting import fitted
 from .lane import Lane, PassContext
 from .nodes.base import Node
 from .nodes.keyed import keyed_if_needed
+from .nodes.leaf import Leaf
 from .nodes.mixed import Mixed
 from .nodes.repeat import Repeated
 from .nodes.scan import Scan
@@ -57,6 +59,7 @@ class Stepped(Derived):
         self._node, self._step = node.with_shared_estimates(), node.step
         self._key: Key = (0,)
         self.varies = inner.varies or node.step.opaque or node.step.needs_keys
+        self.tells_changes = inner.tells_changes and node.step.tells_changes
         if node.step.opaque:  # the user's code does not expect threads
             self.holds_gil = True
             self.tells_changes = False
@@ -74,12 +77,17 @@ class Stepped(Derived):
 
     @property
     def revision(self) -> str:
-        return digest(self.inner.revision, self._step.label)
+        return digest(self.inner.revision, self._step.revision)
 
     def drawn(self, key: Key) -> Source:
         drawn = self.over(self.inner.drawn(key))
         drawn._key = key
         return drawn
+
+    def with_draws(self, number: int) -> Source:
+        twin = self.over(self.inner.with_draws(number))
+        twin._key = (number,)
+        return twin
 
     def _apply(self, rows: Rows, numbers: np.ndarray) -> Rows:
         if self._step.needs_keys:
@@ -117,6 +125,7 @@ class Sequenced(Source):
     def __init__(self, node: Node) -> None:
         self._node = node
         self._key: Key = (0,)
+        self._draws: int | None = None
         self.schema, self.row_bytes = node.schema, node.measured_row_bytes
         self.counts = even_counts(node.length or 0, constants.TABLE.rows(self.row_bytes))
         self.fingerprint = digest(node.fingerprints)
@@ -129,9 +138,19 @@ class Sequenced(Source):
         drawn._key = key
         return drawn
 
+    def with_draws(self, number: int) -> Source:
+        twin = Sequenced(self._node)
+        twin._key = self._key
+        twin._draws = number
+        return twin
+
+    def over_sources(self, change: Callable[[Source], Source]) -> Source:
+        node = _over_sources(self._node, change)
+        return self if node is self._node else Sequenced(node)
+
     def open(self, block: int) -> Cursor:
         epoch, *path = self._key
-        lane = Lane(PassContext(epoch=int(epoch)), path=tuple(path))
+        lane = Lane(PassContext(epoch=int(epoch), draws=self._draws), path=tuple(path))
         done = 0
         reader = keyed_if_needed(self._node).reader(lane, Position(None, int(self.starts[block])))
 
@@ -148,15 +167,13 @@ class Sequenced(Source):
         return f"the pipe, row {int(self.starts[block]) + row}"
 
 
-def with_new_draws(source: Source, number: int) -> Source:
-    """A drawn source whose steps draw as in the epoch `number`, while each position keeps its row."""
-    if not source.redraws:
-        return source.drawn((number,))
-    if not isinstance(source, Stepped):
-        return source
-    stepped = source.over(with_new_draws(source.inner, number))
-    stepped._key = (number,)
-    return stepped
+def _over_sources(node: Node, change: Callable[[Source], Source]) -> Node:
+    """The node itself, if no source changes."""
+    if isinstance(node, Leaf):
+        source = change(node.source)
+        return node if source is node.source else type(node)(source)
+    children = [_over_sources(child, change) for child in node.children]
+    return node if children == list(node.children) else node.over(*children)
 
 
 def changes_each_epoch(node: Node) -> bool:

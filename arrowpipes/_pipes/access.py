@@ -20,7 +20,7 @@ from .._flow.nodes.view_scan import is_shuffler
 from .._flow.nulls import check_nothing_lacks
 from .._flow.probes import nodes_in
 from .._flow.program import Program
-from .._flow.sources import as_source, require_counted, with_new_draws
+from .._flow.sources import as_source, require_counted
 from .._plan.seeds import entropy
 from .._runtime import devices
 from .._runtime.epochs.counter import EpochCounter
@@ -87,7 +87,7 @@ class RandomAccess:
             if self._draws_anew and self.epochs.pinned() is None:
                 # A sampler doesn't say when an epoch begins. New workers get new seeds, and the others count on.
                 self._calls += 1
-                source = with_new_draws(source, entropy(("access", torch.initial_seed(), self._calls)) % (1 << 62))
+                source = source.with_draws(entropy(("access", torch.initial_seed(), self._calls)) % (1 << 62))
         return source.take(numbers)
 
     def _fields(self, rows: Rows) -> Fields:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+from .._flow.nodes.pooled import with_spread_pools
 from .._flow.nodes.shuffle import Permute, Shuffled
 from .._flow.views import fully_shuffled
 from .._util.warn import warn
@@ -52,8 +53,10 @@ class ArrowShuffler(ArrowPipe[Any]):
         if full:
             label = f"arrow_shuffle(seed={step.seed}, full=True)"
             program = pipe._program.reordered(label, lambda node: fully_shuffled(node, step.seed))
-        else:
+        elif rows or size:
             program = pipe._program.reordered(step.label, lambda node: Shuffled(node, step))
+        else:
+            program = pipe._program.reordered(step.label, lambda node: Shuffled(with_spread_pools(node, step), step))
         if isinstance(program.node, Shuffled) and (advice := program.node.advice()):
             warn(advice)
         super().__init__(program, pipe)

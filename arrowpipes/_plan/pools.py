@@ -42,6 +42,10 @@ class PoolGroup:
         """Those of the pool's rows."""
         return numbers_at(self.places(pool), offsets_of(self.sizes), self.starts)
 
+    def blocks_of(self, pool: int) -> np.ndarray:
+        """Those that are decoded for the pool, if it is folded."""
+        return self.blocks
+
     def rows(self, whole: np.ndarray, partly: dict[int, np.ndarray]) -> RowSet:
         """Those of the pools that the mask `whole` has, and of others those that a mask over their rows has."""
         if whole.all():

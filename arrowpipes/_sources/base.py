@@ -156,6 +156,14 @@ class Source(ABC):
         """The source as it is in the pass that `key` names. Its total is the same in every pass."""
         return self
 
+    def with_draws(self, number: int) -> Source:
+        """The same rows at the same positions, with their random steps drawing from `number`."""
+        return self
+
+    def over_sources(self, change: Callable[[Source], Source]) -> Source:
+        """For one that is made of several sources, such as a mix: the same of what `change` makes of each."""
+        return self
+
     def stays_mapped(self, block: int) -> bool:
         """Whether the block is a map that may be kept, and read again in a later pass. It may raise as `open` does."""
         return False
@@ -240,6 +248,10 @@ class Derived(Source):
 
     def drawn(self, key: Key) -> Source:
         return self.over(self.inner.drawn(key)) if self.inner.varies else self
+
+    def with_draws(self, number: int) -> Source:
+        inner = self.inner.with_draws(number)
+        return self if inner is self.inner else self.over(inner)
 
     def locate(self, block: int, row: int) -> str:
         return self.inner.locate(block, row)

@@ -110,6 +110,28 @@ def test_every_chain(layouts, small_windows, name):
     assert_spread(ids(CHAINS[name](ArrowReader(layouts["files"]))))
 
 
+PACKED = {
+    "alone": lambda pack, reader: pack(reader),
+    "after a buffer": lambda pack, reader: pack(reader.arrow_shuffle(500)).arrow_select("id"),
+    "mix": lambda pack, reader: pack(reader.arrow_head(24_000)).arrow_mux(pack(reader.arrow_skip(24_000))),
+}
+
+
+@pytest.mark.parametrize(("name", "ranks"), [("alone", 1), ("alone", 4), ("after a buffer", 1), ("mix", 1)])
+def test_a_shuffle_after_a_counted_pack(small_windows, tmp_path, name, ranks):
+    def pack(pipe):
+        return pipe.arrow_pack("id", 4, pad_value=-1, counted=True, buffer_size=100)
+
+    def tokens(rank):
+        pipe = PACKED[name](pack, ArrowReader(path, rank=rank, world_size=ranks)).arrow_shuffle().arrow_batch(25)
+        found = [pc.list_flatten(batch["id"]).to_numpy() for batch in pipe]
+        assert len(found) == len(pipe)
+        return [each[each >= 0] for each in found]
+
+    path = write(tmp_path / "a.parquet", {"id": [[row] for row in range(ROWS)]}, group=1000)
+    assert_spread(*map(tokens, range(ranks)))
+
+
 def golden_loader(name, lanes):
     return ArrowLoader(CHAINS[name](ArrowReader(table(), lanes=lanes)))
 

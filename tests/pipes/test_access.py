@@ -255,6 +255,11 @@ def test_a_map_dataset_draws_anew_until_an_epoch_is_set(options):
         lambda pipe, noisy: pipe.arrow_sample(weights="id", rows=30).arrow_map(noisy),
         lambda pipe, noisy: pipe.arrow_map(noisy).arrow_take(range(30)),
         lambda pipe, noisy: pipe.arrow_map(noisy).arrow_mux(pipe.arrow_map(noisy)),
+        lambda pipe, noisy: pipe.arrow_map(noisy).arrow_mux(pipe.arrow_map(noisy), probabilities=[2, 1]),
+        lambda pipe, noisy: pipe.arrow_map(noisy).arrow_mux(pipe.arrow_map(noisy)).arrow_sample("id"),
+        lambda pipe, noisy: (
+            pipe.arrow_map(noisy).arrow_window(2).arrow_mux(pipe.arrow_map(noisy).arrow_window(2), probabilities=[2, 1])
+        ),
     ],
 )
 def test_new_draws_leave_each_row_at_its_position(make):
@@ -264,3 +269,13 @@ def test_new_draws_leave_each_row_at_its_position(make):
     dataset = make(ArrowReader(pa.table({"id": range(1, 51)})), noisy).as_map_dataset()
     one, other = dataset[:], dataset[:]
     assert torch.equal(one["id"], other["id"]) and not torch.equal(one["noise"], other["noise"])
+
+
+def test_crops_under_a_mix_with_shares_are_drawn_anew():
+    out = io.BytesIO()
+    Image.fromarray(np.random.RandomState(0).randint(0, 256, (20, 30, 3), "uint8")).save(out, "PNG")
+    crops = ArrowReader(pa.table({"image": [out.getvalue()] * 4})).arrow_decode("image", size=(8, 8), crop="random")
+    dataset = crops.arrow_mux(crops, probabilities=[1, 1]).as_map_dataset()
+    assert not torch.equal(dataset[:]["image"], dataset[:]["image"])
+    dataset.set_epoch(1)
+    assert torch.equal(dataset[:]["image"], dataset[:]["image"])

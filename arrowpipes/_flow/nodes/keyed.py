@@ -62,11 +62,11 @@ class _Keyed(RowForRow):
         return _Keyed(rest, rest)
 
     def _with_keys(self, rows: Rows, lane: Lane) -> Rows:
-        return rows.with_keys(keys_for(rows.item_keys(), lane.key()))
+        return rows.with_keys(keys_for(rows.item_keys(), lane.draw_key()))
 
 
 class _KeyedByNumber(_Keyed):
     def _with_keys(self, rows: Rows, lane: Lane) -> Rows:
         schema = self.schema
         numbers = kinds.numbers(rows.column(len(schema)).combine_chunks(), np.dtype(np.int64))  # to_numpy loads pandas
-        return rows.select(range(len(schema)), schema).with_keys(keys_for(numbers, lane.key()))
+        return rows.select(range(len(schema)), schema).with_keys(keys_for(numbers, lane.draw_key()))

@@ -165,7 +165,7 @@ class PoolReader:
         if is_in_place(source):
             return source.take(numbers)
         copy = copy_of(source, self._lane)
-        if fill_blocks(source, copy, group.blocks):
+        if fill_blocks(source, copy, group.blocks_of(pool)):
             return copy.take(numbers)
         with closing(ForwardReader(source)) as reader:
             return reader.take(numbers)

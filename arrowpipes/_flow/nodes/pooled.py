@@ -36,8 +36,13 @@ from ..tracer import PoolsLeft, Tracer
 from ..views import Chain
 from .base import Node
 from .leaf import Leaf
+from .mixed import Mixed
+from .permuted import Permuted
 from .pool_plan import PoolPlan, PoolReader
+from .repeat import Repeated
+from .shuffle import Permute, Shuffled
 from .view_scan import Numbering, keys_for
+from .windowed import Windowed
 
 
 class _PoolItems(NamedTuple):
@@ -64,11 +69,14 @@ class Pooled(Numbering):
     plan: PoolPlan
     #: For whole batches: whether the items only tell their sizes, so that nothing is read.
     sizes_only: bool = False
+    #: A default shuffle that was written later. The pools are planned as if it had come first.
+    later: Permute | None = None
 
     @classmethod
-    def of(cls, child: Node, joiner: Joiner, columns: list[str]) -> Pooled:
+    def of(cls, child: Node, joiner: Joiner, columns: list[str], later: Permute | None = None) -> Pooled:
         """`columns` are the joiner's, under the child's names."""
-        return cls(child, joiner, PoolPlan(child, joiner, columns))
+        planned = Shuffled(child, later) if later else child
+        return cls(child, joiner, PoolPlan(planned, joiner, columns), later=later)
 
     @cached_property
     def length(self) -> int:
@@ -110,7 +118,7 @@ class Pooled(Numbering):
         return [*super().fingerprints, digest(self.plan.counts)]
 
     def over(self, *children: Node) -> Node:
-        return self.of(children[0], self.joiner.afresh(), self.plan.columns)
+        return self.of(children[0], self.joiner.afresh(), self.plan.columns, self.later)
 
     def with_spans(self) -> Node | None:
         joiner = self.joiner.with_spans()
@@ -143,7 +151,7 @@ class Pooled(Numbering):
         lane.run.meter.counts["bytes_read"] += len(rows) * self.plan.source.row_bytes
         if self.joiner.keeps_rows:
             rows = self.with_keys(rows, self.plan.groups[part.group].numbers(part.pool), lane)
-        plan = partial(self.joiner.plan, rows, (*key, part.group, part.pool), shuffle)
+        plan = partial(self._planned, rows, part.group, part.pool, (*key, part.group, part.pool), shuffle)
         count, make = lane.run.timed(self.joiner.label, plan)
         if count != self.plan.counts[self.plan.first_pools[part.group] + part.pool]:
             raise ValueError(
@@ -152,13 +160,16 @@ class Pooled(Numbering):
             )
         return part, make
 
+    def _planned(self, rows: Rows, group: int, pool: int, key: Key, shuffle: bool) -> tuple[int, Maker]:
+        return self.joiner.plan(rows, key, shuffle)
+
     def _pieces(self, part: _PoolItems, make: Maker, lane: Lane) -> Iterator[Rows]:
         step = max(1, budgets.SMALL_STEP // self.row_bytes)
         for start in range(part.start, part.stop, step):
             stop = min(part.stop, start + step)
             items = lane.run.timed(self.joiner.label, partial(make, start, stop))
             if self.keyed:
-                items = items.with_keys(keys_for(np.arange(start, stop), lane.key(part.group, part.pool)))
+                items = items.with_keys(keys_for(np.arange(start, stop), lane.draw_key(part.group, part.pool)))
             yield items
 
     def _sizes(self, lane: Lane, part: _PoolItems) -> Rows:
@@ -212,9 +223,14 @@ class Pooled(Numbering):
 
     def _pool_by_pool(self, part: LaneRows) -> RowSet:
         """The items, numbered as if the pools came in the order in which they were planned."""
-        items = self._course(part.lane).items
+        lane = part.lane
+        name = "moves", self._order_in(lane), lane.span_of(self.length), lane.count, lane.turn
+        return part.rows.moved(self.plan.open_pools.get(name, partial(self._moves, lane), _bytes_of))
+
+    def _moves(self, lane: Lane) -> Moves:
+        items = self._course(lane).items
         firsts = offsets_of(self.plan.counts)[items.block] + items.start
-        return part.rows.moved(Moves(offsets_of(items.sizes)[:-1], items.sizes, firsts))
+        return Moves(offsets_of(items.sizes)[:-1], items.sizes, firsts)
 
     def _follow_items(self, lane: Lane, items: RowSet, tracer: Tracer) -> None:
         plan, base = self.plan, Chain.of(self.child).base
@@ -257,3 +273,18 @@ class Pooled(Numbering):
         kept = self.plan.measures[pool]
         measures = kept.astype(np.int64) if kept.dtype.kind == "u" else kept
         return self.joiner.placed(measures, (*key, group, within), shuffle), self.plan.groups[group].numbers(within)
+
+
+def _bytes_of(moves: Moves) -> int:
+    return sum(each.nbytes for each in moves)
+
+
+def with_spread_pools(node: Node, shuffle: Permute) -> Node:
+    """For a default shuffle that follows. No order of items spreads rows whose pools are runs of neighbours."""
+    if isinstance(node, Pooled):
+        is_permuted = any(isinstance(each, Permuted) for each in Chain.of(node.child).shufflers)
+        return node if node.spreads or is_permuted else replace(node, later=shuffle).over(node.child)
+    if not isinstance(node, (Windowed, Repeated, Mixed)):
+        return node
+    children = [with_spread_pools(child, shuffle) for child in node.children]
+    return node if children == list(node.children) else node.over(*children)

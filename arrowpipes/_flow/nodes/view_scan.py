@@ -53,7 +53,10 @@ class ViewScan(Leaf):
         return ViewScan(side_of(self.source, side))
 
     def rows(self, lane: Lane, skip: int) -> Iterator[Rows]:
-        return Scan(self.source.drawn(lane.key())).rows(lane, skip)
+        source = self.source.drawn(lane.key())
+        if lane.run.draws is not None:
+            source = source.with_draws(lane.run.draws)
+        return Scan(source).rows(lane, skip)
 
     def origins(self, parts: Sequence[LaneRows], whole: bool, tracer: Tracer) -> None:
         tracer.follow(self.children[0], parts, whole)

@@ -212,7 +212,8 @@ class Windowed(RowForRow):
         return source, window
 
     def window_key(self, lane: Lane, number: int) -> Key:
-        return lane.key(self.depth, *self.lane_key(lane), number)
+        key_of = lane.draw_key if self.ordered else lane.key
+        return key_of(self.depth, *self.lane_key(lane), number)
 
     def pieces(self, lane: Lane, position: Position) -> Iterator[PositionedRows]:
         if not self.size:
