@@ -84,7 +84,9 @@ def chain(name, lanes, cache):
         "head_uncounted": lambda: shuffled.arrow_filter(LOPSIDED).arrow_head(250),
         "mix_in_turn": lambda: shuffled.arrow_mux(large, stopping_strategy=ONCE),
         "mix_all": lambda: shuffled.arrow_mux(large.arrow_shuffle(50), probabilities=[3, 1], stopping_strategy=ALL),
-        "live_mix_first": lambda: shuffled.arrow_filter(LOPSIDED).arrow_mux(large, probabilities=[1, 2]),
+        "live_mix_first": lambda: shuffled.arrow_filter(LOPSIDED).arrow_mux(
+            large, probabilities=[1, 2], stopping_strategy="first_exhausted"
+        ),
         "live_mix_all": lambda: packed(shuffled).arrow_mux(packed(large), probabilities=[3, 1], stopping_strategy=ALL),
         "live_mix_once": lambda: small.arrow_map(thinned, keeps_rows=False).arrow_mux(large, stopping_strategy=ONCE),
         "stream": lambda: NestedEncoder(generated).arrow_mux(large, stopping_strategy=ONCE).arrow_shuffle(),

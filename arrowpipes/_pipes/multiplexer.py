@@ -14,6 +14,7 @@ from torch.utils.data import IterDataPipe
 from .._arrow.class_names import Path, class_names
 from .._arrow.classes import renumbering
 from .._flow.batch_mix import as_branches, of_batches
+from .._flow.counted_filters import uncounted_filters, with_counted_filters
 from .._flow.nodes.base import Node
 from .._flow.nodes.live_mix import mixed
 from .._flow.nodes.mixed import Mixed
@@ -44,7 +45,7 @@ class ArrowMultiplexer(ArrowPipe[pa.Table]):
         stopping_strategy: "first_exhausted" ends when a pipe does. "all_exhausted" starts pipes again until each has
             been read whole. "all_exhausted_without_replacement" gives every row once. With any of these and no shares,
             the pipes take turns. By default a mix with shares ends when a pipe does, and the others start further on
-            in each epoch and pass.
+            in each epoch and pass. It counts the rows that an `arrow_filter`'s expression keeps when it is built.
 
     >>> import pyarrow as pa
     >>> from arrowpipes import ArrowReader
@@ -75,13 +76,17 @@ class ArrowMultiplexer(ArrowPipe[pa.Table]):
         seed = seed_of(seed)
         weights, changes = _schedule(probabilities, len(pipes))
         nodes = as_branches(programs) if is_batched else [program.folded("arrow_mux") for program in programs]
+        strategy: str | None
         if stopping_strategy is not None:
             strategy = one_of("stopping_strategy", stopping_strategy, mix.STRATEGIES)
             node = mixed(nodes, weights, seed, strategy, changes)
         elif weights or any(each.endless for each in nodes):
             _refuse_starved_streams(nodes)
-            strategy = mix.FIRST
-            node = replace(mixed(nodes, weights, seed, strategy, changes), order=Order(turns=True))
+            counted = list(map(with_counted_filters, nodes)) if weights else nodes
+            if weights and (_placement(programs).world_size or 1) > 1:
+                _refuse_uncounted_filters(counted)
+            strategy = mix.FIRST if counted == nodes else None
+            node = replace(mixed(counted, weights, seed, mix.FIRST, changes), order=Order(turns=True))
         else:
             strategy = None
             node = mixed(nodes, None, seed, mix.ONCE)
@@ -139,6 +144,17 @@ def _refuse_starved_streams(nodes: Sequence[Node]) -> None:
                 f"Pipe {number + 1} of the mix is an iterable, which starts anew in each epoch. If another pipe ends "
                 'first, its later rows never come. Pass stopping_strategy="all_exhausted" to read it whole, or '
                 '"first_exhausted" to accept that.'
+            )
+
+
+def _refuse_uncounted_filters(nodes: Sequence[Node]) -> None:
+    """Ranks that were given by number may have no process group, over which others could hand them batches."""
+    for number, node in enumerate(nodes):
+        if step := next(uncounted_filters(node), None):
+            raise ValueError(
+                f"Pipe {number + 1} of the mix has {step.label}, whose rows can't be counted. Each rank would end with "
+                "its own share of them, and might get no row at all. Filter by an expression over stored columns, or "
+                'add arrow_repeat() to that pipe. To accept it, pass stopping_strategy="first_exhausted".'
             )
 
 

@@ -176,3 +176,30 @@ def test_a_function_may_renumber_the_classes_itself():
     assert labelled("cat", "dog").arrow_mux(swapped).peek()["label"].to_pylist() == [0, 1, 1, 0]
     with pytest.raises(ValueError, match="differently"):
         labelled("cat", "dog").arrow_mux(labelled("dog", "cat").arrow_map(lambda table: table.to_pydict()))
+
+
+FILTERED = {
+    "rows": lambda a, b: (a, b),
+    "shuffled": lambda a, b: (a.arrow_shuffle(), b.arrow_select("id").arrow_shuffle(20)),
+    "batches": lambda a, b: (a.arrow_batch(5), b.arrow_batch(5)),
+}
+
+
+@pytest.mark.parametrize("name", FILTERED)
+@pytest.mark.parametrize("ranks", [1, 3, 4])
+def test_a_filter_in_a_mix_with_shares_costs_no_rank_its_rows(name, ranks):
+    found = []
+    for rank in range(ranks):
+        a, b = (numbers(*each, rank=rank, world_size=ranks) for each in [(0, 60), (100, 700)])
+        pipes = FILTERED[name](a, b.arrow_filter(pc.field("id") < 160))
+        found.append(ids_of(ArrowMultiplexer(pipes, probabilities=[1, 1])))
+    assert list(map(len, found)) == [120 // ranks] * ranks
+    assert sorted(row for rows in found for row in rows) == [*range(60), *range(100, 160)]
+
+
+def test_a_function_that_could_empty_a_given_rank_is_refused():
+    a, b = numbers(0, 60, rank=2, world_size=3), numbers(100, 700)
+    b = b.arrow_filter(lambda table: pc.less(table["id"], 160))
+    with pytest.raises(ValueError, match=r"Pipe 2 .*arrow_repeat\(\).*first_exhausted"):
+        a.arrow_mux(b, probabilities=[1, 1])
+    assert set(ids_of(a.arrow_mux(b.arrow_repeat(), probabilities=[1, 1]))) > set(range(40, 60))

@@ -67,7 +67,8 @@ class FilterByExpression(Selective):
 
     def __init__(self, expression: Any) -> None:
         check_expression(expression)
-        self._expression, self._needed = expression, PerSchema(partial(referenced_columns, expression))
+        self.expression = expression
+        self._needed = PerSchema(partial(referenced_columns, expression))
         text = " ".join(str(expression).split())
         if "..." in text:  # Arrow abridges long sets of values
             text = f"{text[:60]} #{digest(expression.__reduce__()[1][0].to_pybytes())[:12]}"
@@ -84,7 +85,7 @@ class FilterByExpression(Selective):
     def judge(self, rows: Rows, run: PassContext) -> tuple[Rows, np.ndarray]:
         positions = [rows.schema.get_field_index(name) for name in self._needed(rows.schema)]
         needed = rows.select(positions, pa.schema([rows.schema.field(at) for at in positions]))
-        return rows, evaluate(self._expression, needed.table())
+        return rows, evaluate(self.expression, needed.table())
 
 
 class FilterByFunction(Selective):
