@@ -11,6 +11,7 @@ from contextlib import suppress
 
 import numpy as np
 
+from .._arrow.class_names import class_names
 from .._formats.detect import format_by_name, suffix
 from .._sources.base import Source
 from .._sources.contents import layers_of
@@ -32,6 +33,7 @@ from .._sources.media.formats import CLIPS, MEDIA_FORMATS, format_of_name
 from .._sources.media.labels import class_depth, names_at
 from .._sources.media.opening import media_in
 from .._sources.media.splits import shared_depth
+from .._sources.table import DatasetSource
 from .._storage.store import WILDCARD, File, Store
 
 _MEDIA_SPLIT = re.compile(r"train(ing)?|val(id|idation)?|dev|test(ing)?|eval(uation)?", re.I)
@@ -41,6 +43,8 @@ _CLIP_SUFFIXES = {"wav", "flac", "ogg", "oga", "opus", "mp3"}
 def advice(source: Source, version: int) -> list[str]:
     """Sentences for the error that refuses a state of this version, since it is for other data."""
     stored = layers_of(source)[-1]
+    if isinstance(stored, DatasetSource) and class_names(stored.schema):
+        return ["A DatasetDict's labels are now numbered as in its training split. To keep theirs, pass classes=False."]
     opened = stored if isinstance(stored, FileSource) else media_in(stored)
     if opened is None or opened.listing is None:
         return []

@@ -1,6 +1,6 @@
 """Graphs as the writers of states 1 and 2 built them, where their items were others.
 
-Pools drew on a few blocks, `unique=` placed its rows otherwise, and a split went by a row's number after any filter.
+Pools drew on a few blocks, `unique=` placed its rows otherwise, and a split went by the rows that a filter had left.
 """
 
 from __future__ import annotations
@@ -16,14 +16,21 @@ from .._flow.nodes.shuffle import Shuffled
 from .._flow.nodes.windowed import Windowed
 from .._flow.program import Program
 from .._sources.base import Derived, Source
+from .._sources.views.groups import Grouping, Members
 from .._sources.views.sides import RenumberedRows, splits_in
-from .._sources.views.subset import PartRows, Prefix, Subset, Suffix
+from .._sources.views.subset import PartRows, Prefix, Selection, Subset, Suffix
 from . import old_unique
 
 OTHER_SIDES = (
-    "A split now goes by each row's number before filter= and arrow_take, so rows that were trained on may now be "
-    "validated. With changed=True, this epoch ends with the rows that it had left, and later ones have the new sides."
+    "A split now goes by the rows as they are before filter=, arrow_take, arrow_head and arrow_skip, so rows that were "
+    "trained on may now be validated. With changed=True, this epoch ends with the rows that it had left, and later "
+    "ones have the new sides."
 )
+OWN_GROUPS = "If a split with by= follows a filter, allow_overlap=True there keeps its old sides."
+
+
+def has_moved_groups(source: Source) -> bool:
+    return any(isinstance(split, Members) and _has_moved(split) for split in splits_in(source))
 
 
 def as_first_built(program: Program, with_sides: bool) -> Program | None:
@@ -39,6 +46,8 @@ def _node(node: Node, with_sides: bool, in_pools: bool) -> Node:
     children = [_node(child, with_sides, in_pools or isinstance(node, Pooled)) for child in node.children]
     if isinstance(node, Shuffled) and node.spreads and in_pools:
         return replace(node.over(*children), order=node.order._replace(horizon_rows=0))  # type: ignore[call-arg]
+    if isinstance(node, Pooled) and node.later:
+        return replace(node, later=None).over(*children)
     if isinstance(node, Pooled) and isinstance(node.joiner, DistinctJoiner):
         return replace(node, joiner=_waiting(node.joiner)).over(*children)
     if (
@@ -58,8 +67,12 @@ def _waiting(joiner: DistinctJoiner) -> DistinctJoiner:
     return old
 
 
+def _has_moved(split: Selection) -> bool:
+    return isinstance(split, RenumberedRows) or (isinstance(split, Members) and split.side.grouping.counted_more)
+
+
 def _source(source: Source) -> Source:
-    if not any(isinstance(split, RenumberedRows) for split in splits_in(source)):
+    if not any(map(_has_moved, splits_in(source))):
         return source
     if not isinstance(source, Derived):
         return source
@@ -69,6 +82,10 @@ def _source(source: Source) -> Source:
     selection = source.selection
     if isinstance(selection, (PartRows, RenumberedRows)):
         return Subset(inner, PartRows(inner.counts, selection.part))
+    if isinstance(selection, Members):
+        new = selection.side.grouping
+        old = Grouping({column: _source(column) for column in new.columns.values()}, new.cuts, new.seed, new.label)
+        return Subset(inner, Members(old.columns[selection.column], selection.side._replace(grouping=old)))
     if isinstance(selection, (Prefix, Suffix)):
         return Subset(inner, type(selection)(inner.counts, selection.rows))
     return source

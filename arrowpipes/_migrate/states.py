@@ -24,7 +24,7 @@ from .._progress.layout import Json
 from .._progress.record import Record
 from . import old_files
 from .laps import CursorBeforeLaps
-from .old_graphs import OTHER_SIDES, as_first_built
+from .old_graphs import OTHER_SIDES, OWN_GROUPS, as_first_built, has_moved_groups
 
 #: Those that only migrated states have.
 CURSORS = (CursorBeforeLaps,)
@@ -148,9 +148,11 @@ def advice(version: int, chain: str, fingerprint: str, program: Program) -> list
     """For a state that is refused: the arguments with which the program reads what it read then."""
     stages = stage_difference(chain, program)
     if stages is None:
+        sources = sources_of(program)
+        kept = [OWN_GROUPS] if any(map(has_moved_groups, sources)) else []
         if (old := as_first_built(program, with_sides=True)) and old.fingerprint == fingerprint:
-            return [OTHER_SIDES]
-        return list(dict.fromkeys(each for source in sources_of(program) for each in old_files.advice(source, version)))
+            return [OTHER_SIDES, *kept]
+        return [*dict.fromkeys(each for source in sources for each in old_files.advice(source, version)), *kept]
     theirs, ours = stages
     found = []
     for stage, option, had_it, argument in _CHANGED_DEFAULTS:
@@ -163,6 +165,8 @@ def advice(version: int, chain: str, fingerprint: str, program: Program) -> list
 #: A stage, an option, whether the old label had it and the new one lacks it or the reverse, and what brings it back.
 _CHANGED_DEFAULTS = [
     ("arrow_mux", "stopping_strategy='first_exhausted'", True, 'stopping_strategy="first_exhausted"'),
+    ("arrow_tokenize", "json=True", False, "as_stored=True"),
+    ("arrow_tokenize", "adapted=True", False, "as_stored=True"),
     ("arrow_pack", "strategy='concat'", True, 'strategy="concat"'),
     ("arrow_pack", "trimmed=True", False, "as_stored=True"),
 ]

@@ -12,12 +12,13 @@ from .._flow.nodes.head import head
 from .._flow.views import columns_by_source, skipped, under_stages
 from .._plan.split import Fold, Split
 from .._sources.views.groups import Grouping, GroupSide
+from .._sources.views.sides import unfiltered
 from .._sources.views.taken import taken
 from .access import Indices, positions, require_positions
 from .arguments import call, optional_name, seed_of, whole
 from .base import ArrowPipe
 from .encoder import as_pipe
-from .leaks import refuse_leaky_skip, refuse_leaky_split
+from .leaks import refuse_groups_within_series, refuse_leaky_skip, refuse_leaky_split
 from .remaking import makes_pipes
 
 _FINEST = 10**9
@@ -60,8 +61,8 @@ def split(
     if by is None:
         if not allow_overlap:
             refuse_leaky_split(pipe._program.node, "arrow_split")
-        return _pair(pipe, label, Split(share, seed, False), Split(share, seed, True))
-    grouping = Grouping(columns_by_source(pipe._program.unbatched, by, "arrow_split"), [share], seed, label)
+        return _pair(pipe, label, Split(share, seed, False, allow_overlap), Split(share, seed, True, allow_overlap))
+    grouping = _grouping(pipe, by, [share], seed, label, allow_overlap)
     return _pair(pipe, label, GroupSide(grouping, 0, False), GroupSide(grouping, 0, True))
 
 
@@ -77,12 +78,25 @@ def folds(
             refuse_leaky_split(pipe._program.node, "arrow_folds")
         if (rows := pipe._program.node.length) is not None and 0 < rows < count:
             raise ValueError(f"{label} needs at least {count} rows, one for each fold, but there are {rows}.")
-        sides = [[Fold(number, count, seed, held_out) for held_out in (False, True)] for number in range(count)]
+        sides = [
+            [Fold(number, count, seed, held_out, allow_overlap) for held_out in (False, True)]
+            for number in range(count)
+        ]
     else:
         cuts = [Fraction(number, count) for number in range(1, count)]
-        grouping = Grouping(columns_by_source(pipe._program.unbatched, by, "arrow_folds"), cuts, seed, label)
+        grouping = _grouping(pipe, by, cuts, seed, label, allow_overlap)
         sides = [[GroupSide(grouping, number, held_out) for held_out in (False, True)] for number in range(count)]
     return [_pair(pipe, f"{label}[{number}]", *both) for number, both in enumerate(sides)]
+
+
+def _grouping(
+    pipe: ArrowPipe[Any], by: str, cuts: list[Fraction], seed: int, label: str, allow_overlap: bool
+) -> Grouping:
+    columns = columns_by_source(pipe._program.unbatched, by, label.partition("(")[0])
+    if allow_overlap:
+        return Grouping(columns, cuts, seed, label)
+    refuse_groups_within_series(columns, by)
+    return Grouping(columns, cuts, seed, label, unfiltered)
 
 
 def _pair(pipe: ArrowPipe[Any], label: str, training: Any, validation: Any) -> Pair:

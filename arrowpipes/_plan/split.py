@@ -17,6 +17,8 @@ class RowSide(ABC):
     """Some of the numbers from 0 on. It follows from them alone, so rows added at the end move none of the others."""
 
     held_out: bool
+    #: Whether the user has accepted that what is made of the sides may overlap.
+    may_overlap: bool
 
     @property
     @abstractmethod
@@ -46,6 +48,7 @@ class Split(RowSide):
     fraction: Fraction
     seed: int
     held_out: bool
+    may_overlap: bool = False
 
     @property
     def identity(self) -> tuple[Any, ...]:
@@ -92,6 +95,7 @@ class Fold(RowSide):
     count: int
     seed: int
     held_out: bool
+    may_overlap: bool = False
 
     @property
     def identity(self) -> tuple[Any, ...]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from typing import Any
@@ -16,6 +17,7 @@ from ..._arrow.classes import renumbering
 from ..._arrow.expressions import mentioned_columns
 from ..._formats.detect import TEXT, is_text
 from ..._formats.entry import BadFile
+from ..._storage.store import File
 from ..base import narrowed
 from ..request import Request
 from ..schemas import choose
@@ -30,8 +32,8 @@ from .source import FileSource
 from .unrelated import related_parts
 from .valueless import guessed_types, without_guesses
 
-#: Gives the schema of the training split, if the files are of another.
-Training = Callable[[], pa.Schema | None]
+#: Gives the schema of the training split, if these files are of another.
+Training = Callable[[list[File]], pa.Schema | None]
 _PROBES = 3
 #: What a saved state, or the order of rows that it names, depends on.
 _IN_STATES = ("fingerprint", "row_bytes", "open_bytes", "mapped")
@@ -56,6 +58,7 @@ def open_files(
     source, matches = assemble(list(found.values()), request, indexer.skipped, training=training)
     if len(possible) < len(listed):
         source.unfiltered_files = partial(_count_rows, listed, request)
+        source.unfiltered = partial(open_files, listed, replace(request, filter=None), training)
     return source, matches
 
 
@@ -107,7 +110,7 @@ def assemble(
     named = [(part.file.name, _with_ranges(without_guesses(_stored(part), guessed), part)) for part in kinds]
     delivered, needed = choose([*named, *declared], request.columns, request.filter, request.schema)
     has_classes = class_names(delivered) or (needed is not None and class_names(needed))
-    trained = training() if training and has_classes else None
+    trained = training([part.file for part in parts]) if training and has_classes else None
     if trained is not None:
         delivered = numbered_as(delivered, trained)
         needed = None if needed is None else numbered_as(needed, trained)

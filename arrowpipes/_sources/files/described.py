@@ -76,6 +76,7 @@ def open_described(description: Description, request: Request) -> tuple[Source, 
     if len(described) < len(description.files):
         places = [(each.store, each.path) for each in description.files]
         source.unfiltered_files = partial(_count_rows, places, description.name, request)
+        source.unfiltered = partial(open_described, description, replace(request, filter=None))
     if all(file.deleted is None for file in files.values()):
         return source, matches
     return source, Undeleted(source.counts, _deleted_rows(files), matches)

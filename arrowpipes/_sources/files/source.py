@@ -28,7 +28,7 @@ from .paged import PagedSource
 from .part import Part as Part
 from .part import by_schema
 
-_KNOWN_FROM_OPENING = ("filtered", "unfiltered_files", "listing")
+_KNOWN_FROM_OPENING = ("filtered", "unfiltered_files", "unfiltered", "listing")
 
 
 class FileSource(PagedSource):
@@ -36,6 +36,8 @@ class FileSource(PagedSource):
     filtered: Sequence[str] = ()
     #: If the filter ruled out whole files: gives the name and the rows of each file that is read without it.
     unfiltered_files: Callable[[], list[tuple[str, int]]] | None = None
+    #: It then also opens them all, and gives the rows among them that were not deleted, if any were.
+    unfiltered: Callable[[], tuple[Source, Any]] | None = None
     #: The `Listing` that its files came from, if any.
     listing: Any = None
     #: For a source that `as_dictionaries` made: the one that it was called on, and the arguments.

@@ -22,6 +22,10 @@ def finer(source: Source) -> Source:
     return _Finer(source, rows) if source.counts.max(initial=0) > rows else source
 
 
+def is_finer(source: Source) -> bool:
+    return isinstance(source, _Finer)
+
+
 def block_rows(total: int, row_bytes: int) -> int:
     """The size of a view's blocks, where it is free to choose."""
     return max(ceil_div(total, constants.VIEW_BLOCKS), ceil_div(constants.VIEW_BLOCK_BYTES, row_bytes))

@@ -1,7 +1,7 @@
 """One side of a split of a source's rows.
 
-A row's side follows from its number before any filter or take. So two readers of the same files agree on it, and all
-copies of a row land together.
+A side follows from the rows as they are before any filter, take, head or skip. So two readers of the same files agree
+on it, and all copies of a row land together.
 """
 
 from __future__ import annotations
@@ -13,14 +13,16 @@ import numpy as np
 
 from ..._arrow.digests import digest
 from ..._plan.split import RowSide
-from ..base import Source
+from ..base import Derived, Source
 from ..contents import layers_of
 from ..files.source import FileSource
-from .finer import finer
+from .finer import finer, is_finer
 from .groups import GroupSide, Members
+from .matches import Matches
 from .scanning import each_block
 from .subset import Chooser, PartRows, Prefix, Selection, Subset, Suffix
-from .taken import Taken
+from .taken import Taken, is_taken
+from .undeleted import Undeleted
 from .windows import Windows
 
 Side = RowSide | GroupSide
@@ -30,14 +32,45 @@ _Numbering = Callable[[np.ndarray], np.ndarray]
 
 def side_of(source: Source, side: Side) -> Source:
     if not isinstance(side, RowSide):
-        return Subset(finer(source), Members(source, side))
+        return Subset(finer(source), Members(side.grouping.columns[source], side))
     numbering = _numbering(source)
     if numbering and (rows := RenumberedRows(source, side, numbering)).is_renumbered:
         return Subset(source, rows)
     return Subset(source, PartRows(source.counts, side))
 
 
-def splits_in(source: Source) -> list[Selection]:
+def unfiltered(source: Source) -> Source:
+    """The source as it would be without its filters, takes, heads and skips; itself if it has none. Splits stay."""
+    if isinstance(source, FileSource):
+        if source.unfiltered is None:
+            return source
+        files, undeleted = source.unfiltered()
+        return (Subset(files, undeleted) if undeleted else files).select(source.schema.names)
+    if source.redraws:  # it can't be split
+        return source
+    if not isinstance(source, Derived):
+        return source.over_sources(unfiltered)
+    inner = unfiltered(source.inner)
+    selection = source.selection if isinstance(source, Subset) else None
+    if is_taken(source) or isinstance(selection, (Matches, Prefix, Suffix)):
+        return inner
+    if isinstance(selection, Undeleted):
+        if inner is not source.inner:  # the files were opened anew, with their deletions
+            return inner
+        live = selection.unfiltered()
+        return source if live is selection else Subset(inner, live)
+    if inner is source.inner:
+        return source
+    if isinstance(selection, Members):
+        return Subset(inner, Members(unfiltered(selection.column), selection.side))
+    if isinstance(selection, (PartRows, RenumberedRows)):
+        return side_of(inner, selection.part)
+    if isinstance(source, Windows):
+        return source.replanned(unfiltered)
+    return inner if is_finer(source) else source.over(inner)
+
+
+def splits_in(source: Source) -> list[PartRows | RenumberedRows | Members]:
     """Those that the source's rows have been through."""
     selections = [layer.selection for layer in layers_of(source) if isinstance(layer, Subset)]
     return [each for each in selections if isinstance(each, (PartRows, RenumberedRows, Members))]
@@ -80,11 +113,23 @@ def _numbering(source: Source) -> _Numbering | None:
         return partial(_through, source.numbers_of, inner)
     if not isinstance(source, Subset):
         return inner
-    chosen = partial(_through, source.selection.numbers, inner)
-    if not isinstance(source.selection, (Prefix, Suffix, PartRows, RenumberedRows, Members)):
+    selection = source.selection
+    chosen = partial(_through, selection.numbers, inner)
+    if isinstance(selection, Prefix):
+        return inner
+    if not isinstance(selection, (PartRows, RenumberedRows, Members)):
         return chosen
-    # These stages number their rows afresh, and must do so as they would without a filter under them.
-    return inner and partial(_afresh, source.selection, chosen)
+    if inner is None:
+        return None
+    # A split numbers its rows afresh, and must do so as it would without a filter under it.
+    if not isinstance(selection, Members):
+        return partial(_through, chosen, selection.part.count_before)
+    if not selection.side.grouping.heeds_all_rows:
+        return chosen
+    whole = unfiltered(selection.column)
+    if any(isinstance(getattr(layer, "selection", None), Undeleted) for layer in layers_of(whole)):
+        return chosen  # deleted rows have numbers too, but no group
+    return partial(_through, chosen, Members(whole, selection.side).items_of)
 
 
 def _among_all_files(starts: np.ndarray, unfiltered: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -94,11 +139,3 @@ def _among_all_files(starts: np.ndarray, unfiltered: np.ndarray, rows: np.ndarra
 
 def _through(outer: _Numbering, inner: _Numbering | None, rows: np.ndarray) -> np.ndarray:
     return inner(outer(rows)) if inner else outer(rows)
-
-
-def _afresh(selection: Selection, chosen: _Numbering, rows: np.ndarray) -> np.ndarray:
-    if isinstance(selection, (PartRows, RenumberedRows)):
-        return selection.part.count_before(chosen(rows))
-    if isinstance(selection, Suffix):
-        return chosen(rows) - selection.rows
-    return chosen(rows)

@@ -24,6 +24,19 @@ def taken(source: Source, numbers: np.ndarray) -> Source:
     return Taken(source, numbers, name)
 
 
+def is_taken(source: Source) -> bool:
+    return isinstance(source, Taken) or (isinstance(source, Subset) and isinstance(source.selection, _Listed))
+
+
+def has_copies(source: Source) -> bool:
+    """Whether the source itself takes some row more than once."""
+    if not is_taken(source):
+        return False
+    rows = np.arange(source.starts[-1])
+    numbers = source.numbers_of(rows) if isinstance(source, Taken) else source.selection.numbers(rows)  # type: ignore[attr-defined]
+    return len(np.unique(numbers)) < len(rows)
+
+
 class _Listed(Selection):
     repeats = True
 

@@ -24,6 +24,9 @@ class Undeleted(Selection):
                 self.counts[block] = len(self._rows(block))
         self.fingerprint = digest(deleted, None if within is None else within.fingerprint)
 
+    def unfiltered(self) -> Undeleted:
+        return self if self._within is None else Undeleted(np.diff(self._source_starts), self._deleted, None)
+
     def chooser(self, block: int) -> Chooser:
         return self._rows(block).__getitem__
 
