@@ -12,6 +12,7 @@ from .._flow.program import Program
 from .._flow.versions import Version
 from .._sources.base import Source
 from .._sources.contents import HALF_MARK, NOT_SAMPLED, contents_of
+from .._util.failing import listed
 
 #: Where a label is cut.
 _LABEL_CHARS = 4000
@@ -91,7 +92,7 @@ def _file_difference(saved: bytes, program: Program) -> str | None:
     theirs, ours = file_marks(saved), file_marks(data_of(program).marks)
     known, present = {each for each, _ in theirs}, {each for each, _ in ours}
     if new := [name for name, (fingerprint, _) in zip(names, ours) if fingerprint not in known]:
-        return f"{_some(new)} is new, or has changed."
+        return f"{listed(new)} {'is' if len(new) == 1 else 'are'} new, or rewritten."
     if gone := [number for number, (fingerprint, _) in enumerate(theirs) if fingerprint not in present]:
         place = f"before {names[gone[0]]}" if gone[0] < len(names) else "last"
         return f"{len(gone):,} of its {len(theirs):,} files are missing. The first of them came {place}."
@@ -102,8 +103,6 @@ def _file_difference(saved: bytes, program: Program) -> str | None:
     changed = [
         name for name, (_, was), (_, now) in zip(names, theirs, ours) if was != now and NOT_SAMPLED not in (was, now)
     ]
-    return f"{_some(changed)} has changed." if changed else None
-
-
-def _some(names: list[str]) -> str:
-    return names[0] if len(names) == 1 else f"{names[0]}, the first of {len(names):,} such files,"
+    if not changed:
+        return None
+    return f"{listed(changed)} {'has' if len(changed) == 1 else 'have'} changed."

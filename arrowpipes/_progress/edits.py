@@ -18,7 +18,7 @@ from .files import Files, names_of
 from .history import History, Leg
 from .layout import Json, Layout, layout_of, numbered, stand_in
 from .ledger import Ledger
-from .listing import from_listing, listed
+from .listing import as_listing, from_listing
 from .rebuilding import rest_of
 
 
@@ -43,7 +43,7 @@ def layout_so_far(history: History, program: Program, pins: Pins, epoch: int) ->
         tracer = _traced(node, history.cursors, PassContext(epoch, program.shuffle), program.has_whole_batches)
     except Refusal as refusal:
         return Layout({"refused": str(refusal)}), None
-    return layout, listed(tracer)
+    return layout, as_listing(tracer)
 
 
 def _replay(ledger: Ledger, legs: Sequence[Leg], epoch: int) -> None:

@@ -17,7 +17,7 @@ from .layout import Json
 from .ledger import Ledger
 
 
-def listed(tracer: Tracer) -> Json:
+def as_listing(tracer: Tracer) -> Json:
     rows = [[*place, _as_text(RowSet.union(parts))] for place, parts in sorted(tracer.rows.items())]
     return {
         "rows": rows,

@@ -10,10 +10,9 @@ import numpy as np
 from .._flow.nodes.leaf import leaves
 from .._flow.program import Program
 from .._plan.ranges import are_among
+from .._util.failing import listed
 from .files import TABLE, Files, described, names_of
 from .layout import Layout
-
-_NAMED = 3
 
 
 def summary(before: Layout | None, chain_before: Sequence[str], program: Program, chain: Sequence[str]) -> str:
@@ -42,11 +41,14 @@ def _file_changes(before: Layout, program: Program) -> list[str]:
     if len(before.files) != len(sources):
         lines.append(f"Sources: {len(sources)}, where there were {len(before.files)}.")
     if added:
-        lines.append(f"Files added: {_some(added)}.")
+        lines.append(f"Files added: {len(added):,} ({listed(added)}).")
     if removed := sum(gone.values()):
         lines.append(f"Files removed: {removed:,}.")
     if rewritten:
-        lines.append(f"Files rewritten, which count as removed and added, so all their rows come: {_some(rewritten)}.")
+        lines.append(
+            "Files rewritten, which count as removed and added, so all their rows come: "
+            f"{len(rewritten):,} ({listed(rewritten)})."
+        )
     return lines
 
 
@@ -55,7 +57,3 @@ def _contents(sources: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
     files = list(map(Files.from_text, sources))
     contents = [own.marks + (own.sizes if len(own.blocks) == len(own.marks) else 0) for own in files]
     return np.concatenate(contents), np.concatenate([own.names for own in files])
-
-
-def _some(paths: list[str]) -> str:
-    return f"{len(paths):,} ({', '.join(paths[:_NAMED])}{', ...' * (len(paths) > _NAMED)})"

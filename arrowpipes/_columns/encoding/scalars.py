@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from ..._util.failing import listed
 from .base import NONE, Values, dtype_of, kinds_of, plain, python_values
 
 
@@ -175,7 +176,7 @@ def labels(type: pa.DataType, names: Sequence[str], known: dict[Any, int], value
         if isinstance(label, str) and label not in known:
             label = label.strip()
         if not isinstance(label, (str, int, float)) or label not in known:
-            shown = ", ".join(map(repr, names[:8])) + (", ..." if len(names) > 8 else "")
+            shown = listed(list(map(repr, names)))
             raise ValueError(f"expected one of the labels {shown}, or a number from -1 to {len(names) - 1}")
         return known[label]
 

@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ..._storage.store import File, Store
-
-_NAMES_SHOWN = 5
+from ..._util.failing import listed
 
 
 @dataclass(eq=False)
@@ -50,5 +49,4 @@ def below(root: str, file: File) -> str:
 
 
 def some_names(files: Sequence[File]) -> str:
-    names = ", ".join(file.name for file in files[:_NAMES_SHOWN])
-    return names if len(files) <= _NAMES_SHOWN else f"{names} and {len(files) - _NAMES_SHOWN:,} more"
+    return listed([file.name for file in files])
