@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
+from .._arrow.streams import as_stream, from_stream
 from .._plan import constants
 from .lane import Lane, PassContext
 from .nodes.base import Node
@@ -51,7 +52,7 @@ def _first_rows(node: Node, epoch: int) -> pa.Table:
     if piece is None:
         return pa.table({})
     # A copy, since a function may fill its arrays again.
-    return pa.ipc.open_stream(_serialized(piece.rows.table())).read_all()
+    return from_stream(as_stream(piece.rows.table()))
 
 
 def _global_generators() -> object:
@@ -59,11 +60,4 @@ def _global_generators() -> object:
 
 
 def _same(one: pa.Table, other: pa.Table) -> bool:
-    return one.equals(other) or _serialized(one).equals(_serialized(other))  # NaN does not equal itself
-
-
-def _serialized(table: pa.Table) -> pa.Buffer:
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, table.schema) as writer:
-        writer.write_table(table)
-    return sink.getvalue()
+    return one.equals(other) or as_stream(one).equals(as_stream(other))  # NaN does not equal itself

@@ -9,11 +9,13 @@ from typing import Any
 import pyarrow as pa
 import torch
 
+from .._arrow.streams import as_stream, from_stream
+
 
 def packed(item: Any) -> bytes:
     file = io.BytesIO()
     try:
-        _Packer(file, pickle.HIGHEST_PROTOCOL).dump(item)
+        _ItemPickler(file, pickle.HIGHEST_PROTOCOL).dump(item)
     except (pickle.PicklingError, TypeError, AttributeError) as error:
         raise TypeError(
             f"A batch can't be handed to a rank that has run out of rows, since it can't be pickled: {error}. Make it "
@@ -24,10 +26,10 @@ def packed(item: Any) -> bytes:
 
 def unpacked(data: bytes | bytearray, device: torch.device | None) -> Any:
     """Tensors that lay on the sender's device go to this process's. `device` is the pipe's, if it has one."""
-    return _Unpacker(io.BytesIO(data), device).load()
+    return _ItemUnpickler(io.BytesIO(data), device).load()
 
 
-class _Packer(pickle.Pickler):
+class _ItemPickler(pickle.Pickler):
     """A batch is a view of its group's memory, all of which plain pickling would take along."""
 
     def persistent_id(self, value: Any) -> str | None:
@@ -35,7 +37,7 @@ class _Packer(pickle.Pickler):
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, pa.Table):
-            return _table_from, (_as_stream(value),)
+            return from_stream, (as_stream(value),)
         if not isinstance(value, torch.Tensor) or value.is_meta:
             return NotImplemented
         if value.layout is torch.jagged:
@@ -45,7 +47,7 @@ class _Packer(pickle.Pickler):
         return _tensor_from, (pickle.dumps(value.detach().to("cpu", copy=True)), value.device)
 
 
-class _Unpacker(pickle.Unpickler):
+class _ItemUnpickler(pickle.Unpickler):
     def __init__(self, file: io.BytesIO, device: torch.device | None) -> None:
         super().__init__(file)
         self._device = device
@@ -59,14 +61,3 @@ class _Unpacker(pickle.Unpickler):
 
 def _tensor_from(data: bytes, device: torch.device) -> torch.Tensor:
     return pickle.loads(data).to(device)
-
-
-def _as_stream(table: pa.Table) -> pa.Buffer:
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, table.schema) as writer:
-        writer.write_table(table)
-    return sink.getvalue()
-
-
-def _table_from(stream: pa.Buffer) -> pa.Table:
-    return pa.ipc.open_stream(stream).read_all()

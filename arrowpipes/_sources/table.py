@@ -12,6 +12,7 @@ import pyarrow as pa
 from .._arrow.digests import digest, sample_values
 from .._arrow.kinds import byte_size
 from .._arrow.rows import Rows
+from .._arrow.streams import as_stream
 from .._arrow.unify import conform
 from .._formats.cursor import Cursor, FunctionCursor, no_columns
 from .._util.cached import cached_property
@@ -56,7 +57,7 @@ class TableSource(Source):
     def revision(self) -> str:
         whole = hashlib.sha256(self.fingerprint.encode() + self.schema.serialize().to_pybytes())
         for batch in self._batches:
-            whole.update(_serialize(batch))
+            whole.update(as_stream(batch))
         return whole.hexdigest()[:32]
 
     def open(self, block: int) -> Cursor:
@@ -85,8 +86,7 @@ class TableSource(Source):
         self._adopt(self._unpack(state["_batches"]), self.schema)
 
     def _pack(self) -> Any:
-        # Pickle would write a slice's whole parent buffer; IPC writes only its rows.
-        return [_serialize(batch) for batch in self._batches], self._table.schema
+        return [as_stream(batch) for batch in self._batches], self._table.schema
 
     def _unpack(self, packed: Any) -> pa.Table:
         streams, schema = packed
@@ -104,9 +104,8 @@ class DatasetSource(TableSource):
         self._indices = None
         if dataset._indices is not None:
             self._indices = dataset._indices.column(0).to_numpy().astype(np.int64)
-            self._starts = np.concatenate([[0], np.cumsum(self.counts)])
-            self._step = max(1, _GATHERED_BLOCK_BYTES // self.row_bytes)
-            self.counts = np.diff([*range(0, len(self._indices), self._step), len(self._indices)]).astype(np.int64)
+            step = max(1, _GATHERED_BLOCK_BYTES // self.row_bytes)
+            self.counts = np.diff([*range(0, len(self._indices), step), len(self._indices)]).astype(np.int64)
             self.fingerprint = digest(self.schema.names, self._indices, sample_values(self._table))
             self.mapped = False
         self.revision = digest(self.fingerprint, str(self.schema), dataset._fingerprint)
@@ -114,15 +113,17 @@ class DatasetSource(TableSource):
     def open(self, block: int) -> Cursor:
         if self._indices is None:
             return super().open(block)
-        rows = self._indices[block * self._step : (block + 1) * self._step]
-        return FunctionCursor(lambda start, stop: [self._conform(batch) for batch in self._gather(rows[start:stop])])
+        first = self.starts[block]
+        return FunctionCursor(lambda start, stop: self.take(first + np.arange(start, stop)).table().to_batches())
 
     def take(self, numbers: np.ndarray) -> Rows:
-        return super().take(numbers) if self._indices is None else self._stored.take(self._indices[numbers])
+        if self._indices is None:
+            return super().take(numbers)
+        return self._stored.take(self._indices[numbers]).conform(self.schema)
 
     @cached_property
     def _stored(self) -> TableSource:
-        return TableSource(self._table, self.schema)
+        return TableSource(self._table)
 
     def select(self, names: Sequence[str]) -> Source:
         narrow = object.__new__(DatasetSource)
@@ -138,32 +139,8 @@ class DatasetSource(TableSource):
         super().__setstate__(state)
         self.mapped = state.get("mapped", self.mapped)
 
-    def _gather(self, rows: np.ndarray) -> list[pa.RecordBatch]:
-        # Table.take would concatenate the whole table first.
-        order = np.argsort(rows, kind="stable")
-        ascending = rows[order]
-        cuts = np.searchsorted(ascending, self._starts)
-        try:
-            parts = [
-                self._batches[i].take(ascending[cuts[i] : cuts[i + 1]] - self._starts[i])
-                for i in np.flatnonzero(np.diff(cuts))
-            ]
-            if not parts[0].num_columns:
-                return [no_columns(len(rows))]
-            return [pa.concat_batches(parts).take(np.argsort(order))]
-        except (pa.ArrowNotImplementedError, pa.ArrowInvalid):  # No take kernel for a type, or an offset overflow.
-            owners = np.searchsorted(self._starts, rows, "right") - 1
-            return [self._batches[i].slice(row - self._starts[i], 1) for i, row in zip(owners, rows)]
-
     def _pack(self) -> None:
         """Nothing: `_data` pickles by itself, as file names where it is memory-mapped."""
 
     def _unpack(self, packed: Any) -> pa.Table:
         return self._data.table
-
-
-def _serialize(batch: pa.RecordBatch) -> pa.Buffer:
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, batch.schema) as writer:
-        writer.write_batch(batch)
-    return sink.getvalue()

@@ -106,6 +106,14 @@ def test_a_late_byte_that_is_not_utf8_is_located(tmp_path, monkeypatch):
         ArrowReader(tmp_path / "t.csv")
 
 
+def test_utf8_whose_first_block_ends_inside_a_character(tmp_path):
+    """charset-normalizer takes such a block for Windows-1252, whatever its arguments."""
+    start = "a\n" + "the quick brown fox\n" * (stream.BLOCK // 20 - 1)
+    last = "x" * (stream.BLOCK - 1 - len(start)) + "é"
+    (tmp_path / "t.csv").write_bytes(f"{start}{last}\n".encode())
+    assert pa.concat_tables(ArrowReader(tmp_path / "t.csv"))["a"][-1].as_py() == last
+
+
 def test_reading_text_does_not_import_pandas(tmp_path):
     (tmp_path / "t.csv").write_text("a,b,c,d,e\n1,0.5,x,true,2024-01-31\nNA,1.5,y,false,\n")
     (tmp_path / "t.jsonl").write_text('{"a": 1, "b": 0.5, "c": "x"}\n')

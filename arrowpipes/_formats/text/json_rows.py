@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import pyarrow as pa
 import pyarrow.json
 
+from ..._arrow.culprits import first_failure
 from ..._util.failing import sifted
 from .json_chats import chat_columns, free_paths, has_free_structs
 from .json_orient import likely_orient, rows_of
 from .json_split import MAX_DEPTH, PIECE_ROWS, TOO_DEEP, Objects, invalid, skimmed, split
 from .json_types import DECODER, build, decode_wanted, fit, merge
 from .stream import BadRow, Excerpt, parsed_ahead, piece_bytes
-from .values import first_failure, has_large, single_arrays
+from .values import has_large, single_arrays
 
 if TYPE_CHECKING:
     from .options import Wanted

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
 from typing import TYPE_CHECKING
@@ -211,17 +211,3 @@ def as_declared(strings: pa.Array, type_: pa.DataType, options: Options, point: 
     if pa.types.is_time(type_):
         return pc.binary_join_element_wise("1970-01-01", strings, " ").cast(pa.timestamp(type_.unit)).cast(type_)
     raise ValueError(f"text does not convert to {type_}")
-
-
-def first_failure(count: int, attempt: Callable[[int], object]) -> tuple[int, ValueError]:
-    """The first of `count` rows that fails, and how, given that `attempt(n)` tries n rows and fails for all."""
-    good, bad = 0, count + 1
-    failure = ValueError("it cannot be read")
-    while bad - good > 1:
-        middle = (good + bad) // 2
-        try:
-            attempt(middle)
-            good = middle
-        except ValueError as error:
-            bad, failure = middle, error
-    return min(good, count - 1), failure
