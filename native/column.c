@@ -86,7 +86,10 @@ static bool begin_values(Column *column) {
 }
 
 INLINE void look_up(const uint8_t *table, size_t width, const uint32_t *indices, size_t count, uint8_t *out) {
-    for (size_t at = 0; at < count; at++) memcpy(out + at * width, table + indices[at] * width, width);
+    size_t at = 0;
+    for (; at + 8 <= count; at += 8)
+        for (size_t lane = at; lane < at + 8; lane++) memcpy(out + lane * width, table + indices[lane] * width, width);
+    for (; at < count; at++) memcpy(out + at * width, table + indices[at] * width, width);
 }
 
 /* The page's next values that are not null, at most BLOCK. */
@@ -99,40 +102,44 @@ static bool read_values(Column *column, size_t count, uint8_t *out) {
         column->plain.at += size;
         return true;
     }
-    uint32_t indices[BLOCK + 8], entries = (uint32_t)column->entries, outside = 0;
-    if (!runs_unpack(&column->indices, count, indices)) return false;
-    for (size_t at = 0; at < count; at++) outside |= indices[at] >= entries;
-    if (outside) return false;
+    uint32_t indices[BLOCK], highest;
+    if (!runs_unpack(&column->indices, count, indices, &highest) || highest >= column->entries) return false;
     if (column->width == 2) look_up(column->table.data, 2, indices, count, out);
     if (column->width == 4) look_up(column->table.data, 4, indices, count, out);
     if (column->width == 8) look_up(column->table.data, 8, indices, count, out);
     return true;
 }
 
-/* Puts the values in the rows whose bits are set, and 0 in the others, without a branch. It reads one value too many. */
-INLINE void spread(const uint8_t *values, size_t width, const uint64_t *bitmap, size_t row, size_t stop, uint8_t *out) {
+/* Puts the values in the rows whose bits are set, and `fill` in the others, without a branch. It reads one value too many. */
+INLINE void spread(const uint8_t *values, size_t width, uint64_t fill, const uint64_t *bitmap, size_t row, size_t stop,
+                   uint8_t *out) {
     while (row < stop) {
         uint64_t bits = bitmap[row / 64] >> row % 64;
         for (size_t end = least(stop, (row | 63) + 1); row < end; row++, bits >>= 1) {
-            uint64_t value = load(values, width) & (0 - (bits & 1));
+            uint64_t value = ((load(values, width) ^ fill) & (0 - (bits & 1))) ^ fill;
             memcpy(out + row * width, &value, width);
             values += (bits & 1) * width;
         }
     }
 }
 
-#ifdef WITH_AVX512
+#ifdef WITH_AVX2
 /* The same for a vector of rows at a time, as far as whole vectors go. It may read a vector too many. */
-WITH_AVX512 static size_t spread_vectors(const uint8_t **values, size_t width, const uint64_t *bitmap, size_t row,
-                                         size_t stop, uint8_t *out) {
+WITH_AVX2 static size_t spread_vectors(const uint8_t **values, size_t width, uint32_t fill, const uint64_t *bitmap,
+                                       size_t row, size_t stop, uint8_t *out) {
+    /* A vector has eight lanes of four bytes, and these words have a byte for each lane. */
+    const uint64_t ones = 0x0101010101010101u, own_bits = width == 4 ? 0x8040201008040201u : 0x0808040402020101u;
+    const __m256i fills = _mm256_set1_epi32((int)fill);
     const uint8_t *in = *values;
-    for (size_t lanes = 64 / width; row + lanes <= stop; row += lanes) {
-        unsigned bits = (unsigned)(load((const uint8_t *)bitmap + row / 8, 4) >> row % 8) & ((1u << lanes) - 1);
-        __m512i vector = _mm512_loadu_si512(in);
-        if (width == 4) vector = _mm512_maskz_expand_epi32((__mmask16)bits, vector);
-        if (width == 8) vector = _mm512_maskz_expand_epi64((__mmask8)bits, vector);
-        _mm512_storeu_si512(out + row * width, vector);
-        in += (size_t)__builtin_popcount(bits) * width;
+    for (size_t rows = 32 / width; row + rows <= stop; row += rows) {
+        uint64_t bits = (uint8_t)(load((const uint8_t *)bitmap + row / 8, 2) >> row % 8);
+        uint64_t present = ((bits * ones & own_bits) + 0x7F * ones) >> 7 & ones;
+        uint64_t so_far = present * ones;
+        __m256i places = _mm256_cvtepu8_epi32(_mm_cvtsi64_si128((long long)(so_far - present)));
+        __m256i keep = _mm256_cvtepi8_epi32(_mm_cvtsi64_si128((long long)(present * 0xFF)));
+        __m256i moved = _mm256_permutevar8x32_epi32(_mm256_loadu_si256((const __m256i *)in), places);
+        _mm256_storeu_si256((__m256i *)(out + row * width), _mm256_blendv_epi8(fills, moved, keep));
+        in += 4 * (so_far >> 56);
     }
     *values = in;
     return row;
@@ -152,12 +159,13 @@ static bool read_optional(Column *column, size_t first, size_t stop, uint8_t *ou
     if (present && !read_values(column, present, block)) return false;
     memset(block + present * column->width, 0, SLACK);
     const uint8_t *values = block;
-#ifdef WITH_AVX512
-    if (HAS_AVX512 && column->width > 2) first = spread_vectors(&values, column->width, bitmap, first, stop, out);
+    uint32_t fill = column->fill;
+#ifdef WITH_AVX2
+    if (HAS_AVX2 && column->width > 2) first = spread_vectors(&values, column->width, fill, bitmap, first, stop, out);
 #endif
-    if (column->width == 2) spread(values, 2, bitmap, first, stop, out);
-    if (column->width == 4) spread(values, 4, bitmap, first, stop, out);
-    if (column->width == 8) spread(values, 8, bitmap, first, stop, out);
+    if (column->width == 2) spread(values, 2, fill, bitmap, first, stop, out);
+    if (column->width == 4) spread(values, 4, fill, bitmap, first, stop, out);
+    if (column->width == 8) spread(values, 8, fill, bitmap, first, stop, out);
     return true;
 }
 
@@ -221,21 +229,21 @@ bool column_turn(Column *column, size_t most_rows, Scratch *edges, size_t *rows,
     return page->size - column->levels == page->values * column->width;
 }
 
-/* Notes the dictionary page, and tells whether all the others have indices. */
-static bool has_only_indices(Column *column) {
+/* The body of the dictionary page, if all the other pages have indices. */
+bool column_dictionary(Column *column, Scratch *body) {
     Column walker = *column;
     while (walker.unseen)
         if (!next_page(&walker) || !is_indexed(&walker.page)) return false;
     column->dictionary = walker.dictionary;
-    return walker.dictionary.kind == DICTIONARY;
+    return walker.dictionary.kind == DICTIONARY && read_body(column, &column->dictionary, body);
 }
 
-/* The strings of the dictionary, as Arrow lays them out. In the page, each follows its length. */
+/* The strings of that dictionary, as Arrow lays them out. In the page, each follows its length. */
 bool column_strings(Column *column, Scratch *offsets, Scratch *data) {
     const Page *page = &column->dictionary;
     Scratch body = {NULL, 0};
-    if (!has_only_indices(column) || page->values > page->size / 4) return false;
-    bool sound = reserve(offsets, 4 * (page->values + 1)) && reserve(data, page->size) && read_body(column, page, &body);
+    bool sound = column_dictionary(column, &body) && page->values <= page->size / 4;
+    sound = sound && reserve(offsets, 4 * (page->values + 1)) && reserve(data, page->size);
     int32_t *ends = (int32_t *)offsets->data;
     size_t at = 0, size = 0;
     for (size_t entry = 0; sound && entry < page->values; entry++) {

@@ -47,10 +47,11 @@ struct Column {
     size_t width;       /* the bytes of a finished value: 2, 4 or 8 */
     unsigned codec, max_definition;
     bool repeated; /* whether it holds lists */
-    bool coded;    /* whether its values are strings, for which the caller gives a table */
+    bool coded;    /* whether the caller gives the table of finished values, as it must for strings */
 
     /* What the caller supplies. */
     int descriptor;
+    uint32_t fill; /* what a null becomes, where values have four bytes */
     bool (*decompress)(Column *, Bytes stored, uint8_t *out, size_t size);
     bool (*has_checksum)(Column *, Bytes stored, uint32_t checksum);
 
@@ -71,7 +72,7 @@ struct Column {
 
 /* runs.c */
 Runs runs_of(Bytes bytes, unsigned width, size_t most);
-bool runs_unpack(Runs *runs, size_t count, uint32_t *out);
+bool runs_unpack(Runs *runs, size_t count, uint32_t *out, uint32_t *highest);
 bool runs_to_bitmap(Runs *runs, size_t first, size_t count, uint64_t *bitmap);
 bool runs_all_equal(Runs runs, size_t count, uint32_t value);
 bool runs_find_zeros(Runs *runs, size_t count, size_t most, Scratch *places, size_t *found);
@@ -84,9 +85,13 @@ bool read_header(const Column *column, int64_t at, Page *page);
 bool read_body(Column *column, const Page *page, Scratch *into);
 
 /* column.c */
+bool column_dictionary(Column *column, Scratch *body);
 bool column_strings(Column *column, Scratch *offsets, Scratch *data);
 bool column_turn(Column *column, size_t most_rows, Scratch *edges, size_t *rows, int64_t *place);
 bool column_skip(Column *column, size_t count);
 bool column_read(Column *column, size_t count, uint8_t *out, uint64_t *bitmap, size_t *nulls);
+
+/* matrix.c */
+bool matrix_read(Column *const *columns, size_t width, size_t count, uint32_t *out, size_t *nulls);
 
 #endif

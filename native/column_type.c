@@ -113,6 +113,21 @@ static PyObject *strings(PyObject *self, PyObject *arguments) {
     return result;
 }
 
+static PyObject *numbers(PyObject *self, PyObject *arguments) {
+    int descriptor;
+    Column *column;
+    if (!PyArg_ParseTuple(arguments, "i", &descriptor) || !(column = claim(self, descriptor))) return NULL;
+    Scratch body = {NULL, 0};
+    PyThreadState *thread = PyEval_SaveThread();
+    bool sound = column_dictionary(column, &body);
+    PyEval_RestoreThread(thread);
+    object_of(column)->in_use = !sound;
+    Py_ssize_t size = (Py_ssize_t)column->dictionary.size, count = (Py_ssize_t)column->dictionary.values;
+    PyObject *result = sound ? Py_BuildValue("y#n", body.data, size, count) : refusal();
+    release(&body);
+    return result;
+}
+
 static PyObject *use(PyObject *self, PyObject *arguments) {
     Py_buffer table;
     if (!PyArg_ParseTuple(arguments, "y*", &table)) return NULL;
@@ -148,6 +163,7 @@ static PyObject *turn(PyObject *self, PyObject *arguments) {
 
 static PyMethodDef methods[] = {
     {"strings", strings, METH_VARARGS, NULL},
+    {"numbers", numbers, METH_VARARGS, NULL},
     {"use", use, METH_VARARGS, NULL},
     {"turn", turn, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
@@ -216,4 +232,34 @@ PyObject *read_columns(PyObject *Py_UNUSED(module), PyObject *arguments) {
     }
     free(targets);
     return nulls ? nulls : refusal();
+}
+
+PyObject *read_matrix(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *given;
+    int descriptor;
+    Py_ssize_t skip, count;
+    Py_buffer fills, out, nulls;
+    if (!PyArg_ParseTuple(arguments, "O!inny*w*w*", &PyTuple_Type, &given, &descriptor, &skip, &count, &fills, &out, &nulls))
+        return NULL;
+    size_t width = (size_t)PyTuple_GET_SIZE(given);
+    Column **columns = calloc(width + 1, sizeof(Column *));
+    bool sound = columns && width && skip >= 0 && count > 0 && (size_t)fills.len == 4 * width && holds_words(&nulls, width);
+    sound = sound && (uintptr_t)out.buf % 4 == 0 && out.len >= SLACK && (size_t)(out.len - SLACK) / 4 / width >= (size_t)count;
+    for (size_t at = 0; sound && at < width; at++) {
+        Column *column = columns[at] = claim(PyTuple_GET_ITEM(given, (Py_ssize_t)at), descriptor);
+        sound = column && column->width == 4 && !column->repeated;
+        if (sound) column->fill = (uint32_t)load((const uint8_t *)fills.buf + 4 * at, 4);
+    }
+
+    PyThreadState *thread = PyEval_SaveThread();
+    for (size_t at = 0; sound && at < width; at++) sound = column_skip(columns[at], (size_t)skip);
+    sound = sound && matrix_read(columns, width, (size_t)count, out.buf, nulls.buf);
+    PyEval_RestoreThread(thread);
+
+    for (size_t at = 0; sound && at < width; at++) object_of(columns[at])->in_use = false;
+    free(columns);
+    PyBuffer_Release(&fills);
+    PyBuffer_Release(&out);
+    PyBuffer_Release(&nulls);
+    return PyErr_Occurred() ? NULL : PyBool_FromLong(sound);
 }

@@ -23,11 +23,15 @@
 #define PREFETCH(address) ((void)(address))
 #endif
 
-/* Loops that AVX-512 speeds up have a second form, which is used if the CPU has it. */
+/* Loops that AVX2 speeds up have a second form, which is used if the CPU has it. */
 #if defined(__GNUC__) && defined(__x86_64__) && !defined(NO_VECTORS)
 #include <immintrin.h>
-#define WITH_AVX512 __attribute__((target("avx512f,popcnt")))
-#define HAS_AVX512 __builtin_cpu_supports("avx512f")
+#define WITH_AVX2 __attribute__((target("avx2,popcnt")))
+#define HAS_AVX2 __builtin_cpu_supports("avx2")
+
+WITH_AVX2 INLINE __m256i load_halves(const void *low, const void *high) {
+    return _mm256_inserti128_si256(_mm256_castsi128_si256(_mm_loadu_si128(low)), _mm_loadu_si128(high), 1);
+}
 #endif
 
 /* The bytes of a line of the CPU's cache. */
@@ -95,6 +99,11 @@ bool snappy_decompress(Bytes stored, uint8_t *out, size_t size);
 /* column_type.c */
 extern PyTypeObject ColumnType;
 PyObject *read_columns(PyObject *module, PyObject *arguments);
+PyObject *read_matrix(PyObject *module, PyObject *arguments);
+
+/* numbers.c */
+PyObject *find_parts(PyObject *module, PyObject *arguments);
+PyObject *shuffle_numbers(PyObject *module, PyObject *arguments);
 
 /* gather.c, stack.c and hash.c */
 PyObject *gather_items(PyObject *module, PyObject *arguments);

@@ -29,11 +29,30 @@ INLINE bool locate(Chunks chunks, size_t stride, int64_t chunk, int64_t item, in
     return true;
 }
 
-INLINE bool copy_items(Chunks chunks, size_t stride, size_t width, const int64_t *chunk, const int64_t *item, size_t count,
-                       uint8_t *out) {
+/* For rows of a few words, a call of memcpy costs more than the copy. The last block overlaps the one before. */
+INLINE void copy_row(const uint8_t *in, size_t width, uint8_t *out) {
+    if (width < 16 || width > 4 * LINE) {
+        memcpy(out, in, width);
+        return;
+    }
+    for (size_t at = 0; at + 16 < width; at += 16) memcpy(out + at, in + at, 16);
+    memcpy(out + width - 16, in + width - 16, 16);
+}
+
+/* Makes each int32 an int64. */
+INLINE void widen_row(const uint8_t *restrict in, size_t width, uint8_t *restrict out) {
+    for (size_t at = 0; at < width; at += 4) {
+        int64_t value = (int32_t)load(in + at, 4);
+        memcpy(out + 2 * at, &value, 8);
+    }
+}
+
+INLINE bool copy_items(Chunks chunks, size_t stride, size_t width, bool widens, const int64_t *chunk, const int64_t *item,
+                       size_t count, uint8_t *out) {
     const uint8_t *places[AHEAD];
     for (size_t at = 0; at < count + AHEAD; at++) {
-        if (at >= AHEAD) memcpy(out + (at - AHEAD) * width, places[at % AHEAD], width);
+        if (at >= AHEAD && widens) widen_row(places[at % AHEAD], width, out + (at - AHEAD) * 2 * width);
+        if (at >= AHEAD && !widens) copy_row(places[at % AHEAD], width, out + (at - AHEAD) * width);
         if (at >= count) continue;
         if (!locate(chunks, stride, chunk[at], item[at], 1, &places[at % AHEAD])) return false;
         /* The CPU finds the rest of a long row by itself. */
@@ -55,28 +74,31 @@ static void warm(Chunks chunks, size_t stride, size_t count) {
             PREFETCH((const void *)((uintptr_t)chunks.addresses[chunk] + byte));
 }
 
-static bool copy_any_items(Chunks chunks, size_t stride, size_t width, const int64_t *chunk, const int64_t *item,
-                           size_t count, uint8_t *out) {
+static bool copy_any_items(Chunks chunks, size_t stride, size_t width, bool widens, const int64_t *chunk,
+                           const int64_t *item, size_t count, uint8_t *out) {
     warm(chunks, stride, count);
+    if (widens) return copy_items(chunks, stride, width, true, chunk, item, count, out);
     switch (width) {
-    case 1: return copy_items(chunks, stride, 1, chunk, item, count, out);
-    case 2: return copy_items(chunks, stride, 2, chunk, item, count, out);
-    case 4: return copy_items(chunks, stride, 4, chunk, item, count, out);
-    case 8: return copy_items(chunks, stride, 8, chunk, item, count, out);
-    default: return copy_items(chunks, stride, width, chunk, item, count, out);
+    case 1: return copy_items(chunks, stride, 1, false, chunk, item, count, out);
+    case 2: return copy_items(chunks, stride, 2, false, chunk, item, count, out);
+    case 4: return copy_items(chunks, stride, 4, false, chunk, item, count, out);
+    case 8: return copy_items(chunks, stride, 8, false, chunk, item, count, out);
+    default: return copy_items(chunks, stride, width, false, chunk, item, count, out);
     }
 }
 
 PyObject *gather_items(PyObject *Py_UNUSED(module), PyObject *arguments) {
     Py_buffer table, chunk, item, out;
     Py_ssize_t stride, width;
-    if (!PyArg_ParseTuple(arguments, "y*nny*y*w*", &table, &stride, &width, &chunk, &item, &out)) return NULL;
+    int widens = false;
+    if (!PyArg_ParseTuple(arguments, "y*nny*y*w*|p", &table, &stride, &width, &chunk, &item, &out, &widens)) return NULL;
     size_t count = (size_t)chunk.len / 8;
     Chunks chunks;
     bool sound = chunks_of(&table, &chunks) && holds_words(&chunk, count) && holds_words(&item, count);
-    if (sound && stride >= 0 && width > 0 && (size_t)(out.len / width) == count) {
+    sound = sound && stride >= 0 && width > 0 && !(widens && width % 4);
+    if (sound && (size_t)(out.len / width / (1 + widens)) == count) {
         PyThreadState *thread = PyEval_SaveThread();
-        sound = copy_any_items(chunks, (size_t)stride, (size_t)width, chunk.buf, item.buf, count, out.buf);
+        sound = copy_any_items(chunks, (size_t)stride, (size_t)width, widens, chunk.buf, item.buf, count, out.buf);
         PyEval_RestoreThread(thread);
     } else {
         sound = false;

@@ -4,6 +4,9 @@
 static PyMethodDef functions[] = {
     {"read_thrift", read_thrift, METH_VARARGS, NULL},
     {"read_columns", read_columns, METH_VARARGS, NULL},
+    {"read_matrix", read_matrix, METH_VARARGS, NULL},
+    {"find_parts", find_parts, METH_VARARGS, NULL},
+    {"shuffle_numbers", shuffle_numbers, METH_VARARGS, NULL},
     {"gather_items", gather_items, METH_VARARGS, NULL},
     {"gather_runs", gather_runs, METH_VARARGS, NULL},
     {"stack_columns", stack_columns, METH_VARARGS, NULL},

@@ -40,41 +40,75 @@ INLINE bool has_values(Runs *runs) {
     return length > 0;
 }
 
-/* Where `width` is a constant, so are all offsets and shifts within a group. */
-INLINE void unpack_groups(const uint8_t *packed, unsigned width, size_t groups, uint32_t *out) {
-    for (; groups; groups--, packed += width, out += 8)
-        for (unsigned at = 0; at < 8; at++) out[at] = (uint32_t)(bits_at(packed, at * width) & low_bits(width));
-}
+#ifdef WITH_AVX2
+/* A value of so many bits, from any bit of a byte on, lies within four bytes. */
+#define LANE_BITS 25
 
-#define WIDTH(bits) \
-    case bits: unpack_groups(packed, bits, groups, out); break;
-#define FOUR_WIDTHS(bits) WIDTH(bits) WIDTH(bits + 1) WIDTH(bits + 2) WIDTH(bits + 3)
-
-static void unpack_any_groups(const uint8_t *packed, unsigned width, size_t groups, uint32_t *out) {
-    switch (width) {
-        FOUR_WIDTHS(1) FOUR_WIDTHS(5) FOUR_WIDTHS(9) FOUR_WIDTHS(13) FOUR_WIDTHS(17)
-    default: unpack_groups(packed, width, groups, out);
+/* Unpacks whole groups, a vector each, and tells their highest value. The slack lets it read past the last group. */
+WITH_AVX2 static uint32_t unpack_vectors(const uint8_t *packed, unsigned width, size_t groups, uint32_t *out) {
+    /* Each half of a vector is loaded from the first byte of its four values. */
+    const int middle = (int)width / 2;
+    const __m256i halves = _mm256_setr_epi32(0, 0, 0, 0, 8 * middle, 8 * middle, 8 * middle, 8 * middle);
+    const __m256i in_group = _mm256_mullo_epi32(_mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7), _mm256_set1_epi32((int)width));
+    const __m256i first_bits = _mm256_sub_epi32(in_group, halves);
+    const __m256i first_bytes = _mm256_mullo_epi32(_mm256_srli_epi32(first_bits, 3), _mm256_set1_epi32(0x01010101));
+    const __m256i bytes = _mm256_add_epi32(first_bytes, _mm256_set1_epi32(0x03020100));
+    const __m256i shifts = _mm256_and_si256(first_bits, _mm256_set1_epi32(7));
+    const __m256i mask = _mm256_set1_epi32((int)low_bits(width));
+    __m256i highest = _mm256_setzero_si256();
+    for (; groups; groups--, packed += width, out += 8) {
+        __m256i loaded = load_halves(packed, packed + middle);
+        __m256i values = _mm256_and_si256(_mm256_srlv_epi32(_mm256_shuffle_epi8(loaded, bytes), shifts), mask);
+        _mm256_storeu_si256((__m256i *)out, values);
+        highest = _mm256_max_epu32(highest, values);
     }
+    __m128i four = _mm_max_epu32(_mm256_castsi256_si128(highest), _mm256_extracti128_si256(highest, 1));
+    __m128i two = _mm_max_epu32(four, _mm_srli_si128(four, 8));
+    return (uint32_t)_mm_cvtsi128_si32(_mm_max_epu32(two, _mm_srli_si128(two, 4)));
+}
+#endif
+
+/* Unpacks up to `most` of the run's values, at least one. It tells how many, and the highest. */
+INLINE size_t unpack(const Runs *runs, size_t most, uint32_t *out, uint32_t *highest) {
+    const unsigned width = runs->width;
+#ifdef WITH_AVX2
+    if (HAS_AVX2 && width <= LANE_BITS) {
+        if (runs->done % 8 == 0 && most >= 8) {
+            *highest = unpack_vectors(runs->packed + runs->done / 8 * width, width, most / 8, out);
+            return most / 8 * 8;
+        }
+        most = least(most, 8 - runs->done % 8);
+    }
+#endif
+    uint32_t top = 0;
+    for (size_t at = 0; at < most; at++) {
+        uint32_t value = (uint32_t)(bits_at(runs->packed, (runs->done + at) * width) & low_bits(width));
+        out[at] = value;
+        top = value > top ? value : top;
+    }
+    *highest = top;
+    return most;
 }
 
-/* `out` has room for seven values more than `count`. */
-bool runs_unpack(Runs *runs, size_t count, uint32_t *out) {
-    const unsigned width = runs->width;
+/* The next `count` values, and the highest of them. */
+bool runs_unpack(Runs *runs, size_t count, uint32_t *out, uint32_t *highest) {
+    Runs own = *runs; /* a local copy can stay in registers */
+    *highest = 0;
     while (count) {
-        if (!has_values(runs)) return false;
-        size_t some = least(count, runs->length - runs->done);
-        if (!runs->packed) {
-            for (size_t at = 0; at < some; at++) out[at] = runs->value;
-        } else if (runs->done % 8) { /* the rest of a group that an earlier call began */
-            some = 1;
-            *out = (uint32_t)(bits_at(runs->packed, runs->done * width) & low_bits(width));
+        if (!has_values(&own)) return false;
+        size_t some = least(count, own.length - own.done);
+        uint32_t top = own.value;
+        if (own.packed) {
+            some = unpack(&own, some, out, &top);
         } else {
-            unpack_any_groups(runs->packed + runs->done / 8 * width, width, (some + 7) / 8, out);
+            for (size_t at = 0; at < some; at++) out[at] = top;
         }
-        runs->done += some;
+        if (top > *highest) *highest = top;
+        own.done += some;
         out += some;
         count -= some;
     }
+    *runs = own;
     return true;
 }
 

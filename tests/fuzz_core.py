@@ -103,6 +103,27 @@ def fuzz_column(core, sample, file, chance):
     return True
 
 
+def fuzz_matrix(core, sample, file, chance):
+    data, headers, rows, (*place, _, definition, repeated, coded) = sample
+    file.seek(0)
+    file.truncate()
+    file.write(damaged(data, headers, chance))
+    width, descriptor, coded = chance.randint(1, 18), file.fileno(), coded or chance.random() < 0.7
+    columns = tuple(core.Column(*place, 4, definition, repeated, coded, decompress, zlib.crc32) for _ in range(width))
+    for column in columns if coded else ():
+        if (found := column.numbers(descriptor)) is None:
+            return False
+        column.use(bytes(4 * min(found[1], 5000)))
+    while rows:
+        skip = chance.choice([0, chance.randrange(rows)])
+        some = chance.randint(1, rows - skip)
+        out = exact(4 * width * some + 64 - (chance.random() < 0.02))
+        if not core.read_matrix(columns, descriptor, skip, some, bytes(4 * width), out, np.zeros(width, np.int64)):
+            return False
+        rows -= skip + some
+    return True
+
+
 def fuzz_thrift(core, sample, file, chance):
     data = sample[0]
     footer = data[-8 - int.from_bytes(data[-8:-4], "little") : -8]
@@ -123,9 +144,20 @@ def fuzz_gather(core, sample, file, chance):
     chunk = np.array([near(3, chance) for _ in range(count)])
     item = np.array([near(int(table[1, each % 3]), chance) for each in chunk.tolist()])
     if chance.random() < 0.5:
-        return core.gather_items(table, width, width, chunk, item, exact(width * (count - (chance.random() < 0.1))))
+        widens = chance.random() < 0.3
+        out = exact(width * (1 + widens) * (count - (chance.random() < 0.1)))
+        return core.gather_items(table, width, width, chunk, item, out, widens)
     length = np.array([near(2, chance) for _ in range(count)])
     return core.gather_runs(table, width, chunk, item, length, exact(width * int(length.clip(0, 1).sum())))
+
+
+def fuzz_numbers(core, sample, file, chance):
+    count = chance.randrange(40)
+    numbers = np.array([near(100, chance) for _ in range(count)], np.int64)
+    if chance.random() < 0.5:
+        return core.shuffle_numbers(numbers, chance.randbytes(chance.randrange(300)))
+    starts = np.array([near(100, chance) for _ in range(chance.randrange(9))], np.int64)
+    return core.find_parts(starts, numbers, exact(16 * count + 8 * (chance.random() < 0.1)))
 
 
 def fuzz_stack(core, sample, file, chance):
@@ -150,7 +182,7 @@ def fuzz_hash(core, sample, file, chance):
 def main(library, seconds, seed="0"):
     core = importlib.util.module_from_spec(importlib.util.spec_from_file_location("_core", library))
     chance, results, all_samples = random.Random(seed), Counter(), list(samples())
-    targets = [fuzz_column] * 6 + [fuzz_thrift, fuzz_gather, fuzz_stack, fuzz_hash]
+    targets = [fuzz_column] * 5 + [fuzz_matrix] * 2 + [fuzz_thrift, fuzz_gather, fuzz_numbers, fuzz_stack, fuzz_hash]
     deadline = time.process_time() + float(seconds)
     with tempfile.TemporaryFile(buffering=0) as file:
         while time.process_time() < deadline:

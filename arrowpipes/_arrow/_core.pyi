@@ -8,7 +8,7 @@ from typing_extensions import Buffer
 class Column:
     """Decodes the Parquet column chunk that lies from `start` to `stop` of a file, forward. After a None it is spent.
 
-    `width` is the bytes of a finished value. `coded` says that the values are strings, for which `use` gives numbers.
+    `width` is the bytes of a finished value. `coded` says that `use` gives those, as it must for strings.
     Each call is given a descriptor of the file.
     """
 
@@ -29,6 +29,9 @@ class Column:
     def strings(self, descriptor: int, /) -> tuple[bytes, bytes] | None:
         """The int32 offsets and the bytes of the dictionary's strings, if all data pages have indices."""
 
+    def numbers(self, descriptor: int, /) -> tuple[bytes, int] | None:
+        """The dictionary's numbers as they are stored, and their count, if all data pages have indices."""
+
     def use(self, table: Buffer, /) -> None:
         """Sets the finished value of each entry of the dictionary."""
 
@@ -48,10 +51,29 @@ def read_columns(
     numbers of lists must lie in the current page.
     """
 
+def read_matrix(
+    columns: tuple[Column, ...], descriptor: int, skip: int, count: int, fills: Buffer, out: Buffer, nulls: Buffer, /
+) -> bool:
+    """The same for flat columns of width 4, into the rows of a matrix that has 64 bytes to spare.
+
+    Each column's nulls become its value in `fills`, and their number is added to its int64 in `nulls`.
+    """
+
 def read_thrift(data: bytes, at: int, shape: dict[int, Any], /) -> tuple[dict[int, Any], int] | None:
     """As `thrift.read`."""
 
-def gather_items(chunks: Buffer, stride: int, width: int, chunk: Buffer, item: Buffer, out: Buffer, /) -> bool:
+def find_parts(starts: Buffer, rows: Buffer, out: Buffer, /) -> bool:
+    """As `places.find_parts`. `out` gets the parts, and then the numbers in them. All numbers are int64."""
+
+def shuffle_numbers(numbers: Buffer, draws: Buffer, /) -> int | None:
+    """Shuffles int64 as NumPy's RandomState does with these uint32 draws.
+
+    It gives how many numbers at the start are still to be shuffled when the draws have run out, or 1.
+    """
+
+def gather_items(
+    chunks: Buffer, stride: int, width: int, chunk: Buffer, item: Buffer, out: Buffer, widens: bool = False, /
+) -> bool:
     """As `Strided.gather`. `chunks` has each chunk's address, and then each one's count. All numbers are int64."""
 
 def gather_runs(chunks: Buffer, width: int, chunk: Buffer, start: Buffer, length: Buffer, out: Buffer, /) -> bool:

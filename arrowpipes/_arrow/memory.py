@@ -77,15 +77,21 @@ class Strided:
         self._table = np.array([addresses, counts], np.int64)
         self._stride, self._width = stride, width
 
-    def gather(self, chunk: np.ndarray, item: np.ndarray, out: np.ndarray) -> np.ndarray:
-        """Fills the contiguous array `out` with item `item[i]` of chunk `chunk[i]`, for each i."""
+    def gather(self, chunk: np.ndarray, item: np.ndarray, out: np.ndarray, widens: bool = False) -> np.ndarray:
+        """Fills the contiguous array `out` with item `item[i]` of chunk `chunk[i]`, for each i.
+
+        If it `widens`, the items are of int32, and `out` is of int64.
+        """
         if not out.size:
             return out
         target = out.reshape(-1).view(np.uint8)
         if native.core:
             places = _int64(chunk), _int64(item)
-            if not native.core.gather_items(self._table, self._stride, self._width, *places, target):
+            if not native.core.gather_items(self._table, self._stride, self._width, *places, target, widens):
                 raise Damaged
+            return out
+        if widens:
+            out[...] = self.gather(chunk, item, np.empty(out.shape, np.int32))
             return out
         check_extents(item, 1, self._table[1][chunk])
         target = target.view(f"V{self._width}")

@@ -13,8 +13,10 @@ import pyarrow as pa
 from .._plan.seeds import entropy
 from .._util.cached import cached_property
 from . import kinds
-from .gather.dense import Dense, Layout, layout_of, view_of
+from .gather.dense import MOST_ITEMS, Dense, Layout, Pieces, as_arrow, layout_of, view_of
 from .gather.gatherers import Gatherer, Lists, TooLarge, gatherer
+from .gather.places import find_parts
+from .loose import Batch, LooseBatch, as_record_batch, parts_of
 from .memory import Allocate, empty, heap
 from .unify import conform, unify
 
@@ -24,14 +26,13 @@ Origin = Callable[[int], str]
 #: The chunk of each row, and its number there.
 Located = tuple[np.ndarray, np.ndarray]
 
-_LOOKUP_ROWS = 1 << 22
 _FEW_CHUNKS = 64
 
 
 class Chunk:
     """A record batch. `owned` says, for each column, whether a consumer may write to its memory."""
 
-    def __init__(self, batch: pa.RecordBatch, owned: Sequence[bool], origin: Origin, first: int = 0) -> None:
+    def __init__(self, batch: Batch, owned: Sequence[bool], origin: Origin, first: int = 0) -> None:
         self.batch, self.owned, self.origin, self.first = batch, owned, origin, first
         self.rows: int = batch.num_rows
         self._layouts: dict[int, Layout | None] = {}
@@ -41,13 +42,35 @@ class Chunk:
             self._layouts[column] = layout_of(self.batch.column(column))
         return self._layouts[column]
 
+    def loose(self, column: int) -> Pieces | None:
+        """The column, if it is not an Arrow array."""
+        part = self.batch.parts[column] if isinstance(self.batch, LooseBatch) else None
+        return part if isinstance(part, Pieces) else None
+
+    def in_arrays(self, column: int, schema: pa.Schema) -> list[Chunk]:
+        """Only that column, in a chunk for each of its pieces."""
+        pieces = self.loose(column)
+        arrays = pieces.as_arrays(schema.types[0]) if pieces else [self.batch.column(column)]
+        batches = [pa.RecordBatch.from_arrays([array], schema=schema) for array in arrays]
+        firsts = accumulate(map(len, arrays), initial=self.first)
+        return [Chunk(batch, [False], self.origin, first) for batch, first in zip(batches, firsts)]
+
+    def pieces(self, column: int, as_decoded: bool) -> Pieces | None:
+        """Where a dense column's rows lie: `as_decoded`, or once they are an Arrow array."""
+        if as_decoded and (pieces := self.loose(column)):
+            return pieces
+        layout = self.layout(column)
+        return layout and Pieces.of(layout, self.rows, self)
+
     @cached_property
     def bytes(self) -> int:
         """About what its rows take once they are gathered."""
-        return sum(map(_gathered_bytes, self.batch.columns))
+        return sum(map(_gathered_bytes, parts_of(self.batch)))
 
 
-def _gathered_bytes(array: pa.Array) -> int:
+def _gathered_bytes(array: pa.Array | Pieces) -> int:
+    if isinstance(array, Pieces):
+        return sum(array.counts) * array.row_bytes
     if (dtype := kinds.stored_as(array.type)) is not None:
         return len(array) * dtype.itemsize
     if not (kinds.is_list_view(array.type) and len(array) and len(array.values)):
@@ -71,32 +94,34 @@ class Frame:
             self._known[key] = work_out()
         return self._known[key]
 
+    def loose(self, column: int) -> Pieces | None:
+        """The first chunk's that has this column loose, if any has."""
+        found = (chunk.loose(column) for chunk in self.chunks)
+        return self.remember(("loose", column), lambda: next(filter(None, found), None))
+
     def arrays(self, column: int) -> list[pa.Array]:
+        """A loose column is copied whole for this, which `Rows.in_arrays` avoids."""
         return [chunk.batch.column(column) for chunk in self.chunks]
 
     def gatherer(self, column: int) -> Gatherer:
         return self.remember(("gatherer", column), lambda: gatherer(self.arrays(column)))
 
     def dense(self, column: int) -> Dense | None:
-        def work_out() -> Dense | None:
-            layouts: list[Layout] = []
-            for chunk in self.chunks:
-                layout = chunk.layout(column)
-                if layout is None or (layouts and layout[1:] != layouts[0][1:]):
-                    return None
-                layouts.append(layout)
-            return Dense(layouts, [chunk.rows for chunk in self.chunks], self.chunks)
+        return self.remember(("dense", column), lambda: self._dense(column, as_decoded=True))
 
-        return self.remember(("dense", column), work_out)
+    def _dense(self, column: int, as_decoded: bool) -> Dense | None:
+        found: list[Pieces] = []
+        for chunk in self.chunks:
+            pieces = chunk.pieces(column, as_decoded)
+            if pieces is None or (found and (pieces.shape, pieces.dtype) != (found[0].shape, found[0].dtype)):
+                return None
+            if found and pieces.narrow != found[0].narrow:
+                return self._dense(column, as_decoded=False)
+            found.append(pieces)
+        return Dense(found)
 
     def find(self, ids: np.ndarray) -> Located:
-        starts = self.remember("starts", lambda: np.array(self.starts))
-        if starts[-1] <= _LOOKUP_ROWS and len(ids) >= starts[-1] / 64:
-            numbers = np.arange(len(self.chunks), dtype=np.min_scalar_type(len(self.chunks)))
-            chunk = self.remember("lookup", lambda: np.repeat(numbers, np.diff(starts))).take(ids).astype(np.int64)
-        else:
-            chunk = np.searchsorted(starts, ids, "right") - 1
-        return chunk, ids - starts.take(chunk)
+        return find_parts(self.remember("starts", lambda: np.array(self.starts, np.int64)), ids)
 
 
 class _KeyedOrigin:
@@ -248,17 +273,43 @@ class Rows:
 
     def gather(self, column: int) -> list[pa.Array]:
         """A fresh copy, in as many arrays as its type needs."""
+        dense = self.frame.dense(column) if self.frame.loose(column) else None
+        if dense and len(self) * dense.row_items <= MOST_ITEMS:
+            values = dense.gather(*self.located, heap)
+            return [as_arrow(self.schema.field(column).type, values.shape, pa.py_buffer(values))]
+        if dense:
+            return self.slice(0, len(self) // 2).gather(column) + self.slice(len(self) // 2).gather(column)
+        rows, position = self._by_piece(column)
         try:
-            return _gather(self.frame.gatherer(column), *self.located)
+            return _gather(rows.frame.gatherer(position), *rows.located)
         except kinds.Damaged as damage:
             raise damage.at(self.schema.field(column).name, self.origin()(0)) from None
 
     def items(self, column: int) -> pa.Array:
         """A fresh copy of the items of a column of lists that are not null, end to end."""
-        lists = self.frame.gatherer(column)
+        rows, position = self.in_arrays(column)
+        lists = rows.frame.gatherer(position)
         assert isinstance(lists, Lists)
-        chunk, row = self.located
+        chunk, row = rows.located
         return lists.items.take_runs(chunk, *lists.extents(chunk, row))
+
+    def in_arrays(self, column: int) -> tuple[Rows, int]:
+        """The same rows in a frame that has the column in Arrow arrays, and its position there."""
+        pieces = self.frame.loose(column)
+        if not (pieces and pieces.narrow and len(self)):
+            return self._by_piece(column)
+        table = pa.Table.from_arrays([self.column(column)], schema=pa.schema([self.schema.field(column)]))
+        return Rows.of(table, True, self.origin()), 0
+
+    def _by_piece(self, column: int) -> tuple[Rows, int]:
+        if not self.frame.loose(column):
+            return self, column
+
+        def work_out() -> Frame:
+            schema = pa.schema([self.schema.field(column)])
+            return Frame(schema, [piece for chunk in self.frame.chunks for piece in chunk.in_arrays(column, schema)])
+
+        return Rows(self.frame.remember(("by piece", column), work_out), self.ids), 0
 
     def numpy(self, column: int, allocate: Allocate) -> tuple[np.ndarray, bool] | None:
         """A dense column as one array, and whether that is a fresh copy; None for any other column."""
@@ -281,7 +332,7 @@ class Rows:
         if not len(self.schema):
             return pa.table([pa.nulls(len(self))], [""]).select([])
         if self.runs and all(chunk.batch.schema.equals(self.schema) for chunk, _, _ in self.runs):
-            slices = [chunk.batch.slice(start, count) for chunk, start, count in self.runs]
+            slices = [as_record_batch(chunk.batch).slice(start, count) for chunk, start, count in self.runs]
             return pa.Table.from_batches(slices, self.schema)  # no Python for each column
         return pa.Table.from_arrays([self.column(at) for at in range(len(self.schema))], schema=self.schema)
 

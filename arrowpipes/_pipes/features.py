@@ -28,6 +28,7 @@ from .._flow.steps.mapping import name_of
 from .._runtime.host import Topology
 from .._runtime.run import begin_pass, schedule_for
 from .._sources.base import Ids, Source
+from .._sources.stacked import Stacked
 from .._sources.transformed import Transformed
 from .._util.checks import whole
 from .arguments import call, column_names, optional_whole
@@ -153,10 +154,10 @@ def _stacked(source: Source, step: Operate) -> Source:
     assert isinstance(stacker, Stacker)
     before = source.operation if isinstance(source, Transformed) else None
     if not (isinstance(before, Numberer) and before.only_fills and sorted(before.inputs) == sorted(stacker.inputs)):
-        return Transformed(source, step.operation_for, step.label, opaque=not step.is_named)
+        return Stacked(source, step.operation_for, step.label, opaque=not step.is_named)
     assert isinstance(source, Transformed)
     both = partial(Stacker, options=stacker.with_zeros_for_nulls())
-    return Transformed(source.inner, both, f"{source.label}.{step.label}", opaque=not step.is_named)
+    return Stacked(source.inner, both, f"{source.label}.{step.label}", opaque=not step.is_named)
 
 
 def _is_numpys(function: Any) -> bool:

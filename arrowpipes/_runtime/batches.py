@@ -17,6 +17,7 @@ from .groups import BatchGroup, GroupMaker, KeyAt
 
 _GROUP_BATCHES = 2048
 _GROUP_ROWS = 1 << 17
+_CACHE_LINE = 64
 #: The consumer waits for a whole group, and one that stops has it made for nothing.
 _GROUP_SECONDS = 0.25
 _GROUPS_AHEAD = 4
@@ -100,7 +101,9 @@ class BatchBuilder:
 
     def _affordable_rows(self, rows: Rows, row_bytes: int, done: int) -> int:
         """A group of narrow columns touches most cache lines of its window, so the fewer groups the better."""
-        most = min(_GROUP_ROWS, min(budgets.GROUP, budgets.STEP * len(rows.schema)) // row_bytes)
+        columns = len(rows.schema)
+        is_wide = row_bytes >= _CACHE_LINE * columns
+        most = min(_GROUP_ROWS, min(budgets.GROUP, budgets.STEP * (1 if is_wide else columns)) // row_bytes)
         if self._slow_steps:
             usual = _FUNCTION_ROWS if self._calls_user else _SLOW_STEP_ROWS
             most = min(most, max(usual, min(step.cheap_rows for step in self._slow_steps)))

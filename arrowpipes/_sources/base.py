@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from .._arrow.rows import Rows
 from .._formats.cursor import Cursor
+from .._formats.parquet.matrix import MatrixReader
 from .._plan.ranges import offsets_of
 from .._plan.seeds import Key
 from .._util.cached import cached_property
@@ -106,13 +107,26 @@ class Source(ABC):
         """Its decoded rows on disk, if it `tells_changes`. They last while any process that asked for them does."""
         if "copy" not in self.kept.notes:
             locate = weakref.WeakMethod(self.locate_number)  # the copy goes with the source, so it must not hold that
-            made = DiskCopy(self.schema, self.revision, partial(_locate_by, locate))
+            made = DiskCopy(self.schema, self.narrow_schema, self.revision, partial(_locate_by, locate))
             self.kept.notes.setdefault("copy", made)  # another thread may have been first
         return self.kept.notes["copy"]
 
     @abstractmethod
     def open(self, block: int) -> Cursor:
         """Safe to call from several threads at once."""
+
+    def open_loose(self, block: int) -> Cursor:
+        """For rows that will be gathered anyway. Its cursor may give a `LooseBatch` in place of a record batch."""
+        return self.open(block)
+
+    def open_matrix(self, block: int, names: Sequence[str], dtype: np.dtype) -> MatrixReader | None:
+        """A reader of these columns as one matrix, where they lie in a Parquet file. It may raise Unusual."""
+        return None
+
+    @property
+    def narrow_schema(self) -> pa.Schema:
+        """The schema, with int32 for the matrices of int64 whose values all fit that."""
+        return self.schema
 
     @property
     def families(self) -> np.ndarray | None:

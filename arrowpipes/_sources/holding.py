@@ -14,6 +14,7 @@ from contextlib import AbstractContextManager, contextmanager
 import pyarrow as pa
 
 from .._arrow.kinds import byte_size
+from .._arrow.loose import LooseBatch, as_record_batch
 from .._arrow.rows import Chunk
 from .._formats.cursor import BatchCursor, Cursor
 from .._storage.cache.spill import spilled
@@ -103,7 +104,7 @@ class HeldCursor(Cursor):
         step, row, private = max(1, budgets.STEP // self._row_bytes), start, 0
         with decoding(self._cursor):
             while row < self._end and private <= (0 if to_disk else self._weighed):
-                for batch in self._cursor.stream(row, min(row + step, self._end)):
+                for batch in map(as_record_batch, self._cursor.stream(row, min(row + step, self._end))):
                     moved = spilled(batch) if to_disk or private > self._weighed else None
                     kept.append(batch if moved is None else moved)
                     private += batch.get_total_buffer_size() if moved is None else 0
@@ -123,6 +124,10 @@ class HeldCursor(Cursor):
 def settle_excess(chunk: Chunk, row_bytes: int) -> bool:
     """Whether the chunk is far larger than estimated. It is then counted, or moved to disk."""
     allowed = _EXCESS_FACTOR * row_bytes * chunk.rows + budgets.LEAST_WORK
+    if isinstance(chunk.batch, LooseBatch):
+        if chunk.bytes <= allowed:
+            return False
+        chunk.batch = as_record_batch(chunk.batch)
     if chunk.batch.get_total_buffer_size() <= allowed or (size := byte_size(chunk.batch)) <= allowed:
         return False
     if excess.total + size > budgets.EXCESS and (moved := spilled(chunk.batch)) is not None:

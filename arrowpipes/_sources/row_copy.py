@@ -18,6 +18,8 @@ import numpy as np
 import pyarrow as pa
 
 from .._arrow.digests import digest
+from .._arrow.gather.places import find_parts
+from .._arrow.loose import Batch, LooseBatch, in_schema
 from .._arrow.rows import Chunk, Frame, Rows
 from .._plan.ranges import offsets_of
 from .._plan.row_sets import NO_ROWS, RowSet
@@ -56,7 +58,7 @@ class _Index:
         self._all: Rows | None = None
 
     def take(self, numbers: np.ndarray) -> Rows:
-        places = numbers + self._shifts.take(self._starts.searchsorted(numbers, "right") - 1)
+        places = numbers + self._shifts.take(find_parts(self._starts, numbers)[0])
         first, last = self._piece_starts.searchsorted([places.min(), places.max()], "right") - 1
         if first == last:  # what is worked out about a frame then costs no more than that piece
             return self._pieces[first].rows.take(places - self._piece_starts[first])
@@ -115,12 +117,14 @@ class RowCopy:
 class DiskCopy(RowCopy):
     """A copy on maps of local files. It is shared under `revision`, or without one is this object's alone."""
 
-    def __init__(self, schema: pa.Schema, revision: str | None, locate: Locate) -> None:
+    def __init__(self, schema: pa.Schema, narrow: pa.Schema, revision: str | None, locate: Locate) -> None:
+        """The rows are written in the `narrow` schema."""
         super().__init__()
         self._schema = schema
+        self._narrow = narrow
         self._locate = locate
         self._written: list[Path] = []
-        identity = digest(VERSION, revision or os.urandom(16), schema.serialize().to_pybytes())[:32]
+        identity = digest(VERSION, revision or os.urandom(16), narrow.serialize().to_pybytes())[:32]
         self._folder: CopyFolder | OSError
         try:
             self._folder = CopyFolder(identity, may_be_kept=revision is not None)
@@ -147,7 +151,7 @@ class DiskCopy(RowCopy):
         lock = self._folder.disk.root / f"{name}.lock"
         with locked_if_possible(lock, os.O_RDWR | os.O_CREAT):  # another process may be decoding the same rows
             if missing := self.missing(wanted):
-                self._write(self._folder, f"{name}.block", missing, _batches(read(), wanted, missing))
+                self._write(self._folder, f"{name}.block", missing, _batches(read(), wanted, missing, self._narrow))
             lock.unlink(missing_ok=True)
         return not self.missing(wanted)
 
@@ -157,7 +161,7 @@ class DiskCopy(RowCopy):
             self._written.pop().unlink(missing_ok=True)
 
     def _write(self, folder: CopyFolder, name: str, numbers: RowSet, batches: Iterator[pa.RecordBatch]) -> None:
-        schema = self._schema.with_metadata({**(self._schema.metadata or {}), _RANGES: _as_text(numbers)})
+        schema = self._narrow.with_metadata({**(self._schema.metadata or {}), _RANGES: _as_text(numbers)})
         failure: list[Exception] = []
         try:
             with (
@@ -190,7 +194,8 @@ class DiskCopy(RowCopy):
             with pa.memory_map(str(path)) as file:  # A writable map would count against a limit on private memory.
                 stream = file.read_buffer()
             numbers = _from_text(pa.ipc.open_stream(stream).schema.metadata[_RANGES])
-            batches = [batch.replace_schema_metadata(self._schema.metadata) for batch in parsed(stream, self._schema)]
+            stored = (batch.replace_schema_metadata(self._schema.metadata) for batch in parsed(stream, self._narrow))
+            batches = [LooseBatch.from_narrow(batch, self._schema) for batch in stored]
             firsts = offsets_of([batch.num_rows for batch in batches]).tolist()
             origin, owned = partial(_origin, self._locate, numbers), [False] * len(self._schema)
             chunks = [Chunk(batch, owned, origin, first) for batch, first in zip(batches, firsts)]
@@ -207,7 +212,7 @@ def _noting_failure(batches: Iterator[pa.RecordBatch], failure: list[Exception])
         failure.append(error)
 
 
-def _batches(parts: Iterable[Rows], numbers: RowSet, wanted: RowSet) -> Iterator[pa.RecordBatch]:
+def _batches(parts: Iterable[Rows], numbers: RowSet, wanted: RowSet, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
     """Those of the rows with `numbers` that are `wanted`. Small batches are joined, since each costs Python's time."""
     small: list[pa.RecordBatch] = []
     size = done = 0
@@ -216,13 +221,19 @@ def _batches(parts: Iterable[Rows], numbers: RowSet, wanted: RowSet) -> Iterator
         done += len(rows)
         if wanted.size < numbers.size:
             rows = rows.take(np.flatnonzero(wanted.holds(numbers.picked(own).numbers())))
-        for batch in rows.table().to_batches() if len(rows) else ():
+        for batch in (in_schema(each, schema) for each in _batches_of(rows)):
             small.append(batch)
             size += pa.ipc.get_record_batch_size(batch)
             if size >= budgets.SMALL_STEP // 4:
                 yield from _joined(small)
                 small, size = [], 0
     yield from _joined(small)
+
+
+def _batches_of(rows: Rows) -> list[Batch]:
+    if rows.runs is not None and all(count == chunk.rows for chunk, _, count in rows.runs):
+        return [chunk.batch for chunk, _, _ in rows.runs]
+    return rows.table().to_batches()
 
 
 def _joined(batches: list[pa.RecordBatch]) -> list[pa.RecordBatch]:

@@ -51,6 +51,7 @@ class Blocks(Protocol):
     @property
     def kept(self) -> Kept: ...
     def open(self, block: int) -> Cursor: ...
+    def open_loose(self, block: int) -> Cursor: ...
     def take(self, numbers: np.ndarray) -> Rows: ...
     def pick(self, block: int, rows: np.ndarray) -> list[pa.RecordBatch] | None: ...
     def on_map(self, block: int) -> OnMap | None: ...
@@ -159,13 +160,13 @@ def _read_whole(source: Blocks, block: int) -> Rows:
         return rows_of(source, cursor.read(0, int(source.counts[block])), partial(source.locate, block))
 
 
-def read_blocks(source: Blocks, blocks: Sequence[int]) -> Iterator[Rows]:
+def read_blocks(source: Blocks, blocks: Sequence[int], loose: bool = False) -> Iterator[Rows]:
     """Whole blocks, a step at a time."""
     step = max(1, budgets.LARGE_STEP // source.row_bytes)
     for block in blocks:
         count = int(source.counts[block])
         origin = partial(source.locate, block)
-        with closing(source.open(block)) as cursor, decoding(cursor):
+        with closing(source.open_loose(block) if loose else source.open(block)) as cursor, decoding(cursor):
             for start in range(0, count, step):
                 read = partial(cursor.read, start, min(count, start + step))
                 yield rows_of(source, on_file(partial(origin, start), read), origin, start)

@@ -13,8 +13,9 @@ from .._arrow.digests import digest
 from .._arrow.rows import Rows
 from .._columns.features.base import Operation, later
 from .._formats.cursor import Cursor
+from .._formats.parquet.matrix import MatrixReader
 from .._util.cached import cached_property
-from .base import ChangingCursor, Derived, Ids, Source
+from .base import ChangingCursor, Derived, Ids, Projected, Source
 
 
 class Transformed(Derived):
@@ -62,7 +63,15 @@ class Transformed(Derived):
         return self.operation.on_rows(self.inner.take(numbers), {})
 
     def select(self, names: Sequence[str]) -> Source:
-        return super().select(names) if set(names) & set(self.operation.outputs) else self.inner.select(names)
+        operation = self.operation
+        if not set(names) & set(operation.outputs):
+            return self.inner.select(names)
+        needed = [name for at, name in enumerate(self.inner.schema.names) if at in operation.inputs or name in names]
+        narrower = self.over(self.inner.select(needed))
+        return narrower if narrower.schema.names == list(names) else Projected(narrower, names)
+
+    def open_matrix(self, block: int, names: Sequence[str], dtype: np.dtype) -> MatrixReader | None:
+        return None if set(names) & set(self.operation.outputs) else self.inner.open_matrix(block, names, dtype)
 
     def as_dictionaries(self, names: Sequence[str], ids: Ids | None = None) -> Source:
         unchanged = [name for name in names if name not in self.operation.outputs]

@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from ..._plan.ranges import offsets_of
 from .. import kinds
 from ..memory import Allocate, Strided, address_of, empty, view
+from .places import find_parts
 
+#: What the offsets of a list can count.
+MOST_ITEMS = np.iinfo(np.int32).max
 #: The first row's address, and a row's dtype and shape. A plain tuple, which the garbage collector need not visit.
 Layout = tuple[int, np.dtype, tuple[int, ...]]
 
@@ -46,13 +52,73 @@ def layout_of(array: pa.Array) -> Layout | None:
     return None
 
 
-class Dense:
-    """Gathers rows from chunks that all have the same layout."""
+def as_arrow(kind: pa.DataType, shape: tuple[int, ...], values: pa.Buffer) -> pa.Array:
+    """Numbers of this shape as lists of type `kind`, with no copy."""
+    if isinstance(kind, pa.BaseExtensionType):
+        return pa.ExtensionArray.from_storage(kind, as_arrow(kind.storage_type, shape, values))
+    if len(shape) == 1:
+        return pa.Array.from_buffers(kind, shape[0], [None, values], 0)
+    count, size, *inner = shape
+    buffers = [None]
+    if not isinstance(kind, pa.FixedSizeListType):
+        buffers.append(pa.py_buffer(np.arange(count + 1, dtype=kinds.offset_dtype(kind)) * size))
+    return pa.Array.from_buffers(
+        kind, count, buffers, 0, 0, [as_arrow(kind.value_type, (count * size, *inner), values)]
+    )
 
-    def __init__(self, layouts: list[Layout], counts: list[int], owners: object) -> None:
-        (_, self._dtype, self._shape), self._owners = layouts[0], owners
-        size = self._dtype.itemsize * math.prod(self._shape)
-        self._rows = Strided([address for address, _, _ in layouts], counts, size, size)
+
+class Pieces(NamedTuple):
+    """A column's rows, which lie in one piece of memory or in several."""
+
+    #: Of each piece: its first row's address, and its number of rows.
+    addresses: list[int]
+    counts: list[int]
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    #: Whether the dtype is int64, and the pieces hold int32.
+    narrow: bool
+    #: Keeps the memory alive.
+    owner: Any
+
+    @classmethod
+    def of(cls, layout: Layout, count: int, owner: object) -> Pieces:
+        address, dtype, shape = layout
+        return cls([address], [count], shape, dtype, False, owner)
+
+    @property
+    def row_bytes(self) -> int:
+        """Once it is gathered."""
+        return self.dtype.itemsize * math.prod(self.shape)
+
+    def widened(self) -> Pieces:
+        """For pieces of int32: the same as a column of int64."""
+        return self._replace(dtype=np.dtype(np.int64), narrow=True)
+
+    def as_arrays(self, kind: pa.DataType) -> list[pa.Array]:
+        """An array of type `kind` on each piece. Only narrow ones are copied."""
+        stored = np.dtype(np.int32) if self.narrow else self.dtype
+        views = (view(at, (count, *self.shape), stored, self.owner) for at, count in zip(self.addresses, self.counts))
+        return [as_arrow(kind, each.shape, pa.py_buffer(each.astype(self.dtype, copy=False))) for each in views]
+
+
+class Dense:
+    """Gathers rows from chunks whose pieces all have the same shape and dtype."""
+
+    def __init__(self, chunks: Sequence[Pieces]) -> None:
+        self._chunks = chunks
+        self._like = chunks[0]
+        self.row_items = math.prod(self._like.shape)
+        size = self._like.row_bytes // 2 if self._like.narrow else self._like.row_bytes
+        counts = [count for chunk in chunks for count in chunk.counts]
+        self._rows = Strided([address for chunk in chunks for address in chunk.addresses], counts, size, size)
+        #: Unless each chunk is one piece.
+        self._piece_starts: np.ndarray | None = None
+        if len(counts) > len(chunks):
+            self._piece_starts = offsets_of(counts)
+            self._chunk_starts = offsets_of([sum(chunk.counts) for chunk in chunks])
 
     def gather(self, chunk: np.ndarray, row: np.ndarray, allocate: Allocate) -> np.ndarray:
-        return self._rows.gather(chunk, row, empty((len(row), *self._shape), self._dtype, allocate))
+        if self._piece_starts is not None:
+            chunk, row = find_parts(self._piece_starts, self._chunk_starts.take(chunk) + row)
+        out = empty((len(row), *self._like.shape), self._like.dtype, allocate)
+        return self._rows.gather(chunk, row, out, self._like.narrow)

@@ -23,9 +23,9 @@ from .base import Operation
 STAGE = "arrow_stack"
 #: So many numbers are turned at a time, so that they stay in the CPU's cache.
 _TURNED = 1 << 18
-_BOOL, _FLOAT64 = np.dtype(bool), np.dtype(np.float64)
+_BOOL, _INT32, _FLOAT64 = np.dtype(bool), np.dtype(np.int32), np.dtype(np.float64)
 #: The dtypes that the native core stacks, and its names for them.
-_CODES = {np.dtype(np.int32): "i", np.dtype(np.int64): "q", np.dtype(np.float32): "f", _FLOAT64: "d"}
+_CODES = {_INT32: "i", np.dtype(np.int64): "q", np.dtype(np.float32): "f", _FLOAT64: "d"}
 
 
 @dataclass(frozen=True)
@@ -39,9 +39,9 @@ class Stacking:
 
 class Stacker(Operation):
     def __init__(self, schema: pa.Schema, options: Stacking) -> None:
-        self._options, self._names, self.outputs = options, list(options.fills), [options.name]
-        self.inputs = [find_column(schema, name, STAGE) for name in self._names]
-        if options.name in schema.names and options.name not in self._names:
+        self._options, self.names, self.outputs = options, list(options.fills), [options.name]
+        self.inputs = [find_column(schema, name, STAGE) for name in self.names]
+        if options.name in schema.names and options.name not in self.names:
             raise ValueError(f"{STAGE}: there is a column {options.name!r} already. Drop it, or choose another name.")
         dtypes = [_dtype_of(schema.field(at)) for at in self.inputs]
         self._dtype = np.result_type(*dtypes) if options.dtype is None else options.dtype
@@ -53,22 +53,53 @@ class Stacker(Operation):
             NAN.get(tensor_dtype) if fill is None else fill_value(fill, tensor_dtype, name)
             for name, fill in options.fills.items()
         ]
-        self._unfilled = [at for at, fill in enumerate(self._fills) if fill is None]
+        self.unfilled = [at for at, fill in enumerate(self._fills) if fill is None]
         self._fill_row = np.array([0 if fill is None else fill for fill in self._fills], self._dtype)
         self._codes = [_CODES[dtype] for dtype in dtypes] if {*dtypes, self._dtype} <= _CODES.keys() else None
         self._transform_checked = False
-        self._type = pa.list_(pa.from_numpy_dtype(self._dtype), len(self._names))
+        self._type = pa.list_(pa.from_numpy_dtype(self._dtype), len(self.names))
+        #: Whether int32 holds all of an int64 matrix, as it does for ids.
+        self.is_narrow = self._dtype == np.int64 and set(dtypes) == {_INT32} and not options.transform
+        self.is_narrow = self.is_narrow and np.array_equal(self._fill_row, self._fill_row.astype(_INT32))
         first = min(self.inputs)
         fields = [
             pa.field(options.name, self._type) if at == first else field
             for at, field in enumerate(schema)
             if at == first or at not in self.inputs
         ]
-        self.schema = without_features(pa.schema(fields, schema.metadata), self._names)
+        self.schema = without_features(pa.schema(fields, schema.metadata), self.names)
+
+    @property
+    def decoded_dtype(self) -> np.dtype | None:
+        """That of a matrix which a decoder fills from `tables`. None unless it has four bytes."""
+        if self.is_narrow:
+            return _INT32
+        return self._dtype if self._dtype.itemsize == 4 else None
+
+    @property
+    def narrow_field(self) -> pa.Field:
+        return pa.field(self._options.name, pa.list_(pa.int32(), len(self.names)) if self.is_narrow else self._type)
+
+    def tables(self, dictionaries: list[np.ndarray | None]) -> tuple[list[np.ndarray | None], np.ndarray, bool]:
+        """What the values of the columns' dictionaries and their nulls become, and whether that includes `transform`.
+
+        It raises Unfit for a value that the matrix can't hold.
+        """
+        dtype, transform = self.decoded_dtype, self._options.transform
+        assert dtype is not None
+        tables = [None if values is None else _exactly(values, dtype) for values in dictionaries]
+        fills = self._fill_row.astype(dtype)
+        if transform is None:
+            return tables, fills, True
+        if not _is_by_number(transform, dtype) or any(table is None for table in tables):
+            return tables, fills, False
+        with np.errstate(all="ignore"):  # no row may be null
+            fills = transform(fills)
+        return [transform(table) for table in tables if table is not None], fills, True
 
     def with_zeros_for_nulls(self) -> Stacking:
         """The options that make the same matrix of narrower columns, which have nulls where these have 0."""
-        return replace(self._options, fills=dict.fromkeys(self._names, 0), dtype=self._dtype)
+        return replace(self._options, fills=dict.fromkeys(self.names, 0), dtype=self._dtype)
 
     def compute(self, columns: list[pa.Array], origin: Origin, memory: dict[Any, Any]) -> list[pa.Array]:
         columns = columns if self._is_plain else list(map(_plain, columns))
@@ -76,8 +107,8 @@ class Stacker(Operation):
         matrix = empty((count, len(columns)), self._dtype, heap)
         if not (native.core and self._stacked_natively(columns, matrix)):
             self._stack(columns, matrix, origin)
-        if self._options.transform and count:
-            matrix = self._transformed(self._options.transform, matrix, origin)
+        if count:
+            matrix = self.transformed(matrix, origin)
         flat = matrix.reshape(-1)
         if self._dtype == _BOOL:
             items = pa.Array.from_buffers(pa.bool_(), len(flat), [None, pack_bits(flat)])
@@ -87,7 +118,7 @@ class Stacker(Operation):
 
     def _stacked_natively(self, columns: list[pa.Array], matrix: np.ndarray) -> bool:
         """False for other types than the core's, and where a value may be changed or a null refused."""
-        if self._codes is None or not matrix.size or any(columns[at].null_count for at in self._unfilled):
+        if self._codes is None or not matrix.size or any(columns[at].null_count for at in self.unfilled):
             return False
         sources = []
         for column, code in zip(columns, self._codes):
@@ -111,13 +142,13 @@ class Stacker(Operation):
         except Unfit as unfit:
             column, row = divmod(unfit.index, len(columns[0]))
             raise ValueError(
-                f"{STAGE}: column {self._names[places[column]]!r} holds {unfit.value!r} at {origin(row)}, which "
+                f"{STAGE}: column {self.names[places[column]]!r} holds {unfit.value!r} at {origin(row)}, which "
                 f"{self._dtype} can't hold. Pass a dtype= that can, or stack that column apart."
             ) from None
         for number, place in enumerate(places):
             if valid is not None and columns[number].null_count:
                 if (fill := self._fills[place]) is None:
-                    self._refuse_null(self._names[place], origin(int(valid[number].argmin())))
+                    self._refuse_null(self.names[place], origin(int(valid[number].argmin())))
                 if fill != 0:
                     np.copyto(values[number], fill, where=~valid[number])
         return values
@@ -128,9 +159,13 @@ class Stacker(Operation):
             "float dtype= to get NaN."
         )
 
-    def _transformed(self, transform: Callable[[np.ndarray], Any], matrix: np.ndarray, origin: Origin) -> np.ndarray:
-        if isinstance(transform, np.ufunc) and f"{matrix.dtype.char}->{matrix.dtype.char}" in transform.types:
-            return transform(matrix, out=matrix)  # it treats each number by itself, and keeps the dtype
+    def transformed(self, matrix: np.ndarray, origin: Origin) -> np.ndarray:
+        """It may write to the matrix, which has at least one row."""
+        transform: Any = self._options.transform
+        if transform is None:
+            return matrix
+        if _is_by_number(transform, matrix.dtype):
+            return transform(matrix, out=matrix)
         alone = None if self._transform_checked or len(matrix) < 2 else matrix[-1:].copy()
         result = np.asarray(transform(matrix))
         if result.shape != matrix.shape or result.dtype not in TORCH:
@@ -144,7 +179,7 @@ class Stacker(Operation):
         except Unfit as unfit:
             row, column = divmod(unfit.index, matrix.shape[1])
             raise ValueError(
-                f"{STAGE}: transform gave {unfit.value!r} for column {self._names[column]!r} at {origin(row)}, which "
+                f"{STAGE}: transform gave {unfit.value!r} for column {self.names[column]!r} at {origin(row)}, which "
                 f"{self._dtype} can't hold. Pass a dtype= that can."
             ) from None
         if alone is not None:
@@ -155,6 +190,11 @@ class Stacker(Operation):
                 )
             self._transform_checked = True
         return out
+
+
+def _is_by_number(transform: Callable[..., Any], dtype: np.dtype) -> bool:
+    """Whether it treats each number by itself, and keeps the dtype."""
+    return isinstance(transform, np.ufunc) and f"{dtype.char}->{dtype.char}" in transform.types
 
 
 def validities(columns: list[pa.Array]) -> np.ndarray | None:

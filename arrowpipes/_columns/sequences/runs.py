@@ -88,7 +88,7 @@ class Sequences:
     """Where each row of a list column lies. A null row counts as empty."""
 
     def __init__(self, rows: Rows, name: str) -> None:
-        column = rows.schema.get_field_index(name)
+        rows, column = rows.in_arrays(rows.schema.get_field_index(name))
         self._frame, self._name = rows.frame, name
         self._lists = rows.frame.remember(
             ("sequences", column), lambda: Lists([_with_offsets(array) for array in rows.frame.arrays(column)])

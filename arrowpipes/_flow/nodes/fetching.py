@@ -48,7 +48,10 @@ def copy_of(source: Source, lane: Lane) -> RowCopy:
     place = (source.fingerprint, *(step for step in zip(lane.path[::2], lane.path[1::2]) if step[0] != "pass"))
     key, copy = lane.run.copies.get(place, (None, None))
     if copy is None or key != lane.key():
-        copy = RowCopy() if fits_in_memory(source) else DiskCopy(source.schema, None, source.locate_number)
+        if fits_in_memory(source):
+            copy = RowCopy()
+        else:
+            copy = DiskCopy(source.schema, source.narrow_schema, None, source.locate_number)
         lane.run.copies[place] = lane.key(), copy
     return copy
 
@@ -69,6 +72,6 @@ def fill_blocks(source: Source, copy: RowCopy, blocks: np.ndarray) -> bool:
     pieces = [whole.pick(each) for each in np.split(np.arange(len(blocks)), np.flatnonzero(np.diff(piece_of)) + 1)]
 
     def fill(piece: Slices) -> bool:
-        return copy.fill(numbers_in(source, piece), partial(read_blocks, source, piece.block.tolist()))
+        return copy.fill(numbers_in(source, piece), partial(read_blocks, source, piece.block.tolist(), loose=True))
 
     return all(map(fill, pieces) if source.holds_gil else in_parallel(fill, pieces, "Decoding", source.remote))

@@ -60,6 +60,8 @@ class Reading(NamedTuple):
     seeks: bool = False
     #: Whether the rows are to be copied anyway, so that cursors may give views of their files.
     lends: bool = False
+    #: Whether they will be gathered or written out, so that their batches may be loose.
+    loose: bool = False
     #: Whether threads may read ahead of the consumer.
     threaded: bool = True
     #: Where mapped blocks are kept.
@@ -255,7 +257,7 @@ class _Block:
     def _open(self, stays_open: bool) -> Cursor:
         reading = self._reading
         with lending(reading.lends):
-            cursor = reading.source.open(self._number)
+            cursor = reading.source.open_loose(self._number) if reading.loose else reading.source.open(self._number)
         if reading.source.mapped or not stays_open or not (reading.side_by_side or reading.sharing > 1):
             return cursor
         window_bytes = reading.window * reading.row_bytes * reading.sharing

@@ -118,7 +118,7 @@ class Scan(Leaf):
                 yield from read_ahead(reading, in_steps(reading, slices, step), slices)
             return
         scatter, slices = self._scattered(lane)
-        reading = Reading(source, run, self.row_bytes_in(lane.scatter.order), lane.sharing)
+        reading = Reading(source, run, self.row_bytes_in(lane.scatter.order), lane.sharing, loose=True)
         if lane.scatter.share:
             for first, turn in self._turns(lane, scatter, slices, skip):
                 yield from turn_rows(reading, scatter, turn, max(0, skip - first), lane, turn.size == stop - start)

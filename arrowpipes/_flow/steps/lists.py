@@ -9,9 +9,8 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from ..._arrow.gather.dense import Layout, layout_of
+from ..._arrow.gather.dense import MOST_ITEMS, Layout, as_arrow, layout_of
 from ..._arrow.gather.gatherers import TooLarge
-from ..._arrow.gather.tables import MOST_ITEMS, as_arrow
 from ..._arrow.memory import Allocate, Strided, address_of, empty
 from ..._arrow.per_schema import PerSchema
 from ..._arrow.rows import Frame, Rows

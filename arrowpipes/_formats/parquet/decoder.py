@@ -7,9 +7,10 @@ import zlib
 from functools import partial
 from typing import Any, TypeVar
 
+import numpy as np
 import pyarrow as pa
 
-from ..._arrow import native
+from ..._arrow import kinds, native
 from ..._storage.store import File
 from .footer import Chunk, decoding_pool
 from .pages import BIT_PACKED, CHECKED_CODECS, INDEXED, PLAIN, RLE, Unusual
@@ -24,12 +25,22 @@ def can_decode(file: File, chunk: Chunk) -> bool:
     return chunk.encodings <= _ENCODINGS and 0 < chunk.start < chunk.stop <= file.size and chunk.values > 0
 
 
-def decoder_of(chunk: Chunk, width: int) -> Any:
-    """`width` is the bytes of a finished value."""
-    leaf = chunk.leaf
-    kind = width, leaf.max_definition, leaf.max_repetition, leaf.physical == "BYTE_ARRAY"
+def decoder_of(chunk: Chunk, width: int, coded: bool = False) -> Any:
+    """`width` is the bytes of a finished value. A `coded` decoder is given those for its dictionary."""
+    kind = width, chunk.leaf.max_definition, chunk.leaf.max_repetition, coded
     decompress = partial(_decompressed, CHECKED_CODECS[chunk.codec])
     return native.core.Column(chunk.start, chunk.stop, chunk.values, chunk.codec, *kind, decompress, zlib.crc32)
+
+
+def strings_of(decoder: Any, descriptor: int, kind: pa.DataType) -> pa.Array | None:
+    """The dictionary of a coded decoder. None if the writer gave up on it."""
+    if (parts := decoder.strings(descriptor)) is None:
+        return None
+    offsets = np.frombuffer(parts[0], np.int32).astype(kinds.offset_dtype(kind), copy=False)
+    strings = pa.Array.from_buffers(kind, len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(parts[1])], 0)
+    if not parts[1].isascii():
+        strings.validate(full=True)  # that text is UTF-8
+    return strings
 
 
 def _decompressed(codec: str, stored: bytes, size: int) -> pa.Buffer:

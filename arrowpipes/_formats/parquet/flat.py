@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
-from ..._arrow import kinds, native
+from ..._arrow import native
 from ..cursor import Cursor
-from .decoder import accepted, can_decode, decoder_of, opened
+from .decoder import accepted, can_decode, decoder_of, opened, strings_of
 from .dictionaries import is_wanted_coded, numbers_for
 from .footer import Chunk, decoding_pool
 from .wanted import RowGroup
@@ -62,15 +61,10 @@ class FlatCursor(Cursor):
 
     def _coded(self, chunk: Chunk) -> Any:
         """A decoder that looks indices up among the strings' ids. None if the writer gave up on its dictionary."""
-        field, decoder = chunk.leaf.field, decoder_of(chunk, _ID.byte_width)
+        field, decoder = chunk.leaf.field, decoder_of(chunk, _ID.byte_width, coded=True)
         with opened(self._group.file) as handle:
-            if (parts := decoder.strings(handle.fileno())) is None:
+            if (strings := strings_of(decoder, handle.fileno(), field.type)) is None:
                 return None
-        offsets = np.frombuffer(parts[0], np.int32).astype(kinds.offset_dtype(field.type), copy=False)
-        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(parts[1])]
-        strings = pa.Array.from_buffers(field.type, len(offsets) - 1, buffers, 0)
-        if not parts[1].isascii():
-            strings.validate(full=True)  # that text is UTF-8
         ids_of = self._group.wanted.dictionaries[field.name]
         decoder.use(numbers_for(strings, ids_of))
         if ids_of is None:

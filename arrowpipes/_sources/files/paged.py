@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import closing, suppress
 from functools import partial
 from typing import Any
@@ -11,6 +11,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from ..._arrow.gather.dense import Pieces
+from ..._arrow.loose import Batch, parts_of
+from ..._formats.cursor import Cursor
 from ..._formats.entry import check_unchanged
 from ..._formats.ipc.watch import lending
 from ..._formats.parquet import lists
@@ -20,6 +23,7 @@ from ..._formats.parquet.group import GroupCursor
 from ..._formats.parquet.mapped import on_demand
 from ..._formats.parquet.pages import Unusual, unless_unusual
 from ..._formats.parquet.survey import Sorting, Survey
+from ..._formats.parquet.vectors import VectorReader, holds_vectors, may_hold_vectors
 from ..._formats.parquet.wanted import Wanted
 from ..._plan import constants
 from ..._plan.order import spaced
@@ -28,6 +32,7 @@ from ..._util import budgets
 from ..._util.cached import cached_property
 from ..._util.memory_cache import MOST_ENTRIES
 from ..base import Source
+from ..beside import BesideCursor
 from ..taking import OnMap, read_blocks, rows_of
 
 #: Lists are taken from where they lie if no more of their block has to be decoded.
@@ -86,6 +91,25 @@ class PagedSource(Source):
                 kept = share * int(self.starts[-1]) * self.row_bytes * (3 if self.seeks else 1)  # see `_blobs_in_place`
                 return share <= _DECODED_SHARE and kept <= budgets.MEMORY_CACHE // 2
         return self.mapped
+
+    def open_loose(self, block: int) -> Cursor:
+        file = self._part(block).file
+        names = [field.name for field in self.schema if may_hold_vectors(field.type)]
+        readers = {}
+        if names and file.store.local and not self.seeks:
+            with unless_unusual():
+                chunks = [chunk for chunk in self._chunks(block, names) if holds_vectors(file, chunk)]
+                readers = {chunk.leaf.field.name: VectorReader(file, chunk) for chunk in chunks}
+        if not readers:
+            return self.open(block)
+        others = self._without(readers).open(block)
+        return BesideCursor(self.schema, readers, others, partial(self.open, block))
+
+    def _without(self, names: Collection[str]) -> Source:
+        others = tuple(name for name in self.schema.names if name not in names)
+        if others not in self.kept.notes:
+            self.kept.notes[others] = self.select(others)
+        return self.kept.notes[others]
 
     def list_lengths(self, block: int, name: str) -> np.ndarray | None:
         with unless_unusual():
@@ -146,10 +170,10 @@ class PagedSource(Source):
         return decoded / (int(self.counts[block]) * self.row_bytes)
 
     def _lists_in_place(self, block: int) -> OnMap:
-        if self._decoded_share(block) > _DECODED_SHARE:
+        if not self.in_place and self._decoded_share(block) > _DECODED_SHARE:
             raise Unusual
         with lending(), on_demand():
-            batches = [chunk.batch for rows in read_blocks(self, [block]) for chunk in rows.frame.chunks]
+            batches = [chunk.batch for rows in read_blocks(self, [block], loose=True) for chunk in rows.frame.chunks]
         return OnMap(rows_of(self, batches, partial(self.locate, block)), _private_bytes(batches))
 
     def _blobs_in_place(self, block: int) -> OnMap:
@@ -173,14 +197,14 @@ class PagedSource(Source):
     def _completed(self, large: list[pa.RecordBatch], numbers: np.ndarray) -> list[pa.RecordBatch]:
         """The large columns of the rows with these numbers, and the others, which are read by the block."""
         columns = dict(zip(large[0].schema.names, pa.Table.from_batches(large).columns))
-        if others := tuple(name for name in self.schema.names if name not in columns):
-            if others not in self.kept.notes:
-                self.kept.notes[others] = self.select(others)
-            columns |= zip(others, self.kept.notes[others].take(numbers).table().columns)
+        if len(columns) < len(self.schema):
+            others = self._without(columns)
+            columns |= zip(others.schema.names, others.take(numbers).table().columns)
         return pa.Table.from_arrays([columns[name] for name in self.schema.names], schema=self.schema).to_batches()
 
 
-def _private_bytes(batches: list[pa.RecordBatch]) -> int:
+def _private_bytes(batches: list[Batch]) -> int:
     """Views of a file are read-only."""
-    buffers = [buffer for batch in batches for column in batch.columns for buffer in column.buffers()]
+    parts = [part for batch in batches for part in parts_of(batch)]
+    buffers = [buffer for part in parts for buffer in (part.owner if isinstance(part, Pieces) else part.buffers())]
     return sum(buffer.size for buffer in buffers if buffer is not None and buffer.is_mutable)

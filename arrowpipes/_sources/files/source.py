@@ -19,6 +19,7 @@ from ..._formats.entry import check_unchanged
 from ..._formats.ipc.checks import check_offsets
 from ..._formats.parquet import together
 from ..._formats.parquet.footer import footer_of
+from ..._formats.parquet.matrix import MatrixReader
 from ..._formats.parquet.pages import unless_unusual
 from ..._plan.ranges import offsets_of
 from ..._util.cached import cached_property
@@ -118,6 +119,20 @@ class FileSource(PagedSource):
             check_unchanged(part.file)
             self._checked.add(number)
         return FileCursor(part, within, projection, self.schema)
+
+    def open_matrix(self, block: int, names: Sequence[str], dtype: np.dtype) -> MatrixReader | None:
+        number = self.find(block)[0]
+        file = self.parts[number].file
+        if not (file.store.local and self.counts[block]):
+            return None
+        ids = self._projections[number].wanted.dictionaries
+        chunks = self._uncoded._chunks(block, names)
+        return MatrixReader(file, chunks, ids, dtype) if len(chunks) == len(names) else None
+
+    @property
+    def _uncoded(self) -> FileSource:
+        """The source whose columns have their stored types."""
+        return self._made_by[0]._uncoded if self._made_by else self
 
     @cached_property
     def families(self) -> np.ndarray | None:
