@@ -111,4 +111,8 @@ PyObject *gather_runs(PyObject *module, PyObject *arguments);
 PyObject *stack_columns(PyObject *module, PyObject *arguments);
 PyObject *hash_bytes(PyObject *module, PyObject *arguments);
 
+/* distinct.c */
+PyObject *place_distinct(PyObject *module, PyObject *arguments);
+PyObject *mark_clashes(PyObject *module, PyObject *arguments);
+
 #endif

@@ -11,6 +11,8 @@ static PyMethodDef functions[] = {
     {"gather_runs", gather_runs, METH_VARARGS, NULL},
     {"stack_columns", stack_columns, METH_VARARGS, NULL},
     {"hash_bytes", hash_bytes, METH_VARARGS, NULL},
+    {"place_distinct", place_distinct, METH_VARARGS, NULL},
+    {"mark_clashes", mark_clashes, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 

@@ -179,10 +179,25 @@ def fuzz_hash(core, sample, file, chance):
     return core.hash_bytes(offsets, np.zeros(size, np.uint8), exact(64))
 
 
+def fuzz_distinct(core, sample, file, chance):
+    rows, values = chance.randrange(80), chance.choice([1, 2, 5, 40, 2**64])
+    codes = [chance.randrange(values) for _ in range(rows * chance.randint(1, 3) + (chance.random() < 0.1))]
+    size = chance.choice([1, 2, 3, 16, near(100, chance)])
+    return core.place_distinct(np.array(codes, np.uint64), chance.randrange(3), size, exact(8 * rows))
+
+
+def fuzz_clashes(core, sample, file, chance):
+    rows, entries = chance.randrange(12), chance.randrange(20)
+    sizes = entries, entries + (chance.random() < 0.1), rows, rows
+    arrays = [np.array([near(rows, chance) for _ in range(size)], np.int64) for size in sizes]
+    return core.mark_clashes(*arrays, np.zeros(rows, bool))
+
+
 def main(library, seconds, seed="0"):
     core = importlib.util.module_from_spec(importlib.util.spec_from_file_location("_core", library))
     chance, results, all_samples = random.Random(seed), Counter(), list(samples())
     targets = [fuzz_column] * 5 + [fuzz_matrix] * 2 + [fuzz_thrift, fuzz_gather, fuzz_numbers, fuzz_stack, fuzz_hash]
+    targets += [fuzz_distinct, fuzz_clashes]
     deadline = time.process_time() + float(seconds)
     with tempfile.TemporaryFile(buffering=0) as file:
         while time.process_time() < deadline:

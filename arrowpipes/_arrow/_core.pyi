@@ -86,3 +86,9 @@ def stack_columns(
 
 def hash_bytes(offsets: Buffer, data: Buffer, out: Buffer, /) -> bool:
     """The uint64 hash of each string. The offsets have 32 or 64 bits."""
+
+def place_distinct(codes: Buffer, null: int, size: int, out: Buffer, /) -> bool:
+    """As `distinct.placed`. `codes` has some uint64 for each int64 of `out`."""
+
+def mark_clashes(row: Buffer, value: Buffer, batch: Buffer, partner: Buffer, out: Buffer, /) -> bool:
+    """As `distinct.clashing`, for entries that are sorted by value. All are int64 but `out`, which has zeroed bools."""
