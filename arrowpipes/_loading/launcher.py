@@ -46,6 +46,11 @@ class Launcher:
         for check in order_checks(work.program.node):
             check.forget()
         options = self._options_of(outer)
+        if not (outer.num_workers or options.get("pin_memory")):
+            # A DataLoader would only add its notes for the profiler, which cost more than a small batch does.
+            self._inner = work.board = None
+            running.monitor.follow(None)
+            return iter(work)
         settings = options, topology, work.collate, work.pins
         if self._inner is None or settings != self._settings or position is not None or not outer.persistent_workers:
             # A generator of its own, so that resuming draws nothing from the one that dropout uses.

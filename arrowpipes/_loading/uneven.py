@@ -34,11 +34,11 @@ class Marked(NamedTuple):
     marks: list[Any]
 
 
-def marked_items(received: Iterator[tuple[list[Any], str]]) -> Iterator[Marked]:
+def marked_items(received: Iterator[tuple[list[Any], Any]]) -> Iterator[Marked]:
     """Each item's marks include those of the turns that were missed before it."""
     marks: list[Any] = []
-    for found, text in received:
-        marks += json.loads(text)
+    for found, own in received:
+        marks += json.loads(own) if isinstance(own, str) else own
         if found:
             yield Marked(found[0], marks)
             marks = []

@@ -30,7 +30,7 @@ from .downstream import Downstream
 
 @dataclass
 class WorkerDataset(IterableDataset):
-    """Counted items travel bare or in bundles. Others travel as ([item], marks as JSON), with [] for a missed turn."""
+    """Counted items travel bare or in bundles. Others travel as ([item], marks), with [] for a missed turn."""
 
     program: Program
     downstream: Downstream
@@ -117,15 +117,21 @@ class WorkerDataset(IterableDataset):
             return partial(collate_rows, self.program.schema)
         return default_collate
 
-    def _with_marks(self, made: Iterator[Any], marks: list[Any]) -> Iterator[tuple[list[Any], str]]:
+    def _with_marks(self, made: Iterator[Any], marks: list[Any]) -> Iterator[tuple[list[Any], Any]]:
+        pack = _as_json if get_worker_info() else tuple
         for item in made:
             # Missed turns are sent too, so that the workers stay in the order of their lanes.
             missed = 0 if self.downstream.regrouping else len(marks) - 1
             for mark in marks[:missed]:
-                yield [], json.dumps([mark], default=int)
-            text = json.dumps(marks[missed:], default=int)
+                yield [], pack([mark])
+            own = pack(marks[missed:])
             marks.clear()
-            yield [item], text
+            yield [item], own
+
+
+def _as_json(marks: list[Any]) -> str:
+    """A function among them can't leave the process, so its result does."""
+    return json.dumps(marks, default=lambda value: value() if callable(value) else int(value))
 
 
 def _timed_pulls(label: str, items: Iterator[Any], meter: Meter | None) -> Iterator[Any]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import cycle
@@ -32,7 +32,11 @@ _NOTHING = object()
 
 
 class UncountedSchedule(Schedule):
-    """Rank r has the lanes r, r + ranks and so on, and they take turns. A mark is (lane, what is left of it)."""
+    """Rank r has the lanes r, r + ranks and so on, and they take turns.
+
+    A mark is a lane, and a function that tells what is left of it. That costs more than handing a batch on, so it is
+    called only for a position. A mark that comes from a worker has the function's result.
+    """
 
     def __init__(self, program: Program, topology: Topology, history: History | None, pins: Pins) -> None:
         super().__init__(program, topology, history, pins)
@@ -43,8 +47,13 @@ class UncountedSchedule(Schedule):
         self._split = 1
         self._turn = 0
         self._shares = {lane: [LaneShare(lane, self.lanes)] for lane in self._own}
+        #: The latest mark of each lane that has moved on from there.
+        self._latest: dict[int, Any] = {}
         if self._earlier:
             self._resume(cast(LaneCursor, self._earlier[-1]))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_shares": self._shares_left(), "_latest": {}}
 
     @property
     def _own(self) -> range:
@@ -99,15 +108,21 @@ class UncountedSchedule(Schedule):
 
     def advance(self, marks: list[Any], per_worker: bool) -> None:
         topology = self.topology
-        for lane, shares in marks:
+        for lane, left in marks:
             self._begun = True
             self._turn = lane // topology.ranks + (topology.workers - topology.worker if per_worker else 1)
-            if shares is not None:
-                self._shares[lane] = [LaneShare(*each) for each in shares]
+            if left is not None:
+                self._latest[lane] = left
+
+    def _shares_left(self) -> dict[int, list[LaneShare]]:
+        shares = dict(self._shares)
+        for lane, left in dict(self._latest).items():  # a copy, since another thread may be the one that advances
+            shares[lane] = [LaneShare(*each) for each in (left() if callable(left) else left)]
+        return shares
 
     def _cursor(self) -> LaneCursor:
         turns = {self.topology.rank: self._turn % len(self._own)}
-        shares = dict(self._shares)
+        shares = self._shares_left()
         return LaneCursor(self.lanes, self._first_size, self._traced, self.topology.ranks, turns, shares, self._split)
 
     def cursors(self) -> list[Cursor]:
@@ -123,7 +138,8 @@ class UncountedSchedule(Schedule):
         node = left_by(self._earlier, node, run, self.program.has_whole_batches)
         first, own = self._turn + self.topology.worker, self._own
         lanes = [own[turn % len(own)] for turn in range(first, first + len(own), self.topology.workers)]
-        live = {lane: self._lane_items(node, self._shares[lane], builder, run) for lane in lanes}
+        shares = self._shares_left()
+        live = {lane: self._lane_items(node, shares[lane], builder, run) for lane in lanes}
         for lane in cycle(lanes):
             item, after, taken = next(live.get(lane, iter(())), (_NOTHING, None, 0))
             if after is None:
@@ -131,7 +147,7 @@ class UncountedSchedule(Schedule):
                 if not live:
                     return
             if marks is not None:
-                marks.append((lane, after and after(taken).anchor))
+                marks.append((lane, after and partial(_anchor, after, taken)))
             if item is not _NOTHING:
                 yield item
 
@@ -155,6 +171,10 @@ class UncountedSchedule(Schedule):
         share = end.anchor[0]
         key = share.lane, share.low, share.passed
         return ("resized", len(self._earlier), *key) if self._earlier else key
+
+
+def _anchor(after: Callable[[int], Position], taken: int) -> Any:
+    return after(taken).anchor
 
 
 def of_all_ranks(gathered: list[list[Cursor]], done: list[bool]) -> list[Cursor]:
