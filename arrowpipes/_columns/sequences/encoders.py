@@ -149,7 +149,10 @@ class _Compiled(Encoder):
 
     def encode(self, texts: list[str]) -> Tokens:
         encodings = self._compiled.encode_batch(texts, add_special_tokens=False, padding=None, truncation=None)
-        return Tokens.of_arrays([np.from_dlpack(each.ids_dlpack) for each in encodings])
+        arrays: list[Any] = [np.from_dlpack(each.ids_dlpack) for each in encodings]
+        # `np.concatenate` would let go of the GIL for each text, and have to wait for it.
+        ids = np.frombuffer(b"".join(arrays), np.int64).astype(np.int32)
+        return Tokens(ids, np.array(list(map(len, arrays)), np.int64))
 
 
 class _Uncompiled(Encoder):

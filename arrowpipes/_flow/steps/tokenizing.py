@@ -61,6 +61,7 @@ class Tokenize(Step):
         self.reports_failures = len(options.columns) > 1 or self._template.exists
         self._schema = PerSchema(self._make_schema)
         self._process = os.getpid()
+        self._cpus = usable_cpus()  # once, since it reads several files
         may_pair = options.columns[1:] not in ((), ("completion",)) and not options.mask_name
         pairing = self.encoder.pairing() if may_pair and not self._template.exists else None
         self._pairing = pairing and pairing.framed(options.add_special_tokens, options.eos)
@@ -138,7 +139,7 @@ class Tokenize(Step):
         return rows_in(1 << 20, row_bytes, 1, 64 if self.holds_gil else 4096)
 
     def apply(self, rows: Rows, key: Key, run: PassContext) -> Rows:
-        if os.getpid() != self._process or (not run.peeking and run.pool.size < usable_cpus()):
+        if os.getpid() != self._process or (not run.peeking and run.pool.size < self._cpus):
             # The library would take every CPU, of which we have only a share. After a fork, its threads are gone.
             stop_library_threads()
         schema = self._schema(rows.schema)
