@@ -93,6 +93,11 @@ bool thrift_int(Bytes *bytes, int64_t *value);
 bool thrift_skip(Bytes *bytes, unsigned kind, unsigned depth);
 PyObject *read_thrift(PyObject *module, PyObject *arguments);
 
+/* pack.c */
+PyObject *fit_rows(PyObject *module, PyObject *arguments);
+PyObject *label_runs(PyObject *module, PyObject *arguments);
+PyObject *find_documents(PyObject *module, PyObject *arguments);
+
 /* snappy.c. Both buffers have SLACK. */
 bool snappy_decompress(Bytes stored, uint8_t *out, size_t size);
 

@@ -13,6 +13,9 @@ static PyMethodDef functions[] = {
     {"hash_bytes", hash_bytes, METH_VARARGS, NULL},
     {"place_distinct", place_distinct, METH_VARARGS, NULL},
     {"mark_clashes", mark_clashes, METH_VARARGS, NULL},
+    {"fit_rows", fit_rows, METH_VARARGS, NULL},
+    {"label_runs", label_runs, METH_VARARGS, NULL},
+    {"find_documents", find_documents, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 

@@ -193,11 +193,32 @@ def fuzz_clashes(core, sample, file, chance):
     return core.mark_clashes(*arrays, np.zeros(rows, bool))
 
 
+def fuzz_fit(core, sample, file, chance):
+    length, count = chance.randrange(1, 40), chance.randrange(30)
+    sizes = np.array(sorted((near(length + 1, chance) for _ in range(count)), reverse=chance.random() < 0.9), np.int64)
+    return core.fit_rows(sizes, length, exact(8 * (count + (chance.random() < 0.1))))
+
+
+def fuzz_labels(core, sample, file, chance):
+    width, sizes = chance.choice([4, 4, 8, 8, 2]), [near(20, chance) for _ in range(chance.randrange(8))]
+    runs = np.array([(near(22, chance), size, near(min(size, 20) + 1, chance)) for size in sizes], np.int64)
+    given = [exact(width * 40 - (chance.random() < 0.03)) for _ in range(2)]
+    outs = [exact(8 * (sum(size % 20 for size in sizes) + (chance.random() < 0.03))) for _ in range(3)]
+    return core.label_runs(*given, width, runs, near(9, chance), *outs)
+
+
+def fuzz_documents(core, sample, file, chance):
+    rows, width = chance.randrange(5), chance.randrange(1, 30)
+    positions = np.array([near(3, chance) for _ in range(rows * width)], np.int64)
+    outs = [exact(4 * max(0, len(positions) + extra - (chance.random() < 0.05))) for extra in (0, 1)]
+    return core.find_documents(positions, chance.choice([width, width, near(30, chance)]), *outs) is not None
+
+
 def main(library, seconds, seed="0"):
     core = importlib.util.module_from_spec(importlib.util.spec_from_file_location("_core", library))
     chance, results, all_samples = random.Random(seed), Counter(), list(samples())
     targets = [fuzz_column] * 5 + [fuzz_matrix] * 2 + [fuzz_thrift, fuzz_gather, fuzz_numbers, fuzz_stack, fuzz_hash]
-    targets += [fuzz_distinct, fuzz_clashes]
+    targets += [fuzz_distinct, fuzz_clashes, fuzz_fit, fuzz_labels, fuzz_documents]
     deadline = time.process_time() + float(seconds)
     with tempfile.TemporaryFile(buffering=0) as file:
         while time.process_time() < deadline:

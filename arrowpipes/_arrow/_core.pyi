@@ -92,3 +92,28 @@ def place_distinct(codes: Buffer, null: int, size: int, out: Buffer, /) -> bool:
 
 def mark_clashes(row: Buffer, value: Buffer, batch: Buffer, partner: Buffer, out: Buffer, /) -> bool:
     """As `distinct.clashing`, for entries that are sorted by value. All are int64 but `out`, which has zeroed bools."""
+
+def fit_rows(sizes: Buffer, length: int, rows: Buffer, /) -> bool:
+    """As `packing.fitted_rows`, for sizes that descend. All numbers are int64."""
+
+def label_runs(
+    given_ids: Buffer,
+    given_labels: Buffer,
+    width: int,
+    runs: Buffer,
+    pad: int,
+    ids: Buffer,
+    labels: Buffer,
+    positions: Buffer,
+    /,
+) -> bool:
+    """Lays runs of integers of `width` bytes end to end, as int64, and counts from 0 in each.
+
+    A run is three int64: its start, or -1 for new padding; its size; and how many of its first labels are -100.
+    """
+
+def find_documents(positions: Buffer, width: int, numbers: Buffer, edges: Buffer, /) -> int | None:
+    """Counts the documents in rows of int64 positions. As int32, it gives each token's document, and their edges.
+
+    `edges` has room for one more than there are tokens.
+    """
