@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_right
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -27,15 +28,23 @@ def concat(sizes: np.ndarray, length: int) -> Placement:
     return Placement(document, edges[:-1] - offsets[document], np.diff(edges), edges[:-1] // length)
 
 
-def best_fit(sizes: np.ndarray, length: int) -> Placement:
-    """Each row takes the longest document that still fits, again and again. Only one longer than a row is cut."""
+def best_fit(sizes: np.ndarray, length: int, fit: Callable[[np.ndarray, int], np.ndarray] | None = None) -> Placement:
+    """Each row takes the longest document that still fits, again and again. Only one longer than a row is cut.
+
+    `fit` is a faster function that gives what `fitted_rows` does.
+    """
     parts = -(-sizes // length)
     document = np.repeat(np.arange(len(sizes)), parts)
     start = expand(np.zeros_like(parts), parts) * length
     size = np.minimum(sizes[document] - start, length)
+    return Placement(document, start, size, (fit or fitted_rows)(size, length))
+
+
+def fitted_rows(size: np.ndarray, length: int) -> np.ndarray:
+    """The row of each fragment. Those of one size are taken in their order."""
     row = np.empty(len(size), np.int64)
     row[np.argsort(size, kind="stable")] = _rows_by_size(size, length)
-    return Placement(document, start, size, row)
+    return row
 
 
 def _rows_by_size(size: np.ndarray, length: int) -> np.ndarray:

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from ..._arrow import native
 from ..._arrow.features import without_features
-from ..._arrow.memory import Allocate, arrow_integers, empty, runs_of
+from ..._arrow.memory import Allocate, Damaged, arrow_integers, empty, runs_of
 from ..._arrow.rows import Rows
 from ..._plan.ranges import expand, offsets_of
 from ..tensors.documents import SEPARATES
@@ -95,20 +96,17 @@ class Labeler:
     def _items(self, tokens: Tokens, runs: Runs, allocate: Allocate) -> dict[str, np.ndarray]:
         """Those of each column, in these runs."""
         laid_out = _LaidOut(tokens, runs)
-        ids = _as_int64(laid_out(tokens.ids(), self._options.pad_value), allocate)
-        labels = _as_int64(laid_out(tokens.target(LABELS)) if LABELS in self.targets else ids, allocate)
-        if masks := [name for name in self.targets if name != LABELS]:
-            labels[~laid_out(tokens.trained(masks))] = IGNORED
-        starts, padding = offsets_of(runs.size)[:-1], ~runs.is_document
-        labels[expand(starts[padding], runs.size[padding])] = IGNORED
         # Nothing before a document may be trained to predict it.
-        follows_another = np.diff(runs.row, prepend=-1) == 0
-        labels[starts[follows_another] if self._masks else starts] = IGNORED
-
-        items = {IDS: ids, LABELS: labels, POSITIONS: counting(runs.size)}
+        first_ignored = np.diff(runs.row, prepend=-1) == 0 if self._masks else 1
+        ignored = np.where(runs.is_document, first_ignored, runs.size)
+        ids = tokens.ids()
+        labels = tokens.target(LABELS) if LABELS in self.targets else ids
+        items = laid_out.labeled(ids, labels, ignored, self._options.pad_value, allocate)
+        if masks := [name for name in self.targets if name != LABELS]:
+            np.putmask(items[LABELS], ~laid_out(tokens.trained(masks)), IGNORED)
         if self._layout.columns == [POSITIONS] and not self._options.flatten:
             # A row's first document may go on from the row before.
-            offsets = laid_out(stored_positions(tokens))[starts] * runs.is_document
+            offsets = laid_out(stored_positions(tokens))[offsets_of(runs.size)[:-1]] * runs.is_document
             if offsets.any():
                 items[POSITIONS] = items[POSITIONS] + np.repeat(offsets, runs.size)
         if self._masks:
@@ -146,12 +144,25 @@ class _LaidOut:
         filler = np.full(size[self._is_new].max(initial=0), padding, values.dtype)
         return runs_of(np.concatenate([values, filler]), np.where(self._is_new, len(values), self._starts), size)
 
+    def labeled(
+        self, ids: np.ndarray, labels: np.ndarray, ignored: np.ndarray, padding: int, allocate: Allocate
+    ) -> dict[str, np.ndarray]:
+        """Ids, labels and positions, as int64. Each run has so many `ignored` labels at its start."""
+        size = self._runs.size
+        items = {name: empty((int(size.sum()),), _INT64, allocate) for name in (IDS, LABELS, POSITIONS)}
+        if native.core:
+            dtype = np.dtype(np.int32) if np.can_cast(np.result_type(ids, labels), np.int32) else _INT64
+            given = ids.astype(dtype, copy=False), labels.astype(dtype, copy=False)
+            runs = np.stack([np.where(self._is_new, -1, self._starts), size, ignored], axis=1, dtype=_INT64)
+            if not native.core.label_runs(*given, dtype.itemsize, runs, int(padding), *items.values()):
+                raise Damaged
+            return items
+        items[IDS][:] = self(ids, padding)
+        items[LABELS][:] = self(labels)
+        items[LABELS][expand(offsets_of(size)[:-1], ignored)] = IGNORED
+        items[POSITIONS][:] = counting(size)
+        return items
+
 
 def _matrix(name: str, *marks: bytes) -> pa.Field:
     return pa.field(name, _MATRIX, metadata=dict.fromkeys((PADDED, *marks), b""))
-
-
-def _as_int64(values: np.ndarray, allocate: Allocate) -> np.ndarray:
-    out = empty(values.shape, _INT64, allocate)
-    np.copyto(out, values, casting="unsafe")
-    return out

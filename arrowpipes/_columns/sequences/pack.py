@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ..._arrow import kinds
+from ..._arrow import kinds, native
 from ..._arrow.memory import arrow_integers
 from ..._arrow.rows import Origin, Rows
 from ..._plan import packing
@@ -19,7 +19,21 @@ from .runs import Sequences, constant, counting, find_column, item_type, lists_o
 from .spans import PACKED_EOS, PACKED_PAD, SEQ_LENGTHS, SPANS, Layout, spans_column
 from .targets import IDS, LABELS, Report, Tokens, mask_marks, padding_for, targets_in, with_signed_labels
 
-STRATEGIES = {"concat": packing.concat, "best_fit": packing.best_fit}
+
+def _fit_natively(size: np.ndarray, length: int) -> np.ndarray:
+    order = np.argsort(-size, kind="stable")
+    row, found = np.empty((2, len(size)), np.int64)
+    if not native.core.fit_rows(size[order].astype(np.int64, copy=False), length, found):
+        raise MemoryError  # no fragment is longer than a row
+    row[order] = found
+    return row
+
+
+def _best_fit(sizes: np.ndarray, length: int) -> Placement:
+    return packing.best_fit(sizes, length, _fit_natively if native.core else None)
+
+
+STRATEGIES = {"concat": packing.concat, "best_fit": _best_fit}
 OVERFLOW = ("split", "truncate", "drop", "raise")
 #: The sources of runs that repeat a constant, as `Sequences.splice` numbers them.
 _PAD, _EOS, _BOS = -1, -2, -3
@@ -108,7 +122,7 @@ class Packer:
         sizes, length = self._sizes(lengths), self._options.length
         if self._options.strategy == "concat":
             return ceil_div(int(sizes.sum()), length)
-        return int(packing.best_fit(sizes, length).row.max(initial=-1)) + 1
+        return int(_best_fit(sizes, length).row.max(initial=-1)) + 1
 
     def place(self, lengths: np.ndarray, key: Key) -> Placement:
         """The fragments, sorted by row. Their starts and sizes count the marks as parts of the documents."""

@@ -11,6 +11,7 @@ import pyarrow as pa
 import torch
 from torch.utils.data import default_collate
 
+from ..._arrow import native
 from .values import Fields, Values
 
 #: Field metadata of the positions from which a model is to tell the documents.
@@ -51,20 +52,25 @@ def _completed(name: str, batch: dict[str, Any]) -> dict[str, Any]:
     if not isinstance(positions, torch.Tensor) or positions.is_nested:
         return batch
     # FlashAttention reads the positions only in a batch of one row. Else it needs the boundaries.
-    boundaries = _boundaries(positions.numpy())
-    sizes = np.diff(boundaries)
+    boundaries, numbers = _documents(positions.numpy())
+    longest = int(np.diff(boundaries).max(initial=0))
     for side in "qk":
         batch[f"cu_seq_lens_{side}"] = torch.from_numpy(boundaries)
-        batch[f"max_length_{side}"] = int(sizes.max(initial=0))
+        batch[f"max_length_{side}"] = longest
     # Convolutions and recurrent layers read each token's document from this.
-    numbers = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
     batch["seq_idx"] = torch.from_numpy(numbers.reshape(positions.shape))
     batch["use_cache"] = False  # with a cache, sdpa and eager attention don't look for documents
     return batch
 
 
-def _boundaries(positions: np.ndarray) -> np.ndarray:
-    """Where each document begins in the rows laid end to end, and where the last ends."""
+def _documents(positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where each document begins in the rows laid end to end, and where the last ends; and each token's document."""
+    if native.core:
+        boundaries, numbers = np.empty(positions.size + 1, np.int32), np.empty(positions.size, np.int32)
+        given = np.ascontiguousarray(positions, np.int64)
+        if (count := native.core.find_documents(given, positions.shape[1], numbers, boundaries)) is not None:
+            return boundaries[: count + 1].copy(), numbers
     begins = np.ones(positions.shape, bool)
     np.not_equal(positions[:, 1:], positions[:, :-1] + 1, out=begins[:, 1:])
-    return np.append(np.flatnonzero(begins), positions.size).astype(np.int32)
+    boundaries = np.append(np.flatnonzero(begins), positions.size).astype(np.int32)
+    return boundaries, np.repeat(np.arange(len(boundaries) - 1, dtype=np.int32), np.diff(boundaries))
