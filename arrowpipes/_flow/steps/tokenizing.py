@@ -17,7 +17,7 @@ from ..._arrow.memory import arrow_integers, pack_bits
 from ..._arrow.per_schema import PerSchema
 from ..._arrow.rows import Rows
 from ..._arrow.written import as_written, is_json
-from ..._columns.sequences.chat import ARGUMENTS, TOOLS, ChatTemplate
+from ..._columns.sequences.chat import ARGUMENTS, TOOLS, Chat, ChatTemplate
 from ..._columns.sequences.encoders import STAGE, encoder_for, stop_library_threads
 from ..._columns.sequences.messages import SYSTEM, holds_messages, parsed, with_system
 from ..._columns.sequences.pairs import TOKEN_TYPES
@@ -46,6 +46,8 @@ class TokenizeOptions:
     max_length: int | None
     #: Whether the columns' strings are messages, written as JSON.
     parses: bool = False
+    #: Whether messages go to the template as they are, and without the columns beside them.
+    as_stored: bool = False
 
 
 class Tokenize(Step):
@@ -223,8 +225,11 @@ class Tokenize(Step):
             try:
                 if self._options.parses:
                     values = list(map(parsed, values, self._options.columns))
-                values[0] = with_system(values[0], systems[row])
-                chats = [template.chat(messages, tools[row], arguments[row]) for messages in values]
+                if self._options.as_stored:
+                    chats = [Chat(messages, {"tools": None}) for messages in values]
+                else:
+                    values[0] = with_system(values[0], systems[row])
+                    chats = [template.chat(messages, tools[row], arguments[row]) for messages in values]
                 rendered.append(template.completed(*chats) if paired else template.answers(*chats))
             except Exception as error:  # a template may raise anything
                 names = " and ".join(map(repr, self._options.columns))
