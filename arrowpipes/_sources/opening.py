@@ -22,7 +22,7 @@ from .files.described import open_described
 from .files.listed import Listed
 from .files.listing import Listing, list_files
 from .files.splits import pick_split
-from .files.trained_classes import training_schema
+from .files.trained_classes import in_training_classes, training_schema
 from .lakehouse.finding import TableFolder
 from .lakehouse.tables import TableVersion, describe, table_object
 from .media.formats import CLIPS, IMAGES, MEDIA_FORMATS
@@ -68,6 +68,10 @@ def open_source(
     if isinstance(source, Mapping) and source and all(map(_is_dataset, source.values())):
         by_name = {str(name): dataset for name, dataset in source.items()}
         source, split = by_name[pick_split(list(by_name), split, "The DatasetDict")], None
+        if classes is False:
+            classes = None
+        elif schema is None:
+            source = in_training_classes(source, by_name)
     request = Request(
         columns=_column_names(columns),
         filter=filter,
