@@ -62,6 +62,29 @@ INLINE bool copy_items(Chunks chunks, size_t stride, size_t width, bool widens, 
     return true;
 }
 
+#ifdef WITH_AVX2
+/* Long rows go around the caches, which could not keep them, and which would first read the memory that they replace. */
+WITH_AVX2 static bool stream_items(Chunks chunks, size_t stride, size_t width, const int64_t *chunk, const int64_t *item,
+                                   size_t count, uint8_t *out) {
+    const uint8_t *row, *next, *later;
+    if (!locate(chunks, stride, chunk[0], item[0], 1, &next)) return false;
+    for (size_t at = 0; at < count; at++, out += width) {
+        size_t following = least(at + 1, count - 1), far = least(at + AHEAD / 4, count - 1);
+        row = next;
+        if (!locate(chunks, stride, chunk[following], item[following], 1, &next)) return false;
+        if (!locate(chunks, stride, chunk[far], item[far], 1, &later)) return false;
+        PREFETCH(later);
+        PREFETCH(later + width - 1);
+        for (size_t byte = 0; byte < width; byte += 32) {
+            if (byte < 64 * LINE) PREFETCH(next + byte);
+            _mm256_stream_si256((__m256i *)(out + byte), _mm256_loadu_si256((const __m256i *)(row + byte)));
+        }
+    }
+    _mm_sfence();
+    return true;
+}
+#endif
+
 /* Memory is read several times faster in order than at random. So if most lines of small chunks will be needed, they are
  * first brought into the CPU's cache in order. */
 static void warm(Chunks chunks, size_t stride, size_t count) {
@@ -76,6 +99,11 @@ static void warm(Chunks chunks, size_t stride, size_t count) {
 
 static bool copy_any_items(Chunks chunks, size_t stride, size_t width, bool widens, const int64_t *chunk,
                            const int64_t *item, size_t count, uint8_t *out) {
+#ifdef WITH_AVX2
+    bool is_large = width >= 8 * LINE && count * width >= CACHED / 2;
+    if (HAS_AVX2 && is_large && !widens && width % 32 == 0 && (uintptr_t)out % 32 == 0)
+        return stream_items(chunks, stride, width, chunk, item, count, out);
+#endif
     warm(chunks, stride, count);
     if (widens) return copy_items(chunks, stride, width, true, chunk, item, count, out);
     switch (width) {

@@ -45,6 +45,9 @@ bool matrix_read(Column *const *columns, size_t width, size_t count, uint32_t *o
         for (size_t group = (width + COLUMNS - 1) / COLUMNS; group--;) {
             size_t first = group * COLUMNS, some = least(COLUMNS, width - first);
             for (size_t at = 0; at < some; at++) {
+                /* The next tile's rows are fetched a little at a time, while the decoder has other work. */
+                size_t ahead = (done + ROWS) * width + (first + at) * ROWS;
+                for (size_t value = ahead; value < least(ahead + ROWS, count * width); value += LINE / 4) PREFETCH(out + value);
                 uint64_t bitmap[ROWS / 64 + 2] = {0};
                 uint8_t *values = (uint8_t *)(tile + at * STRIDE);
                 if (!column_read(columns[first + at], rows, values, bitmap, &nulls[first + at])) return false;

@@ -17,7 +17,7 @@ from ..._plan.constants import PARQUET_PAGE_BYTES
 from ..._storage.store import File
 from ..._util import budgets
 from .decoder import accepted, can_decode, decoder_of, opened, strings_of
-from .footer import Chunk, decoding_pool
+from .footer import Chunk
 from .pages import INDEXED, Unusual
 from .wanted import IdsOf
 
@@ -78,7 +78,7 @@ class MatrixReader:
     def read(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
         """The matrix, and each column's number of nulls in it. Calls only move forward."""
         rows, columns = stop - start, len(self._decoders)
-        out = heap(rows * columns * _WIDTH + _SLACK, decoding_pool())
+        out = heap(rows * columns * _WIDTH + _SLACK)  # on huge pages, where Arrow's pool has them
         nulls = np.zeros(columns, np.int64)
         with opened(self.file) as handle:
             where = handle.fileno(), start - self._position, rows
