@@ -120,4 +120,7 @@ PyObject *hash_bytes(PyObject *module, PyObject *arguments);
 PyObject *place_distinct(PyObject *module, PyObject *arguments);
 PyObject *mark_clashes(PyObject *module, PyObject *arguments);
 
+/* resize.c */
+PyObject *resize_image(PyObject *module, PyObject *arguments);
+
 #endif

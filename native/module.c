@@ -16,6 +16,7 @@ static PyMethodDef functions[] = {
     {"fit_rows", fit_rows, METH_VARARGS, NULL},
     {"label_runs", label_runs, METH_VARARGS, NULL},
     {"find_documents", find_documents, METH_VARARGS, NULL},
+    {"resize_image", resize_image, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 

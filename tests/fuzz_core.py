@@ -214,10 +214,27 @@ def fuzz_documents(core, sample, file, chance):
     return core.find_documents(positions, chance.choice([width, width, near(30, chance)]), *outs) is not None
 
 
+def fuzz_resize(core, sample, file, chance):
+    height, width, channels = chance.randrange(1, 50), chance.randrange(1, 50), chance.choice([1, 2, 3, 3, 3, 4])
+    pixels = np.frombuffer(exact(height * width * channels), np.uint8).reshape(height, width, channels)
+    pixels = pixels[chance.randrange(height) :, chance.randrange(width) :: chance.choice([1] * 20 + [-1, 2])]
+    rows, columns = (sorted(chance.uniform(0, extent) for _ in range(2)) for extent in pixels.shape[:2])
+    box = [columns[0], rows[0], columns[1], rows[1]] if chance.random() < 0.5 else [0, 0, *pixels.shape[1::-1]]
+    if chance.random() < 0.1:
+        box[chance.randrange(4)] = chance.choice([-1, 0, 1e-30, 51, 1e30, float("nan")])
+    shape = chance.choice([channels] * 20 + [1]), chance.randrange(40), chance.randrange(40)
+    planes = np.frombuffer(exact(shape[0] * shape[1] * shape[2]), np.uint8).reshape(shape)
+    return core.resize_image(pixels, box, chance.randrange(2), chance.randrange(2), planes)
+
+
 def main(library, seconds, seed="0"):
     core = importlib.util.module_from_spec(importlib.util.spec_from_file_location("_core", library))
     chance, results, all_samples = random.Random(seed), Counter(), list(samples())
-    targets = [fuzz_column] * 5 + [fuzz_matrix] * 2 + [fuzz_thrift, fuzz_gather, fuzz_numbers, fuzz_stack, fuzz_hash]
+    targets = (
+        [fuzz_column] * 5
+        + [fuzz_matrix] * 2
+        + [fuzz_thrift, fuzz_gather, fuzz_numbers, fuzz_stack, fuzz_hash, fuzz_resize]
+    )
     targets += [fuzz_distinct, fuzz_clashes, fuzz_fit, fuzz_labels, fuzz_documents]
     deadline = time.process_time() + float(seconds)
     with tempfile.TemporaryFile(buffering=0) as file:

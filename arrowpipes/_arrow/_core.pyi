@@ -117,3 +117,8 @@ def find_documents(positions: Buffer, width: int, numbers: Buffer, edges: Buffer
 
     `edges` has room for one more than there are tokens.
     """
+
+def resize_image(
+    pixels: Any, box: tuple[float, float, float, float], cubic: bool, mirrored: bool, planes: Any, /
+) -> bool:
+    """Pillow's `resize` of a box, from bytes of (height, width, up to 3 channels) to (channels, height, width)."""
