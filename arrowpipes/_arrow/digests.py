@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
+DIGEST_LENGTH = 32
 _COLUMNS = 32
 _RUNS = 5
 _RUN_LENGTH = 4
@@ -18,11 +19,14 @@ _SAMPLE_BYTES = 4096
 def digest(*parts: Any) -> str:
     result = hashlib.sha256()
     for part in parts:
-        if isinstance(part, np.ndarray):
-            part = part.astype("<i8").tobytes()
-        data = part if isinstance(part, bytes) else repr(part).encode()
+        if isinstance(part, bytes):
+            data = part
+        elif isinstance(part, np.ndarray):
+            data = part.astype("<i8").tobytes()
+        else:
+            data = repr(part).encode()
         result.update(len(data).to_bytes(8, "little") + data)
-    return result.hexdigest()[:32]
+    return result.hexdigest()[:DIGEST_LENGTH]
 
 
 def sample_ranges(size: int) -> list[tuple[int, int]]:

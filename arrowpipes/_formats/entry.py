@@ -15,7 +15,7 @@ from .._storage.store import File
 MAX_EXPANSION = 1000
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Entry:
     """It does not depend on the columns chosen, so a saved one serves every reader."""
 
@@ -33,8 +33,8 @@ class Entry:
     mapped: bool
     #: Byte positions, in a form that the format's own module defines.
     layout: dict[str, np.ndarray]
-    #: If the entry is in a saved index: the local file that keeps its page indexes.
-    page_log: str | None = None
+    #: If the entry is in a saved index: the local folder that keeps the page indexes of Parquet files.
+    page_logs: str | None = None
 
 
 class BadFile(OSError):

@@ -75,7 +75,7 @@ class Store:
             status = os.stat(path)
         except (FileNotFoundError, NotADirectoryError):
             return None
-        return self._file(path, status) if stat.S_ISREG(status.st_mode) else None
+        return self._file(os.path.abspath(path), status) if stat.S_ISREG(status.st_mode) else None
 
     def is_folder(self, path: str) -> bool:
         return os.path.isdir(path)
@@ -86,7 +86,7 @@ class Store:
 
     def walk(self, folder: str) -> list[File]:
         """Every file under `folder`, in no order. A broken link is listed, so that it fails when it is read."""
-        return list(self._walk(folder, frozenset()))
+        return list(self._walk(os.path.abspath(folder), frozenset()))
 
     def glob(self, pattern: str) -> list[File]:
         """The files that match `*`, `?`, `[..]` and `**`, in no order."""
@@ -123,12 +123,12 @@ class Store:
 
     def _file(self, path: str, status: os.stat_result) -> File:
         inode = _HOST, status.st_ino, status.st_ctime_ns
-        return File(self, os.path.abspath(path), status.st_size, str(status.st_mtime_ns), inode=inode)
+        return File(self, path, status.st_size, str(status.st_mtime_ns), inode=inode)
 
     def _stat_or_link(self, path: str) -> File | None:
         file = self.stat(path)
         if file is None and os.path.islink(path) and not os.path.exists(path):
-            return self._file(path, os.lstat(path))
+            return self._file(os.path.abspath(path), os.lstat(path))
         return file
 
     def _walk(self, folder: str, ancestors: frozenset[str]) -> Iterator[File]:
@@ -138,6 +138,11 @@ class Store:
         for entry in list(os.scandir(folder)):
             if entry.is_dir():
                 yield from self._walk(entry.path, ancestors | {real})
+            elif entry.is_file(follow_symlinks=False):
+                try:
+                    yield self._file(entry.path, os.stat(entry.path))
+                except FileNotFoundError:  # removed since it was listed
+                    continue
             elif file := self._stat_or_link(entry.path):
                 yield file
 

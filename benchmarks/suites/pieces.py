@@ -1,10 +1,12 @@
 """Seconds to index many small Parquet files, listing included, beside `pyarrow.parquet.read_metadata` on each; and from
-building a mix of 300 shuffled readers, of four files each, to its first batch. Each is the median of three fresh
-processes that have read one file before.
+building a mix of 300 shuffled readers, of four files each, to its first batch. "saved" builds a reader of 100,000 files
+with `index=`, one of which has changed, beside only asking the system for each file's size and time. Each is the
+median of three fresh processes that have read one file before.
 """
 
 from __future__ import annotations
 
+import os
 import time
 from functools import partial
 from pathlib import Path
@@ -17,6 +19,7 @@ from ..model import Case, Comparison, Suite, Target
 from ..workloads import CACHE
 
 SOURCES = 300
+SAVED_FILES = 100_000
 #: The number of files, and the rows in each and in a row group.
 LAYOUTS = {"narrow": (2000, 100, 100), "wide": (500, 100, 100), "mix": (4 * SOURCES, 2000, 500)}
 
@@ -64,6 +67,41 @@ def measure(contender: str, layout: str) -> dict:
     return {"seconds": time.perf_counter() - start}
 
 
+def _write_saved() -> None:
+    from arrowpipes import ArrowReader
+
+    folder, unfinished = _folder("saved"), _folder("saved-partial")
+    if not folder.exists():
+        unfinished.mkdir(parents=True, exist_ok=True)
+        sink = pa.BufferOutputStream()
+        pq.write_table(_table("narrow", np.random.default_rng(0), 10), sink)
+        data = sink.getvalue()
+        for number in range(SAVED_FILES):
+            (unfinished / f"part-{number:06}.parquet").write_bytes(data)
+        unfinished.rename(folder)
+    ArrowReader(folder, index=_folder("saved.index"))
+
+
+def measure_saved(contender: str) -> dict:
+    from arrowpipes import ArrowReader
+
+    folder = _folder("saved")
+    changed = folder / f"part-{SAVED_FILES // 2:06}.parquet"
+    ArrowReader(changed).arrow_batch(8).arrow_to_tensor().peek()
+    changed.touch()
+    start = time.perf_counter()
+    if contender == "arrowpipes":
+        len(ArrowReader(folder, index=_folder("saved.index")))
+    else:
+        sum(entry.stat().st_size for entry in os.scandir(folder))
+    return {"seconds": time.perf_counter() - start}
+
+
+def _saved() -> Comparison:
+    cases = {each: Case(measure_saved, {"contender": each}, repeated=True) for each in ("arrowpipes", "os.scandir")}
+    return Comparison("saved", cases, [Target(("arrowpipes",), (), at_most=3, metric="seconds")], _write_saved)
+
+
 def _comparison(layout: str) -> Comparison:
     baselines = () if layout == "mix" else ("pyarrow",)
     cases = {
@@ -74,5 +112,5 @@ def _comparison(layout: str) -> Comparison:
 
 
 SUITE = Suite(
-    "pieces", "Many small files and sources", __doc__, {"seconds": "Seconds"}, list(map(_comparison, LAYOUTS))
+    "pieces", "Many small files and sources", __doc__, {"seconds": "Seconds"}, [*map(_comparison, LAYOUTS), _saved()]
 )

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import base64
 import os
-from collections.abc import Callable, Hashable, Sequence
-from functools import partial
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import pyarrow as pa
@@ -30,6 +29,10 @@ _KEYS = {5: [{1: bytes, 2: bytes}]}
 _STATISTICS = {1: bytes, 2: bytes, 3: int, 5: bytes, 6: bytes}
 _METADATA = {2: [int], 4: int, 5: int, 6: int, 7: int, 9: int, 11: int, 12: _STATISTICS, 16: {3: [int]}}
 _CHUNK = {3: _METADATA, 4: int, 5: int, 8: {}}
+_ROWS = {3: slice, 4: slice}
+_NO_ROWS = {3: thrift.i64(0).data, 4: thrift.listed(thrift.STRUCT, []).data}
+_GROUP_PLACES = {4: [slice]}
+_GROUP = {1: [{3: {**_METADATA, 12: {3: int}}, 8: {}}], 2: int, 3: int}
 
 
 class Leaf(NamedTuple):
@@ -80,6 +83,15 @@ class Chunk:
         self.known: dict[Hashable, Any] = {}
 
 
+class Group(NamedTuple):
+    number: int
+    rows: int
+    #: The bytes of its pages once decompressed.
+    size: int
+    #: The fields of each leaf's chunk. Of the statistics they have only the count of nulls.
+    chunks: list[dict[int, Any]]
+
+
 class Structure:
     """What follows from a file's schema. A data set's files mostly have the same, and then share one."""
 
@@ -104,13 +116,14 @@ class Structure:
         return leaves
 
 
-def _structure_key(data: bytes, metadata: Any) -> Hashable:
-    """All that the Arrow schema depends on. The stored schema ends where the row count begins."""
-    stop = data.rfind(b"\x16%b\x19" % thrift.i64(max(0, metadata.num_rows)).data)
-    try:
-        return data[:stop], tuple((metadata.metadata or {}).items()), metadata.created_by
-    except UnicodeDecodeError:
-        return data
+def _without_rows(footer: bytes) -> bytes:
+    """The footer of a file with the same schema and no row groups. Its last 8 bytes tell its length."""
+    places = thrift.read(footer, 0, _ROWS)[0]
+    if len(places) < len(_ROWS):
+        raise thrift.Malformed
+    for number, place in sorted(places.items(), key=lambda item: -item[1].start):
+        footer = footer[: place.start] + _NO_ROWS[number] + footer[place.stop :]
+    return footer[:-8] + (len(footer) - 8).to_bytes(4, "little") + footer[-4:]
 
 
 class Footer:
@@ -127,15 +140,14 @@ class Footer:
             tail = file.read(file.size - length, file.size - len(tail)) + tail
         self.data = tail[-length:]
         self.digest = digest(file.size, self.data, tail[-length - 4096 : -length])
-        try:
-            reader = _opened(pa.BufferReader(self.data))
-        except pa.ArrowNotImplementedError:
-            self.data = _without_wide_integers(self.data)
-            reader = _opened(pa.BufferReader(self.data))
-        self.metadata = reader.metadata
-        self.structure = _structures.get(_structure_key(self.data, self.metadata), partial(Structure, reader))
+        bare = _without_rows(self.data)
+        self.structure = _structures.get(bare, lambda: Structure(_parsed(bare)))
         self.schema, self.leaves = self.structure.schema, self.structure.leaves
         self._known: dict[Hashable, Any] = {}
+
+    @cached_property
+    def metadata(self) -> Any:
+        return _parsed(self.data).metadata
 
     def remember(self, key: Hashable, work_out: Callable[[], T]) -> T:
         if key not in self._known:
@@ -179,6 +191,21 @@ class Footer:
         """The top-level columns that need a key."""
         return [name for name, own in self.leaves.items() if any(self.fields(group, leaf, {8: {}}) for leaf in own)]
 
+    def groups(self) -> Iterator[Group]:
+        """Each row group, without pyarrow's parse of the whole footer, which would take most of indexing's time."""
+        for number, place in enumerate(thrift.read(self.data, 0, _GROUP_PLACES)[0].get(4, ())):
+            fields = thrift.read(self.data, place.start, _GROUP)[0]
+            if len(fields) < len(_GROUP):
+                raise thrift.Malformed(f"the metadata of row group {number} is incomplete")
+            yield Group(number, fields[3], fields[2], fields[1])
+
+
+def _parsed(footer: bytes) -> Any:
+    try:
+        return _opened(pa.BufferReader(footer))
+    except pa.ArrowNotImplementedError:
+        return _opened(pa.BufferReader(_without_wide_integers(footer)))
+
 
 def _without_wide_integers(footer: bytes) -> bytes:
     """Polars notes 128-bit integers in the footer's Arrow schema, which pyarrow refuses. The pages hold bytes."""
@@ -214,6 +241,7 @@ def footer_of(file: File, entry: Entry) -> Footer:
         footer = Footer(file)
         if footer.digest != entry.digest:
             raise changed(file)
+        _ = footer.metadata  # What pyarrow refuses is damage, which no reader should take for unusual pages.
         return footer
 
     return _footers.get(entry.digest, read, lambda footer: len(footer.data))

@@ -8,9 +8,9 @@ from ..._storage.store import File
 from ..entry import Entry, damaged
 from ..nulls import field_paths, numbered
 from . import int96
-from .footer import Chunk, Encrypted, Footer
+from .footer import Chunk, Footer, Group
 from .sizes import estimate_sizes, leaf_sizes, rows_are_alike
-from .statistics import paths_with_nulls
+from .thrift import Malformed
 
 
 class _Columns:
@@ -20,6 +20,12 @@ class _Columns:
         structure = footer.structure
         self.sizes = leaf_sizes(structure.stored)
         self.times = [leaf for leaf, column in enumerate(structure.columns) if column.physical == "INT96"]
+        #: The paths of the leaves outside lists that may be null.
+        self.nullable = {
+            leaf: column.path
+            for leaf, column in enumerate(structure.columns)
+            if column.max_definition and not column.max_repetition
+        }
         names = structure.schema.names
         self._leaves = [structure.leaves.get(name, []) for name in names]
         self._flat = self._leaves == [[leaf] for leaf in range(len(self.sizes))]
@@ -36,24 +42,29 @@ def index_parquet(file: File) -> Entry:
     `alike` is there if the file has several row groups, and their rows are known to be of about one size.
     """
     footer = Footer(file)
-    metadata = footer.metadata
-    groups = list(map(metadata.row_group, range(metadata.num_row_groups)))
-    counts = [group.num_rows for group in groups]
+    counts, sizes, with_nulls = [], [], set()
+    measured = None  # the first of the largest
+    for group in footer.groups():
+        counts.append(group.rows)
+        sizes.append(group.size)
+        with_nulls.update(_leaves_with_nulls(group))
+        if group.rows > (measured.rows if measured else 0):
+            measured = group
     if min(counts, default=0) < 0:
         raise damaged(file.name, "a row group has a negative row count")
-    if not any(counts):
+    if measured is None:
         nothing = np.zeros(len(footer.schema), np.int64)
         return Entry("parquet", footer.schema, np.array(counts, np.int64), nothing, nothing, footer.digest, False, {})
-    rows, total = max(counts), sum(counts)
-    chunks = _readable_chunks(footer, counts.index(rows))
+    rows, total = measured.rows, sum(counts)
+    chunks = _readable_chunks(footer, measured)
     columns = footer.structure.known.get(_Columns) or footer.structure.known.setdefault(_Columns, _Columns(footer))
     decoded, held = map(columns.summed, estimate_sizes(file, rows, columns.sizes, chunks))
     decoded = [size * total // rows for size in decoded]
 
     schema, layout = footer.schema, {}
-    if nulls := paths_with_nulls(footer):
+    if nulls := {columns.nullable[leaf] for leaf in with_nulls if leaf in columns.nullable}:
         layout["nulls"] = numbered(schema, np.array([path in nulls for path in field_paths(schema)]))
-    if total > rows and rows_are_alike(counts, [group.total_byte_size for group in groups]):
+    if total > rows and rows_are_alike(counts, sizes):
         layout["alike"] = np.ones(1, np.int64)
     times = [leaf for leaf in columns.times if leaf in chunks]
     if times and (fields := int96.widened(file, footer, times)):
@@ -64,12 +75,22 @@ def index_parquet(file: File) -> Entry:
     return Entry("parquet", schema, *numbers, footer.digest, False, layout)
 
 
-def _readable_chunks(footer: Footer, group: int) -> dict[int, Chunk]:
+def _leaves_with_nulls(group: Group) -> list[int]:
+    """By the count in each chunk's statistics."""
+    return [leaf for leaf, chunk in enumerate(group.chunks) if chunk.get(3, {}).get(12, {}).get(3)]
+
+
+def _readable_chunks(footer: Footer, group: Group) -> dict[int, Chunk]:
     """By leaf. An encrypted column does no harm unless it is read."""
-    leaves = list(range(footer.metadata.num_columns))
+    if len(group.chunks) < len(footer.columns):
+        raise Malformed(f"row group {group.number} lacks a column")
+    pairs = list(zip(footer.columns, group.chunks))
+    encrypted = {leaf.path[0] for leaf, fields in pairs if 8 in fields}
     try:
-        return dict(zip(leaves, footer.chunks(group, leaves)))
-    except Encrypted:
-        encrypted = footer.encrypted(group)
-    leaves = [leaf for name, own in footer.leaves.items() if name not in encrypted for leaf in own]
-    return dict(zip(leaves, footer.chunks(group, leaves)))
+        return {
+            number: Chunk(fields, group.number, group.rows, number, leaf)
+            for number, (leaf, fields) in enumerate(pairs)
+            if leaf.path[0] not in encrypted
+        }
+    except KeyError:
+        raise Malformed(f"the metadata of row group {group.number} is incomplete") from None

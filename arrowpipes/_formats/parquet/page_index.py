@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import os
 from bisect import bisect_right
-from functools import partial
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
+from ..._arrow.digests import digest
 from ..._storage.store import File
 from ..entry import Entry
 from . import thrift
@@ -36,7 +37,11 @@ class PageIndex(NamedTuple):
 
 def page_index(file: File, entry: Entry, footer: Footer, chunk: Chunk) -> PageIndex:
     """For a flat column. It is made on first use, and kept in the saved index if there is one."""
-    log = footer.remember(entry.page_log, partial(PageLog, entry.page_log)) if entry.page_log else None
+    log = None
+    if folder := entry.page_logs:
+        log = footer.remember(
+            (folder, file.stamp), lambda: PageLog(os.path.join(folder, digest(entry.digest, file.stamp)))
+        )
     logged = log.known.get((chunk.group, chunk.number)) if log else None
     if "index" not in chunk.known:
         index = PageIndex(*logged) if logged else _made(file, chunk)

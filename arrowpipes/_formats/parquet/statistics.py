@@ -15,7 +15,6 @@ from .footer import Chunk, Footer
 
 # Fields of Statistics. The old bounds were found by signed comparison, whatever the column's type.
 _OLD_MAX, _OLD_MIN, _NULLS, _MAX, _MIN = 1, 2, 3, 5, 6
-_ONLY_NULLS = {3: {12: {_NULLS: int}}}
 _NUMBERS = {"BOOLEAN": "?", "INT32": "<i4", "INT64": "<i8", "FLOAT": "<f4", "DOUBLE": "<f8"}
 _UNITS = {"milliseconds": "ms", "microseconds": "us", "nanoseconds": "ns"}
 #: Others, such as Arrow up to 3.0, have compared the bytes of decimals wrongly.
@@ -27,17 +26,6 @@ class Statistics(NamedTuple):
     bounds: pa.Array | None
     may_have_nulls: bool
     has_only_nulls: bool
-
-
-def paths_with_nulls(footer: Footer) -> set[tuple[str, ...]]:
-    """The leaves, outside lists, for which some row group counts a null."""
-    groups = range(footer.metadata.num_row_groups)
-    return {
-        leaf.path
-        for number, leaf in enumerate(footer.columns)
-        if leaf.max_definition and not leaf.max_repetition
-        if any(footer.fields(group, number, _ONLY_NULLS).get(3, {}).get(12, {}).get(_NULLS) for group in groups)
-    }
 
 
 def statistics_of(footer: Footer, chunk: Chunk) -> Statistics:

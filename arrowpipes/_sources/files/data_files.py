@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from itertools import islice
+from operator import attrgetter
 from typing import Any
 
 from ..._formats.detect import BINARY, LFS_POINTER, format_by_name, is_plain_text, is_text, sniff, suffix
@@ -16,9 +18,10 @@ from .listed import Listed, base_name, below, path_of, some_names
 _SIDE_NAMES = re.compile(
     r"(readme|license|licence|notice|citation)(\.\w+)?|dataset_(infos?|dict)\.json|state\.json", re.I
 )
-_SIDE_SUFFIX = re.compile(
-    r"crc|md|rst|py|ipynb|sh|ya?ml|toml|cfg|log|lock|html|pdf|md5|sha256|png|jpe?g|gif|webp|wav|mp3|flac"
-)
+_SIDE_SUFFIXES = {
+    *("crc", "md", "rst", "py", "ipynb", "sh", "yml", "yaml", "toml", "cfg", "log", "lock", "html", "pdf", "md5"),
+    *("sha256", "png", "jpg", "jpeg", "gif", "webp", "wav", "mp3", "flac"),
+}
 # What MosaicML Streaming, LitData, WebDataset, img2dataset, TFDS and Zarr keep beside their shards.
 _DESCRIPTION = re.compile(r"((.+\.)?index|shardindex|manifest|info|([0-9]+_)?stats|sizes|features|zarr)\.json")
 _META_FOLDERS = {"meta", "metadata"}
@@ -28,33 +31,35 @@ LEFTOVER_SUFFIXES = ("tmp", "temp", "part", "partial", "incomplete", "crdownload
 
 def natural_key(path: str) -> tuple[Any, ...]:
     """Sorts part-2 before part-10."""
-    return tuple(map(_name_key, path.split("/")))
-
-
-def _name_key(name: str) -> tuple[list[Any], str]:
+    folder, slash, name = path.rpartition("/")
+    above = _folder_key(folder) if slash else ()
     runs: list[Any] = _DIGITS.split(name)
     runs[1::2] = map(int, runs[1::2])
-    return runs, name
+    return *above, (runs, name)
+
+
+_folder_key = lru_cache(256)(natural_key)
 
 
 def is_side_file(file: File, root: str) -> bool:
     folders, _, name = below(root, file).rpartition("/")
     if folders and any(folder.startswith((".", "_")) and "=" not in folder for folder in folders.split("/")):
         return True
-    return name.startswith((".", "_")) or bool(_SIDE_SUFFIX.fullmatch(suffix(name)) or _SIDE_NAMES.fullmatch(name))
+    return name.startswith((".", "_")) or suffix(name) in _SIDE_SUFFIXES or bool(_SIDE_NAMES.fullmatch(name))
 
 
 def data_files(files: Iterable[File], root: str, format: str | None, where: str) -> list[Listed]:
     """Those that hold data, in natural order."""
-    files = sorted(files, key=lambda file: natural_key(file.path))
-    guesses = [(file, format_by_name(base_name(file)) or sniffed(file)) for file in files]
+    files = sorted(files, key=attrgetter("path"))  # which is quick, and leaves little to the slow comparisons
+    files.sort(key=lambda file: natural_key(file.path))
+    guesses = [(file, format_by_name(path_of(file)) or sniffed(file)) for file in files]
     if format is None and not all(map(is_description, files)):
         guesses = [(file, None if is_description(file) else kind) for file, kind in guesses]
     if format == "text" or (format is None and all(is_plain_text(base_name(file)) for file in files if file.size)):
         guesses = [(file, kind or ("text" if is_plain_text(base_name(file)) else None)) for file, kind in guesses]
     kinds = {kind for _, kind in guesses if kind}
-    shards = [file for file in files if format_of_name(path_of(file)) == SHARDS]
-    if shards and (format == SHARDS or not (format or kinds)):
+    may_be_shards = format == SHARDS or not (format or kinds)
+    if may_be_shards and (shards := [file for file in files if format_of_name(path_of(file)) == SHARDS]):
         kept = [Listed(file, SHARDS, root) for file in shards]
         unknown = [file for file, kind in guesses if not kind and file.size and not format_of_name(path_of(file))]
     elif format is not None:
@@ -66,16 +71,17 @@ def data_files(files: Iterable[File], root: str, format: str | None, where: str)
         ]
         unknown = [file for file, kind in guesses if kind is None and file.size and format in kinds]
     else:
-        if kinds - {"json"} and kinds != {"json", "jsonl"}:  # Beside other data, JSON describes it.
+        if "json" in kinds and not kinds <= {"json", "jsonl"}:  # Beside other data, JSON describes it.
             guesses = [(file, None if kind == "json" else kind) for file, kind in guesses]
         # So does text in meta/ beside Parquet or Arrow.
-        if any(kind and not is_text(kind) for _, kind in guesses):
+        if set(map(is_text, kinds)) == {True, False}:
             guesses = [
                 (file, None if kind and is_text(kind) and is_in_meta(file, root) else kind) for file, kind in guesses
             ]
         kept = [Listed(file, kind, root) for file, kind in guesses if kind]
         unknown = [file for file, kind in guesses if kind is None and file.size]
-        if len(examples := {is_text(item.format): item.file.name for item in kept}) > 1:
+        examples = {is_text(kind): file.name for kind, file in {item.format: item.file for item in kept}.items()}
+        if len(examples) > 1:
             raise ValueError(
                 f"{where} holds both {examples[False]} and {examples[True]}, which may be the same rows twice. "
                 "Choose with format= or a glob, or list the files to read both."

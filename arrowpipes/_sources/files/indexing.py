@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 import pyarrow as pa
 
 from ..._arrow.digests import digest
-from ..._formats.detect import is_text, sniff, unrecognised
+from ..._formats.detect import BINARY, is_text, sniff, unrecognised
 from ..._formats.entry import BadFile, Entry, damaged, is_decoding_error
 from ..._formats.ipc.index import index_feather_v1, index_ipc, sample_bytes
 from ..._formats.parquet.index import index_parquet
 from ..._formats.parquet.int96 import time_units
 from ..._storage.cache.disk import despite_deletion
 from ..._storage.store import File, Range
+from ..._util.garbage import collector_paused
 from ..._util.parallel import in_parallel
 from ..._util.warn import warn
 from ..request import Request
@@ -30,7 +31,7 @@ _SMALL_FILE_BYTES = 64 << 10
 
 
 def index_each(
-    index: Callable[[Listed], T], listed: Sequence[Listed], skip: bool
+    index: Callable[[Listed], T], listed: Sequence[Listed], skip: bool, known: Mapping[Listed, T] = {}
 ) -> tuple[dict[Listed, T], dict[str, str]]:
     """The results; and with `skip`, why each bad file was left out, by its name."""
 
@@ -44,10 +45,13 @@ def index_each(
                 raise
             raise BadFile(f'{error} To leave such files out, pass on_bad_file="skip".') from None
 
-    remote = any(not item.file.store.local for item in listed)
-    results = list(in_parallel(attempt, listed, "Indexing files", remote))
-    found = {item: result for item, result in zip(listed, results) if not isinstance(result, str)}
-    skipped = {item.file.name: result for item, result in zip(listed, results) if isinstance(result, str)}
+    unknown = [item for item in listed if item not in known]
+    remote = any(not item.file.store.local for item in unknown)
+    are_binary = all(item.format in BINARY for item in unknown)
+    results = dict(zip(unknown, list(in_parallel(attempt, unknown, "Indexing files", remote, often_quick=are_binary))))
+    skipped = {item.file.name: result for item, result in results.items() if isinstance(result, str)}
+    every = {**known, **results}
+    found = {item: result for item in listed if not isinstance(result := every[item], str)}
     reasons = list(skipped.values())
     if not found:
         raise BadFile(f"None of the {len(listed)} files can be read. The first: {reasons[0]}")
@@ -69,7 +73,8 @@ class Indexer:
         self.skipped: dict[str, str] = {}
 
     def index_all(self, listed: Sequence[Listed]) -> dict[Listed, Part]:
-        found, self.skipped = index_each(self.index, listed, self._request.skip_bad_files)
+        self._recall(listed)
+        found, self.skipped = index_each(self._index_anew, listed, self._request.skip_bad_files, self._done)
         if self._saved is not None:
             self._saved.save()
         self._widen_times(list(found.values()))
@@ -80,7 +85,8 @@ class Indexer:
         widened = {
             field.name: field.type
             for part in parts
-            for field in map(part.entry.schema.field, map(int, part.entry.layout.get("widened", ())))
+            if "widened" in part.entry.layout
+            for field in map(part.entry.schema.field, part.entry.layout["widened"].tolist())
         }
         for part in parts if widened else ():
             schema = part.entry.schema
@@ -90,12 +96,32 @@ class Indexer:
             part.entry = dataclasses.replace(part.entry, schema=self._shared(schema, part.file))
 
     def index(self, item: Listed) -> Part:
-        if item not in self._done:
-            part = self._index_text(item) if is_text(item.format) else Part(item.file, self._lookup(item))
-            if (schema := self._shared(part.entry.schema, item.file)) is not part.entry.schema:
-                part.entry = dataclasses.replace(part.entry, schema=schema)
-            self._done[item] = part
-        return self._done[item]
+        self._recall([item])
+        return self._done.get(item) or self._index_anew(item)
+
+    def _recall(self, listed: Sequence[Listed]) -> None:
+        """Takes what the saved index knows."""
+        if self._saved is None:
+            return
+        with collector_paused():
+            for item in listed:
+                if item in self._done or is_text(item.format) or not (entry := self._saved.get(item.file)):
+                    continue
+                try:
+                    entry.schema = self._shared(entry.schema, item.file)
+                except BadFile:  # Indexing it anew will report that.
+                    continue
+                self._done[item] = Part(item.file, entry)
+
+    def _index_anew(self, item: Listed) -> Part:
+        if is_text(item.format):
+            part = self._index_text(item)
+        else:
+            entry = _index_binary(item.file, item.format == "parquet")
+            entry.schema = self._shared(entry.schema, item.file)
+            part = Part(item.file, self._saved.add(item.file, entry) if self._saved else entry)
+        self._done[item] = part
+        return part
 
     def _shared(self, schema: pa.Schema, file: File) -> pa.Schema:
         """One checked object for all equal schemas."""
@@ -110,15 +136,6 @@ class Indexer:
         schema = self._schemas.setdefault(key, schema)
         self._checked.add(id(schema))
         return schema
-
-    def _lookup(self, item: Listed) -> Entry:
-        file = item.file
-        entry = self._saved.get(file) if self._saved is not None else None
-        if entry is None:
-            entry = _index_binary(file, item.format == "parquet")
-            if self._saved is not None:
-                self._saved.add(file, entry)
-        return entry if self._saved is None else self._saved.with_page_log(file, entry)
 
     def _index_text(self, item: Listed) -> Part:
         from ..._formats.text import Wanted

@@ -12,6 +12,7 @@ from ..._formats.write.folder import MARKER, markers_in
 from ..._formats.write.swap import undo_killed_swaps
 from ..._storage.locations import resolve
 from ..._storage.store import WILDCARD, File, Store
+from ..._util.garbage import collector_paused
 from ..._util.parallel import in_parallel
 from ..._util.warn import warn
 from ..lakehouse.finding import HUDI, TableFolder, table_holding, table_of_metadata
@@ -42,12 +43,13 @@ class Listing(NamedTuple):
         return [place for location in self.locations.split("\0") for place in patterns.places_of(location, in_store)]
 
 
+@collector_paused()
 def list_files(listing: Listing) -> list[Listed] | TableFolder:
     """The files; or, if the one location is a table's folder, that table, since only its log can tell."""
     places, request = listing.places(), listing.request
     undo_killed_swaps(path for store, path in places if store.local)
     remote = any(not store.local for store, _ in places)
-    files = in_parallel(lambda place: place[0].stat(place[1]), places, "Finding files", remote)
+    files = in_parallel(lambda place: place[0].stat(place[1]), places, "Finding files", remote, often_quick=True)
     listed: list[Listed] = []
     named: list[Listed] = []
     for (store, path), file in zip(places, list(files)):
@@ -120,7 +122,8 @@ def _list_pattern(store: Store, pattern: str, request: Request) -> list[Listed]:
 
 def _refuse_unfinished(listed: list[Listed], folders: set[str]) -> None:
     """No option may skip the writer's marker, and a pattern or a list may have left it out."""
-    markers = [item.file.name for item in listed if base_name(item.file).startswith(MARKER)]
+    files = [item.file for item in listed if MARKER in item.file.path]
+    markers = [file.name for file in files if base_name(file).startswith(MARKER)]
     markers += [marker for folder in sorted(folders) for marker in markers_in(folder)]
     if markers:
         raise OSError(

@@ -18,7 +18,7 @@ from ..._storage.store import File
 Arguments = tuple[str, Any, pa.Schema | None, Any]
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Part:
     file: File
     entry: Entry
@@ -53,6 +53,8 @@ class Part:
 
     def put_in(self, partition: Mapping[str, pa.Scalar]) -> None:
         """A column that the file itself holds wins over its partition's value."""
+        if not partition:
+            return
         stored = self.entry.schema
         self.partition = {name: value for name, value in partition.items() if not stored.get_all_field_indices(name)}
         self.lies_in = {name: value.as_py() for name, value in partition.items()}
