@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import posixpath
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from ..._formats.detect import format_by_name, suffix
@@ -21,7 +21,8 @@ _LEFTOVER = re.compile(
     re.I,
 )
 _CACHE = re.compile(r"cache-[0-9a-f]{16}(_[0-9]+_of_[0-9]+)?\.arrow")
-_COPY_MARK = re.compile(r"( ?\([0-9]+\)|( - |[ _.-])(copy|old|orig|backup|bak)( ?[0-9]+)?)(?=\.)", re.I)
+_COPY_WORDS = ("copy", "old", "orig", "backup", "bak")
+_COPY_MARK = re.compile(rf"( ?\([0-9]+\)|( - |[ _.-])({'|'.join(_COPY_WORDS)})( ?[0-9]+)?)(?=\.)", re.I)
 _SHARD = re.compile(
     r"(?P<stem>.+[-.])(?P<number>[0-9]{5,})-of-(?P<total>[0-9]{5,})(-[0-9a-f]{8,}(?=\.|$))?(?P<rest>.*)"
 )
@@ -80,27 +81,33 @@ def _report_uploads(one: Listed, other: Listed) -> None:
 
 def warn_of_repeats(listed: Sequence[Listed]) -> None:
     """These are read all the same: a program may repeat a file to give it more weight."""
-    alike: dict[tuple[int, str], list[File]] = defaultdict(list)
-    for item in listed:
-        alike[item.file.size, item.file.stamp].append(item.file)
+    files = [item.file for item in listed]
+    marks = [(file.size, file.stamp, file.inode) for file in files]
+    counts = Counter(marks)
     places: dict[tuple[object, object], list[File]] = defaultdict(list)
-    for file in (file for files in alike.values() if len(files) > 1 for file in files):
+    for file in (file for file, mark in zip(files, marks) if counts[mark] > 1):
         places[file.store, _local_identity(file) if file.store.local else file.identity].append(file)
-    if repeated := [files[0] for files in places.values() if len(files) > 1]:
+    if repeated := [same[0] for same in places.values() if len(same) > 1]:
         warn(
             f"The source names {some_names(repeated)} more than once, or again through a link, so those rows come "
             "more than once in an epoch. If that is not meant, pass a list that names each file once."
         )
-    paths = {path_of(item.file) for item in listed}
-    if copies := [item.file for item in listed if _original_of(item.file) in paths]:
+    if copies := _named_as_copies(files):
         warn(
             f"By name, {some_names(copies)} may be a copy of a file beside it. Both are read. "
             "To leave one out, pass a glob or a list."
         )
 
 
+def _named_as_copies(files: list[File]) -> list[File]:
+    names = "/".join(map(base_name, files)).lower()
+    if not any(sign in names for sign in ("(", *_COPY_WORDS)):  # far quicker than the pattern
+        return []
+    paths = set(map(path_of, files))
+    return [file for file in files if _original_of(file) in paths]
+
+
 def _local_identity(file: File) -> object:
-    """Files that were written in one tick of the clock come here too, and resolving their links would be slow."""
     try:
         status = os.stat(file.path)
     except OSError:  # A broken link.
