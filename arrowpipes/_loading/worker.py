@@ -26,6 +26,7 @@ from .._util.meters import Meter, timed
 from .board import Board
 from .bundles import bundle_size, bundled, in_turn
 from .downstream import Downstream
+from .errors import with_error
 
 
 @dataclass
@@ -77,6 +78,8 @@ class WorkerDataset(IterableDataset):
         messages = self._messages(schedule, self.epochs.upcoming(), meter)
         if info and self.bundle > 1:
             messages = bundled(messages, self.bundle)
+        if info:
+            messages = with_error(messages)
         return self.board.posting(messages, info.id, meter) if info and meter and self.board else messages
 
     def _messages(self, schedule: Schedule, epoch: int, meter: Meter | None, peeking: bool = False) -> Iterator[Any]:
