@@ -53,7 +53,9 @@ def settled(program: Program, pins: Pins, batch_size: int, alone: bool) -> Pins:
 def graph_of(program: Program, pins: Pins, batch_size: int) -> Node:
     """The graph to run."""
     node = replace(program, node=sized(program.node, pins)).bucketed(batch_size)
-    return replace(node, pinned_size=pins.bucket_window) if pins.bucket_window else node
+    if pins.bucket_window:
+        node = replace(node, pinned_size=pins.bucket_window)
+    return node
 
 
 def sized(node: Node, pins: Pins) -> Node:

@@ -62,7 +62,8 @@ def _counted(offset: int, taken: int) -> Position:
 def join(pieces: list[PositionedRows]) -> PositionedRows:
     if len(pieces) == 1:
         return pieces[0]
-    afters, starts = [piece.after for piece in pieces], [0, *accumulate(len(piece.rows) for piece in pieces)]
+    afters = [piece.after for piece in pieces]
+    starts = [0, *accumulate(len(piece.rows) for piece in pieces)]
 
     def after(taken: int) -> Position:
         number = bisect_left(starts, taken) - 1
@@ -77,12 +78,13 @@ def in_large_window(rows: Rows) -> bool:
 
 def _holds_back_a_window(rows: Rows) -> bool:
     """Whether a few last rows would keep a large decoded window alive while the next is read."""
-    return rows.runs is None and 16 * len(rows) <= rows.frame.starts[-1] and in_large_window(rows)
+    return rows.runs is None and len(rows) <= rows.frame.starts[-1] / 16 and in_large_window(rows)
 
 
 class RowReader:
     def __init__(self, pieces: Iterator[PositionedRows], position: Position = START) -> None:
-        self._pieces, self._used = pieces, 0
+        self._pieces = pieces
+        self._used = 0
         self._piece: PositionedRows | None = None
         #: A copy of the piece's next rows, and how many rows have gone in all.
         self._gathered: Rows | None = None
@@ -93,7 +95,8 @@ class RowReader:
     def available(self) -> int:
         """How many rows can be had without crossing into another piece; 0 at the end."""
         while self._piece is None or not len(self._piece.rows):
-            self._piece, self._used = next(self._pieces, None), 0
+            self._piece = next(self._pieces, None)
+            self._used = 0
             if self._piece is None:
                 return 0
         return len(self._piece.rows) - self._used
@@ -133,9 +136,11 @@ class RowReader:
         if self._used == len(rows):
             self._piece = None
         if self._gathered and size <= len(self._gathered):
-            rows, self._gathered = self._gathered.slice(0, size), self._gathered.slice(size) or None
+            rows = self._gathered.slice(0, size)
+            self._gathered = self._gathered.slice(size) or None
         else:
-            rows, self._gathered = rows.slice(start, start + size), None
+            rows = rows.slice(start, start + size)
+            self._gathered = None
         return PositionedRows(rows, lambda taken: after(start + taken))
 
 

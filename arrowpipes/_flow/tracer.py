@@ -33,12 +33,12 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-LOST_PLACE = "some workers have ended their part of a mix, and with them went their place in its endless pipes"
+LOST_PLACE = "some workers have finished their part of a mix, so their place in its endless pipes is lost"
 SHARED_LANES = (
     "workers are still finishing the rows that others had begun before the last resize. Save again some steps later, "
     "or after the epoch"
 )
-UNTOLD = "the state does not say what the open windows have delivered. Take a step on every worker, and save again"
+UNTOLD = "the state does not say which rows a filter or packer had used. Take a step on every worker, and save again"
 
 
 class Refusal(ValueError):

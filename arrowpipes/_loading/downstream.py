@@ -51,7 +51,7 @@ class Downstream:
         return self.other_than(Mapper, Filter, Batcher)
 
     def over(self, items: Iterable[Any]) -> Iterator[Any]:
-        source: Any = _Given(items) if self._stages else items
+        source: Any = _ItemsPipe(items) if self._stages else items
         for stage, attribute in reversed(self._stages):
             stage = copy.copy(stage)
             setattr(stage, attribute, source)
@@ -59,7 +59,7 @@ class Downstream:
         return iter(source)
 
 
-class _Given(IterDataPipe):
+class _ItemsPipe(IterDataPipe):
     def __init__(self, items: Iterable[Any]) -> None:
         self._items = items
 

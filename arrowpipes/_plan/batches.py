@@ -21,7 +21,8 @@ class Batches(NamedTuple):
 
     def take(self, turns: np.ndarray) -> Batches:
         """These batches, in this order."""
-        starts, sizes = offsets_of(self.sizes)[turns], self.sizes[turns]
+        starts = offsets_of(self.sizes)[turns]
+        sizes = self.sizes[turns]
         return Batches(self.order[expand(starts, sizes)], sizes)
 
 
@@ -39,7 +40,8 @@ def choose_donors(have: list[int], want: list[int], sizes_of: Callable[[int, int
     is too short only if every batch is down to one row. `sizes_of(lane, n)` has those of a lane's `n`th run of
     DONOR_RUN batches.
     """
-    sizes_of, parts = cache(sizes_of), Counter[Donor]()
+    sizes_of = cache(sizes_of)
+    parts = Counter[Donor]()
 
     def can_give(donor: Donor) -> bool:
         run, place = divmod(donor.number, constants.DONOR_RUN)

@@ -22,7 +22,8 @@ def capacities(lengths: np.ndarray, max_total: float, most_rows: int) -> np.ndar
 
 def batch_sizes(capacity: np.ndarray) -> np.ndarray:
     """The longest rows go first, and each batch is filled up with shorter ones. The rows' order does not matter."""
-    sizes, taken = [np.zeros(0, np.int64)], 0
+    sizes = [np.zeros(0, np.int64)]
+    taken = 0
     distinct, counts = np.unique(capacity, return_counts=True)
     for size, end in zip(distinct.tolist(), np.cumsum(counts).tolist()):
         batches = max(0, ceil_div(end - taken, size))

@@ -32,18 +32,31 @@ class Deal:
     """Full batches, then short ones that share what is left evenly. `rows` is None for endless data."""
 
     def __init__(self, rows: int | None, spec: DealSpec) -> None:
-        self.rows, self.spec = rows, spec
+        self.rows = rows
+        self.spec = spec
         step = spec.group * spec.batch_size
         steps, left = (_FOREVER, 0) if rows is None else divmod(rows, step)
-        short_steps = 0 if spec.drop_last or not left else 1
-        if short_steps and left < spec.group:  # too few rows to go round, so the step before shares its own
-            steps, left, short_steps = steps - 1, left + step, 2
+        if spec.drop_last or not left:
+            short_steps = 0
+        elif left >= spec.group:
+            short_steps = 1
+        else:  # too few rows to go round, so the step before shares its own
+            short_steps = 2
+            steps -= 1
+            left += step
         self.full = steps * spec.group
         self.batches = self.full + short_steps * spec.group
-        self._short_size, self._longer = divmod(left, short_steps * spec.group) if short_steps else (0, 0)
+        #: The size of a short batch, and how many of the first have one row more.
+        self._short_size = self._longer = 0
+        if short_steps:
+            self._short_size, self._longer = divmod(left, short_steps * spec.group)
 
     def size(self, batch: int) -> int:
-        return self.spec.batch_size if batch < self.full else self._short_size + (batch < self.full + self._longer)
+        if batch < self.full:
+            return self.spec.batch_size
+        if batch < self.full + self._longer:
+            return self._short_size + 1
+        return self._short_size
 
     def _rows_below(self, lane: int, batches: int) -> int:
         full, longer, every = (
@@ -69,11 +82,14 @@ class Deal:
 
     def row_of(self, lane: int, given: int) -> int:
         """Where batches are runs of the rows: the number of the row that follows the lane's first `given`."""
-        lanes, size = self.spec.lanes, self.spec.batch_size
+        lanes = self.spec.lanes
+        size = self.spec.batch_size
         full = min(given // size, max(0, ceil_div(self.full - lane, lanes)))
-        batch, given = lane + full * lanes, given - full * size
+        batch = lane + full * lanes
+        given -= full * size
         while self.full <= batch < self.batches and given >= self.size(batch):
-            batch, given = batch + lanes, given - self.size(batch)
+            given -= self.size(batch)
+            batch += lanes
         return self.rows_given(batch) + given
 
     def batches_of(self, rows: np.ndarray) -> np.ndarray:

@@ -13,10 +13,13 @@ from .row_sets import RowSet
 
 def before_shuffle(rows: RowSet, window: int, end: int, order_of: Callable[[int, int], np.ndarray]) -> RowSet:
     """The lane has `end` rows. `order_of` gives the permutation of a window, from its number and its size."""
-    edges, parts, done = rows.edges(), [], 0
+    edges = rows.edges()
+    parts = []
+    done = 0
     inside = edges[(edges % window > 0) & (edges < end)]
     for number in np.unique(inside // window).tolist():
-        start, stop = number * window, min(end, (number + 1) * window)
+        start = number * window
+        stop = min(end, (number + 1) * window)
         places = order_of(number, stop - start)[rows.between(start, stop).numbers()]
         parts += [rows.between(done, start).shifted(done), _as_set(places, stop - start).shifted(start)]
         done = stop
@@ -25,7 +28,7 @@ def before_shuffle(rows: RowSet, window: int, end: int, order_of: Callable[[int,
 
 
 def _as_set(places: np.ndarray, size: int) -> RowSet:
-    if 64 * len(places) < size:
+    if len(places) < size / 64:
         return RowSet.listed(np.sort(places))
     mask = np.zeros(size, bool)
     mask[places] = True
@@ -34,7 +37,10 @@ def _as_set(places: np.ndarray, size: int) -> RowSet:
 
 def in_reading_order(slices: Slices, plan: ReadPlan, rows: RowSet) -> Slices:
     """A lane's slices, cut and ordered as they are read, except within runs that `rows` has all or none of."""
-    edges, total, parts, done = rows.edges(), int(slices.sizes.sum()), [], 0
+    edges = rows.edges()
+    total = int(slices.sizes.sum())
+    parts = []
+    done = 0
     while (following := int(edges.searchsorted(done, "right"))) < len(edges) and edges[following] < total:
         group, passed = next(groups(slices, plan, int(edges[following])))
         start = int(edges[following]) - passed
@@ -46,7 +52,8 @@ def in_reading_order(slices: Slices, plan: ReadPlan, rows: RowSet) -> Slices:
 def _rounds(group: Group, edges: np.ndarray) -> Iterator[Slices]:
     """Each round that an edge lies in, and the rounds between as one."""
     block, start, stop = group.slices
-    done, total = np.zeros_like(start), int(group.slices.sizes.sum())
+    done = np.zeros_like(start)
+    total = int(group.slices.sizes.sum())
     following = 0
     while following < len(edges) and edges[following] < total:
         number = bisect_right(range(group._rounds), edges[following], key=lambda each: group._read_before(each).sum())

@@ -59,7 +59,8 @@ class Overlap(NamedTuple):
 def overlaps(offsets: Sequence[int], start: int, stop: int) -> Iterator[Overlap]:
     """Where a range lies in parts that are laid end to end, and begin at `offsets`. The last offset is their end."""
     for part in range(bisect_right(offsets, start) - 1, len(offsets) - 1):
-        begin, end = offsets[part], offsets[part + 1]
+        begin = offsets[part]
+        end = offsets[part + 1]
         if begin >= stop:
             return
         if max(start, begin) < min(stop, end):
@@ -73,7 +74,8 @@ def numbers_at(places: np.ndarray, offsets: np.ndarray, firsts: np.ndarray) -> n
 
 def doubling_runs(count: int, least: int, most: int) -> Iterator[tuple[int, int]]:
     """`count` items in runs that grow from `least` to `most`."""
-    start, size = 0, min(least, most)
+    start = 0
+    size = min(least, most)
     while start < count:
         yield start, min(count, start + size)
         start += size

@@ -43,7 +43,8 @@ class RowSet(NamedTuple):
     def of(cls, starts: np.ndarray, stops: np.ndarray) -> RowSet:
         """From ascending ranges that may be empty, touch or overlap."""
         if not (filled := starts < stops).all():
-            starts, stops = starts[filled], stops[filled]
+            starts = starts[filled]
+            stops = stops[filled]
         if (apart := starts[1:] > stops[:-1]).all():
             return cls(starts, stops)
         return cls(starts[np.append(True, apart)], stops[np.append(apart, True)])
@@ -115,12 +116,16 @@ class RowSet(NamedTuple):
         offsets = offsets_of(counts)
         own: slice | np.ndarray
         if len(old) == 1:  # as where a source's files keep their order; there may be millions of ranges
-            own, shifts = slice(firsts[0], firsts[0] + counts[0]), new - old
+            own = slice(firsts[0], firsts[0] + counts[0])
+            shifts = new - old
         else:
-            own, shifts = expand(firsts, counts), np.repeat(new - old, counts)
-        starts, stops = self.starts[own] + shifts, self.stops[own] + shifts
+            own = expand(firsts, counts)
+            shifts = np.repeat(new - old, counts)
+        starts = self.starts[own] + shifts
+        stops = self.stops[own] + shifts
         met = counts > 0
-        first, last = offsets[:-1][met], offsets[1:][met] - 1
+        first = offsets[:-1][met]
+        last = offsets[1:][met] - 1
         starts[first] = np.maximum(starts[first], new[met])
         stops[last] = np.minimum(stops[last], (new + size)[met])
         return RowSet.of(starts, stops)

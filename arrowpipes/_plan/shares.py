@@ -57,5 +57,6 @@ def deal_shares(shares: list[LaneShare], lanes: int) -> list[list[LaneShare]]:
                 continue
             high = min(share.high, low + room)
             dealt[lane].append(share._replace(low=low, high=high))
-            given, low = given + high - low, high
+            given += high - low
+            low = high
     return dealt

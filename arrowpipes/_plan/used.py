@@ -53,7 +53,8 @@ def used_in_order(placed: Placement, made: int) -> Used:
     following = int(placed.row.searchsorted(made))
     if following == len(placed.row):
         return Used(int(placed.document[-1]) + 1)
-    document, start = int(placed.document[following]), int(placed.start[following])
+    document = int(placed.document[following])
+    start = int(placed.start[following])
     if not start:
         return Used(document)
     last = int(placed.document.searchsorted(document, "right")) - 1

@@ -41,7 +41,10 @@ def data_of(program: Program) -> Data:
 
 
 def labels_of(program: Program) -> list[str]:
-    return [*program.chain, "shuffle=False"] if program.shuffles and not program.shuffle else list(program.chain)
+    labels = list(program.chain)
+    if program.shuffles and not program.shuffle:
+        labels.append("shuffle=False")
+    return labels
 
 
 def shortened(label: str, most: int = _LABEL_CHARS) -> str:
@@ -89,8 +92,10 @@ def _file_difference(saved: bytes, program: Program) -> str | None:
     if not saved:
         return None
     names = [name for source in sources_of(program) for name in contents_of(source).files]
-    theirs, ours = file_marks(saved), file_marks(data_of(program).marks)
-    known, present = {each for each, _ in theirs}, {each for each, _ in ours}
+    theirs = file_marks(saved)
+    ours = file_marks(data_of(program).marks)
+    known = {each for each, _ in theirs}
+    present = {each for each, _ in ours}
     if new := [name for name, (fingerprint, _) in zip(names, ours) if fingerprint not in known]:
         return f"{listed(new)} {'is' if len(new) == 1 else 'are'} new, or rewritten."
     if gone := [number for number, (fingerprint, _) in enumerate(theirs) if fingerprint not in present]:

@@ -11,7 +11,8 @@ from .differences import Data, file_marks, sources_of
 
 def moved_sides(saved: Data, program: Program) -> str | None:
     """Why rows that were trained on may now be validated; None if the sides hold."""
-    before, now = set(saved.groups), set(groups_of(program))
+    before = set(saved.groups)
+    now = set(groups_of(program))
     if before - now and now - before:
         return (
             "A split by= now cuts its groups elsewhere, so some that were trained on would be validated. Up to 4,096 "
@@ -43,5 +44,8 @@ def _keeps_numbers(files: list[bytes], old: list[bytes], others: set[bytes]) -> 
     kept = [file for file in files if file in known]
     if not kept:
         return True
+    if files[: len(kept)] != kept:
+        return False
+    # Where an old source may have begun: at the start, or after a file of another.
     starts = [at for at, file in enumerate(old) if file == kept[0] and (at == 0 or old[at - 1] in others)]
-    return files[: len(kept)] == kept and any(old[at : at + len(kept)] == kept for at in starts)
+    return any(old[at : at + len(kept)] == kept for at in starts)

@@ -120,18 +120,23 @@ class _Describer:
         elif isinstance(node, Repeated):
             if above.repeat is not None:
                 raise Refusal("one arrow_repeat follows another")
-            found, above = {"is": "repeat", "times": node.end}, above._replace(repeat=len(self.files), passes=node.end)
+            found = {"is": "repeat", "times": node.end}
+            above = above._replace(repeat=len(self.files), passes=node.end)
         elif isinstance(node, Permuted) and isinstance(node.child, Leaf):
             found = {"is": "full", "seed": node.seed}
         elif isinstance(node, Pooled):
-            found, above = {}, _pooled(node, above)
+            found = {}
+            above = _pooled(node, above)
         elif isinstance(node, (FixedBatches, Branch)):
             found = {}
         else:
             raise Refusal(_why_not(node))
-        is_idle = isinstance(node, Windowed) and self._has_sizes and node.is_idle(Lane(PassContext()))
-        size = node.size if self._has_sizes and not is_idle else 0
-        return {**found, "size": size, "of": [self.describe(child, above) for child in node.children]}
+        return {**found, "size": self._size(node), "of": [self.describe(child, above) for child in node.children]}
+
+    def _size(self, node: Node) -> int:
+        if not self._has_sizes or (isinstance(node, Windowed) and node.is_idle(Lane(PassContext()))):
+            return 0
+        return node.size
 
     def _source(self, source: Source, above: _Above) -> Json:
         if source.redraws:
@@ -158,7 +163,8 @@ def _why_not(node: Node) -> str:
 
 
 def _pooled(node: Pooled, above: _Above) -> _Above:
-    chain, label = Chain.of(node.child), node.joiner.label
+    chain = Chain.of(node.child)
+    label = node.joiner.label
     if not isinstance(chain.base, Leaf) or any(isinstance(stage, Permuted) for stage in chain.stages):
         raise Refusal(f"{label} is planned from the rows of a mix, a packer or a full shuffle")
     if node.plan.measures is None:
@@ -167,7 +173,8 @@ def _pooled(node: Pooled, above: _Above) -> _Above:
 
 
 def _windowed(node: Windowed, above: _Above) -> tuple[Json, _Above]:
-    step, uncounted = node.step, node.child.uncounted
+    step = node.step
+    uncounted = node.child.uncounted
     if isinstance(node, Bucketed):
         raise Refusal(_BUCKETED)
     if isinstance(node, Shuffled):
@@ -182,7 +189,9 @@ def _windowed(node: Windowed, above: _Above) -> tuple[Json, _Above]:
 
 def _under(step: Step, above: _Above) -> _Above:
     if step.keeps_rows:
-        return above._replace(stages=(*above.stages, step.label)) if above.stages else above
+        if not above.stages:  # nothing chooses rows by its results
+            return above
+        return above._replace(stages=(*above.stages, step.label))
     if not step.traces:
         raise Refusal(f"{step.label} does not tell which of its rows come from which")
     if above.cutter and not step.only_filters:
@@ -238,11 +247,8 @@ class _StandInStep(Step):
 
 def stand_in(layout: Layout, files: list[Files]) -> Node:
     """The graph with its sizes and seeds. It can do all that needs no data."""
-    return numbered(_built(layout.plan["graph"], map(_StandInSource, files, _plans(layout))))
-
-
-def _plans(layout: Layout) -> list[list[Any]]:
-    return [source["plan"] for source in layout.plan["sources"]]
+    plans = [source["plan"] for source in layout.plan["sources"]]
+    return numbered(_built(layout.plan["graph"], map(_StandInSource, files, plans)))
 
 
 def _built(found: Json, sources: Iterator[Source]) -> Node:

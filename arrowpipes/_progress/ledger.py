@@ -52,35 +52,44 @@ class Ledger:
     def enrol(self, sources: list[Json], files: list[Files]) -> None:
         """Makes these the members. A new file joins the pass that is under way."""
         sizes = [own.sizes for own in files]
-        known, met = [], []
+        keys = []
+        views = []
         for about, own, size in zip(sources, files, sizes):
-            views = np.stack([own.marks, np.full_like(own.marks, int(about["view"], 16))], axis=1)
-            known.append(_mixed(*views[: len(size)].T, size))
-            met.append(views[size > 0] if about["by_file"] else views)
-        self._compare_views(np.concatenate(met))
-        keys, size = _told_apart(np.concatenate(known)), np.concatenate(sizes)
-        is_new = ~are_among(keys, self._keys)
-        self._keys, self._sizes = np.append(self._keys, keys[is_new]), np.append(self._sizes, size[is_new])
-        self._untouched, self._missed = (np.pad(each, (0, is_new.sum())) for each in (self._untouched, self._missed))
-        order, starts = np.argsort(self._keys), offsets_of(self._sizes)
-        entries = np.split(order[self._keys.searchsorted(keys, sorter=order)], np.cumsum(list(map(len, sizes)))[:-1])
+            # [files, 2]: each file's content, and the source's view.
+            own_views = np.stack([own.marks, np.full_like(own.marks, int(about["view"], 16))], axis=1)
+            keys.append(_digests(*own_views[: len(size)].T, size))
+            views.append(own_views[size > 0] if about["by_file"] else own_views)
+        self._compare_views(np.concatenate(views))
+        entries = self._entries_for(_told_apart(np.concatenate(keys)), np.concatenate(sizes))
+        by_source = np.split(entries, offsets_of(list(map(len, sizes)))[1:-1])
+        starts = offsets_of(self._sizes)
         self.members = [
             Member(about, own, Moves(offsets_of(size)[:-1], size, starts[own]))
-            for about, own, size in zip(sources, entries, sizes)
+            for about, own, size in zip(sources, by_source, sizes)
         ]
         self._catch_up(starts)
+
+    def _entries_for(self, keys: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        """The entry of each file. One that is new gets the next."""
+        is_new = ~are_among(keys, self._keys)
+        self._keys = np.append(self._keys, keys[is_new])
+        self._sizes = np.append(self._sizes, sizes[is_new])
+        self._untouched = np.pad(self._untouched, (0, is_new.sum()))
+        self._missed = np.pad(self._missed, (0, is_new.sum()))
+        order = np.argsort(self._keys)
+        return order[self._keys.searchsorted(keys, sorter=order)]
 
     def _compare_views(self, now: np.ndarray) -> None:
         is_met = are_among(self._views[:, 0], now[:, 0])
         before = self._views[is_met]
-        old, new = _mixed(*before.T), _mixed(*now.T)
+        old = _digests(*before.T)
+        new = _digests(*now.T)
         stays = are_among(old, new)
         if are_among(before[~stays, 0], now[~are_among(new, old), 0]).any():
             raise Refusal(
-                "other rows or tokens are now taken from the same files. A filter, a stage before a filter or "
-                "arrow_pack, or the packer's columns, eos or bos has changed; or the files or the options under an "
-                "arrow_split, arrow_head, arrow_skip, arrow_take or arrow_window, which number all their rows. "
-                "A split keeps its sides between epochs, with by= or with files added at the end"
+                "the same files now give other rows or tokens. A filter may have changed, or a stage before a filter "
+                "or packer, or its eos or bos, or the files under an arrow_split, arrow_head, arrow_skip, arrow_take "
+                "or arrow_window. A split keeps its sides between epochs, with by= or with files added at the end"
             )
         if not are_among(_told_apart(old[stays]), _told_apart(new)).all():
             raise Refusal("one of several equal files or pipes is gone, and it can't be told which")
@@ -92,11 +101,15 @@ class Ledger:
         for member in self.members:
             groups[member.about["repeat"]].append(member)
         for repeat, members in groups.items():
-            entries, passes = np.sort(np.concatenate([each.entries for each in members])), members[0].about["passes"]
-            untouched = max(int(self._untouched[entries].max()), repeat is None)
+            entries = np.sort(np.concatenate([each.entries for each in members]))
+            passes = members[0].about["passes"]
+            untouched = int(self._untouched[entries].max())
+            if repeat is None:  # its one pass is under way
+                untouched = max(untouched, 1)
             if passes is not None and untouched > passes:
                 raise Refusal(f"a source is in pass {untouched}, and now has only {passes}. Keep its arrow_repeat")
-            if len(late := entries[self._untouched[entries] < untouched]):
+            late = entries[self._untouched[entries] < untouched]
+            if len(late):
                 self._missed[late] += untouched - 1 - self._untouched[late]
                 self._untouched[late] = untouched
                 joining = RowSet.of(starts[late], starts[late + 1])
@@ -111,12 +124,15 @@ class Ledger:
         is_absent = np.ones(len(self._sizes), bool)
         for number, member in enumerate(self.members):
             about = member.about
-            if (untouched := tracer.untouched.get(number, about["passes"])) is None and member.moves.size.any():
+            untouched = tracer.untouched.get(number, about["passes"])
+            if untouched is None and member.moves.size.any():
                 raise Refusal(LOST_PLACE)
-            self._untouched[member.entries], is_absent[member.entries] = untouched or 0, False
+            self._untouched[member.entries] = untouched or 0
+            is_absent[member.entries] = False
             if about["cut_short"] == EACH_PASS or (about["cut_short"] and number not in tracer.accounted):
                 self.counts_rows = False
-        starts, absent = offsets_of(self._sizes), np.flatnonzero(is_absent)
+        starts = offsets_of(self._sizes)
+        absent = np.flatnonzero(is_absent)
         staying = Moves(starts[absent], self._sizes[absent], starts[absent])
         left = defaultdict(list, {number: [rows.moved(staying)] for number, rows in self._left.items()})
         for (source, number), found in tracer.rows.items():
@@ -155,7 +171,7 @@ class Ledger:
         return begun - sum(rows.size for rows in self.left(source).values())
 
 
-def _mixed(*columns: np.ndarray) -> np.ndarray:
+def _digests(*columns: np.ndarray) -> np.ndarray:
     """A 64-bit digest of each row."""
     digests = np.zeros(len(columns[0]), np.int64)
     for column in columns:
@@ -166,6 +182,7 @@ def _mixed(*columns: np.ndarray) -> np.ndarray:
 def _told_apart(keys: np.ndarray) -> np.ndarray:
     """Mixes into each key how often it has come before."""
     order = np.argsort(keys, kind="stable")
-    ordered, earlier = keys[order], np.empty_like(keys)
+    ordered = keys[order]
+    earlier = np.empty_like(keys)
     earlier[order] = np.arange(len(keys)) - ordered.searchsorted(ordered)
-    return _mixed(keys, earlier)
+    return _digests(keys, earlier)

@@ -37,7 +37,8 @@ def from_listing(listing: Json, ledger: Ledger) -> Tracer:
         rows = _pools_from_json(*pools).rows()
         tracer.rows[source, number].append(ledger.left(source)[number].picked(rows) if among_left else rows)
     tracer.parts = [RowPart(*part) for part in listing["rests"]]
-    tracer.untouched, tracer.accounted = dict(listing["untouched"]), set(listing["accounted"])
+    tracer.untouched = dict(listing["untouched"])
+    tracer.accounted = set(listing["accounted"])
     tracer.mix_end, tracer.mix_left = listing["mix"]
     return tracer
 

@@ -77,7 +77,8 @@ class _Builder:
         """What is left of the rows that the node's step had cut comes first."""
         leftovers = []
         for source in node.source_numbers:
-            if (parts := self._parts.pop(source, None)) is not None:
+            parts = self._parts.pop(source, None)
+            if parts is not None:
                 rows = _whole_rows(node.child, source, parts[:, 0])
                 by_place = np.column_stack([np.arange(len(parts)), parts[:, 1:]])
                 leftovers.append(_over_parts(node, RowParts(rows, by_place, node.steps[0])))

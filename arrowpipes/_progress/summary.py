@@ -17,8 +17,11 @@ from .layout import Layout
 
 def summary(before: Layout | None, chain_before: Sequence[str], program: Program, chain: Sequence[str]) -> str:
     """A line for each kind of change."""
-    lines = [] if before is None or "refused" in before.plan else _file_changes(before, program)
-    gone, new = Counter(chain_before) - Counter(chain), Counter(chain) - Counter(chain_before)
+    lines = []
+    if before is not None and "refused" not in before.plan:
+        lines += _file_changes(before, program)
+    gone = Counter(chain_before) - Counter(chain)
+    new = Counter(chain) - Counter(chain_before)
     for label, stages in ("Stages removed or replaced", gone), ("Stages added", new):
         if stages:
             lines.append(f"{label}: {', '.join(stages)}.")
@@ -34,9 +37,12 @@ def _file_changes(before: Layout, program: Program) -> list[str]:
     added: list[str] = []
     rewritten: list[str] = []
     for number in np.flatnonzero(~are_among(now, old)).tolist():
-        is_rewritten = gone[name := int(names[number])] > 0 and paths[number] != TABLE
-        (rewritten if is_rewritten else added).append(paths[number])
-        gone[name] -= is_rewritten
+        name = int(names[number])
+        if gone[name] > 0 and paths[number] != TABLE:
+            rewritten.append(paths[number])
+            gone[name] -= 1
+        else:
+            added.append(paths[number])
     lines = []
     if len(before.files) != len(sources):
         lines.append(f"Sources: {len(sources)}, where there were {len(before.files)}.")

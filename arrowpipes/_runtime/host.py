@@ -50,7 +50,9 @@ class Topology:
 
 def process_group() -> tuple[int, int] | None:
     """This process's rank, and the number of ranks."""
-    return (dist.get_rank(), dist.get_world_size()) if dist.is_available() and dist.is_initialized() else None
+    if not (dist.is_available() and dist.is_initialized()):
+        return None
+    return dist.get_rank(), dist.get_world_size()
 
 
 def lacks_process_group() -> bool:
@@ -115,7 +117,10 @@ class ShardInfo:
         ranks, rank = self._shards.get("DISTRIBUTED", (1, 0))
         if ranks > 1:
             return rank, ranks
-        return process_group() or (in_worker and self._inherited_group) or (0, 1)
+        group = process_group()
+        if group is None and in_worker:
+            group = self._inherited_group
+        return group or (0, 1)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_inherited_group": process_group() or self._inherited_group}

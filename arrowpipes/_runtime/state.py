@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ from .._flow.tracer import Refusal
 from .._flow.versions import Version, at_versions, version_difference
 from .._migrate import states as earlier
 from .._migrate.old_graphs import as_first_built
-from .._progress.cursors import CountedCursor, LaneCursor
+from .._progress.cursors import CountedCursor, Cursor, LaneCursor
 from .._progress.differences import (
     Data,
     chain_of,
@@ -90,7 +90,8 @@ class Saved(NamedTuple):
 
 def write(state: State, program: Program, names_files: bool = True) -> dict[str, Any]:
     """Without `names_files`, the state's size doesn't grow with their number."""
-    data, history = data_of(program), state.position or History()
+    data = data_of(program)
+    history = state.position or History()
     legs = [[cursor and cursor.as_json(), layout and layout.plan, listing] for cursor, layout, listing in history.legs]
     files = [leg.layout.files for leg in history.legs if leg.layout]
     content: Json = {"legs": legs, "pins": state.pins, "sampled": data.sampled}
@@ -100,7 +101,7 @@ def write(state: State, program: Program, names_files: bool = True) -> dict[str,
     if groups := groups_of(program):
         content["groups"] = groups
     if history.substitute:
-        content["first_built"] = {"with_sides": _sources_differ(history.substitute, program)}
+        content["first_built"] = {"with_sides": sources_of(history.substitute) != sources_of(program)}
     if names_files or files:
         layout, listing = layout_so_far(history, program, state.pins, state.epoch)
         content["layout"] = [layout.plan, listing]
@@ -119,15 +120,13 @@ def write(state: State, program: Program, names_files: bool = True) -> dict[str,
 
 def _parse(saved: Mapping[str, Any], program: Program) -> Saved:
     if saved["version"] == VERSION:
-        chain, record = str(saved["chain"]), Record.from_text(saved["position"])
+        chain = str(saved["chain"])
+        record = Record.from_text(saved["position"])
     else:
         chain, record = earlier.upgraded(saved, program)
-    content, files = record.content, iter(record.files)
-    legs = []
-    for cursor, plan, listing in content["legs"]:
-        legs.append(
-            Leg(cursor and _CURSORS[cursor[0]].from_json(*cursor[1:]), plan and Layout(plan, next(files)), listing)
-        )
+    content = record.content
+    files = iter(record.files)
+    legs = [Leg(_cursor(cursor), _layout(plan, files), listing) for cursor, plan, listing in content["legs"]]
     plan, listing = content.get("layout", (None, None))
     first_built = content.get("first_built") if saved["version"] == VERSION else {"with_sides": False}
     substitute = as_first_built(program, **first_built) if first_built else None
@@ -147,11 +146,19 @@ def _parse(saved: Mapping[str, Any], program: Program) -> Saved:
     versions = tuple(Version(*each) for each in content.get("versions", ()))
     data = Data(saved["data"], content["sampled"], record.marks, versions, content.get("groups", ()))
     compared = program if saved["version"] == VERSION else substitute or program
-    return Saved(state, data, saved["version"], chain, plan and Layout(plan, next(files)), listing, compared)
+    return Saved(state, data, saved["version"], chain, _layout(plan, files), listing, compared)
 
 
-def _sources_differ(one: Program, other: Program) -> bool:
-    return sources_of(one) != sources_of(other)
+def _cursor(values: list[Any] | None) -> Cursor | None:
+    if not values:
+        return None
+    kind, *fields = values
+    return _CURSORS[kind].from_json(*fields)
+
+
+def _layout(plan: Json | None, files: Iterator[tuple[str, ...]]) -> Layout | None:
+    """Each layout of a state takes the next of its lists of files."""
+    return Layout(plan, next(files)) if plan else None
 
 
 def _remedy(saved: Saved, program: Program) -> str:
@@ -172,8 +179,10 @@ def _remedy(saved: Saved, program: Program) -> str:
 
 def as_saved(saved: Any, program: Program) -> Program:
     """The program over the versions of its tables that the state was saved with."""
+    if not program.versions:
+        return program
     try:
-        versions = _parse(saved, program).data.versions if program.versions else ()
+        versions = _parse(saved, program).data.versions
     except _DAMAGE:
         return program  # `read` says what is wrong
     return at_versions(program, versions)
@@ -219,8 +228,11 @@ def _resumed(state: State, program: Program) -> State:
 def read(state: Any, program: Program) -> State:
     saved = parse(state, program)
     if found := _difference(saved, program):
-        option = " If the change is meant, ArrowLoader's load_state_dict(state, changed=True) goes on with the rest."
-        raise ValueError(f"{found}{option if saved.layout else ''} {_remedy(saved, program)}")
+        if saved.layout:
+            found += (
+                " If the change is meant, ArrowLoader's load_state_dict(state, changed=True) goes on with the rest."
+            )
+        raise ValueError(f"{found} {_remedy(saved, program)}")
     return _resumed(saved.state, program)
 
 
@@ -266,7 +278,8 @@ def _traceable(saved: Saved) -> State:
 
 
 def _edited(saved: Saved, fresh: Schedule) -> State:
-    state, program = saved.state, fresh.program
+    state = saved.state
+    program = fresh.program
     if state.position is None:
         return state._replace(pins=Pins())
     if saved.layout is None or state.worker:

@@ -76,7 +76,7 @@ class Prepared:
         if way.counts and not len(self._dropped):
             return pipe, preparation
         if way.counts and _is_fixed(pipe._program):
-            return pipe.arrow_view(Kept(self._dropped)), preparation
+            return pipe.arrow_view(WithoutDropped(self._dropped)), preparation
         if not any(keep.any() for keep, _ in self._judged(pipe._program.unbatched, SEARCHED_ROWS)):
             self._refuse_all("of the first rows")
         return ArrowPipe(pipe._program.then(Dropping(preparation)), pipe), preparation
@@ -130,7 +130,7 @@ class Prepared:
         )
 
 
-class Kept(View):
+class WithoutDropped(View):
     def __init__(self, dropped: np.ndarray) -> None:
         self._dropped = dropped
 

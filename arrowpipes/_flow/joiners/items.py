@@ -20,7 +20,7 @@ from ..steps.base import Step
 ITEMS = pa.schema([("start", pa.int64()), ("stop", pa.int64())])
 
 
-class _Batches(Chunk):
+class _ItemChunk(Chunk):
     """Each item only says where its own rows lie in `members`, so no value is copied."""
 
     #: The pipe that they came from, in a mix of batches.
@@ -30,13 +30,15 @@ class _Batches(Chunk):
         origin = members.origin()
         batch = pa.record_batch([arrow_integers(bounds[:-1]), arrow_integers(bounds[1:])], schema=ITEMS)
         super().__init__(batch, [False, False], lambda number: origin(int(bounds[number])))
-        self.members, self.bounds, self.bytes = members, bounds, members.row_bytes * int(bounds[-1] - bounds[0])
+        self.members = members
+        self.bounds = bounds
+        self.bytes = members.row_bytes * int(bounds[-1] - bounds[0])
 
 
 def as_items(members: Rows, bounds: np.ndarray) -> Rows:
     """An item for each batch of `members` that lies between `bounds`."""
     # A lasting frame is never gathered into a smaller one, which would lose the members.
-    return Rows(Frame(ITEMS, [_Batches(members, bounds)], lasting=True))
+    return Rows(Frame(ITEMS, [_ItemChunk(members, bounds)], lasting=True))
 
 
 def sizes_only_items(bounds: np.ndarray) -> Rows:
@@ -51,8 +53,8 @@ def part_of(item: Rows, part: int, parts: int) -> Rows:
     return move_branches(as_items(members, bounds), int(branches_of(item)[0]))
 
 
-def _chunks(items: Rows) -> list[_Batches]:
-    return cast(list[_Batches], items.frame.chunks)
+def _chunks(items: Rows) -> list[_ItemChunk]:
+    return cast(list[_ItemChunk], items.frame.chunks)
 
 
 def branches_of(items: Rows) -> np.ndarray:

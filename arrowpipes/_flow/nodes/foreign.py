@@ -32,12 +32,15 @@ def enclosing_epoch() -> int | None:
 def unsharded(lane: Lane) -> Iterator[None]:
     """Hides the worker from data sets that would shard themselves. Each branch and pass counts as an epoch."""
     epoch = _seed(lane) if lane.path else lane.run.epoch
-    outer, info = enclosing_epoch(), worker._worker_info
-    _enclosing.epoch, worker._worker_info = epoch, None
+    outer = enclosing_epoch()
+    info = worker._worker_info
+    _enclosing.epoch = epoch
+    worker._worker_info = None
     try:
         yield
     finally:
-        _enclosing.epoch, worker._worker_info = outer, info
+        _enclosing.epoch = outer
+        worker._worker_info = info
 
 
 class Foreign:
@@ -52,8 +55,9 @@ class Foreign:
     @property
     def reseeded(self) -> bool:
         """Whether a pipe in it takes a new seed each epoch."""
-        pipes = get_all_graph_pipes(traverse_dps(self._items)) if isinstance(self._items, IterDataPipe) else []
-        return any(hasattr(pipe, "set_seed") for pipe in pipes)
+        if not isinstance(self._items, IterDataPipe):
+            return False
+        return any(hasattr(pipe, "set_seed") for pipe in get_all_graph_pipes(traverse_dps(self._items)))
 
     def iterate(self, lane: Lane) -> Iterator[Any]:
         """Call it, and pull from it, under `unsharded`."""
@@ -64,12 +68,16 @@ class Foreign:
                     "The rows came from an iterator, which is used up. To read them again, pass a list, a DataPipe or "
                     "the generator function itself."
                 )
-            self._items, items = tee(items) if lane.run.peeking else (None, items)
+            self._items = None
+            if lane.run.peeking:
+                self._items, items = tee(items)
             return items
         if isinstance(items, IterDataPipe):
             items = _twin(items, {})  # torch allows one iterator a pipe, but a mix or a peek may need another
             apply_random_seed(items, torch.Generator().manual_seed(_seed(lane)))
-        return iter(items() if callable(items) and not hasattr(items, "__iter__") else items)
+        if callable(items) and not hasattr(items, "__iter__"):
+            items = items()
+        return iter(items)
 
 
 def _seed(lane: Lane) -> int:

@@ -73,11 +73,14 @@ class InSequence(Node):
             return [lane] * len(self.parts)
         starts, stops = (apportion(edge, self._lengths) for edge in lane.span_of(sum(self._lengths)))
         lanes = [replace(lane, span=span) for span in zip(starts, stops)]
-        return [*lanes, lane] if self.endless else lanes
+        if self.endless:
+            lanes.append(lane)
+        return lanes
 
     def _from(self, stop: Stop) -> Iterator[tuple[int, Stop]]:
         """Each part that the lane has not passed, and where it starts in that."""
-        lanes, offset = self._lanes(stop.lane), stop.position.offset
+        lanes = self._lanes(stop.lane)
+        offset = stop.position.offset
         first, inner = _PartAnchor(*stop.position.anchor or ())
         if not self.uncounted:
             while first < len(lanes) - 1 and offset >= (size := lanes[first].size_of(self._lengths[first])):

@@ -45,10 +45,9 @@ def shared_out(node: Node, stops: Sequence[Stop]) -> Node:
         return SharesLeft(node, [OldLane(stop.lane) for stop in stops], shares)
     is_partial = bool(stops) and stops[0].lane.traced and not are_all_lanes(stops)
     parts = [node.rows_from(lane, position.offset) for lane, position in stops]
-    interleaves = any(each.spreads for each in node.walk()) or any(
-        lane.scatter and lane.scatter.share for lane, _ in stops
-    )
-    return RowsLeft(node, parts, is_partial, interleaves)
+    spreads = any(each.spreads for each in node.walk())
+    is_spread_from_above = any(lane.scatter and lane.scatter.share for lane, _ in stops)
+    return RowsLeft(node, parts, is_partial, interleaves=spreads or is_spread_from_above)
 
 
 def read_rows(node: Node, part: LaneRows) -> Iterator[Rows]:
@@ -200,5 +199,6 @@ def shared_pieces(
 def _shares_left(
     shares: list[LaneShare], passed: int, own: np.ndarray | None, after: Callable[[int], Position], taken: int
 ) -> Position:
-    taken = taken if own is None else int(own[taken - 1]) + 1
+    if own is not None:
+        taken = int(own[taken - 1]) + 1
     return Position([shares[0]._replace(position=after(taken), passed=passed + taken), *shares[1:]])

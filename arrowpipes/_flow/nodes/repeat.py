@@ -74,8 +74,9 @@ class Repeated(Unary):
             yield from _spread(lane, span, lane.count, first, max(0, skip - cycle * length))
 
     def uncounted_pieces(self, lane: Lane, position: Position) -> Iterator[PositionedRows]:
-        start = position if position.anchor else Position(PassAnchor(self.first))
-        return passes(self.child, lane, start, self.end)
+        if not position.anchor:
+            position = Position(PassAnchor(self.first))
+        return passes(self.child, lane, position, self.end)
 
     def left(self, stops: Sequence[Stop]) -> Node:
         """The passes that any lane has begun are finished by all, and the later ones are dealt afresh."""
@@ -119,7 +120,9 @@ class Repeated(Unary):
         if self.length is None:
             return int(rows.starts[-1])
         end = lane.size_of(self.length)
-        return int(rows.starts[-1]) if rows and rows.stops[-1] == end else end
+        if rows and rows.stops[-1] == end:
+            return int(rows.starts[-1])
+        return end
 
     def origins_after(self, stops: Sequence[Stop], whole: bool, tracer: Tracer) -> None:
         untouched = max(map(self.first_untouched, stops)) if whole else self.end
@@ -152,12 +155,16 @@ class Repeated(Unary):
         return Repeated(self.child, None if self.end is None else max(0, self.end - number), number)
 
     def first_untouched(self, stop: Stop) -> int:
+        """The number of the first pass of which the lane has delivered nothing."""
         lane, (anchor, offset) = stop
         if self.uncounted:
             return PassAnchor(*anchor).pass_number + 1 if anchor else self.first
         if self.length is not None:
             offset = min(offset, lane.size_of(self.length))
-        return next(self.counted_passes(lane, offset - 1))[0] + 1 if offset else self.first
+        if not offset:
+            return self.first
+        latest, _ = next(self.counted_passes(lane, offset - 1))
+        return latest + 1
 
     def _passes_from(self, stop: Stop) -> Iterator[tuple[int, Stop]]:
         lane, (anchor, offset) = stop
@@ -165,8 +172,9 @@ class Repeated(Unary):
             yield from self.counted_passes(lane, offset)
             return
         first, inner = anchor or PassAnchor(self.first)
-        for number in count(first):
-            yield number, Stop(lane_in_pass(lane, number), Position(inner, offset) if number == first else START)
+        yield first, Stop(lane_in_pass(lane, first), Position(inner, offset))
+        for number in count(first + 1):
+            yield number, Stop(lane_in_pass(lane, number), START)
 
 
 def _spread(lane: Lane, span: tuple[int, int], times: int, first: int, skip: int) -> Iterator[tuple[int, Stop]]:

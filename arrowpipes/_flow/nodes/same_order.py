@@ -22,7 +22,8 @@ from ..._util.shared import SharedWords
 from ..._util.warn import warn
 from ..lane import Lane
 
-_LANES, _COLUMNS = 8, 8
+_LANES = 8
+_COLUMNS = 8
 #: All of the first items are noted, and then ever fewer, up to about item 10 billion.
 _HEAD, _SAMPLES, _GROWTH = 32, 128, 1.25
 #: A slot holds the pass's token, how many items are noted, and the notes.
@@ -58,19 +59,28 @@ class OrderCheck:
         for other in notes[1:]:
             _compare(notes[0], other, "ranks")
 
-    def watcher(self, lane: Lane) -> Watcher | None:
+    def watcher(self, lane: Lane) -> LaneNotes | None:
         """Call it outside `unsharded`."""
         if lane.count == 1 or lane.repeating or lane.run.peeking:
             return None
         info = get_worker_info()
-        token = entropy(lane.key(lane.count, info.seed - info.id if info else 0)) >> 66
-        # Within a rank, workers have the lanes that lie `ranks` apart.
-        return Watcher(self._slots(in_worker=bool(info)), (info.id if info else lane.index) % _LANES, token + 1)
+        if info:  # within a rank, workers have the lanes that lie `ranks` apart
+            slot = info.id
+            loader_seed = info.seed - info.id
+        else:
+            slot = lane.index
+            loader_seed = 0
+        token = entropy(lane.key(lane.count, loader_seed)) >> 66
+        return LaneNotes(self._slots(in_worker=bool(info)), slot % _LANES, token + 1)
 
 
-class Watcher:
+class LaneNotes:
+    """Notes a lane's items as they pass, and compares the notes with those of the other lanes."""
+
     def __init__(self, slots: np.ndarray, own: int, token: int) -> None:
-        self._slots, self._own, self._token = slots, slots[own], token
+        self._slots = slots
+        self._own = slots[own]
+        self._token = token
         self._notes = np.zeros((_SAMPLES, _COLUMNS), np.int64)
 
     def watched(self, items: Iterator[Any]) -> Iterator[Any]:
@@ -81,15 +91,19 @@ class Watcher:
             if count >= _HEAD:
                 self._publish(count)
             yield item
+            if count == _SAMPLES:
+                yield from items
             gap = 0 if count < _HEAD else int(passed * (_GROWTH - 1))
-            yield from islice(items, gap if count < _SAMPLES else None)
+            yield from islice(items, gap)
             passed += 1 + gap
         self._publish(count)
 
     def _publish(self, count: int) -> None:
-        own, notes = self._own, self._notes[:count]
+        own = self._own
+        notes = self._notes[:count]
         own[_TOKEN] = 0
-        own[_NOTES : _NOTES + notes.size], own[_COUNT] = notes.reshape(-1), count
+        own[_NOTES : _NOTES + notes.size] = notes.reshape(-1)
+        own[_COUNT] = count
         own[_TOKEN] = self._token
         for slot in self._slots:
             if slot[_TOKEN] == self._token:

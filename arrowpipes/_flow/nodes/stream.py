@@ -84,7 +84,8 @@ class Stream(Node):
     @cached_property
     def extent(self) -> int | None:
         """Known if the first few rows are all there are."""
-        rows, most = 0, rows_in(constants.STREAM_HEAD_BYTES, self.row_bytes, 1, constants.INFERRED_ROWS)
+        rows = 0
+        most = rows_in(constants.STREAM_HEAD_BYTES, self.row_bytes, 1, constants.INFERRED_ROWS)
         with unsharded(lane := Lane(PassContext(peeking=True))):
             for item in self._items.iterate(lane):
                 rows += max(1, len(item)) if isinstance(item, _TABLES) else 1
@@ -102,7 +103,8 @@ class Stream(Node):
 
     def reshuffles(self) -> bool:
         """Whether no column that tells its first rows apart has the same values when they are read again."""
-        first, again = self._first_rows(), self._first_rows()
+        first = self._first_rows()
+        again = self._first_rows()
         if first.num_rows != again.num_rows or first == again:
             return False
         alike = [column for column, other in zip(first.columns, again.columns) if column == other]
@@ -126,15 +128,17 @@ class Stream(Node):
 
     def _own(self, lane: Lane, first: int, size: int) -> np.ndarray:
         """Which of `size` rows from number `first` on are the lane's."""
-        index, numbers = np.arange(size), np.arange(first, first + size)
+        index = np.arange(size)
+        numbers = np.arange(first, first + size)
         for split in self._splits:
             held = split.holds(numbers)
-            index, numbers = index[held], split.count_before(numbers[held])
+            index = index[held]
+            numbers = split.count_before(numbers[held])
         return index[numbers % lane.count == lane.index]
 
     def _replay(self, lane: Lane, skip: int) -> Iterator[Rows]:
-        encoder, hidden = self._first[0], partial(unsharded, lane)
-        with hidden():
+        encoder = self._first[0]
+        with unsharded(lane):
             items = self._items.iterate(lane)
         if watcher := self.order_check.watcher(lane):
             items = watcher.watched(items)
@@ -147,7 +151,7 @@ class Stream(Node):
         own = islice(compress(enumerate(items), owned), skip, None)
         size = rows_in(budgets.STEP, self.row_bytes, 1, constants.MEASURED_PYTHON_ROWS if lane.run.peeking else 1024)
         while True:
-            with hidden():
+            with unsharded(lane):
                 chunk = lane.run.timed("upstream", lambda: [(n, _checked(row)) for n, row in islice(own, size)])
             if not chunk:
                 return
@@ -167,10 +171,17 @@ class Stream(Node):
             table = item if isinstance(item, pa.Table) else pa.Table.from_batches([item])
             rows = Rows.of(table, False, partial(_place, range(first, first + table.num_rows)))
             own = self._own(lane, first, len(rows))
-            first, own, skip = first + len(rows), own[skip:], max(0, skip - len(own))
-            if len(own):
-                rows = rows if len(own) == len(rows) else rows.take(own)
-                yield rows.conform(self._given.schema) if self._given else rows
+            first += len(rows)
+            skipped = min(skip, len(own))
+            skip -= skipped
+            own = own[skipped:]
+            if not len(own):
+                continue
+            if len(own) < len(rows):
+                rows = rows.take(own)
+            if self._given:
+                rows = rows.conform(self._given.schema)
+            yield rows
 
 
 def order_checks(node: Node) -> list[OrderCheck]:

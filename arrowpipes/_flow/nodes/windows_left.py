@@ -131,7 +131,8 @@ class WindowsLeft(Leftover):
                     made[id(self), part.part] = self._make(self._rests[part.part])
         finally:
             _made.reset(outer)
-        parts, numbers = [], []
+        parts = []
+        numbers = []
         for part in group:
             if rows := made[id(self), part.part]:
                 start, stop = (edge * len(rows) // self._weights[part.part] for edge in (part.start, part.stop))

@@ -22,7 +22,10 @@ class Project(Step):
     """`stage` is "arrow_select", "arrow_drop" or "arrow_rename"; the last takes a dict from old name to new."""
 
     def __init__(self, stage: str, names: Sequence[str] | Mapping[str, str]) -> None:
-        self._stage, self._names, self._plan = stage, names, PerSchema(self._make_plan)
+        self._stage = stage
+        self._names = names
+        self._renames = names if isinstance(names, Mapping) else {}
+        self._plan = PerSchema(self._make_plan)
         self.label = f"{stage}({names!r})"
 
     def with_spans(self) -> Step:
@@ -33,15 +36,17 @@ class Project(Step):
         return step
 
     def name_before(self, name: str) -> str:
-        renames = self._names if isinstance(self._names, Mapping) else {}
-        return next((old for old, new in renames.items() if new == name), name)
+        return next((old for old, new in self._renames.items() if new == name), name)
 
     def _make_plan(self, schema: pa.Schema) -> tuple[list[int], pa.Schema]:
         named = [find_column(schema, name, self._stage) for name in self._names]
-        renames = self._names if isinstance(self._names, Mapping) else {}
-        positions = named
-        if self._stage != "arrow_select":
-            positions = [at for at in range(len(schema)) if renames or at not in named]
+        renames = self._renames
+        if self._stage == "arrow_select":
+            positions = named
+        elif self._stage == "arrow_drop":
+            positions = [at for at in range(len(schema)) if at not in named]
+        else:
+            positions = list(range(len(schema)))
         fields = [schema.field(at).with_name(renames.get(schema.names[at], schema.names[at])) for at in positions]
         if not fields:
             raise ValueError(f"{self.label} leaves no columns.")

@@ -61,8 +61,12 @@ class Map(Step):
         rows: int | None,
         label: str,
     ) -> None:
-        self._function, self._schema, self.keeps_rows, self._seed = function, schema, keeps_rows, seed
-        self._rows, self.label = rows, label
+        self._function = function
+        self._schema = schema
+        self.keeps_rows = keeps_rows
+        self._seed = seed
+        self._rows = rows
+        self.label = label
         self._first_schema: pa.Schema | None = None
         self._varies = False
         self.is_random = takes_rng(function)
@@ -88,9 +92,11 @@ class Map(Step):
     def apply_to_batches(
         self, rows: Rows, bounds: Sequence[int], key_of: Callable[[int], Key], run: PassContext
     ) -> tuple[Rows, Sequence[int]]:
-        whole, origin = rows.table(), rows.origin()
+        whole = rows.table()
+        origin = rows.origin()
         tables: list[pa.Table] = []
-        sizes, began = [], time.perf_counter()
+        sizes = []
+        began = time.perf_counter()
         # A cheap function's results wait for many more calls, which may write to memory that it keeps.
         copies = len(bounds) > 2 and len(rows) > constants.FUNCTION_WINDOW.most
         for number, (start, stop) in enumerate(pairwise(bounds)):
@@ -111,12 +117,15 @@ class Map(Step):
                     f"{self.label} turned {stop - start} rows{where} into {table.num_rows}. If it is meant to change "
                     "the number of rows, pass keeps_rows=False."
                 )
-            tables.append(_copied(table) if copies and result is not given else table)
+            if copies and result is not given:
+                table = _copied(table)
+            tables.append(table)
             sizes.append(table.num_rows)
         self._note_cost(rows, tables, time.perf_counter() - began)
 
         if not self.keeps_rows:
-            origin, bounds = partial(_made_from, self.label, origin), [0, *accumulate(sizes)]
+            origin = partial(_made_from, self.label, origin)
+            bounds = [0, *accumulate(sizes)]
         if len(tables) > 1:
             return _joined(tables, origin), bounds
         # Any but the columns that were copied may be memory that the function keeps.

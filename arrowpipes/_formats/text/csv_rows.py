@@ -35,7 +35,7 @@ class StrayQuote(Exception):
         self.line = line
 
 
-class _Piece(NamedTuple):
+class _WholeRows(NamedTuple):
     """The first `size` bytes of `text` are whole rows."""
 
     text: Excerpt
@@ -86,7 +86,7 @@ class CsvRows:
             text.note(f"its last row starts with {last!r}, and is read as data like the others.")
         self._settle()
 
-    def _cells(self) -> Generator[tuple[_Piece, _Cells], None, None]:
+    def _cells(self) -> Generator[tuple[_WholeRows, _Cells], None, None]:
         quotes_in_doubt = self._dialect.delimiter == "\t" and self._dialect.quote and self._options.quote is None
         try:
             with closing(parsed_ahead(self._pieces(), self._parse)) as parsed:
@@ -111,7 +111,7 @@ class CsvRows:
         lines = data[: data.rfind(b"\n") + 1].splitlines()
         return bool(lines) and all(line.count(b"\t") == len(self._names) - 1 for line in lines if line.strip())
 
-    def _note_merged_lines(self, piece: _Piece, strings: list[pa.Array]) -> bool:
+    def _note_merged_lines(self, piece: _WholeRows, strings: list[pa.Array]) -> bool:
         """Many TSV files quote nothing, and then a quote that opens a sentence joins lines which are rows."""
         if not any(pc.match_substring(column, "\n").true_count for column in strings):
             return False
@@ -175,7 +175,7 @@ class CsvRows:
             (name, types[name]) for name in self._names if name not in self._unnamed or types[name] != pa.null()
         )
 
-    def _pieces(self) -> Iterator[_Piece]:
+    def _pieces(self) -> Iterator[_WholeRows]:
         text, dialect = self._text, self._dialect
         while True:
             text.fill_piece(len(self._names))
@@ -190,7 +190,7 @@ class CsvRows:
             sound = _sound_start(window) if self._options.skips else window
             if size := dialect.whole_rows(sound):
                 if self._names:
-                    yield _Piece(text.excerpt(), size)
+                    yield _WholeRows(text.excerpt(), size)
                 text.consume(size)
             elif dialect.misquoted(text.data):
                 self._refuse_line(
@@ -215,7 +215,7 @@ class CsvRows:
             text.grow()
         text.consume(end.end() if end else len(text.data))
 
-    def _parse(self, piece: _Piece) -> tuple[_Piece, _Cells]:
+    def _parse(self, piece: _WholeRows) -> tuple[_WholeRows, _Cells]:
         """Runs on any thread, before earlier pieces have been typed, so it changes nothing."""
         strings, misfits = self._split(piece)
         kept = None
@@ -236,7 +236,7 @@ class CsvRows:
                 return Attempt(point, self._fitted(name, strings, point))
         return None
 
-    def _split(self, piece: _Piece) -> tuple[list[pa.Array], list[BadRow]]:
+    def _split(self, piece: _WholeRows) -> tuple[list[pa.Array], list[BadRow]]:
         dialect, keep_blank = self._dialect, self._options.keep_blank_rows
         data = pa.py_buffer(piece.text.data)[: piece.size]
         if dialect.skip_spaces or piece.text.data.startswith(BOM_UTF8):
@@ -275,7 +275,7 @@ class CsvRows:
             raise next(self._misfits(piece), piece.text.error(f"in the rows from here on, {error}")) from None
         return values.single_arrays(table), list(self._misfits(piece)) if skipped else []
 
-    def _misfits(self, piece: _Piece) -> Iterator[BadRow]:
+    def _misfits(self, piece: _WholeRows) -> Iterator[BadRow]:
         source = piece.text.data[: piece.size]
         for row in self._dialect.rows(source):
             if row.used and len(row.cells) != len(self._names):
@@ -286,7 +286,7 @@ class CsvRows:
                     row.start,
                 )
 
-    def _typed(self, piece: _Piece, cells: _Cells) -> pa.RecordBatch:
+    def _typed(self, piece: _WholeRows, cells: _Cells) -> pa.RecordBatch:
         arrays, revision = {}, self.revision
         cells = self._as_declared(piece, cells)
         for name, strings, attempt in zip(self._names, cells.strings, cells.attempts):
@@ -316,7 +316,7 @@ class CsvRows:
             strings, type_, name, self._text, (point or ".") if _has_point(type_) else self._options.decimal_point
         )
 
-    def _as_declared(self, piece: _Piece, cells: _Cells) -> _Cells:
+    def _as_declared(self, piece: _WholeRows, cells: _Cells) -> _Cells:
         """With an attempt for each declared column. Where one doesn't fit, without the rows that are to blame."""
         problems: dict[int, str] = {}
         attempts = list(cells.attempts)
@@ -342,7 +342,7 @@ class CsvRows:
     def _fitted_part(self, name: str, strings: pa.Array, start: int, stop: int) -> pa.Array:
         return self._fitted(name, strings[start:stop], self._point)
 
-    def _row_starts(self, piece: _Piece, kept: pa.Array | None) -> list[int]:
+    def _row_starts(self, piece: _WholeRows, kept: pa.Array | None) -> list[int]:
         data, keep_blank = piece.text.data[: piece.size], self._options.keep_blank_rows
         starts = [
             row.start

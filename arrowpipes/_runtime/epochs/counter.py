@@ -44,11 +44,15 @@ class EpochCounter:
     def pinned(self, in_worker: bool = False) -> int | None:
         """The latest pin of this pipe or of one that it was built from."""
         words = max((each.words(in_worker) for each in self._pins), key=lambda words: words[_STAMP])
-        return int(words[_PIN]) if words[_STAMP] and words[_PIN] != _FREE else None
+        if not words[_STAMP] or words[_PIN] == _FREE:
+            return None
+        return int(words[_PIN])
 
     def upcoming(self) -> int:
-        pinned, words = self.pinned(), self._shared.words()
-        return _passes(words) + int(words[_OFFSET]) if pinned is None else pinned
+        if (pinned := self.pinned()) is not None:
+            return pinned
+        words = self._shared.words()
+        return _passes(words) + int(words[_OFFSET])
 
     def restore(self, epoch: int, pinned: bool) -> None:
         """Makes `epoch` the next, in the main process."""
@@ -58,27 +62,38 @@ class EpochCounter:
 
     def begin(self) -> int:
         """Begins a pass in the main process."""
-        epoch, words = self.upcoming(), self._shared.words()
+        epoch = self.upcoming()
+        words = self._shared.words()
         words[_PASSES] = _passes(words) + 1
         return epoch
 
     def join(self, worker: int, token: Key, restored: tuple[int, bool] | None = None) -> int:
         """Begins a pass in a worker. `restored` does for this pass what `restore` would have, unless there is a pin."""
         words = self._shared.words(in_worker=True)
-        seen, mark, slot = words.copy(), entropy(token) >> 97, worker % WORKER_SLOTS
-        rings = seen[_HEADER:].reshape(WORKER_SLOTS, _RING)
-        # A token recurs under torch.manual_seed, and this worker may have forgotten an older pass.
-        recent = rings % (1 << _COUNT_BITS) > max(0, _passes(seen) - _RING)
-        joinable = set(rings[recent & (rings >> _COUNT_BITS == mark)].tolist()) - set(rings[slot].tolist())
-        passes = max(joinable) % (1 << _COUNT_BITS) if joinable else _passes(seen) + 1
+        mark = entropy(token) >> 97
+        slot = worker % WORKER_SLOTS
+        passes = _pass_to_join(words.copy(), slot, mark)
         words[_HEADER + slot * _RING + passes % _RING] = mark << _COUNT_BITS | passes
         if (pinned := self.pinned(in_worker=True)) is not None:
             return pinned
         if restored:
-            words[_OFFSET] = restored[0] - (passes - 1)
-            if restored[1]:
-                self._set_pin(restored[0], in_worker=True)
+            epoch, was_pinned = restored
+            words[_OFFSET] = epoch - (passes - 1)
+            if was_pinned:
+                self._set_pin(epoch, in_worker=True)
         return passes - 1 + int(words[_OFFSET])
+
+
+def _pass_to_join(words: np.ndarray, slot: int, mark: int) -> int:
+    """The number of the latest pass that other workers have noted under this mark, or else that of a new one."""
+    notes = words[_HEADER:].reshape(WORKER_SLOTS, _RING)
+    # A token recurs under torch.manual_seed, and this worker may have forgotten an older pass.
+    is_recent = notes % (1 << _COUNT_BITS) > max(0, _passes(words) - _RING)
+    has_mark = notes >> _COUNT_BITS == mark
+    joinable = set(notes[is_recent & has_mark].tolist()) - set(notes[slot].tolist())
+    if not joinable:
+        return _passes(words) + 1
+    return max(joinable) % (1 << _COUNT_BITS)
 
 
 def _passes(words: np.ndarray) -> int:

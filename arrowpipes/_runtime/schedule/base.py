@@ -47,8 +47,9 @@ class Schedule(ABC):
     def pins(self) -> Pins:
         """What was estimated for the program. The first use may call the user's functions."""
         topology = self.topology
-        alone = topology.processes == 1 if topology.in_worker else topology.ranks == 1
-        return settled(self._whole, self._given_pins, self._first_size, alone)
+        # Outside a worker, a rank estimates for all of its workers.
+        estimating = topology.processes if topology.in_worker else topology.ranks
+        return settled(self._whole, self._given_pins, self._first_size, alone=estimating == 1)
 
     def _graph(self) -> Node:
         """The rows that the first of the history's cursors dealt."""

@@ -58,7 +58,9 @@ class CountedSchedule(Schedule):
         return max(0, deal.batches - delivered) % self.topology.ranks == 0
 
     def _spec(self, rows: int | None) -> DealSpec:
-        program, batching, size = self.program, self.program.batching, item_rows(self._running)
+        program = self.program
+        batching = self.program.batching
+        size = item_rows(self._running)
         if batching:
             group = program.placement.lanes or self.topology.ranks
         elif program.tensors:
@@ -67,7 +69,9 @@ class CountedSchedule(Schedule):
             group = self.lanes
         spec = DealSpec(self.lanes, group, size, bool(batching and batching.drop_last))
         if program.has_whole_batches:
-            return spec if self._equal_steps or spec.drop_last else spec._replace(group=1)
+            if self._equal_steps or spec.drop_last:
+                return spec
+            return spec._replace(group=1)
         for option in (spec, spec._replace(group=self.topology.ranks)):
             if can_deal(rows, option):
                 return option
@@ -85,7 +89,9 @@ class CountedSchedule(Schedule):
     def sizes(self) -> Iterator[int] | None:
         if self.program.has_whole_batches:
             return None
-        deal, first, ranks = self._deal, self._delivered + self.topology.rank, self.topology.ranks
+        deal = self._deal
+        first = self._delivered + self.topology.rank
+        ranks = self.topology.ranks
         if deal.rows is None:
             return repeat(deal.spec.batch_size)
         full = len(range(first, deal.full, ranks))
@@ -108,10 +114,13 @@ class CountedSchedule(Schedule):
 
     def items(self, builder: BatchBuilder, run: PassContext, marks: list[Any] | None) -> Iterator[Any]:
         node = self._rows_left(run)
-        first, stride = self._first + self.topology.process, self.topology.processes
-        lanes = [self._lane_items(node, batch, builder, run) for batch in range(first, first + self.lanes, stride)]
+        first = self._first + self.topology.process
+        first_batches = range(first, first + self.lanes, self.topology.processes)
+        lanes = [self._lane_items(node, batch, builder, run) for batch in first_batches]
+        if len(lanes) == 1:
+            return lanes[0]
         # Lanes end in turn, so the first that has ended ends them all.
-        return lanes[0] if len(lanes) == 1 else map(next, cycle(lanes))
+        return map(next, cycle(lanes))
 
     def _rows_left(self, run: PassContext) -> Node:
         """The rows that the last leg deals."""
@@ -129,7 +138,8 @@ class CountedSchedule(Schedule):
 
     def _lane_items(self, node: Node, batch: int, builder: BatchBuilder, run: PassContext) -> Iterator[Any]:
         """The items of one lane, from the global batch `batch` on."""
-        deal, lane = self._deal, batch % self.lanes
+        deal = self._deal
+        lane = batch % self.lanes
         full = max(0, ceil_div(deal.full - batch, self.lanes))
         short = [deal.size(each) for each in range(batch + full * self.lanes, deal.batches, self.lanes)]
         if not full and not short:

@@ -20,7 +20,7 @@ IDLE_BLOCKS = 2
 
 
 @dataclass(eq=False, slots=True)
-class Block:
+class Allocation:
     # Never an ndarray: NumPy would base views on that, and not on the array whose death is watched.
     memory: Any = field(repr=False)
     offset: int
@@ -39,9 +39,9 @@ class Arena:
     def __init__(self) -> None:
         self.idle_bytes = 0
         self._lock = threading.Lock()
-        self._in_use: Deaths[Block] = Deaths(self.sweep)
-        self._idle_by_age: dict[Block, None] = {}
-        self._idle_by_size: defaultdict[int, deque[Block]] = defaultdict(deque)
+        self._in_use: Deaths[Allocation] = Deaths(self.sweep)
+        self._idle_by_age: dict[Allocation, None] = {}
+        self._idle_by_size: defaultdict[int, deque[Allocation]] = defaultdict(deque)
 
     def allocate(self, nbytes: int) -> np.ndarray:
         """A writable, aligned uint8 array with arbitrary contents."""
@@ -73,7 +73,7 @@ class Arena:
         for block in self._in_use.taken():
             self._retire(block)
 
-    def _take(self, size: int) -> Block:
+    def _take(self, size: int) -> Allocation:
         idle = self._idle_by_size[size]
         if not idle:
             return self._create(size)
@@ -82,7 +82,7 @@ class Arena:
         self.idle_bytes -= size
         return block
 
-    def _make_idle(self, block: Block) -> None:
+    def _make_idle(self, block: Allocation) -> None:
         self._idle_by_age[block] = None
         self._idle_by_size[block.size].append(block)
         self.idle_bytes += block.size
@@ -92,13 +92,13 @@ class Arena:
             self.idle_bytes -= oldest.size
             self._discard(oldest)
 
-    def _create(self, size: int) -> Block:
+    def _create(self, size: int) -> Allocation:
         memory = (ctypes.c_char * (size + ALIGNMENT)).from_buffer(np.empty(size + ALIGNMENT, np.uint8).data)
-        return Block(memory, -ctypes.addressof(memory) % ALIGNMENT, size)
+        return Allocation(memory, -ctypes.addressof(memory) % ALIGNMENT, size)
 
-    def _retire(self, block: Block) -> None:
+    def _retire(self, block: Allocation) -> None:
         """Take back a block of which this process has no view left."""
         self._make_idle(block)
 
-    def _discard(self, block: Block) -> None:
+    def _discard(self, block: Allocation) -> None:
         """Give a block's memory back to the system. For private memory, forgetting the block does that."""

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..._util.memory_map import libc
-from .arena import Arena, Block, block_size
+from .arena import Allocation, Arena, block_size
 from .segment import Segment
 
 # Address space only: a page takes memory once it is written. Each further segment is twice the last.
@@ -63,12 +63,12 @@ class _OwnSegment(Segment):
         self.name = f"{os.getpid()} {descriptor} {lifeline} {os.fstat(descriptor).st_ino}"
         self.end = self.table_bytes
         self.starts: list[int] = []
-        self.by_slot: list[_SharedBlock] = []
+        self.by_slot: list[_SharedAllocation] = []
         self.awaited = np.zeros(len(self.sent), bool)  # Dead here, but not yet returned.
 
 
 @dataclass(eq=False, slots=True)
-class _SharedBlock(Block):
+class _SharedAllocation(Allocation):
     segment: _OwnSegment
     slot: int
 
@@ -79,7 +79,7 @@ class SharedArena(Arena):
     def __init__(self) -> None:
         super().__init__()
         self._segments: list[_OwnSegment] = []
-        self._vacant: defaultdict[int, list[Block]] = defaultdict(list)
+        self._vacant: defaultdict[int, list[Allocation]] = defaultdict(list)
         self._bytes_until_sweep = 0
         self._lending = threading.Lock()
         # Never written to or closed: its other end tells the receiver when this process is gone.
@@ -97,7 +97,7 @@ class SharedArena(Arena):
                 return segment.name, slot, offset
         return None
 
-    def _take(self, size: int) -> Block:
+    def _take(self, size: int) -> Allocation:
         self._bytes_until_sweep -= size
         if self._bytes_until_sweep <= 0:
             self._sweep()
@@ -113,11 +113,11 @@ class SharedArena(Arena):
                 segment.awaited[slot] = False
                 self._make_idle(segment.by_slot[slot])
 
-    def _create(self, size: int) -> Block:
+    def _create(self, size: int) -> Allocation:
         if vacant := self._vacant[size]:
             return vacant.pop()
         segment = self._segment_with_room(size)
-        block = _SharedBlock(segment.memory, segment.end, size, segment, len(segment.starts))
+        block = _SharedAllocation(segment.memory, segment.end, size, segment, len(segment.starts))
         segment.end += size
         segment.append(block.offset, segment.end)
         segment.starts.append(block.offset)
@@ -134,11 +134,11 @@ class SharedArena(Arena):
         self._segments.append(_OwnSegment(total, self._lifeline))
         return self._segments[-1]
 
-    def _retire(self, block: Block) -> None:
-        assert isinstance(block, _SharedBlock)
+    def _retire(self, block: Allocation) -> None:
+        assert isinstance(block, _SharedAllocation)
         block.segment.awaited[block.slot] = True
 
-    def _discard(self, block: Block) -> None:
-        assert isinstance(block, _SharedBlock)
+    def _discard(self, block: Allocation) -> None:
+        assert isinstance(block, _SharedAllocation)
         block.segment.free_pages(block.slot)
         self._vacant[block.size].append(block)

@@ -63,5 +63,6 @@ class Segment:
 
     def free_pages(self, slot: int, blocks: int = 1) -> None:
         """Give the memory of adjacent blocks back to the system, in every process that maps it."""
-        start, stop = int(self._bounds[slot + 1]), int(self._bounds[slot + 1 + blocks])
+        start = int(self._bounds[slot + 1])
+        stop = int(self._bounds[slot + 1 + blocks])
         libc().madvise(self.address + start, stop - start, _MADV_REMOVE)

@@ -29,7 +29,7 @@ class NoRoom(Exception):
     """The limit is used up, by entries that are worth as much as the new one."""
 
 
-class _Entry(NamedTuple):
+class _CachedFile(NamedTuple):
     """They sort in the order of eviction."""
 
     in_use: bool
@@ -165,10 +165,10 @@ class DiskCache:
             with suppress(OSError), locked(path, os.O_RDWR, wait=False):  # a live writer holds it
                 path.unlink()
 
-    def _scan(self) -> tuple[int, list[_Entry]]:
+    def _scan(self) -> tuple[int, list[_CachedFile]]:
         """The bytes in use, and the entries."""
         entries = [
-            _Entry(self._in_use(path, status), status.st_atime, status.st_size, path)
+            _CachedFile(self._in_use(path, status), status.st_atime, status.st_size, path)
             for path, status in _listed(self.root, _ENTRY)
         ]
         drafts = sum(status.st_size for _, status in _listed(self._drafts, _DRAFT))
