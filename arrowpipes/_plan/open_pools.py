@@ -36,7 +36,7 @@ class OpenPool:
     def __init__(self, placed: Placement, numbers: np.ndarray) -> None:
         is_cut = np.bincount(placed.document, minlength=len(numbers))[placed.document] > 1
         #: -1 for a row that lies in several, or in none.
-        self._items = np.full(len(numbers), -1, np.int32)
+        self._items = np.full(len(numbers), -1, np.min_scalar_type(-2 - int(placed.row.max(initial=0))))
         self._items[placed.document[~is_cut]] = placed.row[~is_cut]
         self._fragments = Placement(*(each[is_cut] for each in placed))
         self._numbers = numbers[self._fragments.document]
@@ -51,6 +51,8 @@ class OpenPool:
             for start, stop in zip(items.starts.tolist(), items.stops.tolist()):
                 is_whole |= (start <= self._items) & (self._items < stop)
         document, start, size, item = self._fragments
+        if not len(document):
+            return is_whole, []
         is_left = items.holds(item)
         is_whole[document[is_left]] = True
         is_whole[document[~is_left]] = False

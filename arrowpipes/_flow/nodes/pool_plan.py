@@ -66,7 +66,7 @@ class PoolPlan:
         self.first_pools = offsets_of([group.pools for group in self.groups])
         #: Those of each pool, so that a state can tell what its open pools have left; None if they are too many.
         self.measures: list[np.ndarray] | None = []
-        #: For pools that a state has found open, what their items are made of.
+        #: What one state works out for the next, such as what the items of open pools are made of.
         self.open_pools = MemoryCache()
         #: The items in each pool.
         self.counts = np.fromiter(self._count(joiner, measured), np.int64)

@@ -225,12 +225,16 @@ class Pooled(Numbering):
         """The items, numbered as if the pools came in the order in which they were planned."""
         lane = part.lane
         name = "moves", self._order_in(lane), lane.span_of(self.length), lane.count, lane.turn
-        return part.rows.moved(self.plan.open_pools.get(name, partial(self._moves, lane), _bytes_of))
+        old, size, new = moves = self.plan.open_pools.get(name, partial(self._moves, lane), _bytes_of)
+        if len(part.rows.starts) > 1:
+            return part.rows.moved(moves)
+        start, stop = (new + np.minimum(np.maximum(edge - old, 0), size) for edge in part.rows)
+        return RowSet.of(start, stop)
 
     def _moves(self, lane: Lane) -> Moves:
         items = self._course(lane).items
         firsts = offsets_of(self.plan.counts)[items.block] + items.start
-        return Moves(offsets_of(items.sizes)[:-1], items.sizes, firsts)
+        return Moves(offsets_of(items.sizes)[:-1], items.sizes, firsts).joined()
 
     def _follow_items(self, lane: Lane, items: RowSet, tracer: Tracer) -> None:
         plan, base = self.plan, Chain.of(self.child).base

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import compress
 
 import numpy as np
 
@@ -30,7 +31,11 @@ def topped_up(node: Node, length: int | None, lanes: int, run: PassContext) -> N
     own = [Lane(run, index, lanes) for index in range(lanes)]
     have = [lane.size_of(node.length) for lane in own]
     sizes = partial(_sizes, _with_sizes_only(node), own)
-    chosen = choose_donors(have, [lane.size_of(length) for lane in own], sizes)
+    choose = partial(choose_donors, have, [lane.size_of(length) for lane in own], sizes)
+    if isinstance(node, Pooled):  # a loop may ask for a state at every step
+        chosen = node.plan.open_pools.get(("donors", length, lanes, run.epoch, run.shuffle), choose)
+    else:
+        chosen = choose()
     if sum(map(len, chosen)) < length - node.length:
         raise ValueError(
             f"The last {node.length} batches hold too few rows to be split into {length}, which would give all "
@@ -97,13 +102,17 @@ class ToppedUp(Unary):
         found: defaultdict[Donor, list[int]] = defaultdict(list)
         for lane, rows in (part for part in parts if part.rows):
             have = self._have[lane.index]
-            donors = np.array([donor.number for donor in self._own_donors(lane.index)], np.int64)
-            own[lane.index].append(rows.between(0, have).without(donors))
-            for number in donors[rows.holds(donors)].tolist():
-                found[Donor(lane.index, number)].append(0)
-            for number in rows.between(have, FOREVER).numbers().tolist():
-                donor, part = self._extras[lane.index][number]
-                found[donor].append(part)
+            whole_batches = rows.between(0, have)
+            if donors := self._own_donors(lane.index):
+                split = np.array([donor.number for donor in donors], np.int64)
+                whole_batches = whole_batches.without(split)
+                for donor in compress(donors, rows.holds(split)):
+                    found[donor].append(0)
+            own[lane.index].append(whole_batches)
+            if rows.stops[-1] > have:
+                for number in rows.between(have, FOREVER).numbers().tolist():
+                    donor, part = self._extras[lane.index][number]
+                    found[donor].append(part)
         loose = []
         for donor, numbers in found.items():
             batch, count = RowSet.span(donor.number, donor.number + 1), self._split[donor] + 1
