@@ -9,8 +9,9 @@ from typing import Any
 import pyarrow as pa
 
 from .._arrow import kinds
-from .._columns.sequences.chat import template_digest
-from .._columns.sequences.messages import is_chat_as_json
+from .._arrow.written import as_written
+from .._columns.sequences.chat import ARGUMENTS, TOOLS, template_digest
+from .._columns.sequences.messages import ROLES, holds_messages, is_chat_as_json
 from .._columns.tensors.leaves import decoded_type
 from .._flow.first_rows import first_rows
 from .._flow.lane import Lane, PassContext
@@ -48,6 +49,8 @@ class ArrowTokenizer(ArrowPipe[pa.Table]):
         max_length: Each row is cut to this many ids, its special tokens among them, on the tokenizer's side.
         on_error: "raise", or "skip" the rows that fail. That warns, counts in `failures`, and gives up `len()`.
         max_failed: With "skip", it is an error if more than this share of 1,000 or more rows has failed.
+        as_stored: Takes strings as text even if they are chats in JSON, and gives the template only the messages as
+            they are: with ShareGPT's speakers, and without `system`, `tools` or `chat_template_kwargs`.
 
     >>> import pyarrow as pa
     >>> from tokenizers import Tokenizer, models, pre_tokenizers
@@ -71,6 +74,7 @@ class ArrowTokenizer(ArrowPipe[pa.Table]):
         max_length: int | None = None,
         on_error: str = "raise",
         max_failed: float = MAX_FAILED,
+        as_stored: bool = False,
     ) -> None:
         columns = tuple(column) if isinstance(column, (tuple, list)) else (column,)
         named = all(isinstance(each, str) for each in (*columns, name))
@@ -86,11 +90,14 @@ class ArrowTokenizer(ArrowPipe[pa.Table]):
             bool(add_special_tokens),
             optional_whole("eos", eos, 0),
             optional_whole("max_length", max_length),
+            as_stored=bool(as_stored),
         )
         skips = skips_rows(on_error, max_failed)
         pipe = as_pipe(source)
-        if getattr(tokenizer, "chat_template", None) or columns[0] in ("messages", "conversations"):
+        adapts = False
+        if not as_stored and (getattr(tokenizer, "chat_template", None) or columns[0] in ("messages", "conversations")):
             options = replace(options, parses=_holds_json_chats(pipe._program.unbatched, columns[0]))
+            adapts = _adapts_chats(pipe._program.unbatched, columns[0])
         step = Tokenize(tokenizer, options)
         step.label = call(
             "arrow_tokenize",
@@ -101,6 +108,7 @@ class ArrowTokenizer(ArrowPipe[pa.Table]):
             max_length=options.max_length,
             template=template_digest(tokenizer),
             json=options.parses,
+            adapted=adapts,
             on_error=skips and on_error,
         )
         before = pipe._program
@@ -135,6 +143,27 @@ def _holds_json_chats(node: Node, column: str) -> bool:
         if texts:
             return any(map(is_chat_as_json, texts))
     return False
+
+
+def _adapts_chats(node: Node, column: str) -> bool:
+    """Whether the first chats have ShareGPT's speakers or columns for the template, so that `as_stored` matters."""
+
+    def has_messages(schema: pa.Schema) -> bool:
+        return schema.get_field_index(column) >= 0 and holds_messages(schema.field(column).type)
+
+    if column == "text" or (node.known_schema is not None and not has_messages(node.known_schema)):
+        return False
+    rows = next(first_rows(node), None)
+    if rows is None or not has_messages(rows.schema):
+        return False
+    if TOOLS in rows.schema.names or ARGUMENTS in rows.schema.names:
+        return True
+    try:
+        chats = as_written(rows.column(rows.schema.get_field_index(column)))
+    except ValueError:  # the pass will name the row
+        return False
+    messages = [each for chat in chats for each in chat or () if isinstance(each, dict)]
+    return any("from" in each or str(each.get("role")) in ROLES for each in messages)
 
 
 def _check_learning(node: Node, step: Tokenize) -> None:
