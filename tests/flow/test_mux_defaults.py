@@ -203,3 +203,18 @@ def test_a_function_that_could_empty_a_given_rank_is_refused():
     with pytest.raises(ValueError, match=r"Pipe 2 .*arrow_repeat\(\).*first_exhausted"):
         a.arrow_mux(b, probabilities=[1, 1])
     assert set(ids_of(a.arrow_mux(b.arrow_repeat(), probabilities=[1, 1]))) > set(range(40, 60))
+
+
+def test_the_shares_of_a_mix_with_a_filter_are_edited():
+    def mix(*shares):
+        def build(read):
+            kept = read(table(1000, 1600)).arrow_filter(pc.field("id") < 1200)
+            return read(table(0, 900)).arrow_mux(kept, probabilities=shares).arrow_batch(10)
+
+        return build
+
+    run = Run()
+    run.go(mix(1, 1), 2, ranks=2)
+    run.go(mix(2, 1), ranks=3, uneven="ignore")
+    rows = ids_of(run.batches)
+    assert sorted(row for row in rows if row >= 1000) == list(range(1000, 1200)) and len(set(rows)) == len(rows)

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import warnings
+from collections import Counter
 from dataclasses import replace
 from itertools import islice
 
@@ -15,6 +16,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
+from edit_helpers import Run, tokens_in, tokens_of, write_shard
 from servers import HttpServer
 from sources_helpers import note_opened, write
 from stage_helpers import with_workers
@@ -310,3 +312,14 @@ def test_all_ranks_together_fetch_a_remote_file_about_once(small_windows, tmp_pa
         assert_spread(*(ids(reader.arrow_shuffle().arrow_batch(100)) for reader in readers))
         fetched = sum(stop - start for start, stop in (request.range for request in server.requests if request.range))
     assert fetched <= 1.5 * path.stat().st_size
+
+
+def test_a_shuffle_after_a_counted_pack_is_resized_and_edited(tmp_path):
+    def packed(length):
+        return lambda read: read(path).arrow_pack("tokens", length, counted=True).arrow_shuffle().arrow_batch(4)
+
+    path, run = write_shard(tmp_path / "a.parquet", range(400)), Run()
+    run.go(packed(32), 5, ranks=2)
+    run.go(packed(32), 3, ranks=3, changed=False)
+    run.go(packed(48), ranks=2, uneven="ignore")
+    assert tokens_in(run.batches) == Counter(token for row in range(400) for token in tokens_of(row))

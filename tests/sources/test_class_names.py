@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
-from datasets import ClassLabel, Dataset, Features, List, Value
+from datasets import ClassLabel, Dataset, DatasetDict, Features, List, Value
 from sources_helpers import write
 
 from arrowpipes import ArrowReader
@@ -101,3 +101,34 @@ def test_the_training_split_numbers_the_classes_of_the_others(tmp_path):
     emus = ArrowReader(tmp_path, split="test", columns=["truth"], filter=pc.field("label") == 2)
     assert emus.peek()["truth"].to_pylist() == ["emu"]
     assert ArrowReader(tmp_path, split="test", classes=False).peek()["label"].to_pylist() == [0, 1, 2, -1]
+
+
+@pytest.mark.parametrize(
+    ("training", "held_out", "given"),
+    [
+        ("train.parquet", "test.parquet", "test.parquet"),
+        ("train-00000-of-00001.parquet", "validation-00000-of-00001.parquet", "validation-*"),
+        ("[a]/train/0.parquet", "[a]/val/0.parquet", "[a]/val"),
+        ("split=train/day=1/0.parquet", "split=test/day=2/0.parquet", "split=test/day=2/0.parquet"),
+        ("fraudTrain.parquet", "fraudTest.parquet", "fraudTest.parquet"),
+    ],
+)
+def test_a_held_out_file_has_the_training_numbers_by_its_own_path_too(tmp_path, training, held_out, given):
+    for name, names in (training, ["cat", "dog", "emu"]), (held_out, ["fox", "emu", "cat"]):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        write(tmp_path / name, labelled(names))
+    table = pa.concat_tables(ArrowReader(tmp_path / given))
+    assert table["label"].to_pylist() == [3, 2, 0, -1]
+    assert_right(table)
+    assert ArrowReader(tmp_path / given, classes=False).peek()["label"].to_pylist() == [0, 1, 2, -1]
+    assert ArrowReader(tmp_path / training).peek()["label"].to_pylist() == [0, 1, 2, -1]
+
+
+def test_the_splits_of_a_dataset_dict_have_the_training_numbers():
+    held_out = Dataset(labelled(["fox", "emu", "cat"], 2)).select([2, 1, 0, 3])
+    splits = DatasetDict(train=Dataset(labelled(["cat", "dog", "emu"])), test=held_out)
+    table = pa.concat_tables(ArrowReader(splits, split="test"))
+    assert table["label"].to_pylist() == [0, 2, 3, -1]
+    assert_right(table)
+    assert ArrowReader(splits, split="test", filter=pc.field("label") == 0).peek()["truth"].to_pylist() == ["cat"]
+    assert ArrowReader(splits, split="test", classes=False).peek()["label"].to_pylist() == [2, 1, 0, -1]
