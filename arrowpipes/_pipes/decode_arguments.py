@@ -9,7 +9,64 @@ from typing import Any
 
 import numpy as np
 
-from .arguments import column_names, one_of, whole
+from .._columns.media.resampling import FILTERS
+from .._columns.media.videos import LATEST, MOST_FRAMES
+from .arguments import column_names, one_of, optional_whole, whole
+
+#: The arguments that a view may have of its own.
+_OF_A_VIEW = ("size", "crop", "resize", "flip", "scale", "ratio", "interpolation", "pad", "transform")
+
+
+def look(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that say what one result looks like."""
+    named_size, transform, pad = given.get("size"), given.get("transform"), given.get("pad")
+    if transform is not None and not callable(transform):
+        raise TypeError(f"transform must be a function of an array and a random generator, not {transform!r}.")
+    if pad is not None and not _is_number(pad):
+        raise TypeError(f"pad must be the value to fill with, such as 0, not {pad!r}.")
+    interpolation = one_of("interpolation", given.get("interpolation", FILTERS[0]), FILTERS)
+    return {
+        "size": size(named_size),
+        "size_column": named_size if isinstance(named_size, str) else None,
+        "crop": choice("crop", given.get("crop"), ("random", "center")),
+        "resize": optional_whole("resize", given.get("resize")),
+        "flip": probability(given.get("flip")),
+        "scale": bounds("scale", given.get("scale")),
+        "ratio": bounds("ratio", given.get("ratio")),
+        "interpolation": None if interpolation == FILTERS[0] else interpolation,
+        "pad": pad,
+        "transform": transform,
+    }
+
+
+def views(given: Any) -> dict[str, Mapping[str, Any]]:
+    if given is None:
+        return {}
+    is_sound = isinstance(given, Mapping) and all(
+        isinstance(name, str) and isinstance(given[name], Mapping) for name in given
+    )
+    if not is_sound or not given:
+        raise TypeError(f"views must be a dict from each new column's name to a dict of its options, not {given!r}.")
+    for name, own in given.items():
+        if unknown := [option for option in own if option not in _OF_A_VIEW]:
+            raise TypeError(f"The view {name!r} has {unknown[0]!r}, but a view's own options are {_OF_A_VIEW}.")
+    return dict(given)
+
+
+def frames(given: Any) -> int | None:
+    count = optional_whole("frames", given)
+    if count and count > MOST_FRAMES:
+        raise ValueError(f"frames must be at most {MOST_FRAMES:,}, not {given!r}.")
+    return count
+
+
+def times(given: Any) -> list[float] | str | None:
+    if given is None or isinstance(given, str):
+        return given
+    found = list(given) if isinstance(given, Iterable) else []
+    if not found or not all(_is_number(time) and 0 <= time < LATEST for time in found):
+        raise ValueError(f"times must be a list of seconds from 0 on, or the name of a column, not {given!r}.")
+    return list(map(float, found))
 
 
 def choice(name: str, value: Any, choices: Iterable[str]) -> str | None:
@@ -17,10 +74,10 @@ def choice(name: str, value: Any, choices: Iterable[str]) -> str | None:
 
 
 def size(given: Any) -> tuple[int, int] | None:
-    if given is None:
+    if given is None or isinstance(given, str):
         return None
     if not isinstance(given, Sequence) or len(given) != 2:
-        raise TypeError(f"size must be (height, width), not {given!r}.")
+        raise TypeError(f"size must be (height, width) or the name of a column, not {given!r}.")
     return whole("size's height", given[0]), whole("size's width", given[1])
 
 

@@ -32,7 +32,7 @@ def sample_for(node: Node, columns: Any, options: DecodeOptions) -> pa.Table | N
     schema = node.known_schema
     if schema is None:
         return _first_rows(node) if len(untold) > 1 or isinstance(columns, list) else None
-    kinds: dict[Path, Any] = dict(marked_media(schema))
+    kinds: dict[Path, Any] = dict(marked_media(schema, bool(options.given("video"))))
     if columns is not None:
         stated = columns if isinstance(columns, Mapping) else {}
         kinds = {path: stated.get(name) or kinds.get(path) for name in columns for path in file_paths(schema, name)}
@@ -62,13 +62,15 @@ def refuse_twin_views(node: Node, step: Decode) -> None:
                 ):
                     raise ValueError(
                         f"Columns {shown(other[2])!r} and {shown(path)!r} hold the same files and get the same random "
-                        "draws, so they would be one view twice. For two views, decode each in an arrow_decode of its "
-                        "own, with another seed=. For a copy, decode one and copy the result with arrow_map."
+                        "draws, so they would be one view twice. For two views, pass views=, or decode each with "
+                        "another seed=. For a copy, decode one and copy the result with arrow_map."
                     )
             seen.append((decode, sample, path))
 
 
 def _draw_alike(one: Decode, other: Decode) -> bool:
+    if one.options.views or other.options.views:
+        return False
     return other.needs_keys and one.seed == other.seed and one.options.geometry == other.options.geometry
 
 

@@ -14,6 +14,7 @@ import pyarrow as pa
 from .._flow.nodes.scan import Scan
 from .._flow.program import Placement, Program
 from .._flow.versions import Version, note_table
+from .._sources.contents import layers_of
 from .._sources.files.source import FileSource
 from .._sources.lakehouse.finding import TableFolder
 from .._sources.media.opening import media_in
@@ -109,7 +110,8 @@ class ArrowReader(ArrowPipe[pa.Table]):
         scan, what = Scan(rows), "a table"
         #: Why each bad file was left out, by its name.
         self.skipped: dict[str, str] = {}
-        if stored := opened if isinstance(opened, FileSource) else media_in(opened):
+        files = layers_of(opened)[-1]
+        if stored := files if isinstance(files, FileSource) else media_in(files):
             self.skipped, what = stored.skipped, f"{len(stored.files):,} file{'s' * (len(stored.files) != 1)}"
         program = Program(scan, (f"ArrowReader(<{what}, {scan.length:,} rows>)",), ("read",), placement)
         if table := opened.table_version:

@@ -25,7 +25,9 @@ from .files.splits import pick_split
 from .files.trained_classes import in_training_classes, training_schema
 from .lakehouse.finding import TableFolder
 from .lakehouse.tables import TableVersion, describe, table_object
-from .media.formats import CLIPS, IMAGES, MEDIA_FORMATS
+from .lerobot.finding import RobotFolder
+from .lerobot.frames import open_robot
+from .media.formats import FOLDERS, MEDIA_FORMATS
 from .media.opening import open_media
 from .request import Classes, Request
 from .schemas import choose
@@ -116,9 +118,16 @@ def open_source(
     return opened, selection
 
 
-def _open_listed(listed: list[Listed], listing: Listing) -> tuple[Source, Matches | None]:
+def _open_listed(listed: list[Listed], listing: Listing) -> tuple[Source, Selection | None]:
     request = listing.request
-    if request.classes and listed[0].format not in (IMAGES, CLIPS):
+    if robot := next((item for item in listed if isinstance(item, RobotFolder)), None):
+        if len(listed) > 1:
+            raise ValueError(
+                f"{robot.name} is a LeRobot data set, which numbers its own episodes. Make a reader for each, and join "
+                "them with arrow_mux."
+            )
+        return open_robot(robot, request)
+    if request.classes and listed[0].format not in FOLDERS:
         raise ValueError(
             f"classes= names the folders of images or clips, and {listed[0].file.name} is none. To number a column's "
             "classes, give schema= a ClassLabel."

@@ -80,7 +80,8 @@ def test_images_match_pillow(mode, size):
         image = opened(data).convert("RGBA").convert(mode or own_mode)
         if size:
             image = image.resize(size[::-1], Image.Resampling.BILINEAR)
-        assert bool(actual[index] == chw(image)), index
+        # Some versions of Pillow resize down first where that is less work, and so round differently.
+        np.testing.assert_allclose(actual[index], chw(image), 0, size == (5, 20), err_msg=str(index))
 
 
 def test_sixteen_bit_grey_keeps_its_high_byte():
@@ -228,7 +229,7 @@ def test_the_kind_of_an_unmarked_column():
         ({"columns": "z"}, ValueError, "no column 'z'"),
         ({"columns": []}, ValueError, "at least one column"),
         ({"columns": "n"}, TypeError, "'n' is int8"),
-        ({"columns": {"i": "video"}}, ValueError, "'image' or 'audio'"),
+        ({"columns": {"i": "mesh"}}, ValueError, "'image', 'audio' or 'video'"),
         ({"columns": {"i": "audio"}}, ValueError, "marks it as image"),
         ({"size": 8}, TypeError, r"\(height, width\)"),
         ({"size": (8, 0)}, ValueError, "width must be at least 1"),

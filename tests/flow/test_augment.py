@@ -55,7 +55,8 @@ def test_hidden_colours_do_not_bleed():
     pixels = np.zeros((8, 8, 4), np.uint8)
     pixels[:, ::2], pixels[:, 1::2] = (255, 0, 0, 0), (0, 0, 200, 255)
     [image] = decoded([saved(pixels)], size=(4, 4), crop="center")
-    assert (image[:, :, :3] == (0, 0, 200)).all()
+    assert not image[:, :, :2].any()
+    assert np.array_equal(image, Image.fromarray(pixels).resize((4, 4), Image.Resampling.BILINEAR))
 
 
 def boxes_of(file, count, **options):
@@ -226,7 +227,6 @@ def test_a_transform_may_change_shape_type_and_library():
 @pytest.mark.parametrize(
     ("transform", "message"),
     [
-        (lambda array, rng: 1 / 0, "raised ZeroDivisionError"),
         (lambda array, rng: {"image": array}, "returned a dict"),
         (lambda array, rng: array / 255, r"returned float64 values.*dtype=\"float32\""),
     ],
@@ -234,6 +234,12 @@ def test_a_transform_may_change_shape_type_and_library():
 def test_a_faulty_transform_is_no_damaged_file(photos, transform, message):
     with pytest.raises(ValueError, match=rf"transform= failed on column 'x' at .*a\.parquet, row 0: it {message}"):
         list(augmented(ArrowReader(photos), transform=transform, on_error="skip"))
+
+
+def test_a_transforms_own_error_keeps_its_type_and_tells_the_row(photos):
+    with pytest.raises(ZeroDivisionError, match="division by zero") as raised:
+        list(augmented(ArrowReader(photos).arrow_skip(7), transform=lambda array, rng: 1 / 0, on_error="skip"))
+    assert raised.value.__notes__ == [f"transform= on column 'x' had been given {photos}, row 7."]
 
 
 # Masks, boxes and keypoints

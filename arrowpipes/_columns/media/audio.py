@@ -13,7 +13,7 @@ from ..._arrow.memory import arrow_integers, empty
 from . import audio_codecs
 from .audio_codecs import Clip
 from .draws import CLIP_START
-from .nesting import nest, null_mask
+from .nesting import array_field, nest, null_mask
 from .options import DecodeOptions
 from .work import Refused, Work
 
@@ -24,23 +24,22 @@ class AudioCodec:
     def __init__(self, options: DecodeOptions, sample_rate: int | None, first_rate: int | None) -> None:
         """`first_rate` is that of the column's first clip, which is the same for all workers and ranks."""
         self._options, self._sample_rate = options, sample_rate
-        self.usual_shape: tuple[int, ...] | None = None if options.mono else ()
-        self.type = pa.large_list(pa.float32()) if options.mono else _CLIP
+        self.fields = [pa.field("", pa.large_list(pa.float32())) if options.mono else array_field(_CLIP, ())]
         self._first_rate = sample_rate or first_rate
         for module in ("soundfile", "soxr", "av"):  # a missing one is reported now, not as a failure of every file
             audio_codecs.library(module)
 
-    def decode(self, work: Work) -> pa.Array:
+    def decode(self, work: Work) -> list[pa.Array]:
         clips = work.map(lambda data, index: self._read(data, work.draws.uniforms(index)))
         shapes = np.array([clip.samples.shape[::-1] if clip else (0, 0) for clip in clips], np.int64).reshape(-1, 2)
         values = arrow_integers(_joined(list(filter(None, clips)), work))
         mask = null_mask(np.array([clip is None for clip in clips], bool))
         if self._options.mono:
             self._check_rates(clips)
-            return nest(values, shapes[:, 1:], mask)
+            return [nest(values, shapes[:, 1:], mask)]
         rates = np.array([clip.rate if clip else 0 for clip in clips], np.int32)
         children = [nest(values, shapes, mask), arrow_integers(rates)]
-        return pa.StructArray.from_arrays(children, fields=list(self.type), mask=mask)
+        return [pa.StructArray.from_arrays(children, fields=list(_CLIP), mask=mask)]
 
     def _check_rates(self, clips: Sequence[Clip | None]) -> None:
         for index, clip in enumerate(clips):

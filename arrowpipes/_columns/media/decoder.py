@@ -9,19 +9,23 @@ import numpy as np
 import pyarrow as pa
 
 from ..._arrow import kinds
-from ..._arrow.features import ROW_IS_ARRAY, declared_features, without_features
+from ..._arrow.features import declared_features, without_features
 from ..._arrow.memory import Allocate
 from ..._arrow.rows import Rows
 from .annotations import Follower
 from .audio import AudioCodec
 from .draws import Draws
 from .files import files_in, files_of
-from .finding import file_paths, find_media, first_dtype, first_rate, named_path
+from .finding import KINDS, file_paths, find_media, first_dtype, first_rate, named_path
 from .geometry import Cut
+from .image_reading import ImageReader
 from .images import ImageCodec
-from .leaves import Path, feature_at, item_type, leaves_of, shown, type_at, with_leaf
+from .leaves import Path, depth_of, feature_at, item_type, leaves_of, shown, type_at, with_leaf
+from .nesting import array_field
 from .options import DecodeOptions
 from .rendering import Renderer
+from .row_options import check_numbers, sizes_in
+from .videos import Find, VideoCodec
 from .work import Refused, Spread, Work
 
 _BYTE = np.dtype(np.uint8)
@@ -43,10 +47,10 @@ class Decoded(NamedTuple):
 
 
 class MediaDecoder:
-    """Decodes the columns `columns` of tables with `schema`; by default those that `datasets` marked as media.
+    """Decodes the columns `columns` of tables with `schema`; by default those that are marked as media.
 
-    `columns` is a list of names, or a dict from name to "image" or "audio". `sample` has the first files, which tell
-    what neither it nor the schema does.
+    `columns` is a list of names, or a dict from name to kind. `sample` has the first files, which tell what neither it
+    nor the schema does. `find` gives the video at a path.
     """
 
     def __init__(
@@ -55,93 +59,109 @@ class MediaDecoder:
         columns: Sequence[str] | Mapping[str, str] | None,
         options: DecodeOptions,
         sample: pa.Table | None,
+        find: Find,
     ) -> None:
         masks = [path for name in options.masks for path in file_paths(schema, name)]
-        media = find_media(schema, columns, masks, sample, "audio" if options.given("audio") else "image")
+        suggested = next((kind for kind in ("video", "audio") if options.given(kind)), "image")
+        media = find_media(schema, columns, masks, sample, suggested)
         _check_kinds(options, media)
+        _check_views(schema, options, media)
+        self._options = options
+        self._size_columns = {look.size_column for _, look in options.looks if look.size_column}
+        for name in self._size_columns:
+            check_numbers(schema, "size", name, pa.types.is_integer, depths=[1])
         self._followers = _followers(schema, options)
         #: The images that masks, boxes and keypoints follow.
         self._leader = _leader(schema, media) if options.has_followers else None
-        dtypes = _dtypes(schema, options, [path for path in media if media[path] == "image"], masks)
+        dtypes = _dtypes(schema, options, [path for path in media if media[path] != "audio"], masks)
         # Masks come last, since they need their images' cuts.
-        self._codecs: dict[Path, ImageCodec | AudioCodec] = {}
+        self._codecs: dict[Path, ImageCodec | AudioCodec | VideoCodec] = {}
         for path, kind in media.items():
             recorded = feature_at(declared_features(schema), path) or {}
             if kind == "audio":
                 rate = options.sample_rate or recorded.get("sampling_rate")
                 self._codecs[path] = AudioCodec(options, rate, None if rate else first_rate(sample, path))
-                continue
-            mode = options.mode or (recorded["mode"] if recorded.get("mode") in ("L", "RGB", "RGBA") else None)
-            dtype = dtypes.get(path, _BYTE if mode else first_dtype(sample, path))
-            self._codecs[path] = ImageCodec(Renderer(options, mode, dtype, path in dtypes, leads=path == self._leader))
+            elif kind == "video":
+                views = self._views(path, options.mode or "RGB", dtypes.get(path, _BYTE))
+                self._codecs[path] = VideoCodec(options, views, schema, path, find)
+            else:
+                mode = options.mode or (recorded["mode"] if recorded.get("mode") in ("L", "RGB", "RGBA") else None)
+                dtype = dtypes.get(path, _BYTE if mode else first_dtype(sample, path))
+                views = self._views(path, mode, dtype)
+                self._codecs[path] = ImageCodec(ImageReader(options, views, mode, dtype, path in dtypes))
         for path in masks:
-            self._codecs[path] = ImageCodec(Renderer(options, None, dtypes.get(path, _BYTE), is_mask=True))
+            dtype = dtypes.get(path, _BYTE)
+            view = Renderer(options, None, None, dtype, leads=False, is_mask=True)
+            self._codecs[path] = ImageCodec(ImageReader(options, [view], None, dtype, is_mask=True))
         #: Where the files are that are decoded, but for the masks.
         self.media = list(media)
+        self.has_video = "video" in media.values()
         #: Whether the latest files were of a kind that gains nothing from threads.
         self.holds_gil = False
+        #: The columns that a path gives, once it and those before it have been replaced.
+        self._fields: dict[Path, list[pa.Field]] = {}
+        self.schema = self._decoded_schema(schema)
 
-        leaves = {
-            path: pa.field("", codec.type, metadata=_as_array(codec.usual_shape))
-            for path, codec in self._codecs.items()
-        }
-        leaves |= {path: pa.field("", pa.from_numpy_dtype(each.dtype)) for path, each in self._followers.items()}
-        #: A column's type once this path, and those before it, have been replaced.
-        self._types: dict[Path, pa.DataType] = {}
-        fields = list(schema)
-        for path, leaf in leaves.items():
+    def _views(self, path: Path, mode: str | None, dtype: np.dtype) -> list[Renderer]:
+        leads = path == self._leader
+        return [Renderer(look, name, mode, dtype, leads, is_mask=False) for name, look in self._options.looks]
+
+    def _decoded_schema(self, schema: pa.Schema) -> pa.Schema:
+        leaves = {path: codec.fields for path, codec in self._codecs.items()}
+        leaves |= {path: [pa.field("", pa.from_numpy_dtype(each.dtype))] for path, each in self._followers.items()}
+        fields = [[field] for field in schema]
+        for path, own in leaves.items():
             at = schema.get_field_index(path[0])
-            is_boxes = shown(path) in options.boxes and _is_list_of_open_lists(type_at(schema, path))
-            fields[at] = with_leaf(fields[at], path[1:], leaf, _as_array((0, 4)) if is_boxes else None)
-            self._types[path] = fields[at].type
-        self.schema = without_features(pa.schema(fields, schema.metadata), [path[0] for path in leaves])
+            is_boxes = shown(path) in self._options.boxes and _is_list_of_open_lists(type_at(schema, path))
+            metadata = array_field(pa.null(), (0, 4)).metadata if is_boxes else None
+            self._fields[path] = fields[at] = [
+                with_leaf(fields[at][0], path[1:], leaf, metadata).with_name(name)
+                for name, leaf in zip(self._options.views or path[:1], own)
+            ]
+        decoded = pa.schema([field for each in fields for field in each], schema.metadata)
+        return without_features(decoded, [path[0] for path in leaves])
 
     def decode_rows(self, rows: Rows, keys: np.ndarray | None, spread: Spread, allocate: Allocate) -> Decoded:
         """`keys` has a uint64 for each row, from which its random numbers come; None if nothing is random."""
         decoded = Decoded({}, [], [])
         cuts: list[Cut | None] = []
+        sizes = {name: sizes_in(rows, name, self._options.max_pixels) for name in self._size_columns}
         for path, codec in self._codecs.items():
             at = rows.schema.get_field_index(path[0])
-            is_nested = len(path) > 1 or _depth(rows.schema.field(at).type)
-            leaves = leaves_of(_column(rows, path[0], decoded), path[1:]) if is_nested else None
+            is_plain = len(path) == 1 and not depth_of(rows.schema.field(at).type) and not isinstance(codec, VideoCodec)
+            leaves = None if is_plain else leaves_of(_column(rows, path[0], decoded), path[1:])
             row_of = leaves.rows if leaves else np.arange(len(rows))
             files = files_of(leaves.values) if leaves else files_in(rows, at)
-            work = Work(files, spread, allocate, Draws(None if keys is None else keys[row_of]))
+            work = Work(files, spread, allocate, Draws(None if keys is None else keys[row_of]), self._options.views)
+            work.sizes = {name: [each[row] for row in row_of] for name, each in sizes.items()}
             if path not in self.media:
                 work.cuts = [cuts[row] for row in row_of]
+            if leaves and isinstance(codec, VideoCodec):
+                work.times = codec.times_in(rows, leaves)
             try:
-                values = codec.decode(work)
+                columns = codec.decode(work)
             except Refused as refusal:
-                raise refusal.at(shown(path), rows.origin()(int(row_of[refusal.index]))) from refusal.__cause__
+                error = refusal.at(shown(path), rows.origin()(int(row_of[refusal.index])))
+                raise error from error.__cause__
             self.holds_gil = work.holds_gil
             if path == self._leader:
                 cuts = work.cuts
-            decoded.columns[path[0]] = leaves.rebuild(values, self._types[path]) if leaves else values
+            for field, values in zip(self._fields[path], columns):
+                decoded.columns[field.name] = leaves.rebuild(values, field.type) if leaves else values
             decoded.failures.extend(Finding(shown(path), int(row_of[index]), why) for index, why in work.failures)
             decoded.losses.extend(Finding(shown(path), int(row_of[index]), loss) for loss, index in work.losses.items())
         for path, follower in self._followers.items():
             leaves = leaves_of(_column(rows, path[0], decoded), path[1:])
             try:
-                decoded.columns[path[0]] = leaves.rebuild(follower.follow(leaves, cuts), self._types[path])
+                decoded.columns[path[0]] = leaves.rebuild(follower.follow(leaves, cuts), self._fields[path][0].type)
             except Refused as refusal:
                 raise refusal.at(shown(path), rows.origin()(int(refusal.index))) from None
         return decoded
 
 
-def _as_array(usual_shape: tuple[int, ...] | None) -> dict[bytes, bytes] | None:
-    """The metadata of a field whose nested lists are one array."""
-    return None if usual_shape is None else {ROW_IS_ARRAY: ",".join(map(str, usual_shape)).encode()}
-
-
-def _depth(type: pa.DataType) -> int:
-    """How many levels of lists it has."""
-    type = kinds.storage_type(type)
-    return 1 + _depth(type.value_type) if kinds.is_any_list(type) else 0
-
-
 def _is_list_of_open_lists(type: pa.DataType) -> bool:
     """Whether it has two levels, and nothing tells the length of the inner lists where there are none."""
-    return _depth(type) == 2 and not pa.types.is_fixed_size_list(kinds.storage_type(type).value_type)
+    return depth_of(type) == 2 and not pa.types.is_fixed_size_list(kinds.storage_type(type).value_type)
 
 
 def _column(rows: Rows, name: str, decoded: Decoded) -> pa.Array:
@@ -153,21 +173,35 @@ def _column(rows: Rows, name: str, decoded: Decoded) -> pa.Array:
 
 
 def _check_kinds(options: DecodeOptions, media: dict[Path, str]) -> None:
-    for kind in ("image", "audio"):
-        if kind not in media.values() and (given := options.given(kind)):
+    present = set(media.values())
+    if "video" in present:
+        present.add("image")
+    for kind in KINDS:
+        if kind not in present and (given := options.given(kind)):
             found = {shown(path): each for path, each in media.items()}
             raise ValueError(
-                f"{given[0]}= applies to {kind} columns, but those to decode are {found}. "
-                f"Leave it out, or state the kinds, as in columns={{'name': {kind!r}}}."
+                f"{given[0]}= applies to {kind} columns, but those to decode are {found}. Leave it out, or state the "
+                f"kinds, as in columns={{'name': {kind!r}}}. Videos need frames=."
             )
+
+
+def _check_views(schema: pa.Schema, options: DecodeOptions, media: dict[Path, str]) -> None:
+    if not options.views:
+        return
+    path, *others = media
+    if others:
+        raise ValueError(f"views= are of one column, but {list(map(shown, media))} are to be decoded. Name one.")
+    if taken := [name for name in options.views if name in schema.names and name != path[0]]:
+        raise ValueError(f"views= names {taken}, which the data has already. Choose other names.")
 
 
 def _leader(schema: pa.Schema, media: dict[Path, str]) -> Path:
     for path, kind in media.items():
-        if kind == "image" and not any(_depth(type_at(schema, path[: step + 1])) for step in range(len(path))):
+        if kind == "image" and not any(depth_of(type_at(schema, path[: step + 1])) for step in range(len(path))):
             return path
     raise ValueError(
-        "masks=, boxes= and keypoints= follow a column with one image in each row, but all images here are in lists."
+        "masks=, boxes= and keypoints= follow a column with one image in each row, but there are only videos or "
+        "lists of images."
     )
 
 
@@ -178,7 +212,7 @@ def _followers(schema: pa.Schema, options: DecodeOptions) -> dict[Path, Follower
         type = type_at(schema, path)
         number = item_type(type)
         is_number = pa.types.is_integer(number) or pa.types.is_floating(number) or pa.types.is_null(number)
-        if not (_depth(type) and is_number):
+        if not (depth_of(type) and is_number):
             raise TypeError(
                 f"Boxes and keypoints are lists of numbers, but column {name!r} is {type}. For a field of a struct, "
                 "name it as in 'objects.bbox'."

@@ -25,6 +25,9 @@ class Draws:
             bits = scramble(keys[:, None] + np.arange(_COUNT, dtype=np.uint64), ("draws",))
             self._uniforms = ((bits >> np.uint64(11)) * 2.0**-53).tolist()
 
+    def for_view(self, name: str) -> Draws:
+        return Draws(None if self._keys is None else scramble(self._keys, ("view", name)))
+
     def uniforms(self, index: int) -> Sequence[float]:
         """Numbers in [0, 1)."""
         return self._uniforms[index] if self._uniforms else ()

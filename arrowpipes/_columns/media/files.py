@@ -15,11 +15,18 @@ from ..._arrow.rows import Rows
 Files = Sequence[bytes | str | None]
 
 
+def is_frame(type: pa.DataType) -> bool:
+    """Whether this is the struct that points to one frame of a video."""
+    return pa.types.is_struct(type) and set(type.names) == {"video", "timestamp"}
+
+
 def files_of(array: pa.Array | pa.ChunkedArray) -> list[bytes | str | None]:
     """Each value's bytes, or else its path."""
     if not pa.types.is_struct(array.type):
         return array.to_pylist()
     parts = dict(zip(array.type.names, array.flatten(), strict=True))  # flatten applies the struct's own nulls
+    if "video" in parts:
+        return files_of(parts["video"])
     contents = parts["bytes"].to_pylist()
     if not parts["bytes"].null_count:
         return contents
@@ -43,7 +50,7 @@ def _contents(arrays: list[pa.Array]) -> Bytes | None:
     if not arrays or any(array.null_count for array in arrays):
         return None
     if pa.types.is_struct(arrays[0].type):
-        return _contents([array.field("bytes") for array in arrays])
+        return None if is_frame(arrays[0].type) else _contents([array.field("bytes") for array in arrays])
     return Bytes(arrays) if arrays[0].type in (pa.binary(), pa.large_binary()) else None
 
 

@@ -1,4 +1,4 @@
-"""Finding the files in a schema, and telling images from audio."""
+"""Finding the files in a schema, and telling images, audio and video apart."""
 
 from __future__ import annotations
 
@@ -13,20 +13,29 @@ import pyarrow as pa
 from ..._arrow.features import declared_features, holds_files, kind_of
 from ..._arrow.kinds import is_bytes, is_text
 from .audio_codecs import looks_like_audio, read
-from .files import files_of
+from .files import files_of, is_frame
 from .image_codecs import stored_dtype
-from .leaves import Path, feature_at, find_path, item_type, leaves_of, shown, type_at, walk
+from .leaves import Path, feature_at, find_path, item_type, leaf_at, leaves_of, shown, type_at, walk
 from .pillow import format_of
+from .video_files import container_of
 from .work import read_file
 
+KINDS = ("image", "audio", "video")
+_HEAD_BYTES = 64
 
-def marked_media(schema: pa.Schema) -> dict[Path, str]:
-    """The kind of all that `datasets` marked as Image or Audio, at any depth."""
+
+def marked_media(schema: pa.Schema, clips: bool = False) -> dict[Path, str]:
+    """The kind of all frames, and of all that `datasets` marked as Image or Audio, at any depth.
+
+    What it marked as Video counts only where the options say which `clips` to take.
+    """
     features, marked = declared_features(schema), {}
-    for field in (field for field in schema if field.name in features):
+    for field in schema:
         for path, type in walk((field.name,), field.type):
             kind = kind_of(feature_at(features, path))
-            if kind in ("Image", "Audio") and holds_files(type):
+            if is_frame(type) and _can_hold_files(type):
+                marked[path] = "video"
+            elif holds_files(type) and kind and (kind in ("Image", "Audio") or (clips and kind == "Video")):
                 marked[path] = kind.lower()
     return marked
 
@@ -34,13 +43,13 @@ def marked_media(schema: pa.Schema) -> dict[Path, str]:
 def find_media(
     schema: pa.Schema, columns: Any, masks: list[Path], sample: pa.Table | None, default: str
 ) -> dict[Path, str]:
-    """The kind, "image" or "audio", of everything to decode but the masks."""
-    marked = marked_media(schema)
+    """The kind of everything to decode but the masks. `default` is the kind that the options suggest."""
+    marked = marked_media(schema, default == "video")
     if columns is None:
         if not marked.keys() - masks:
             raise ValueError(
                 f"There is nothing to decode: none of the columns {schema.names} is marked as a `datasets` Image or "
-                "Audio. Name the columns that hold encoded files with columns=."
+                "Audio. Name the columns that hold encoded files with columns=. For videos, pass frames=."
             )
         return {path: kind for path, kind in marked.items() if path not in masks}
     if not columns:
@@ -48,15 +57,16 @@ def find_media(
     kinds = {}
     for name in columns:
         stated = columns[name] if isinstance(columns, Mapping) else None
-        if isinstance(columns, Mapping) and stated not in ("image", "audio"):
-            raise ValueError(f"The kind of column {name!r} must be 'image' or 'audio', not {stated!r}.")
+        if isinstance(columns, Mapping) and stated not in KINDS:
+            raise ValueError(f"The kind of column {name!r} must be 'image', 'audio' or 'video', not {stated!r}.")
         for path in file_paths(schema, name):
-            if stated and marked.get(path, stated) != stated:
+            is_soundtrack = stated == "audio" and marked.get(path) == "video" and not is_frame(leaf_at(schema, path))
+            if stated and marked.get(path, stated) != stated and not is_soundtrack:
                 raise ValueError(
                     f"Column {shown(path)!r} can't be decoded as {stated}: its feature marks it as {marked[path]}."
                 )
             if path not in masks:
-                kinds[path] = stated or marked.get(path) or _sniff(sample, path) or default
+                kinds[path] = stated or marked.get(path) or _sniff(sample, path, default) or default
     return kinds
 
 
@@ -85,6 +95,9 @@ def file_paths(schema: pa.Schema, name: str) -> list[Path]:
 
 
 def _can_hold_files(type: pa.DataType) -> bool:
+    if is_frame(type):
+        time = type.field("timestamp").type
+        return (pa.types.is_floating(time) or pa.types.is_integer(time)) and _can_hold_files(type.field("video").type)
     if is_text(type):
         return True
     type = type.field("bytes").type if holds_files(type) else type
@@ -101,18 +114,20 @@ def first_files(sample: pa.Table | None, path: Path) -> list[bytes | str]:
     return [file for each in files for file in each if file]
 
 
-def _contents(sample: pa.Table | None, path: Path) -> Iterator[bytes]:
+def _contents(sample: pa.Table | None, path: Path, most: int = -1) -> Iterator[bytes]:
     for file in first_files(sample, path):
         if isinstance(file, bytes):
             yield file
         elif os.path.isfile(file):
-            yield read_file(file)
+            yield read_file(file, most)
 
 
-def _sniff(sample: pa.Table | None, path: Path) -> str | None:
-    for data in _contents(sample, path):
+def _sniff(sample: pa.Table | None, path: Path, default: str) -> str | None:
+    for data in _contents(sample, path, _HEAD_BYTES):
         if format_of(data):
             return "image"
+        if default == "video" and container_of(data):  # otherwise it stands for its sound
+            return "video"
         if looks_like_audio(data):
             return "audio"
     return None

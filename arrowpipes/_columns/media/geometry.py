@@ -13,6 +13,8 @@ from .draws import AREAS, ATTEMPTS, FLIP, LEFT, RATIOS, TOP
 
 #: torchvision's defaults for `RandomResizedCrop`.
 SCALE, RATIO = (0.08, 1.0), (3 / 4, 4 / 3)
+#: Height and width.
+Size = tuple[int, int]
 
 
 class Span(NamedTuple):
@@ -32,9 +34,18 @@ class Span(NamedTuple):
     def times(self, factor: float) -> Span:
         return Span(self.start * factor, self.stop * factor, self.length)
 
+    def within(self, reduction: int, extent: int) -> tuple[float, float]:
+        """Its ends among `extent` pixels that are `reduction` times as large."""
+        return max(0, self.start / reduction), min(extent, self.stop / reduction)
+
+    def whole_pixels(self, reduction: int, extent: int) -> slice:
+        """The same, rounded to at least one whole pixel."""
+        start = min(round(self.start / reduction), extent - 1)
+        return slice(start, max(round(self.stop / reduction), start + 1))
+
 
 class Cut(NamedTuple):
-    """What is taken from an upright image of `height` by `width`."""
+    """What is taken from an upright image of `height` by `width`. What lies beyond the image is padding."""
 
     height: int
     width: int
@@ -43,6 +54,17 @@ class Cut(NamedTuple):
     flipped: bool
     #: The EXIF orientation by which the image was brought upright.
     orientation: int = 1
+
+    def without_padding(self) -> tuple[Cut, tuple[slice, slice, slice]]:
+        """For a cut that holds the whole image: that of the image alone, and its place in the result's planes."""
+        rows = Span(0, self.height, round(self.height * self.rows.zoom))
+        columns = Span(0, self.width, round(self.width * self.columns.zoom))
+        top = round(-self.rows.start * self.rows.zoom)
+        left = round(-self.columns.start * self.columns.zoom)
+        if self.flipped:
+            left = self.columns.length - columns.length - left
+        place = np.s_[:, top : top + rows.length, left : left + columns.length]
+        return self._replace(rows=rows, columns=columns), place
 
 
 class Uprighting(NamedTuple):
@@ -84,24 +106,28 @@ class Geometry:
     flip: float = 0.0
     scale: tuple[float, float] = SCALE
     ratio: tuple[float, float] = RATIO
+    pads: bool = False
 
-    def cut(self, height: int, width: int, draws: Sequence[float], orientation: int = 1) -> Cut:
-        """`draws` are the row's uniform numbers. They may be empty if nothing is random."""
-        if self.size and self.crop == "random":
+    def cut(self, height: int, width: int, size: Size | None, draws: Sequence[float], orientation: int) -> Cut:
+        """`size` and `draws` are the row's own. The uniform draws may be empty if nothing is random."""
+        if size and self.crop == "random":
             top, left, rows, columns = self._random_box(height, width, draws)
-            spans = Span(top, top + rows, self.size[0]), Span(left, left + columns, self.size[1])
+            spans = Span(top, top + rows, size[0]), Span(left, left + columns, size[1])
         else:
-            resized = self._resized(height, width)
-            kept = self.size or resized
+            resized = self._resized(height, width, size)
+            kept = size or resized
             spans = _middle(height, resized[0], kept[0]), _middle(width, resized[1], kept[1])
         flipped = self.flip == 1 or (self.flip > 0 and draws[FLIP] < self.flip)
         return Cut(height, width, *spans, flipped, orientation)
 
-    def _resized(self, height: int, width: int) -> tuple[int, int]:
+    def _resized(self, height: int, width: int, size: Size | None) -> tuple[int, int]:
         """The size of the whole image after resizing, rounded as torchvision's `Resize` does."""
+        if size and self.pads:
+            zoom = min(size[0] / height, size[1] / width)
+            return max(1, round(height * zoom)), max(1, round(width * zoom))
         if not self.crop and not self.resize:
-            return self.size or (height, width)
-        least_height, least_width = self.size or (1, 1)
+            return size or (height, width)
+        least_height, least_width = size or (1, 1)
         resize, shorter = self.resize or 0, min(height, width)
         resized = resize * height // shorter, resize * width // shorter
         if resized[0] >= least_height and resized[1] >= least_width:

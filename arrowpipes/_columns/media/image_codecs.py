@@ -74,7 +74,7 @@ def read(data: bytes, max_pixels: int, mode: str | None) -> Picture:
     elif jpeg := Jpeg.open(data):
         check_size(jpeg.height, jpeg.width, max_pixels)
         if (pixels := jpeg.top(jpeg.height, jpeg.channels)) is not None:
-            return Picture(TURNS[jpeg.orientation].upright(pixels[:-1]), jpeg.orientation)
+            return Picture(TURNS[jpeg.orientation].upright(pixels), jpeg.orientation)
     elif tiff := Tiff.open(data, labels=mode == "P"):
         check_size(*tiff.size, max_pixels)
         return Picture(TURNS[tiff.orientation].upright(tiff.pixels(max_pixels)), tiff.orientation, not tiff.has_alpha)

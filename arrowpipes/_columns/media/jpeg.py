@@ -12,7 +12,7 @@ import numpy as np
 
 from .pillow import library, opened, orientation_of
 
-_SPACES = {1: "GRAY", 3: "RGB", 4: "RGBX"}
+_SPACES = {1: "GRAY", 3: "RGB"}
 _CHANNELS = {"Gray": 1, "YCbCr": 3, "RGB": 3}
 _START, _METADATA, _SCAN, _END = b"\xff\xd8\xff", b"\xff\xe1", b"\xff\xda", b"\xff\xd9"
 #: A JPEG file is coded in bands of up to this many rows, and a row's colour depends on the next band's.
@@ -45,19 +45,18 @@ class Jpeg(NamedTuple):
         return cls(data, height, width, channels, orientation_of(opened(data)) if has_metadata else 1, height_at)
 
     def top(self, rows: int, channels: int, reduction: int = 1, coarse: bool = False) -> np.ndarray | None:
-        """At least so many rows of the image at 1/`reduction` of its size, and then one that holds nothing.
+        """At least so many rows of the image at 1/`reduction` of its size.
 
-        Of four channels, the last is padding. With `coarse`, colours that are stored at a lower resolution are repeated
-        rather than interpolated.
+        With `coarse`, colours that are stored at a lower resolution are repeated rather than interpolated.
         """
         # The file is made to claim fewer rows. libjpeg stops after them, and passes over the rest of each scan.
         height = min(self.height, (rows * reduction + 1) // _BAND * _BAND + _BAND)
         view = memoryview(self.data)
         data = b"".join([view[: self.height_at], height.to_bytes(2, "big"), view[self.height_at + 2 :]])
         shape = -(-height // reduction), -(-self.width // reduction), channels
-        memory = np.empty((shape[0] + 1, *shape[1:]), np.uint8)
+        memory = np.empty(shape, np.uint8)
         # That makes libjpeg warn, and after a warning simplejpeg hides even an error that ends the decoding.
-        end = memory[:-1].reshape(-1).data[-len(_UNWRITTEN) :]
+        end = memory.reshape(-1).data[-len(_UNWRITTEN) :]
         end[:] = mark = _UNWRITTEN[: len(end)]
         least = shape[:2] if reduction > 1 else (0, 0)
         decode = library("simplejpeg").decode_jpeg

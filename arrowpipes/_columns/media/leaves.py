@@ -16,6 +16,7 @@ from ..._arrow import kinds
 from ..._arrow.features import holds_files
 from ..._arrow.memory import arrow_integers
 from ..._plan.ranges import offsets_of
+from .files import is_frame
 from .nesting import null_mask
 
 Path = tuple[str, ...]
@@ -67,10 +68,16 @@ def item_type(type: pa.DataType) -> pa.DataType:
     return type
 
 
+def depth_of(type: pa.DataType) -> int:
+    """How many levels of lists it has."""
+    type = kinds.storage_type(type)
+    return 1 + depth_of(type.value_type) if kinds.is_any_list(type) else 0
+
+
 def walk(path: Path, type: pa.DataType) -> Iterator[tuple[Path, pa.DataType]]:
-    """This path and all below it, each with its item type. A struct of `bytes` and `path` is one value."""
+    """This path and all below it, each with its item type. A struct that is a file or a frame is one value."""
     yield path, (type := item_type(type))
-    if pa.types.is_struct(type) and not holds_files(type):
+    if pa.types.is_struct(type) and not holds_files(type) and not is_frame(type):
         for field in type:
             yield from walk((*path, field.name), field.type)
 
@@ -81,6 +88,11 @@ def type_at(schema: pa.Schema, path: Path) -> pa.DataType:
     for name in path[1:]:
         type = item_type(type).field(name).type
     return type
+
+
+def leaf_at(schema: pa.Schema, path: Path) -> pa.DataType:
+    """The same without its lists."""
+    return item_type(type_at(schema, path))
 
 
 def feature_at(features: dict[str, Any], path: Path) -> Any:

@@ -1,4 +1,4 @@
-"""Decoding images and audio, and what becomes of the values that fail."""
+"""Decoding images, audio and video, and what becomes of the values that fail."""
 
 from __future__ import annotations
 
@@ -21,27 +21,36 @@ ON_ERROR = ("raise", "skip", "null")
 
 
 class Decode(Selective):
-    """`make` gives the decoder of a schema. It is `opaque` if it calls a function of the user's."""
+    """`make` gives the decoder of a schema, and `given` is that of its rows, if known.
+
+    It is `opaque` if it calls a function of the user's.
+    """
 
     resizes = slow = True
 
     def __init__(
-        self, make: Callable[[pa.Schema], MediaDecoder], options: DecodeOptions, on_error: str, seed: int, label: str
+        self,
+        make: Callable[[pa.Schema], MediaDecoder],
+        options: DecodeOptions,
+        on_error: str,
+        seed: int,
+        label: str,
+        given: pa.Schema | None,
     ) -> None:
         self.decoder, self.options = PerSchema(make), options
         self.on_error, self.seed, self.label = on_error, seed, label
-        self.opaque = options.transform is not None
+        self.opaque = options.calls_user
         #: Whether it crops or flips at random. A function of the user's may draw too.
         self.is_random = options.is_random
         self.needs_keys = self.is_random or self.opaque
         moved = [*options.boxes, *options.keypoints]
-        self.changed = {*moved, *(name.partition(".")[0] for name in moved)}
+        self.changed = {*moved, *(name.partition(".")[0] for name in moved), *options.views}
         self.keeps_rows = on_error != "skip"
+        has_video = given is not None and self.decoder(given).has_video
+        gains = bool(options.crop or options.resize or options.mono or options.views or has_video)
         #: Whether a batcher that follows should go first, so that this writes straight into each batch's memory. The
         #: order of a later shuffler depends on it, so it is part of a state.
-        self.suits_batches = (
-            bool(options.crop or options.resize or options.mono) and self.keeps_rows and not self.opaque
-        )
+        self.suits_batches = gains and self.keeps_rows and not self.opaque
         self._warned: set[tuple[str, str]] = set()
 
     def schema(self, schema: pa.Schema | None) -> pa.Schema | None:

@@ -11,8 +11,9 @@ from ..._storage.store import WILDCARD, File, Store
 from ..._util.parallel import in_parallel
 from ..._util.warn import warn
 from ..lakehouse.finding import TableFolder, table_around, table_holding, tables_among
+from ..lerobot.finding import find_robot
 from ..media.finding import find_folder
-from ..media.formats import CLIPS, IMAGES, format_of_name
+from ..media.formats import FOLDERS, format_of_name
 from ..request import Request
 from .card import Config, read_config
 from .copies import check_shards, leftovers
@@ -24,8 +25,10 @@ from .splits import ALL, pick_files, pick_split
 
 def list_folder(store: Store, folder: str, request: Request) -> list[Listed] | TableFolder:
     """A README is looked for first, as it spares the walk through a repository's other configs."""
-    if request.format in (IMAGES, CLIPS) and request.config is None:
+    if request.format in FOLDERS and request.config is None:
         return _list_by_names(store, folder, request)
+    if request.format is None and (robot := find_robot(store, folder)):
+        return [robot]
     readme = store.stat(posixpath.join(folder, "README.md"))
     if readme and (config := read_config(readme, request.config)):
         if listed := _list_config(store, folder, config, request):
@@ -98,7 +101,7 @@ def _matching(store: Store, folder: str, patterns: list[str]) -> list[File]:
 
 
 def _is_media(file: File) -> bool:
-    return format_of_name(path_of(file)) in (IMAGES, CLIPS)
+    return format_of_name(path_of(file)) in FOLDERS
 
 
 def _list_by_names(store: Store, folder: str, request: Request) -> list[Listed] | TableFolder:

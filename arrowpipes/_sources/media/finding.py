@@ -11,7 +11,7 @@ from ..._util.warn import warn
 from ..files.data_files import is_side_file, tables_in
 from ..files.listed import Listed, base_name, below, path_of, some_names
 from ..request import Request
-from .formats import CLIPS, IMAGES, SHARDS, format_of_name
+from .formats import FOLDERS, SHARDS, VIDEOS, format_of_name
 from .labels import labelled
 from .splits import Way, choose, divided, has_splits_within_classes
 
@@ -44,18 +44,18 @@ def way_to(path: str) -> Way:
 def find_folder(files: Sequence[File], root: str, request: Request, where: str) -> Folder | None:
     """None if the files are to be read in another way. Unless `format` is given, a table beside them means that."""
     format = request.format or _only_format(files, root, where)
-    if format not in (IMAGES, CLIPS):
+    if format not in FOLDERS:
         return None
     visible = {path: file for file in files if not _is_hidden(path := below(root, file))}
     media = sorted(path for path in visible if format_of_name(path) == format)
     if not media:
         raise FileNotFoundError(f"{where} has no {format.removesuffix('folder')} files of a kind that can be decoded.")
     metadata = sorted(path for path in visible if posixpath.basename(path) in METADATA_FORMATS)
-    nameable = [file for path, file in visible.items() if format_of_name(path) in (IMAGES, CLIPS)] if metadata else []
+    nameable = [file for path, file in visible.items() if format_of_name(path) in FOLDERS] if metadata else []
     others = [visible[path] for path in sorted(visible.keys() - {*media, *metadata})]
     ignored = [file for file in others if file.size and not is_side_file(file, root)]
     if metadata:
-        ignored = [file for file in ignored if format_of_name(path_of(file)) not in (IMAGES, CLIPS)]
+        ignored = [file for file in ignored if format_of_name(path_of(file)) not in FOLDERS]
     if ignored:
         warn(f"Ignored {len(ignored):,} files in {where} that do not look like its data: {some_names(ignored)}")
 
@@ -104,6 +104,8 @@ def _only_format(files: Sequence[File], root: str, where: str) -> str | None:
             unknown.append(file)
         elif format not in examples and not _is_hidden(below(root, file)):
             examples[format] = file
+    if len(examples) > 1:  # a stray video is common among photos
+        examples.pop(VIDEOS, None)
     if examples.keys() <= {SHARDS}:
         return None
     tables = tables_in([file for file in unknown if not is_side_file(file, root)])

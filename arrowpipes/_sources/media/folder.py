@@ -1,4 +1,4 @@
-"""A source with a row for each image or clip of a folder."""
+"""A source with a row for each image, clip or video of a folder. A video is given by its path alone."""
 
 from __future__ import annotations
 
@@ -11,13 +11,17 @@ import pyarrow as pa
 
 from ..._arrow.digests import digest
 from ..._arrow.features import FILE, with_features
+from ..._arrow.memory import arrow_integers
 from ..._formats.entry import BadFile, changed
 from ..._plan.ranges import offsets_of
 from ..._storage.store import File
 from ..files.listed import path_of
 from ..plugin import Source
-from .columns import FEATURES, MOST_BYTES, block_counts, block_rows, printable
-from .formats import IMAGES, format_of_name
+from .columns import FEATURES, MOST_BYTES, block_counts, block_rows, file_array, printable
+from .formats import IMAGES, VIDEOS, format_of_name
+
+#: What a path is taken to hold, wherever the folder lies. The order of rows depends on it.
+_PATH_BYTES = 128
 
 
 class FolderSource(Source):
@@ -46,7 +50,7 @@ class FolderSource(Source):
             files += own
         self.files = _FileList(files)
         rows = len(next(iter(file_columns.values())))
-        row_bytes = max(1, int(self.files.sizes.sum()) // rows)
+        row_bytes = max(1, sum(column.bytes for column in self.file_columns.values()) // rows)
         self._block_rows = block_rows(rows, row_bytes)
         schema = pa.schema({name: column.type for name, column in (self.file_columns | self._others).items()})
         super().__init__(
@@ -60,10 +64,13 @@ class FolderSource(Source):
 
     def read(self, block: int, rows: np.ndarray, columns: list[str]) -> dict[str, Any]:
         numbers = block * self._block_rows + rows
-        known = {name: self._others[name].take(numbers) for name in columns if name in self._others}
+        known = {name: self._others[name].take(arrow_integers(numbers)) for name in columns if name in self._others}
         return known | {
             name: self.file_columns[name].read(self.files, numbers) for name in columns if name not in known
         }
+
+    def videos(self) -> list[File]:
+        return [file for column in self.file_columns.values() for file in self.files.at(column.videos)]
 
     def locate(self, block: int, row: int) -> tuple[str | None, int]:
         """The row's first file."""
@@ -94,22 +101,34 @@ class _FileColumn:
         self.counts = self._valid.astype(np.int64)
         self.type = FILE
         self.feature: dict[str, Any] = FEATURES[format_of_name(path_of(files[0])) or IMAGES] if files else {}
+        #: The numbers of its files, if they are videos.
+        self.videos = range(start, start + len(files) * (self.feature == FEATURES[VIDEOS]))
         if self._has_lists:
             self.counts = np.array([len(value or ()) for value in values], np.int64)
             self.type, self.feature = pa.list_(FILE), {"_type": "List", "feature": self.feature}
         offsets = offsets_of(self.counts)
         self.firsts = start + offsets[:-1]
-        sizes = np.diff(offsets_of(np.array([file.size for file in files], np.int64))[offsets])
+        held = np.array([_PATH_BYTES if self.videos else file.size for file in files], np.int64)
+        self.bytes = int(held.sum())
+        sizes = np.diff(offsets_of(held)[offsets])
         if sizes.max() > MOST_BYTES:
             name = files[offsets[sizes.argmax()]].name
             raise BadFile(f"{name} is larger than the limit of 2 GiB a file, or a row's list of files. Split it.")
 
     def read(self, all_files: _FileList, rows: np.ndarray) -> pa.Array | pa.ChunkedArray:
+        is_plain = not self._has_lists and self._valid[rows].all()
+        if is_plain and (self.videos or all_files.sizes[self.firsts[rows]].sum() <= MOST_BYTES):
+            files = all_files.at(self.firsts[rows])
+            return file_array(
+                None if self.videos else list(map(_contents, files)), [printable(each.name) for each in files]
+            )
         values: list[Any] = [None] * len(rows)
         for at, row in enumerate(rows.tolist()):
             if self._valid[row]:
                 files = all_files.at(range(self.firsts[row], self.firsts[row] + self.counts[row]))
-                stored = [{"bytes": _contents(file), "path": printable(file.name)} for file in files]
+                stored = [
+                    {"bytes": None if self.videos else _contents(file), "path": printable(file.name)} for file in files
+                ]
                 values[at] = stored if self._has_lists else stored[0]
         return pa.array(values, self.type)
 

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-IMAGES, CLIPS, SHARDS = MEDIA_FORMATS = ("imagefolder", "audiofolder", "webdataset")
+IMAGES, CLIPS, VIDEOS = FOLDERS = ("imagefolder", "audiofolder", "videofolder")
+SHARDS = "webdataset"
+MEDIA_FORMATS = (*FOLDERS, SHARDS)
 
 _BY_SUFFIX = {
     **dict.fromkeys(["jpg", "jpeg", "jfif", "png", "webp", "gif", "bmp", "tif", "tiff"], IMAGES),
     **dict.fromkeys(["wav", "flac", "ogg", "oga", "opus", "mp3", "m4a", "aac", "wma"], CLIPS),
     **dict.fromkeys(["aif", "aiff", "aifc", "au", "caf", "sph", "nist", "gsm", "w64", "rf64"], CLIPS),
+    **dict.fromkeys(["mp4", "m4v", "mov", "mkv", "webm", "avi"], VIDEOS),
     "tar": SHARDS,
 }
 #: These are taken for shards only so that the error can say why they can't be read.

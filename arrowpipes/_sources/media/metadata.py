@@ -108,7 +108,7 @@ def join_metadata(files: Sequence[File], listed: list[Listed], request: Request,
         own, rows = _by_file(files, own, good_rows, mentioned, listed)
     if not rows:
         raise ValueError(f"No row of {some_names([item.file for item in listed])} names a file that is read.")
-    plural = "images" if format_of_name(path_of(files[0])) == IMAGES else "audios"
+    plural = (format_of_name(path_of(files[0])) or IMAGES).replace("folder", "s")
     file_columns = {
         name.rpartition(f"_{KEY}")[0] or plural: [None if row is None else values[row] for row in rows]
         for name, values in named.items()

@@ -7,10 +7,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from ..._arrow.digests import digest
 from ..._arrow.features import declared_features
+from ..._arrow.memory import arrow_integers
 from ..._storage.store import File
 from ..._util.warn import warn
 from .. import base
@@ -114,7 +116,9 @@ def _label_column(labels: list[Any], classes: list[str]) -> tuple[dict[str, Any]
         return {}, {}
     number_of = {label: number for number, label in enumerate(classes)}
     feature = {"_type": "ClassLabel", "names": list(map(printable, classes))}
-    return {"label": pa.array(map(number_of.get, labels), pa.int64())}, {"label": feature}
+    numbers = list(map(number_of.get, labels))
+    column = pa.array(numbers, pa.int64()) if None in numbers else arrow_integers(np.array(numbers, np.int64))
+    return {"label": column}, {"label": feature}
 
 
 def _labels(folders: list[Folder], given: Classes) -> tuple[list[Any], list[str]]:
