@@ -1,6 +1,7 @@
 """JPEG photos are shuffled, cropped at random to 224 x 224 and flipped, in the first epoch of a new process, with
 finding the files and starting the workers. It is the photos job with other image, row-group and batch sizes, and from
-a folder and from tar shards. The map-style data set and `webdataset` crop with Pillow.
+a folder and from tar shards. The map-style data set and `webdataset` crop with Pillow. Ten crops are two of 224 and
+eight of 96 from each photo, as DINO takes them.
 The error is the mean distance, in grey levels, from Pillow's antialiased result for the same crop.
 """
 
@@ -23,6 +24,8 @@ from .jobs import batches_of, get_ready
 
 SIDE = 224
 USUAL = PHOTOS["photos@usual"]
+VIEWS = {f"global{number}": {"size": (SIDE, SIDE), "scale": (0.4, 1)} for number in range(2)}
+VIEWS |= {f"local{number}": {"size": (96, 96), "scale": (0.05, 0.4)} for number in range(8)}
 Box = tuple[int, int, int, int]
 
 
@@ -36,10 +39,10 @@ def first_epoch(make: Callable[[], Iterable[dict]], rows: int) -> dict:
     return {"rows_per_s": rows / (end - start)}
 
 
-def _random_box(width: int, height: int, rng: np.random.Generator) -> Box:
+def _random_box(width: int, height: int, rng: np.random.Generator, scale: tuple[float, float] = (0.08, 1)) -> Box:
     """Left, top, width and height, as torchvision's `RandomResizedCrop` draws them."""
     for _ in range(10):
-        area, ratio = width * height * rng.uniform(0.08, 1), (4 / 3) ** rng.uniform(-1, 1)
+        area, ratio = width * height * rng.uniform(*scale), (4 / 3) ** rng.uniform(-1, 1)
         columns, rows = round(math.sqrt(area * ratio)), round(math.sqrt(area / ratio))
         if columns <= width and rows <= height:
             return int(rng.integers(width - columns + 1)), int(rng.integers(height - rows + 1)), columns, rows
@@ -129,6 +132,36 @@ def with_arrowpipes(name: str, workers: int) -> dict:
     return first_epoch(loader, job.rows)
 
 
+def ten_crops(by: str, workers: int) -> dict:
+    """Both sides decode each file once."""
+    from PIL import Image
+
+    from arrowpipes import ArrowLoader, ArrowReader
+
+    files = [str(path) for path in sorted(photo_folder().glob("class[01]/*"))]
+
+    class Views(Dataset):
+        def __len__(self) -> int:
+            return len(files)
+
+        def __getitem__(self, index: int) -> dict:
+            image, rng, crops = Image.open(files[index]), np.random.default_rng(index), {"label": 0}
+            for name, view in VIEWS.items():
+                left, top, width, height = _random_box(*image.size, rng, view["scale"])
+                pixels = np.asarray(image.crop((left, top, left + width, top + height)).resize(view["size"], 2))
+                crops[name] = (pixels[:, ::-1] if rng.random() < 0.5 else pixels).transpose(2, 0, 1).copy()
+            return crops
+
+    def loader() -> Iterable[dict]:
+        if by == "pillow":
+            return DataLoader(Views(), 32, shuffle=True, num_workers=workers)
+        rows = ArrowReader(files).arrow_shuffle().arrow_decode(mode="RGB", crop="random", flip=0.5, views=VIEWS)
+        return ArrowLoader(rows.arrow_batch(32).arrow_to_tensor(), num_workers=workers)
+
+    warm(files)
+    return first_epoch(loader, len(files))
+
+
 def quality(of: str, width: int, height: int) -> dict:
     """A crop of the whole image is the one box that all sides can be made to take."""
     from PIL import Image
@@ -159,6 +192,14 @@ def _against_expert(job: Workload) -> Comparison:
     return _speed(job.name, "expert:2", case, 1.1, job.paths)
 
 
+def _ten_crops() -> Comparison:
+    cases = {
+        f"{by}:{workers}": Case(ten_crops, {"by": by, "workers": workers}, repeated=True)
+        for by, workers in [("arrowpipes", 0), ("pillow", 2), ("pillow", 3)]
+    }
+    return Comparison("ten-crops", cases, [Target(("arrowpipes:0",), ("pillow:2", "pillow:3"), 2)], photo_folder)
+
+
 def _quality(width: int, height: int) -> Comparison:
     size = {"width": width, "height": height}
     cases = {of: Case(quality, {"of": of, **size}) for of in ("arrowpipes", "expert")}
@@ -174,6 +215,7 @@ SUITE = Suite(
         *(_against_expert(job) for job in PHOTOS.values() if job is not USUAL),
         _speed("folder", "map-style:2", Case(map_style, repeated=True), 2, photo_folder),
         _speed("shards", "webdataset:2", Case(with_webdataset, apart=True, repeated=True), 2, photo_shards),
+        _ten_crops(),
         _quality(500, 375),
         _quality(1600, 1200),
     ],

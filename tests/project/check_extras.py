@@ -46,6 +46,7 @@ def jobs(folder):
         "": ["".join(recipe(name)) for name in ("tables", "time-series", "batch-inference")],
         "images": ["".join(media[:first_of_audio])],
         "audio": ["".join(media[first_of_audio:])],
+        "video": ["".join(recipe("robots-and-video"))],
         "trainer": ["".join(recipe("language-models"))],
         "delta": [READS.format(delta_table(folder))],
         "iceberg": [READS.format(iceberg_table(folder))],
