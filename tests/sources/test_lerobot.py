@@ -1,6 +1,7 @@
 """LeRobot folders, read in place."""
 
 import json
+import pickle
 import random
 import shutil
 
@@ -162,3 +163,24 @@ def test_refusals_of_robots(copy, change, message):
 def test_one_reader_takes_one_robot(robots):
     with pytest.raises(ValueError, match="arrow_mux"):
         ArrowReader(robots[0])
+
+
+def test_a_cache_of_frames_notices_a_video_that_was_written_again(copy, tmp_path):
+    def first_frame():
+        return ArrowReader(copy).arrow_head(2).arrow_decode().arrow_cache(tmp_path / "cache").head(1).to_pylist()[0]
+
+    before = first_frame()
+    shutil.copy(*(copy / f"videos/{camera}/chunk-000/file-000.mp4" for camera in (WRIST, TOP)))
+    assert first_frame()[TOP] == before[WRIST] != before[TOP]
+
+
+def test_robots_with_other_cameras_mix_under_one_name(robots):
+    folders, frames = robots
+
+    def samples(source, camera):
+        rows = ArrowReader(source, columns=[camera, "index", "episode_index"]).arrow_rename({camera: "camera"})
+        return rows.arrow_window(offsets={"camera": [-1, 0]}, by="episode_index").arrow_shuffle()
+
+    mix = samples(folders[0], TOP).arrow_mux(samples(folders[1], WRIST))
+    [batch] = pickle.loads(pickle.dumps(mix.arrow_decode().arrow_batch(100).arrow_to_tensor()))
+    assert np.array_equal(batch["camera"][:, 1], np.concatenate([frames[TOP][:50], frames[WRIST][50:]])[batch["index"]])

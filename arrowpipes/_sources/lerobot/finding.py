@@ -62,6 +62,11 @@ class RobotFolder(Listed):
             found[f"{camera}/stop"] = stored[f"videos/{camera}/to_timestamp"]
         return found
 
+    def videos(self) -> list[File]:
+        """Those that are there. A data set may have been fetched without them."""
+        suffix = posixpath.splitext(self.info["video_path"])[1]
+        return self.file.store.glob(f"{glob.escape(self.root)}/**/*{glob.escape(suffix)}")
+
     def tasks(self) -> dict[int, str]:
         if self.info["codebase_version"] != "v3.0":
             return {line["task_index"]: line["task"] for line in self._lines("tasks")}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import glob
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -60,7 +59,10 @@ class _Meta:
             is_depth = any(key.endswith("is_depth_map") and on for key, on in (feature.get("info") or {}).items())
             type = pa.struct({"path" if is_depth else "video": pa.string(), "timestamp": pa.float64()})
             self.cameras[name] = type, paths, np.array(episodes[f"{name}/start"]), np.array(episodes[f"{name}/stop"])
-        self.revision = digest(episodes, tasks)
+        videos = folder.videos() if self.cameras else []
+        #: Local ones are found by their paths.
+        self.remote_videos = [] if store.local else videos
+        self.revision = digest(episodes, tasks, sorted((file.path, file.size, file.stamp) for file in videos))
 
 
 class _Describe(Operation):
@@ -109,15 +111,15 @@ def _look_up(keys: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
 
 class RobotFrames(Transformed):
-    """`schema` has the columns to deliver, and `videos` the files that are remote."""
+    """`schema` has the columns to deliver."""
 
-    def __init__(self, stored: Source, schema: pa.Schema, meta: _Meta, videos: list[File]) -> None:
-        self._meta, self._videos = meta, videos
+    def __init__(self, stored: Source, schema: pa.Schema, meta: _Meta) -> None:
+        self._meta = meta
         inner = stored.select([name for name in stored.schema.names if name in schema.names or name in _KEYS])
         super().__init__(inner, partial(_Describe, meta, schema), digest(meta.revision, schema.names), opaque=False)
 
     def videos(self) -> list[File]:
-        return self._videos
+        return self._meta.remote_videos
 
     def place(self, block: int, row: int) -> Place:
         return self.inner.place(block, row)
@@ -125,7 +127,7 @@ class RobotFrames(Transformed):
     def select(self, names: Sequence[str]) -> Source:
         if set(names).isdisjoint(self.operation.outputs):
             return self.inner.select(names)
-        return RobotFrames(self.inner, narrowed(self.schema, names), self._meta, self._videos)
+        return RobotFrames(self.inner, narrowed(self.schema, names), self._meta)
 
     def as_dictionaries(self, names: Sequence[str], ids: Ids | None = None) -> Source:
         return self  # the schema is fixed
@@ -162,9 +164,7 @@ def open_robot(folder: RobotFolder, request: Request) -> tuple[Source, Selection
     features = declared_features(stored.schema) | {name: {"_type": "Image"} for name in folder.features("image")}
     whole = with_features(pa.schema(fields, stored.schema.metadata), features)
     delivered, needed = choose([(folder.name, whole)], request.columns, request.filter, None)
-    # Local videos are found by their paths, as they are decoded.
-    videos = [] if store.local or not meta.cameras else store.glob(f"{glob.escape(folder.root)}/**/*.mp4")
-    frames = RobotFrames(stored, whole, meta, videos)
+    frames = RobotFrames(stored, whole, meta)
     matches = None if needed is None else Matches(frames.select(needed.names), request.filter)
     orphans = _orphans(stored, meta)
     chosen = frames if request.columns is None else frames.select(delivered.names)
