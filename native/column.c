@@ -229,34 +229,11 @@ bool column_turn(Column *column, size_t most_rows, Scratch *edges, size_t *rows,
     return page->size - column->levels == page->values * column->width;
 }
 
-/* The body of the dictionary page, if all the other pages have indices. */
-bool column_dictionary(Column *column, Scratch *body) {
+/* Notes the dictionary page, if there is one and all the other pages have indices. */
+bool column_find_dictionary(Column *column) {
     Column walker = *column;
     while (walker.unseen)
         if (!next_page(&walker) || !is_indexed(&walker.page)) return false;
     column->dictionary = walker.dictionary;
-    return walker.dictionary.kind == DICTIONARY && read_body(column, &column->dictionary, body);
-}
-
-/* The strings of that dictionary, as Arrow lays them out. In the page, each follows its length. */
-bool column_strings(Column *column, Scratch *offsets, Scratch *data) {
-    const Page *page = &column->dictionary;
-    Scratch body = {NULL, 0};
-    bool sound = column_dictionary(column, &body) && page->values <= page->size / 4;
-    sound = sound && reserve(offsets, 4 * (page->values + 1)) && reserve(data, page->size);
-    int32_t *ends = (int32_t *)offsets->data;
-    size_t at = 0, size = 0;
-    for (size_t entry = 0; sound && entry < page->values; entry++) {
-        size_t length = load(body.data + at, 4);
-        at += 4;
-        sound = at + length <= page->size;
-        if (sound && length <= 16) memcpy(data->data + size, body.data + at, 16);
-        if (sound && length > 16) memcpy(data->data + size, body.data + at, length);
-        ends[entry] = (int32_t)size;
-        at += length;
-        size += length;
-    }
-    if (sound) ends[page->values] = (int32_t)size;
-    release(&body);
-    return sound;
+    return walker.dictionary.kind == DICTIONARY;
 }

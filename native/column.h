@@ -85,11 +85,18 @@ bool read_header(const Column *column, int64_t at, Page *page);
 bool read_body(Column *column, const Page *page, Scratch *into);
 
 /* column.c */
-bool column_dictionary(Column *column, Scratch *body);
-bool column_strings(Column *column, Scratch *offsets, Scratch *data);
+bool column_find_dictionary(Column *column);
 bool column_turn(Column *column, size_t most_rows, Scratch *edges, size_t *rows, int64_t *place);
 bool column_skip(Column *column, size_t count);
 bool column_read(Column *column, size_t count, uint8_t *out, uint64_t *bitmap, size_t *nulls);
+
+/* dictionaries.c */
+typedef struct {
+    Scratch offsets, data;
+    size_t strings, size; /* how many follow the first offset, and the bytes of the data */
+} Dictionaries;
+bool dictionaries_read(Column *const *columns, size_t count, size_t width, Dictionaries *out);
+bool dictionaries_use(Column *const *columns, size_t count, Bytes finished);
 
 /* matrix.c */
 bool matrix_read(Column *const *columns, size_t width, size_t count, uint32_t *out, size_t *nulls);

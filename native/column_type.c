@@ -92,58 +92,6 @@ static Column *claim(PyObject *object, int descriptor) {
 /* What a call returns when the decoder has said no. */
 static PyObject *refusal(void) { return PyErr_Occurred() ? NULL : Py_NewRef(Py_None); }
 
-static PyObject *strings(PyObject *self, PyObject *arguments) {
-    int descriptor;
-    Column *column;
-    if (!PyArg_ParseTuple(arguments, "i", &descriptor) || !(column = claim(self, descriptor))) return NULL;
-    Scratch offsets = {NULL, 0}, data = {NULL, 0};
-    PyThreadState *thread = PyEval_SaveThread();
-    bool sound = column_strings(column, &offsets, &data);
-    PyEval_RestoreThread(thread);
-    PyObject *result;
-    if (sound) {
-        Py_ssize_t count = (Py_ssize_t)column->dictionary.values, size = ((int32_t *)offsets.data)[count];
-        result = Py_BuildValue("y#y#", offsets.data, 4 * (count + 1), data.data, size);
-        object_of(column)->in_use = false;
-    } else {
-        result = refusal();
-    }
-    release(&offsets);
-    release(&data);
-    return result;
-}
-
-static PyObject *numbers(PyObject *self, PyObject *arguments) {
-    int descriptor;
-    Column *column;
-    if (!PyArg_ParseTuple(arguments, "i", &descriptor) || !(column = claim(self, descriptor))) return NULL;
-    Scratch body = {NULL, 0};
-    PyThreadState *thread = PyEval_SaveThread();
-    bool sound = column_dictionary(column, &body);
-    PyEval_RestoreThread(thread);
-    object_of(column)->in_use = !sound;
-    Py_ssize_t size = (Py_ssize_t)column->dictionary.size, count = (Py_ssize_t)column->dictionary.values;
-    PyObject *result = sound ? Py_BuildValue("y#n", body.data, size, count) : refusal();
-    release(&body);
-    return result;
-}
-
-static PyObject *use(PyObject *self, PyObject *arguments) {
-    Py_buffer table;
-    if (!PyArg_ParseTuple(arguments, "y*", &table)) return NULL;
-    Column *column = claim(self, -1);
-    size_t size = (size_t)table.len;
-    if (column && size <= INT32_MAX && reserve(&column->table, size)) {
-        if (size) memcpy(column->table.data, table.buf, size);
-        column->entries = size / column->width;
-        object_of(column)->in_use = false;
-    } else if (column) {
-        PyErr_NoMemory();
-    }
-    PyBuffer_Release(&table);
-    return refusal();
-}
-
 static PyObject *turn(PyObject *self, PyObject *arguments) {
     int descriptor;
     Py_ssize_t most_rows;
@@ -162,9 +110,6 @@ static PyObject *turn(PyObject *self, PyObject *arguments) {
 }
 
 static PyMethodDef methods[] = {
-    {"strings", strings, METH_VARARGS, NULL},
-    {"numbers", numbers, METH_VARARGS, NULL},
-    {"use", use, METH_VARARGS, NULL},
     {"turn", turn, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
@@ -234,6 +179,62 @@ PyObject *read_columns(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return nulls ? nulls : refusal();
 }
 
+/* The decoders of a tuple, for one call. */
+typedef struct {
+    Column **columns;
+    size_t count;
+} Claimed;
+
+static bool claim_all(PyObject *tuple, int descriptor, Claimed *claimed) {
+    claimed->count = (size_t)PyTuple_GET_SIZE(tuple);
+    claimed->columns = calloc(claimed->count + 1, sizeof(Column *));
+    for (size_t at = 0; claimed->columns && at < claimed->count; at++)
+        if (!(claimed->columns[at] = claim(PyTuple_GET_ITEM(tuple, (Py_ssize_t)at), descriptor))) return false;
+    return claimed->columns != NULL;
+}
+
+/* Unless the call was `sound`, they stay spent. */
+static void give_back(Claimed *claimed, bool sound) {
+    for (size_t at = 0; sound && at < claimed->count; at++) object_of(claimed->columns[at])->in_use = false;
+    free(claimed->columns);
+}
+
+PyObject *read_dictionaries(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *given;
+    int descriptor;
+    unsigned char width;
+    if (!PyArg_ParseTuple(arguments, "O!ib", &PyTuple_Type, &given, &descriptor, &width)) return NULL;
+    Claimed claimed;
+    Dictionaries found = {0};
+    bool sound = claim_all(given, descriptor, &claimed);
+    PyThreadState *thread = PyEval_SaveThread();
+    sound = sound && dictionaries_read(claimed.columns, claimed.count, width, &found);
+    PyEval_RestoreThread(thread);
+
+    PyObject *has = sound ? PyList_New((Py_ssize_t)claimed.count) : NULL, *result = NULL;
+    for (size_t at = 0; has && at < claimed.count; at++)
+        PyList_SET_ITEM(has, (Py_ssize_t)at, PyBool_FromLong(claimed.columns[at]->dictionary.kind == DICTIONARY));
+    Py_ssize_t offset_bytes = 4 * ((Py_ssize_t)found.strings + 1);
+    if (has) result = Py_BuildValue("Ny#y#", has, found.offsets.data, offset_bytes, found.data.data, (Py_ssize_t)found.size);
+    release(&found.offsets);
+    release(&found.data);
+    give_back(&claimed, sound);
+    return result ? result : refusal();
+}
+
+PyObject *use_tables(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *given;
+    Py_buffer finished;
+    if (!PyArg_ParseTuple(arguments, "O!y*", &PyTuple_Type, &given, &finished)) return NULL;
+    Claimed claimed;
+    const uint8_t *start = finished.len ? finished.buf : (const uint8_t *)"";
+    bool sound = claim_all(given, -1, &claimed);
+    sound = sound && dictionaries_use(claimed.columns, claimed.count, (Bytes){start, start + finished.len});
+    give_back(&claimed, sound);
+    PyBuffer_Release(&finished);
+    return PyErr_Occurred() ? NULL : PyBool_FromLong(sound);
+}
+
 PyObject *read_matrix(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *given;
     int descriptor;
@@ -241,23 +242,22 @@ PyObject *read_matrix(PyObject *Py_UNUSED(module), PyObject *arguments) {
     Py_buffer fills, out, nulls;
     if (!PyArg_ParseTuple(arguments, "O!inny*w*w*", &PyTuple_Type, &given, &descriptor, &skip, &count, &fills, &out, &nulls))
         return NULL;
-    size_t width = (size_t)PyTuple_GET_SIZE(given);
-    Column **columns = calloc(width + 1, sizeof(Column *));
-    bool sound = columns && width && skip >= 0 && count > 0 && (size_t)fills.len == 4 * width && holds_words(&nulls, width);
+    Claimed claimed;
+    bool sound = claim_all(given, descriptor, &claimed);
+    size_t width = claimed.count;
+    sound = sound && width && skip >= 0 && count > 0 && (size_t)fills.len == 4 * width && holds_words(&nulls, width);
     sound = sound && (uintptr_t)out.buf % 4 == 0 && out.len >= SLACK && (size_t)(out.len - SLACK) / 4 / width >= (size_t)count;
-    for (size_t at = 0; sound && at < width; at++) {
-        Column *column = columns[at] = claim(PyTuple_GET_ITEM(given, (Py_ssize_t)at), descriptor);
-        sound = column && column->width == 4 && !column->repeated;
-        if (sound) column->fill = (uint32_t)load((const uint8_t *)fills.buf + 4 * at, 4);
-    }
 
     PyThreadState *thread = PyEval_SaveThread();
-    for (size_t at = 0; sound && at < width; at++) sound = column_skip(columns[at], (size_t)skip);
-    sound = sound && matrix_read(columns, width, (size_t)count, out.buf, nulls.buf);
+    for (size_t at = 0; sound && at < width; at++) {
+        Column *column = claimed.columns[at];
+        sound = column->width == 4 && !column->repeated && column_skip(column, (size_t)skip);
+        column->fill = (uint32_t)load((const uint8_t *)fills.buf + 4 * at, 4);
+    }
+    sound = sound && matrix_read(claimed.columns, width, (size_t)count, out.buf, nulls.buf);
     PyEval_RestoreThread(thread);
 
-    for (size_t at = 0; sound && at < width; at++) object_of(columns[at])->in_use = false;
-    free(columns);
+    give_back(&claimed, sound);
     PyBuffer_Release(&fills);
     PyBuffer_Release(&out);
     PyBuffer_Release(&nulls);

@@ -104,6 +104,8 @@ bool snappy_decompress(Bytes stored, uint8_t *out, size_t size);
 /* column_type.c */
 extern PyTypeObject ColumnType;
 PyObject *read_columns(PyObject *module, PyObject *arguments);
+PyObject *read_dictionaries(PyObject *module, PyObject *arguments);
+PyObject *use_tables(PyObject *module, PyObject *arguments);
 PyObject *read_matrix(PyObject *module, PyObject *arguments);
 
 /* numbers.c */

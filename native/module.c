@@ -4,6 +4,8 @@
 static PyMethodDef functions[] = {
     {"read_thrift", read_thrift, METH_VARARGS, NULL},
     {"read_columns", read_columns, METH_VARARGS, NULL},
+    {"read_dictionaries", read_dictionaries, METH_VARARGS, NULL},
+    {"use_tables", use_tables, METH_VARARGS, NULL},
     {"read_matrix", read_matrix, METH_VARARGS, NULL},
     {"find_parts", find_parts, METH_VARARGS, NULL},
     {"shuffle_numbers", shuffle_numbers, METH_VARARGS, NULL},

@@ -80,10 +80,11 @@ def fuzz_column(core, sample, file, chance):
     *_, left, _, width, _, repeated, coded = arguments
     column = core.Column(*arguments, decompress, zlib.crc32)
     if coded:
-        if (strings := column.strings(descriptor)) is None:
+        if (found := core.read_dictionaries((column,), descriptor, 0)) is None:
             return False
-        assert core.hash_bytes(*strings, exact(2 * len(strings[0]) - 8))
-        column.use(bytes(len(strings[0]) - 4))
+        assert core.hash_bytes(*found[1:], exact(2 * len(found[1]) - 8))
+        if not core.use_tables((column,), bytes(len(found[1]) - 4)):
+            return False
     while left > 0:
         count = left
         if repeated:
@@ -104,16 +105,19 @@ def fuzz_column(core, sample, file, chance):
 
 
 def fuzz_matrix(core, sample, file, chance):
-    data, headers, rows, (*place, _, definition, repeated, coded) = sample
+    data, headers, rows, (*place, stored, definition, repeated, coded) = sample
+    stored = 0 if coded else stored
     file.seek(0)
     file.truncate()
     file.write(damaged(data, headers, chance))
     width, descriptor, coded = chance.randint(1, 18), file.fileno(), coded or chance.random() < 0.7
     columns = tuple(core.Column(*place, 4, definition, repeated, coded, decompress, zlib.crc32) for _ in range(width))
-    for column in columns if coded else ():
-        if (found := column.numbers(descriptor)) is None:
+    if coded:
+        if (found := core.read_dictionaries(columns, descriptor, stored)) is None:
             return False
-        column.use(bytes(4 * min(found[1], 5000)))
+        entries = len(found[2]) // stored if stored else len(found[1]) // 4 - 1
+        if not core.use_tables(columns, bytes(4 * entries + (chance.random() < 0.02))):
+            return False
     while rows:
         skip = chance.choice([0, chance.randrange(rows)])
         some = chance.randint(1, rows - skip)

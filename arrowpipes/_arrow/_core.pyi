@@ -8,7 +8,7 @@ from typing_extensions import Buffer
 class Column:
     """Decodes the Parquet column chunk that lies from `start` to `stop` of a file, forward. After a None it is spent.
 
-    `width` is the bytes of a finished value. `coded` says that `use` gives those, as it must for strings.
+    `width` is the bytes of a finished value. `coded` says that `use_tables` gives those, as it must for strings.
     Each call is given a descriptor of the file.
     """
 
@@ -26,15 +26,6 @@ class Column:
         crc32: Callable[[bytes], int],
         /,
     ) -> None: ...
-    def strings(self, descriptor: int, /) -> tuple[bytes, bytes] | None:
-        """The int32 offsets and the bytes of the dictionary's strings, if all data pages have indices."""
-
-    def numbers(self, descriptor: int, /) -> tuple[bytes, int] | None:
-        """The dictionary's numbers as they are stored, and their count, if all data pages have indices."""
-
-    def use(self, table: Buffer, /) -> None:
-        """Sets the finished value of each entry of the dictionary."""
-
     def turn(self, descriptor: int, most_rows: int, /) -> tuple[bytes, int] | None:
         """Goes on to the next page of lists.
 
@@ -50,6 +41,17 @@ def read_columns(
     A flat column's output has the values and then, from a multiple of 8, `count // 64 + 2` words for its bitmap. The
     numbers of lists must lie in the current page.
     """
+
+def read_dictionaries(
+    columns: tuple[Column, ...], descriptor: int, width: int, /
+) -> tuple[list[bool], bytes, bytes] | None:
+    """Which columns have only indices, and the values of their dictionaries end to end.
+
+    Those are numbers of `width` bytes or, if that is 0, strings. The int32 offsets of strings come before the bytes.
+    """
+
+def use_tables(columns: tuple[Column, ...], finished: Buffer, /) -> bool:
+    """Sets the finished value of each of those values."""
 
 def read_matrix(
     columns: tuple[Column, ...], descriptor: int, skip: int, count: int, fills: Buffer, out: Buffer, nulls: Buffer, /

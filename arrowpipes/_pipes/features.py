@@ -13,7 +13,7 @@ import torch
 
 from .._columns.features.categories import Buckets, Given, Vocabulary, check_categories
 from .._columns.features.counting import Counts
-from .._columns.features.ids import Numberer, Numbering, ids_of_strings
+from .._columns.features.ids import Numberer, Numbering
 from .._columns.features.stack import Stacker, Stacking
 from .._columns.sequences.runs import by_column, find_column
 from .._columns.tensors.casts import STORAGE, TORCH
@@ -119,7 +119,8 @@ class ArrowIds(ArrowPipe[pa.Table]):
         names = column_names(columns)
         vocabularies = _vocabularies(vocabulary, names)
         counts = _bucket_counts(buckets, [name for name in names if name not in vocabularies])
-        numberings: dict[str, Numbering] = {name: vocabularies.get(name) or Buckets(counts[name]) for name in names}
+        hashed = {count: Buckets(count) for count in counts.values()}  # columns that share one are numbered together
+        numberings: dict[str, Numbering] = {name: vocabularies.get(name) or hashed[counts[name]] for name in names}
         digests = {name: each.digest for name, each in vocabularies.items()}
         shown = counts if isinstance(buckets, Mapping) else buckets
         label = call("arrow_ids", names, vocabulary=digests or None, buckets=shown)
@@ -142,7 +143,7 @@ def _with_operation(program: Program, step: Operate, at_source: Callable[[Source
 def _numbered(numberings: Mapping[str, Numbering], source: Source, step: Operate) -> Source:
     """Parquet's decoder can put the ids in the place of a dictionary's strings, which spares a look-up for each row."""
     narrow = [name for name, numbering in numberings.items() if numbering.highest < 1 << 31]
-    coded = source.as_dictionaries(narrow, Ids(step.label, partial(ids_of_strings, numberings)))
+    coded = source.as_dictionaries(narrow, Ids(step.label, {name: numberings[name].ids for name in narrow}))
     given = {name: Given() for name in narrow if coded.schema.field(name).type != source.schema.field(name).type}
     coded = coded.as_dictionaries([name for name in numberings if name not in narrow])
     return Transformed(coded, partial(Numberer, numberings={**numberings, **given}), step.label, opaque=False)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -37,8 +37,8 @@ class Ids(NamedTuple):
 
     #: Tells it from any other numbering.
     label: str
-    #: From a column's name and some strings to their ids, which fit an int32. A null's means nothing.
-    of: Callable[[str, pa.Array], np.ndarray]
+    #: For each column: from some strings to their ids, which fit an int32. A null's means nothing.
+    of: Mapping[str, Callable[[pa.Array], np.ndarray]]
 
 
 class Source(ABC):

@@ -64,7 +64,7 @@ class _Matrix:
         self._reader = reader
         self._stacker = stacker
         self._origin = origin
-        tables, fills, self._is_transformed = stacker.tables(reader.dictionaries)
+        tables, fills, self._is_transformed = stacker.tables(reader.dictionaries, reader.has_plain)
         reader.use(tables, fills)
 
     def read(self, start: int, stop: int) -> Pieces:

@@ -105,10 +105,6 @@ class Numberer(Operation):
         return pa.Array.from_buffers(kind, len(array), [pack_bits(valid), *buffers], children=[ids])
 
 
-def ids_of_strings(numberings: Mapping[str, Numbering], name: str, values: pa.Array) -> np.ndarray:
-    return numberings[name].ids(values)
-
-
 def _identity_of(dictionary: pa.Array) -> tuple[int, ...]:
     """Equal for two dictionaries that are alive only if they are the same memory."""
     return dictionary.offset, len(dictionary), *map(address_of, dictionary.buffers())

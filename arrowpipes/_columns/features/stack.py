@@ -80,22 +80,22 @@ class Stacker(Operation):
     def narrow_field(self) -> pa.Field:
         return pa.field(self._options.name, pa.list_(pa.int32(), len(self.names)) if self.is_narrow else self._type)
 
-    def tables(self, dictionaries: list[np.ndarray | None]) -> tuple[list[np.ndarray | None], np.ndarray, bool]:
+    def tables(self, dictionaries: list[np.ndarray], has_plain: bool) -> tuple[list[np.ndarray], np.ndarray, bool]:
         """What the values of the columns' dictionaries and their nulls become, and whether that includes `transform`.
 
-        It raises Unfit for a value that the matrix can't hold.
+        It does not if the matrix `has_plain` values too. It raises Unfit for a value that the matrix can't hold.
         """
         dtype, transform = self.decoded_dtype, self._options.transform
         assert dtype is not None
-        tables = [None if values is None else _exactly(values, dtype) for values in dictionaries]
+        tables = [_exactly(values, dtype) for values in dictionaries]
         fills = self._fill_row.astype(dtype)
         if transform is None:
             return tables, fills, True
-        if not _is_by_number(transform, dtype) or any(table is None for table in tables):
+        if has_plain or not _is_by_number(transform, dtype):
             return tables, fills, False
         with np.errstate(all="ignore"):  # no row may be null
             fills = transform(fills)
-        return [transform(table) for table in tables if table is not None], fills, True
+        return list(map(transform, tables)), fills, True
 
     def with_zeros_for_nulls(self) -> Stacking:
         """The options that make the same matrix of narrower columns, which have nulls where these have 0."""

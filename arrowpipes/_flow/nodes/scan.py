@@ -191,11 +191,9 @@ class Scan(Leaf):
         if is_small and not scatter.seeks and not source.holds_gil:
             rounds = ceil_div(scatter.open_blocks * block_rows, scatter.window)
             return max(1, min(rounds, _MOST_WHOLE_ROUNDS))
-        size = budgets.LARGE_STEP // reading.sharing
+        size = budgets.GROUP // reading.sharing
         if scatter.seeks:  # It holds no pages, which leaves room for more rows.
-            size = min(8 * size, 4 * size + 3 * scatter.window * row_bytes // 2)
-        elif scatter.open_blocks > constants.DECODED_BLOCKS:
-            size *= 2
+            size = min(4 * size, 2 * size + 3 * scatter.window * row_bytes // 2)
         # Python's work delays the first batch, so it shares no more than keeps a wide plan's reads as large as any.
         most = ceil_div(scatter.open_blocks, constants.DECODED_BLOCKS) if source.holds_gil else _MOST_TOGETHER
         return max(1, min(size // (scatter.window * row_bytes), most))

@@ -32,15 +32,19 @@ def decoder_of(chunk: Chunk, width: int, coded: bool = False) -> Any:
     return native.core.Column(chunk.start, chunk.stop, chunk.values, chunk.codec, *kind, decompress, zlib.crc32)
 
 
-def strings_of(decoder: Any, descriptor: int, kind: pa.DataType) -> pa.Array | None:
-    """The dictionary of a coded decoder. None if the writer gave up on it."""
-    if (parts := decoder.strings(descriptor)) is None:
-        return None
-    offsets = np.frombuffer(parts[0], np.int32).astype(kinds.offset_dtype(kind), copy=False)
-    strings = pa.Array.from_buffers(kind, len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(parts[1])], 0)
-    if not parts[1].isascii():
+def strings_of(decoders: tuple[Any, ...], descriptor: int, kind: pa.DataType) -> tuple[list[bool], pa.Array]:
+    """Which of some coded decoders have only indices, and the strings of their dictionaries end to end."""
+    are_coded, ends, data = accepted(native.core.read_dictionaries(decoders, descriptor, 0))
+    offsets = np.frombuffer(ends, np.int32).astype(kinds.offset_dtype(kind), copy=False)
+    strings = pa.Array.from_buffers(kind, len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(data)], 0)
+    if not data.isascii():
         strings.validate(full=True)  # that text is UTF-8
-    return strings
+    return are_coded, strings
+
+
+def use_tables(decoders: tuple[Any, ...], finished: np.ndarray) -> None:
+    if not native.core.use_tables(decoders, finished):
+        raise Unusual
 
 
 def _decompressed(codec: str, stored: bytes, size: int) -> pa.Buffer:

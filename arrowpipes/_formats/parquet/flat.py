@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from ..._arrow import native
 from ..cursor import Cursor
-from .decoder import accepted, can_decode, decoder_of, opened, strings_of
+from .decoder import accepted, can_decode, decoder_of, opened, strings_of, use_tables
 from .dictionaries import is_wanted_coded, numbers_for
 from .footer import Chunk, decoding_pool
 from .wanted import RowGroup
@@ -63,10 +63,11 @@ class FlatCursor(Cursor):
         """A decoder that looks indices up among the strings' ids. None if the writer gave up on its dictionary."""
         field, decoder = chunk.leaf.field, decoder_of(chunk, _ID.byte_width, coded=True)
         with opened(self._group.file) as handle:
-            if (strings := strings_of(decoder, handle.fileno(), field.type)) is None:
-                return None
+            [is_coded], strings = strings_of((decoder,), handle.fileno(), field.type)
+        if not is_coded:
+            return None
         ids_of = self._group.wanted.dictionaries[field.name]
-        decoder.use(numbers_for(strings, ids_of))
+        use_tables((decoder,), numbers_for(strings, ids_of))
         if ids_of is None:
             self._dictionaries[len(self._decoders)] = strings
         return decoder

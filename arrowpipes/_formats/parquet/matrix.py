@@ -5,6 +5,7 @@ Whatever is done to each value, such as hashing or a cast, is done once for each
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -16,9 +17,9 @@ from ..._arrow.memory import heap
 from ..._plan.constants import PARQUET_PAGE_BYTES
 from ..._storage.store import File
 from ..._util import budgets
-from .decoder import accepted, can_decode, decoder_of, opened, strings_of
+from .decoder import accepted, can_decode, decoder_of, opened, strings_of, use_tables
 from .footer import Chunk
-from .pages import INDEXED, Unusual
+from .pages import Unusual
 from .wanted import IdsOf
 
 _STORED_AS: dict[str, np.dtype] = {
@@ -38,42 +39,58 @@ class MatrixReader:
     def __init__(self, file: File, chunks: Sequence[Chunk], ids: Mapping[str, IdsOf | None], dtype: np.dtype) -> None:
         self.file = file
         self._dtype = dtype
-        self._decoders: list[Any] = []
-        #: For each column, the values of its dictionary, or their ids. None if its values are used as they are.
-        self.dictionaries: list[np.ndarray | None] = []
         self.held_bytes = sum(min(chunk.size, 2 * PARQUET_PAGE_BYTES) for chunk in chunks)
         self._fills = np.zeros(len(chunks), dtype)
         self._position = 0
         if not all(_is_flat(file, chunk) for chunk in chunks):
             raise Unusual
+        self._decoders = [decoder_of(chunk, _WIDTH, coded=True) for chunk in chunks]
+        #: The values of the dictionaries, or their ids. Those of columns that are alike lie end to end in one array.
+        self.dictionaries: list[np.ndarray] = []
+        #: For each of those arrays, its columns' decoders.
+        self._alike: list[tuple[Any, ...]] = []
+        #: Whether the values of some column are used as they are stored.
+        self.has_plain = False
+        by_kind = defaultdict(list)
+        for at, chunk in enumerate(chunks):
+            field = chunk.leaf.field
+            by_kind[field.type, chunk.leaf.physical, ids.get(field.name)].append(at)
         with opened(file) as handle:
-            for chunk in chunks:
-                self._add(chunk, ids.get(chunk.leaf.field.name), handle.fileno())
+            for (*_, ids_of), places in by_kind.items():
+                self._read_dictionaries({at: chunks[at] for at in places}, ids_of, handle.fileno())
 
-    def _add(self, chunk: Chunk, ids_of: IdsOf | None, descriptor: int) -> None:
-        kind = chunk.leaf.field.type
-        decoder = decoder_of(chunk, _WIDTH, coded=True)
-        dictionary = None
-        if ids_of and chunk.size <= budgets.LARGE_STEP:
-            dictionary = ids_of(accepted(strings_of(decoder, descriptor, kind)))
-        elif not (pa.types.is_integer(kind) or pa.types.is_floating(kind)) or chunk.leaf.physical not in _STORED_AS:
-            raise Unusual
-        elif chunk.encodings & INDEXED and (found := decoder.numbers(descriptor)):
-            dictionary = _numbers(chunk, *found)
-        elif kinds.stored_as(kind) == self._dtype == _STORED_AS[chunk.leaf.physical]:
-            decoder = decoder_of(chunk, _WIDTH)
+    def _read_dictionaries(self, chunks: dict[int, Chunk], ids_of: IdsOf | None, descriptor: int) -> None:
+        """For some columns that are alike, by their places."""
+        leaf = next(iter(chunks.values())).leaf
+        kind, stored = leaf.field.type, _STORED_AS.get(leaf.physical)
+        decoders = tuple(self._decoders[at] for at in chunks)
+        if ids_of and all(chunk.size <= budgets.LARGE_STEP for chunk in chunks.values()):
+            are_coded, strings = strings_of(decoders, descriptor, kind)
+            values = ids_of(strings)
+        elif stored is not None and (pa.types.is_integer(kind) or pa.types.is_floating(kind)):
+            are_coded, _, data = accepted(native.core.read_dictionaries(decoders, descriptor, stored.itemsize))
+            values = np.frombuffer(data, stored).astype(kinds.stored_as(kind), copy=False)
         else:
             raise Unusual
-        self._decoders.append(decoder)
-        self.dictionaries.append(dictionary)
+        for (at, chunk), is_coded in zip(chunks.items(), are_coded):
+            if not is_coded:
+                self._decoders[at] = self._plain_decoder(chunk)
+                self.has_plain = True
+        self.dictionaries.append(values)
+        self._alike.append(decoders)
 
-    def use(self, tables: Sequence[np.ndarray | None], fills: np.ndarray) -> None:
-        """Sets the finished values of each dictionary, and what each column's nulls become."""
+    def _plain_decoder(self, chunk: Chunk) -> Any:
+        stored = _STORED_AS.get(chunk.leaf.physical)
+        if stored is None or not stored == kinds.stored_as(chunk.leaf.field.type) == self._dtype:
+            raise Unusual
+        return decoder_of(chunk, _WIDTH)
+
+    def use(self, tables: Sequence[np.ndarray], fills: np.ndarray) -> None:
+        """Sets the finished values of `dictionaries`, and what each column's nulls become."""
         self._fills = fills
         self.dictionaries = []
-        for decoder, table in zip(self._decoders, tables):
-            if table is not None:
-                decoder.use(table)
+        for decoders, table in zip(self._alike, tables):
+            use_tables(decoders, table)
 
     def read(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
         """The matrix, and each column's number of nulls in it. Calls only move forward."""
@@ -91,10 +108,3 @@ class MatrixReader:
 def _is_flat(file: File, chunk: Chunk) -> bool:
     is_top_level = len(chunk.leaf.path) == 1 and not chunk.leaf.max_repetition
     return is_top_level and chunk.values == chunk.rows and can_decode(file, chunk)
-
-
-def _numbers(chunk: Chunk, body: bytes, count: int) -> np.ndarray:
-    stored = _STORED_AS[chunk.leaf.physical]
-    if len(body) != count * stored.itemsize:
-        raise Unusual
-    return np.frombuffer(body, stored).astype(kinds.stored_as(chunk.leaf.field.type))

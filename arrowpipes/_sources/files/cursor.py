@@ -56,7 +56,7 @@ class Projection:
 
     def as_dictionaries(self, names: Sequence[str], ids: Ids | None) -> Projection:
         twin = copy.copy(self)
-        added = {name: partial(ids.of, name) if ids else None for name in names}
+        added = {name: ids.of[name] if ids else None for name in names}
         twin.wanted = self.wanted._replace(dictionaries={**self.wanted.dictionaries, **added})
         twin.unchecked_in_parquet = [name for name in self.unchecked_in_parquet if name not in names]
         return twin
