@@ -18,6 +18,7 @@ from .suites import (
     functions,
     imports,
     jobs,
+    joins,
     memory,
     packing,
     pages,
@@ -41,7 +42,7 @@ GUARDS = [
     for module in (
         *(peers, sweeps, first_batch, formats, functions, memory, pages, shuffle, pieces, crops, clips),
         *(plan, editing, packing, remote, cache, text, imports, access, building, counted_packing),
-        *(full_shuffle, windows),
+        *(full_shuffle, joins, windows),
     )
 ]
 SUITES = HEADLINE + GUARDS

@@ -9,12 +9,13 @@ import pyarrow as pa
 
 from .._columns.sequences.runs import find_column
 from .._plan import constants
-from .._sources.views.values import check_groups
+from .._sources.views.values import check_groups, has_codes
 from .._util.warn import warn
-from .joiners.batches import BatchJoiner, BudgetJoiner, DistinctJoiner, JoinBatches
+from .joiners.batches import BatchJoiner, BudgetJoiner, DistinctJoiner, JoinBatches, KeyJoiner
 from .joiners.items import OpenBatches
 from .nodes.base import Node
 from .nodes.pooled import Pooled
+from .nodes.pooled_by_key import CheckKeys, PooledByKey
 from .nodes.shuffle import Bucket
 from .nodes.view_scan import is_shuffler
 from .nodes.windowed import Windowed
@@ -73,6 +74,22 @@ class ValueBudget(Budget):
 
 
 @dataclass(frozen=True)
+class KeyBudget(ValueBudget):
+    """Only one value may come."""
+
+    def check(self, schema: pa.Schema) -> None:
+        for name in self.columns:
+            kind = schema.field(find_column(schema, name, "arrow_batch")).type
+            if not has_codes(kind):
+                raise TypeError(
+                    f"arrow_batch: by= needs numbers, times, strings or lists of them, but {name!r} is {kind}."
+                )
+
+    def joiner(self, names: list[str], shuffled: bool) -> KeyJoiner:
+        return KeyJoiner(names, self.rows, self.drop_last, self.label)
+
+
+@dataclass(frozen=True)
 class Batching:
     #: The graph's rows in a batch. Under a budget each of those is a whole batch, so it is 1.
     size: int
@@ -87,14 +104,21 @@ def under_budget(node: Node, budget: Budget) -> tuple[Node, tuple[Step, ...]]:
     single, repeated = one_pass(node)
     chain, opening = Chain.of(single), OpenBatches(budget.label)
     is_fixed = chain.base.length is not None and not as_source(chain.base).redraws
-    if is_fixed and (names := stored_names(single, budget.columns)):
-        pooled = Pooled.of(single, budget.joiner(names, bool(chain.shufflers)), budget.columns)
+    names = stored_names(single, budget.columns)
+    if is_fixed and (names or isinstance(budget, KeyBudget)):
+        steps = [opening, *(stage.step for stage in chain.steps)]
+        if isinstance(budget, KeyBudget):
+            joiner = budget.joiner(budget.columns, False)
+            pooled = PooledByKey.of(single, joiner, budget.columns)
+            steps += [] if names else [CheckKeys(joiner)]
+        else:
+            pooled = Pooled.of(single, budget.joiner(names or [], bool(chain.shufflers)), budget.columns)
         if single.length and not pooled.length:
             warn(
-                f"The {single.length:,} rows fill no batch in which each value of {budget.columns} comes once, so "
-                "drop_last=True leaves nothing. Use a smaller batch size, or drop_last=False."
+                f"The {single.length:,} rows fill no batch of {budget.label}, so drop_last=True leaves nothing. Use a "
+                "smaller batch size, or drop_last=False."
             )
-        return repeated(pooled), (opening, *(stage.step for stage in chain.steps))
+        return repeated(pooled), tuple(steps)
     shuffled = any(map(is_shuffler, node.walk()))
     step = JoinBatches(
         budget.joiner(budget.columns, False), budget.window(node.with_shared_estimates().measured_row_bytes), shuffled

@@ -32,8 +32,10 @@ from .probes import left_empty
 from .program import Program
 from .steps.base import Step
 from .steps.columns import Project
+from .steps.cropping import Crop
 from .steps.features import Operate
 from .steps.filtering import FilterByExpression
+from .steps.joining import Join
 from .steps.lists import CopyWindows
 
 
@@ -143,6 +145,8 @@ def _after_step(step: Step, child: Node, node: Node) -> list[Null]:
     if isinstance(step, Fetch):
         return _in_node(step.node)
     nulls = _in_node(child)
+    if isinstance(step, Join):
+        return nulls + step.nulls
     if step.opaque:
         nulls = [null for null in nulls if null.lacking]
     if not nulls:  # So no function is called to learn a schema.
@@ -160,9 +164,20 @@ def _after_step(step: Step, child: Node, node: Node) -> list[Null]:
         nulls = [null for null in nulls if null.column not in step._needed(before)]
     if isinstance(step, Operate):
         nulls = [null for null in nulls if null.column not in step.operation_for(before).outputs]
-    if step.resizes and not isinstance(step, CopyWindows):  # Padding and packing leave no null list.
+    if step.resizes and not isinstance(step, (CopyWindows, Crop)):  # Padding and packing leave no null list.
         nulls = [null for null in nulls if null.path == _path_to_leaf(before.field(null.column))]
     return _carried(nulls, before, after)
+
+
+def nulls_of_join(other: Source, added: dict[str, str], may_miss: bool) -> list[Null]:
+    """`added` maps columns of `other` to their new names."""
+    stored = [null for null in _in_source(other) if null.column in added]
+    nulls = [null._replace(path=(added[null.column], *null.path[1:])) for null in stored]
+    if may_miss:
+        nulls += [
+            Null((name,), 'the rows for which arrow_join(missing="null") finds no key') for name in added.values()
+        ]
+    return nulls
 
 
 def _in_source(source: Source) -> list[Null]:
@@ -193,7 +208,7 @@ def _carried(nulls: list[Null], before: pa.Schema, after: pa.Schema) -> list[Nul
             carried.append(null)
         elif kinds.is_any_list(new.type) and new.type.value_type == old.type:
             carried.append(null._replace(path=(null.column, "", *null.path[1:])))
-        elif _are_lists_of_one_type(old.type, new.type) and len(null.path) > 1:
+        elif _are_lists_of_one_type(old.type, new.type):
             carried.append(null)
         elif leaf_type(old.type) == leaf_type(new.type) and null.path == _path_to_leaf(old):
             carried.append(null._replace(path=_path_to_leaf(new)))

@@ -6,11 +6,13 @@ from .base import ArrowPipe
 from .batcher import ArrowBatcher
 from .cacher import ArrowCacher
 from .columns import ArrowDropper, ArrowRenamer, ArrowSelector
+from .cropper import ArrowCropper
 from .dataset import ArrowDataset
 from .decoder import ArrowDecoder
 from .encoder import NestedEncoder
 from .features import ArrowIds, ArrowStacker, vocabulary
 from .filter import ArrowFilter
+from .joiner import ArrowJoiner
 from .labeler import ArrowLabeler
 from .mapper import ArrowMapper, ArrowStage
 from .multiplexer import ArrowMultiplexer
@@ -55,6 +57,8 @@ _FUNCTIONAL_NAMES = {
     "arrow_take": ArrowTaker,
     "arrow_sample": ArrowSampler,
     "arrow_window": ArrowWindower,
+    "arrow_crop": ArrowCropper,
+    "arrow_join": ArrowJoiner,
     "arrow_view": ArrowViewer,
     "arrow_split": split,
     "arrow_folds": folds,

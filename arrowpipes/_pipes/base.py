@@ -105,6 +105,8 @@ class ArrowPipe(LoaderHooks[T_co], IterDataPipe[T_co]):
     arrow_decode = _Chained(lambda: pipes.ArrowDecoder)
     arrow_cache = _Chained(lambda: pipes.ArrowCacher)
     arrow_window = _Chained(lambda: pipes.ArrowWindower)
+    arrow_crop = _Chained(lambda: pipes.ArrowCropper)
+    arrow_join = _Chained(lambda: pipes.ArrowJoiner)
 
     # These give items of the pipe's own type, which only a method can tell a type checker.
 
@@ -139,10 +141,11 @@ class ArrowPipe(LoaderHooks[T_co], IterDataPipe[T_co]):
         bucket_by: str | None = None,
         max_total: float | None = None,
         unique: Columns | None = None,
+        by: Columns | None = None,
     ) -> ArrowPipe[T_co]:
         """See `ArrowBatcher`."""
         return pipes.ArrowBatcher(
-            self, batch_size, drop_last=drop_last, bucket_by=bucket_by, max_total=max_total, unique=unique
+            self, batch_size, drop_last=drop_last, bucket_by=bucket_by, max_total=max_total, unique=unique, by=by
         )
 
     def vocabulary(self, columns: Columns, *, min_count: int = 1, max_size: int | None = None) -> dict[str, list[Any]]:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from numbers import Real
 from typing import Any
 
-from .._flow.batching import Batching, TokenBudget, ValueBudget
+from .._flow.batching import Batching, KeyBudget, TokenBudget, ValueBudget
 from .arguments import call, column_names, optional_name, optional_whole
 from .base import ArrowPipe, Columns
 from .encoder import as_pipe
@@ -27,6 +27,8 @@ class ArrowBatcher(ArrowPipe[Any]):
             is stored, it is read once to count the batches, and the last are split until all ranks have as many.
         unique: Columns none of whose values may come in two rows of a batch, for in-batch negatives. A row that clashes
             waits for a later batch, so some batches are short. They are counted as under `max_total`.
+        by: Columns whose value the rows of a batch share, such as a query or an image's size. Each value has at most
+            one short batch. They are counted as under `max_total`, also where a function makes the column.
 
     >>> import pyarrow as pa
     >>> from arrowpipes import ArrowReader
@@ -38,6 +40,8 @@ class ArrowBatcher(ArrowPipe[Any]):
     >>> pairs = ArrowReader(pa.table({"query": list("aabc")}))
     >>> [batch["query"].to_pylist() for batch in pairs.arrow_batch(2, unique="query")]
     [['a', 'b'], ['a', 'c']]
+    >>> [batch["query"].to_pylist() for batch in pairs.arrow_batch(2, by="query")]
+    [['a', 'a'], ['b'], ['c']]
     """
 
     def __init__(
@@ -49,12 +53,18 @@ class ArrowBatcher(ArrowPipe[Any]):
         bucket_by: str | None = None,
         max_total: float | None = None,
         unique: Columns | None = None,
+        by: Columns | None = None,
     ) -> None:
         rows, bucket_by = optional_whole("batch_size", batch_size), optional_name("bucket_by", bucket_by)
         distinct, drop_last = None if unique is None else column_names(unique), bool(drop_last)
+        shared = None if by is None else column_names(by)
         sizes = [] if rows is None else [rows]
         total = None if max_total is None else _total(max_total)
-        label = call(STAGE, *sizes, drop_last=drop_last, bucket_by=bucket_by, max_total=total, unique=distinct)
+        label = call(
+            STAGE, *sizes, drop_last=drop_last, bucket_by=bucket_by, max_total=total, unique=distinct, by=shared
+        )
+        if shared and (distinct or bucket_by or total):
+            raise ValueError("by= chooses a batch's rows, so it can't go with unique=, bucket_by= or max_total=.")
         if distinct and (bucket_by or total):
             raise ValueError("unique= and bucket_by= or max_total= each choose a batch's rows. Give only one of them.")
         if total:
@@ -66,6 +76,8 @@ class ArrowBatcher(ArrowPipe[Any]):
             raise TypeError("arrow_batch needs a batch_size, which must be an integer, or max_total= and bucket_by=.")
         elif distinct:
             batching = Batching(1, drop_last, budget=ValueBudget(distinct, label, rows, drop_last))
+        elif shared:
+            batching = Batching(1, drop_last, budget=KeyBudget(shared, label, rows, drop_last))
         else:
             batching = Batching(rows, drop_last, bucket_by)
         pipe = as_pipe(source)

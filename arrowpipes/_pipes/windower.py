@@ -9,23 +9,20 @@ import pyarrow as pa
 
 from .._columns.sequences.runs import find_column
 from .._flow.nodes.base import Node
-from .._flow.nodes.leaf import leaves
 from .._flow.nodes.mixed import Mixed
 from .._flow.nodes.repeat import Repeated
 from .._flow.sources import require_counted
 from .._flow.steps.lists import CopyWindows
 from .._flow.views import columns_of, require_fixed, under_shufflers
 from .._sources.base import Source
-from .._sources.views.groups import Members
 from .._sources.views.offsets import PAD_SUFFIX, Offsets
 from .._sources.views.series import Series, as_written, check_partitions, check_short, check_time, check_together
-from .._sources.views.sides import splits_in
 from .._sources.views.values import check_groups
 from .._sources.views.windows import Windows
-from .._util.warn import warn
 from .arguments import call, column_names, optional_name, whole
 from .base import ArrowPipe, Columns
 from .encoder import as_pipe
+from .leaks import refuse_gaps
 
 STAGE = "arrow_window"
 _MOST_OFFSETS = 1 << 20
@@ -88,6 +85,8 @@ class ArrowWindower(ArrowPipe[pa.Table]):
             lists = _checked(offsets, rows.schema)
             flags = {name + PAD_SUFFIX: own for name, own in lists.items()}
             label = call(STAGE, offsets=lists, by=by)
+        if any(len(own) > 1 or own[0] for own in lists.values()):
+            refuse_gaps(rows)
         _check_order(rows, has_offsets=bool(flags), has_series=bool(keys))
 
         def windowed(node: Node) -> Node:
@@ -137,15 +136,6 @@ def _checked(offsets: Mapping[str, Iterable[int]], schema: pa.Schema) -> dict[st
 
 def _check_order(node: Node, has_offsets: bool, has_series: bool) -> None:
     """Rows that follow each other in the node must do so in their series."""
-    splits = [split for leaf in leaves(node) for split in splits_in(leaf.source)]
-    if not all(isinstance(split, Members) for split in splits):
-        gaps = (
-            "The split leaves out single rows all over, so these windows have gaps. Split with by=, or by time "
-            "with arrow_head and arrow_skip."
-        )
-        if has_offsets:
-            raise ValueError(gaps)
-        warn(gaps)
     require_fixed(node, STAGE)
     if any(isinstance(each, Repeated) for each in node.walk()):
         raise ValueError(

@@ -106,6 +106,8 @@ VIEW_BLOCKS = 4096
 VIEW_BLOCK_BYTES = 64 << 10
 #: The rows that a step under a view gets at a time, where it has no window of its own.
 VIEW_STEP = Budget(4 << 20, 1, 65536)
+#: The rows of a join's other side whose values a state knows.
+JOIN_SAMPLE = Budget(1 << 20, 1, 1 << 14)
 #: Up to so many groups, a split counts their rows to come near its shares.
 FEW_GROUPS = 4096
 #: A full shuffle of up to so many rows is a plain array, and a larger one a Feistel network of so many double rounds.
@@ -131,6 +133,8 @@ CAPACITY_BITS = 5
 #: Under `unique=`, rows change batches for so many rounds, or until this share of them has moved.
 EXCHANGE_ROUNDS = 16
 EXCHANGED_SHARE = 0.9
+#: Under `by=`, so many batches of a key go into a pool together.
+BUNDLE_BATCHES = 4
 #: How far back a lane looks for a batch of its own to split.
 DONOR_RUN = 64
 

@@ -17,6 +17,7 @@ from .._sources.contents import layers_of
 from .._sources.files.source import FileSource, Part
 from .._sources.views.matches import Matches
 from .._sources.views.numbered import Numbered
+from .._sources.views.offsets import Offsets
 from .._sources.views.subset import Selection, Subset
 from .._sources.views.undeleted import Undeleted
 
@@ -110,7 +111,7 @@ def _content(part: Part) -> str:
 
 def _filter_of(layer: Source | Selection | None) -> str | None:
     """What a layer asks of each row, perhaps nothing; None if its rows depend on more than their own file."""
-    if layer is None or isinstance(layer, (Numbered, Projected)):
+    if layer is None or isinstance(layer, (Numbered, Offsets, Projected)):
         return ""
     if isinstance(layer, Subset):
         return _filter_of(layer.selection)

@@ -219,3 +219,64 @@ def test_any_chain_of_views_is_counted_and_resumes_on_more_ranks(seed):
     assert len(alone) == len(pipe), pipe
     assert ids(alone) == Counter(rows), pipe
     assert ids(resized(pipe, [(2, 2), (3, None)])) == Counter(rows), pipe
+
+
+FACTS = pa.table({"id": range(150), "kind": np.arange(150) % 4, "run": [list(range(n, n + 6)) for n in range(150)]})
+
+
+def with_sequences(rng, pipe, rows):
+    """Offsets, a join and a crop in any order, among other stages. `rows` are dicts, in order until it is shuffled."""
+    stages = ["offsets", "join", *rng.sample(["crop", "shuffle", "full", "skip", "split", "select"], 4)]
+    rng.shuffle(stages)
+    shuffled = False
+    for stage in stages:
+        match stage:
+            case "offsets":
+                offsets = rng.choice([range(-2, 1), range(1, 7), [3, -4, 0]])
+                pipe = pipe.arrow_window(offsets={"weight": offsets}, by="group")
+                series = {row["group"]: [each for each in rows if each["group"] == row["group"]] for row in rows}
+                rows = [with_neighbours(row, series[row["group"]], offsets) for row in rows]
+            case "join":
+                pipe, rows = pipe.arrow_join(FACTS, "id"), [row | {"kind": row["id"] % 4} for row in rows]
+            case "crop" if "run" in pipe.schema.names:
+                pipe = pipe.arrow_crop("run", 2)
+            case "shuffle" | "full":
+                options = {"full": True} if stage == "full" else {"buffer_size": rng.choice([None, 30])}
+                pipe, shuffled = pipe.arrow_shuffle(**options), True
+            case "skip" if not shuffled:
+                pipe, rows = pipe.arrow_skip(12, allow_overlap=True), rows[12:]
+            case "split":
+                pipe, held_out = pipe.arrow_split(0.2, by="group")
+                groups = set(values(held_out, "group"))
+                rows = [row for row in rows if row["group"] not in groups]
+            case "select":
+                pipe = pipe.arrow_drop("tokens")
+    return pipe, rows
+
+
+def with_neighbours(row, series, offsets):
+    places = [series.index(row) + each for each in offsets]
+    weights = [series[min(max(at, 0), len(series) - 1)]["weight"] for at in places]
+    return row | {"weight": weights, "weight_is_pad": [not 0 <= at < len(series) for at in places]}
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_any_chain_of_offsets_joins_and_crops_gives_the_same_rows_on_more_ranks(seed):
+    rng, table = random.Random(seed), with_ids(range(150))
+    data = pa.Table.from_batches(table.to_batches(rng.choice([23, 150])))
+    pipe, rows = with_sequences(rng, ArrowReader(data), table.drop_columns("tokens").to_pylist())
+    by = rng.choice([None, "kind", "group"])
+    if not by and rng.random() < 0.7:
+        pipe, rows = pipe.arrow_mux(pipe), rows * 2
+    pipe = pipe.arrow_batch(4, by=by)
+
+    def found(batches):
+        assert not by or all(len(set(values([batch], by))) == 1 for batch in batches), pipe
+        return sorted((row for batch in batches for row in batch.to_pylist()), key=lambda row: (row["id"], row["run"]))
+
+    pipe.set_epoch(0)
+    batches = list(pipe)
+    assert len(batches) == len(pipe), pipe
+    alone = found(batches)
+    assert [{name: row[name] for name in rows[0]} for row in alone] == sorted(rows, key=lambda row: row["id"]), pipe
+    assert found(resized(pipe, [(2, 2), (3, None)])) == alone, pipe

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 import torch
+from edit_helpers import Run
 from view_helpers import FORMATS, column, resized, stored
 
 from arrowpipes import ArrowLoader, ArrowReader
@@ -157,9 +158,22 @@ def offset(pipe, **options):
         (lambda reader: offset(reader.arrow_split()[0]), ValueError, "have gaps"),
         (lambda reader: offset(reader.arrow_mux(reader), by="episode"), ValueError, "before arrow_mux"),
         (lambda reader: offset(reader).arrow_split(), ValueError, "would leak"),
+        (
+            lambda reader: offset(reader, by="episode").arrow_split(by="robot"),
+            ValueError,
+            "within a series at .*row 30",
+        ),
         (lambda reader: offset(reader).arrow_skip(9), ValueError, "would share rows"),
     ],
 )
 def test_mistakes_fail_when_the_pipe_is_built(build, error, message):
     with pytest.raises(error, match=message):
         build(ArrowReader(TABLE))
+
+
+def test_files_and_offsets_can_change_in_mid_epoch(data):
+    run, paths = Run(), sorted(data.iterdir())
+    run.go(lambda read: read(paths[:2]).arrow_window(offsets={"step": [1]}).arrow_shuffle().arrow_batch(8), 3, ranks=2)
+    later = run.go(lambda read: read(paths).arrow_window(offsets=OFFSETS, by="episode").arrow_shuffle().arrow_batch(8))
+    expected = model()
+    assert sorted(column(run.batches)) == list(range(120)) and all(row == expected[row["id"]] for row in rows(later))

@@ -95,8 +95,8 @@ def test_a_split_after_the_windows_needs_groups(data):
     assert sorted(column(training) + column(validation)) == model(4, by="sensor")
 
 
-def test_a_split_of_single_rows_before_the_windows_warns_of_gaps():
-    with pytest.warns(UserWarning, match="windows have gaps"):
+def test_a_split_of_single_rows_before_the_windows_is_refused():
+    with pytest.raises(ValueError, match="would have gaps"):
         ArrowReader(TABLE).arrow_split()[0].arrow_window(4)
 
 

@@ -4,6 +4,7 @@ import os
 import random
 from collections import Counter
 
+import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 from edit_helpers import BOS, EOS, PLACES, Run, ids_of, tokens_in, tokens_of, write_shard
@@ -93,10 +94,13 @@ class Scenario:
         pipe = self.packed(pipe) if self.packs == "each" else pipe
         return self.repeated(pipe) if self.repeats_last else pipe
 
+    def under_budget(self, pipe):
+        return pipe.arrow_batch(max_total=self.total, bucket_by="tokens")
+
     def pipe(self, read, batch_size):
         pipes = [self.source(read, paths) for paths in self.files.values()]
         if self.plans == "budget":
-            pipes = [pipe.arrow_batch(max_total=self.total, bucket_by="tokens") for pipe in pipes]
+            pipes = list(map(self.under_budget, pipes))
         elif self.plans == "batches":
             pipes = [pipe.arrow_batch(batch_size + number) for number, pipe in enumerate(pipes)]
         pipe = ArrowMultiplexer(
@@ -106,6 +110,27 @@ class Scenario:
             return pipes[0] if len(pipes) == 1 else pipe
         pipe = pipe.arrow_shuffle(self.buffer) if self.shuffles == "the mix" else pipe
         return (self.packed(pipe) if self.packs == "the mix" else pipe).arrow_batch(batch_size)
+
+
+class SequenceScenario(Scenario):
+    """Its readers are followed by offsets, a join and a crop. Batches under a budget share a key instead."""
+
+    FACTS = pa.table({"id": range(3000), "kind": [n % 4 for n in range(3000)], "run": [[n, n, n] for n in range(3000)]})
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.packs = None
+
+    def source(self, read, paths):
+        def with_stages(*arguments, **options):
+            first = 0 if self.filter == "stage" else self.length % 3  # no stage under a filter may change
+            pipe = read(*arguments, **options).arrow_window(offsets={"tokens": range(first, 3)})
+            return pipe.arrow_join(self.FACTS, "id").arrow_crop("run", 2)
+
+        return super().source(with_stages, paths)
+
+    def under_budget(self, pipe):
+        return pipe.arrow_batch(self.total // 30, by="kind")
 
 
 def unchanged(table):
@@ -139,9 +164,18 @@ def test_the_same_holds_for_the_default_shuffle_over_many_windows(shards, monkey
     check_random_run(shards, 1000 + seed, [None, None, None, "pack", "budget", "batches"][seed % 6], buffers=[None])
 
 
-def check_random_run(shards, seed, plans, buffers=(5, 33, 500)):
+@pytest.mark.parametrize("seed", SEEDS[::3])
+def test_the_same_holds_for_offsets_joins_crops_and_batches_of_one_key(shards, seed):
+    plans = "budget" if seed % 2 else None
+    batches = check_random_run(shards, 2000 + seed, plans, (None, 33), SequenceScenario)
+    for batch in batches:
+        assert batch["run"].to_pylist() == [[row, row] for row in ids_of([batch])]
+        assert not plans or len({row % 4 for row in ids_of([batch])}) == 1
+
+
+def check_random_run(shards, seed, plans, buffers=(5, 33, 500), kind=Scenario):
     rng = random.Random(seed)
-    scenario, run = Scenario(rng, shards, plans, buffers), Run()
+    scenario, run = kind(rng, shards, plans, buffers), Run()
     # A file that is there from the start to the end has a part in every pass.
     always = None
     for leg in range(rng.randint(2, 5)):
@@ -174,6 +208,7 @@ def check_random_run(shards, seed, plans, buffers=(5, 33, 500)):
         assert max(counts.values()) == 1
         marks, ever = tokens_in(run.batches) if scenario.packs else Counter(), {row for row, _ in counts}
         assert marks[BOS] == marks[EOS] or ever - present
+    return run.batches
 
 
 def finish(scenario, run, rng):

@@ -1,4 +1,4 @@
-"""Joining rows into batches: under a budget of tokens, or so that no value comes twice."""
+"""Joining rows into batches: under a budget of tokens, so that no value comes twice, or so that all share one."""
 
 from __future__ import annotations
 
@@ -10,13 +10,13 @@ import numpy as np
 import pyarrow as pa
 
 from ..._arrow.rows import Origin, Rows
-from ..._plan import budget, constants, distinct
+from ..._plan import budget, constants, distinct, grouping
 from ..._plan.batches import Batches
 from ..._plan.packing import Placement
 from ..._plan.ranges import offsets_of
 from ..._plan.seeds import Key, permutation
 from ..._plan.used import Trace, Used
-from ..._sources.views.values import NULL, codes
+from ..._sources.views.values import NULL, codes, joint_codes
 from ..lane import PassContext
 from ..steps.base import Step
 from .base import Joiner, Maker
@@ -72,7 +72,10 @@ class BatchJoiner(Joiner):
         return Placement(order, np.zeros_like(order), np.ones_like(order), np.repeat(np.arange(len(sizes)), sizes))
 
     def plan(self, rows: Rows, key: Key, shuffle: bool) -> tuple[int, Maker]:
-        order, sizes = self.in_turn(self.measure(rows, self.columns), rows.origin(), key, shuffle)
+        return self.plan_by(self.measure(rows, self.columns), rows, key, shuffle)
+
+    def plan_by(self, measures: np.ndarray, rows: Rows, key: Key, shuffle: bool) -> tuple[int, Maker]:
+        order, sizes = self.in_turn(measures, rows.origin(), key, shuffle)
         members, bounds = rows.take(order), offsets_of(sizes)
         return len(sizes), lambda start, stop: as_items(members, bounds[start : stop + 1])
 
@@ -127,6 +130,25 @@ class DistinctJoiner(BatchJoiner):
         order, sizes = distinct.batches(measures[given], NULL, self._rows, key, self.place)
         batches = Batches(given[order], sizes)
         return batches.take(np.flatnonzero(sizes == self._rows)) if self._drop_last else batches
+
+
+class KeyJoiner(BatchJoiner):
+    measures_lengths = False
+
+    def __init__(self, columns: list[str], rows: int, drop_last: bool, label: str) -> None:
+        super().__init__(columns, label)
+        self.rows = rows
+        self._drop_last = drop_last
+
+    def measure(self, rows: Rows, names: list[str]) -> np.ndarray:
+        return joint_codes([rows.column(rows.schema.get_field_index(name)) for name in names])
+
+    def typical_rows(self, sample: np.ndarray) -> int:
+        return self.rows
+
+    def arrange(self, measures: np.ndarray, origin: Origin, key: Key | None) -> Batches:
+        batches = grouping.batches(measures, self.rows, key)
+        return batches.take(np.flatnonzero(batches.sizes == self.rows)) if self._drop_last else batches
 
 
 class JoinBatches(Step):

@@ -9,13 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..._arrow import kinds
 from ..._util.warn import warn
 from ..base import Source
 from ..files.source import FileSource
 from .scanning import each_block, for_each_row, tables_of
 from .taken import Taken
-from .values import joint_codes, plain_type
+from .values import comparable, joint_codes
 
 Partition = dict[str, Any]
 
@@ -130,7 +129,7 @@ def check_time(series: Series, column: Source, time: str, by: object) -> None:
         """Returns the block's first and last time."""
         ends: list[pa.Array] = []
         for start, table in tables_of(column, block):
-            times = _plain(table.column(0))
+            times = comparable(table.column(0))
             before = ends[-1:]
             check_run(pa.concat_arrays([*before, times]), int(column.starts[block]) + start - len(before))
             ends += [times.take([0]), times.take([len(times) - 1])]
@@ -138,14 +137,6 @@ def check_time(series: Series, column: Source, time: str, by: object) -> None:
 
     for (_, earlier), (block, later) in pairwise(each_block(column, check_block, "Checking times")):
         check_run(pa.concat_arrays([earlier[1:], later[:1]]), int(column.starts[block]) - 1)
-
-
-def _plain(column: pa.ChunkedArray) -> pa.Array:
-    """In a type that Arrow can compare."""
-    if pa.types.is_run_end_encoded(column.type):
-        column = pc.run_end_decode(column)
-    kind = plain_type(column.type)
-    return column.cast(pa.large_string() if kinds.is_text(kind) else kind).combine_chunks()
 
 
 def check_partitions(series: Series, rows: Source, by: object) -> None:

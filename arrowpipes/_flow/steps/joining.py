@@ -1,0 +1,125 @@
+"""Adding the columns of other rows, which are found by key."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from ..._arrow.class_names import class_names
+from ..._arrow.features import declared_features, with_features
+from ..._arrow.gather.tables import MOST_ITEMS, as_arrow
+from ..._arrow.per_schema import PerSchema
+from ..._arrow.rows import Rows
+from ..._columns.sequences.runs import find_column
+from ..._plan import constants
+from ..._plan.seeds import Key
+from ..._sources.views.values import check_groups, code_space
+from ..lane import PassContext
+from ..lookup import NO_ROW, Lookup, shown
+from .base import Step
+
+STAGE = "arrow_join"
+
+
+class _Plan(NamedTuple):
+    schema: pa.Schema
+    #: For a key whose class labels are numbered otherwise on the other side: each label's number there, or null.
+    numbers: dict[str, pa.Array]
+
+
+class Join(Step):
+    """`keys` maps the pipe's columns to the other side's, and `added` the other side's to their new names."""
+
+    resizes = True
+
+    def __init__(
+        self, other: Lookup, keys: dict[str, str], added: dict[str, str], may_miss: bool, nulls: list[Any], label: str
+    ) -> None:
+        self._keys, self._added, self._may_miss, self.label = keys, added, may_miss, label
+        self._lookup = other
+        #: Those that the added columns are known to have, as `_flow/nulls.py` lists them.
+        self.nulls = nulls
+        self.tells_changes = other.source.tells_changes
+        self._other_revision, self._other_bytes = other.source.revision, other.source.gathered_bytes
+        self._plan = PerSchema(self._make_plan)
+
+    @property
+    def revision(self) -> str:
+        return self.label + self._other_revision
+
+    def _make_plan(self, schema: pa.Schema) -> _Plan:
+        other, numbers = self._lookup.schema, {}
+        for name, theirs in self._keys.items():
+            field = schema.field(find_column(schema, name, STAGE))
+            check_groups(field, STAGE, "on")
+            if code_space(field.type) != code_space(other.field(theirs).type):
+                raise TypeError(
+                    f"{STAGE} can't compare {name!r}, which is {field.type}, with the other side's {theirs!r}, which "
+                    f"is {other.field(theirs).type}. Give one of them the other's type, with its reader's schema=."
+                )
+            classes, their_classes = class_names(schema).get((name,)), class_names(other).get((theirs,))
+            if classes and their_classes and classes != their_classes:
+                known = {each: number for number, each in enumerate(their_classes)}
+                numbers[name] = pa.array(map(known.get, classes), pa.int64())
+        features, their_features = declared_features(schema), declared_features(other)
+        for theirs, name in self._added.items():
+            if name in schema.names:
+                raise ValueError(
+                    f"{STAGE} would give two columns named {name!r}. List the columns to add with columns=, or rename "
+                    f"it, as in columns={{{theirs!r}: 'other_{theirs}'}}."
+                )
+            field = other.field(theirs)
+            schema = schema.append(field.with_name(name).with_nullable(field.nullable or self._may_miss))
+            if theirs in their_features:
+                features[name] = their_features[theirs]
+        return _Plan(with_features(schema, features), numbers)
+
+    def schema(self, schema: pa.Schema | None) -> pa.Schema | None:
+        return None if schema is None else self._plan(schema).schema
+
+    def window(self, row_bytes: int) -> int:
+        return constants.PAD_WINDOW.rows(row_bytes + self._other_bytes)
+
+    def apply(self, rows: Rows, key: Key, run: PassContext) -> Rows:
+        schema, numbers = self._plan(rows.schema)
+        if not len(rows):
+            return Rows.of(schema.empty_table(), False, str)
+        rows = rows.compact()
+        keys = {name: rows.column(rows.schema.get_field_index(name)) for name in self._keys}
+        found = self._lookup.find([_renumbered(column, numbers.get(name)) for name, column in keys.items()])
+        is_found = found != NO_ROW
+        if not (self._may_miss or is_found.all()):
+            row = int(is_found.argmin())
+            raise ValueError(
+                f"{STAGE} has no row for {shown({name: column[row].as_py() for name, column in keys.items()})}, the "
+                f'key at {rows.origin()(row)}. To give such rows nulls, pass missing="null".'
+            )
+        parts = [self._lookup.take(found[is_found])] if is_found.any() else []
+        if not is_found.all():
+            nulls = [pa.nulls(1, field.type) for field in self._lookup.schema]
+            parts.append(Rows.of(pa.Table.from_arrays(nulls, schema=self._lookup.schema), False, str))
+        # Taken by number, the rows are always copied, so no consumer can write to the other side.
+        matches = Rows.concat(parts).take(np.where(is_found, is_found.cumsum() - 1, is_found.sum()))
+        return rows.with_columns(
+            schema, {name: _gathered(matches, theirs, run) for theirs, name in self._added.items()}
+        )
+
+
+def _renumbered(labels: pa.ChunkedArray, numbers: pa.Array | None) -> pa.ChunkedArray:
+    """A label that names no class becomes null."""
+    if numbers is None:
+        return labels
+    import pyarrow.compute as pc
+
+    return pc.take(numbers, pc.index_in(labels.cast(pa.int64()), pa.array(range(len(numbers)), pa.int64())))
+
+
+def _gathered(rows: Rows, name: str, run: PassContext) -> pa.Array | pa.ChunkedArray:
+    """Numbers of one shape go straight into a batch's memory."""
+    column = rows.schema.get_field_index(name)
+    dense = rows.numpy(column, run.allocate)
+    if dense is None or dense[0].size > MOST_ITEMS:
+        return rows.column(column)
+    return as_arrow(rows.schema.field(column).type, dense[0].shape, pa.py_buffer(dense[0]))
