@@ -6,8 +6,7 @@ import weakref
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from itertools import islice
-from time import perf_counter
+from itertools import islice, repeat
 from typing import Any, Literal, TypeVar
 
 import torch.distributed as dist
@@ -25,6 +24,7 @@ from .._runtime import lightning
 from .._runtime import state as states
 from .._runtime.guards import PassIterator, check_no_writer_expects_all
 from .._runtime.host import Topology, process_group
+from .._runtime.run import skipped_lines
 from .._runtime.schedule.base import Schedule, item_rows
 from .._runtime.state import Progress, State
 from .._runtime.stats import Stats
@@ -34,7 +34,7 @@ from . import ranks
 from .checkpoints import RankState, check_saving_one_rank, merged
 from .downstream import Downstream
 from .launcher import Launcher
-from .monitor import Monitor, rows_of
+from .monitor import Monitor, rows_of_each
 from .options import worker_dataset
 from .progress import FixedEpochs, Pass
 from .uneven import in_equal_steps, marked_items, replay_sharing
@@ -198,16 +198,11 @@ class ArrowLoader(DataLoader[T_co]):
             running = timed("planning", partial(ArrowLoader._begin_pass, self, monitor), meter=monitor.meter)
             items_of = ArrowLoader._uncounted_items if self._work.uncounted else ArrowLoader._counted_items
             checks_restoring = lightning.reads_before_restoring()
-            for item, rows in items_of(self, running):  # a call for each item would slow small batches
-                monitor.waited += perf_counter() - monitor.asked
-                monitor.asked = 0.0
-                monitor.batches += 1
-                monitor.rows += rows
-                yield item
-                monitor.asked = perf_counter()
-                if checks_restoring:
-                    checks_restoring = False
-                    lightning.check_nothing_was_restored()
+            items = items_of(self, running)
+            yield from islice(items, 1)
+            if checks_restoring and running.steps:
+                lightning.check_nothing_was_restored()
+            yield from items
         running.ended = True
         self._skipping = 0
 
@@ -226,28 +221,36 @@ class ArrowLoader(DataLoader[T_co]):
         work.pins = schedule.pins
         self._loaded = None
         self._resumed_from = resumed
+        monitor.meter.counts["failures"] += skipped_lines(work.program)
         progress = self._progress_if_known(resumed)
         self._pass = Pass(epochs.begin(), schedule, progress, monitor, lightning.reads_ahead(), resumed.position)
         return self._pass
 
-    def _counted_items(self, running: Pass) -> Iterator[tuple[T_co, int]]:
+    def _counted_items(self, running: Pass) -> Iterator[T_co]:
         schedule = running.schedule
         warn_of_unequal_steps(schedule.program, schedule.topology)
         while True:
             running.steps += schedule.move(self._skipping)
             self._skipping = 0
-            sizes = schedule.sizes()
-            for item in self._launcher.start(self, running, schedule.position()):
+            rows = partial(rows_of_each, schedule.sizes())
+            made = self._launcher.start(self, running, schedule.position())
+            for item in running.monitor.counted(made, self._work.bundle, rows):
                 running.advance([])
-                yield item, next(sizes) if sizes else rows_of(item)
+                yield item
                 if self._skipping:
                     break
             else:
                 return
+            del made  # so that its workers end before the next begin
+            running.monitor.start_over()
 
-    def _uncounted_items(self, running: Pass) -> Iterator[tuple[T_co, int]]:
+    def _uncounted_items(self, running: Pass) -> Iterator[T_co]:
         program = self._work.program
         are_rows = program.tensors and not program.batching and not self._work.downstream.regrouping
+        rows = partial(rows_of_each, repeat(1) if are_rows else None)
+        return running.monitor.counted(ArrowLoader._advancing(self, running), 1, rows)
+
+    def _advancing(self, running: Pass) -> Iterator[T_co]:
         items = marked_items(self._launcher.start(self, running, running.behind))
         if self._evens_steps():
             running.monitor.peers = peers = self._peers()
@@ -257,7 +260,7 @@ class ArrowLoader(DataLoader[T_co]):
             if self._skipping:
                 self._skipping -= 1
             else:
-                yield item, 1 if are_rows else rows_of(item)
+                yield item
 
     def _evens_steps(self) -> bool:
         """Whether the ranks confer at each step."""

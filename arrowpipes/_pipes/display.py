@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from html import escape
 
+import pyarrow as pa
+
 from .._flow.nodes.leaf import leaves
 from .._flow.program import Program
 from .._progress.edits import shared_path
 from .._sources.contents import layers_of
 from .._sources.files.source import FileSource
 from .._sources.media.opening import media_in
-
-_MOST_SHOWN = 12
+from .._util.failing import listed
 
 
 def as_text(program: Program) -> str:
@@ -31,11 +32,17 @@ def _chain(program: Program) -> str:
 def _facts(program: Program) -> dict[str, str]:
     facts = {}
     if paths := _paths(program):
-        facts["paths"] = _some(paths)
+        facts["paths"] = listed(paths)
     if not program.branches and (schema := program.unbatched.known_schema) is not None:
-        facts["columns"] = _some([f"{field.name} ({field.type})" for field in schema])
+        facts["columns"] = _columns(schema)
+    elif len(read := leaves(program.node)) == 1:  # A function's columns are known only once it has run.
+        facts["columns read"] = _columns(read[0].source.schema)
     facts["length"] = _length(program)
     return facts
+
+
+def _columns(schema: pa.Schema) -> str:
+    return listed([f"{field.name} ({field.type})" for field in schema])
 
 
 def _paths(program: Program) -> list[str]:
@@ -57,8 +64,3 @@ def _length(program: Program) -> str:
     if program.uncounted:
         return f"unknown, because {program.uncounted}"
     return f"{program.node.length:,} {'batches' if program.has_whole_batches else 'rows'} on all ranks"
-
-
-def _some(names: list[str]) -> str:
-    more = f", and {len(names) - _MOST_SHOWN:,} more" if len(names) > _MOST_SHOWN else ""
-    return ", ".join(names[:_MOST_SHOWN]) + more

@@ -9,11 +9,14 @@ from typing import Any
 import torch
 
 from .._flow.lane import PassContext, warn_of_failures
+from .._flow.nodes.leaf import leaves
 from .._flow.nodes.windowed import Windowed
 from .._flow.pins import Pins
 from .._flow.program import Program
 from .._flow.steps.decoding import Decode
 from .._progress.history import History
+from .._sources.contents import layers_of
+from .._sources.files.source import FileSource
 from .._util.meters import Meter, timed
 from .._util.shared import WORKER_SLOTS, SharedWords
 from .._util.threads import Pool
@@ -30,9 +33,10 @@ _FAILURES_SHOWN = 3
 
 
 class Failures:
-    """Counts the values that could not be decoded, over all workers and passes."""
+    """Counts the values that could not be decoded, over all workers and passes, and the lines that readers left out."""
 
     def __init__(self, program: Program) -> None:
+        self._program = program
         steps = [*program.tail, *(node.step for node in program.node.walk() if isinstance(node, Windowed))]
         lenient = any(isinstance(step, Decode) and step.on_error != "raise" for step in steps)
         lenient = lenient or any(step.reports_failures for step in steps)
@@ -44,7 +48,15 @@ class Failures:
 
     @property
     def total(self) -> int:
-        return int(self._counts.words().sum()) if self._counts else 0
+        in_passes = int(self._counts.words().sum()) if self._counts else 0
+        return skipped_lines(self._program) + in_passes
+
+
+def skipped_lines(program: Program) -> int:
+    """The bad rows of the chain's CSV and JSON files. Those of a reader that it uses twice count once."""
+    stored = [layers_of(leaf.source)[-1] for leaf in leaves(program.node)]
+    parts = {part for source in stored if isinstance(source, FileSource) for part in source.parts if part.notes}
+    return sum(part.skipped_lines for part in parts)
 
 
 def schedule_for(

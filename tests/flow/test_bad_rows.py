@@ -206,3 +206,22 @@ def test_the_share_of_bad_lines_is_that_of_all_files():
     with pytest.raises(ValueError, match=r"200 of 1,000 rows .*b.jsonl, line 1.*max_failed"):
         ArrowReader("*.jsonl", format_options=SKIP)
     assert len(ids_of(ArrowReader("*.jsonl", format_options={"max_failed": 0.2, **SKIP}))) == 800
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_skipped_lines_count_beside_the_rows_that_a_stage_skips(workers):
+    with open("a.jsonl", "w") as file:
+        file.write('{"id": 0}\nno\n{"id": 1}\n{"id": 2}\n{"id"\n')
+    with open("b.csv", "w") as file:
+        file.write("id,x\n3,a\n4\n5,b\n")
+    reader = ArrowReader(["a.jsonl", "b.csv"], columns=["id"], format_options=SKIP)
+    assert reader.failures == reader.arrow_mux(reader.arrow_shuffle()).failures == 3
+    pipe = reader.arrow_map(inverses, on_error="skip").arrow_batch(2)
+    loader = ArrowLoader(pipe, num_workers=workers)
+    for epoch in (1, 2):
+        list(loader)
+        assert (loader.stats().rows, loader.stats().failures, pipe.failures) == (4, 3 + 1, 3 + epoch)
+
+
+def inverses(table):
+    return {"y": [1 / each for each in table["id"].to_pylist()]}

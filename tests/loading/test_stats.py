@@ -4,6 +4,7 @@ import copy
 import os
 import pickle
 import re
+import signal
 import threading
 import time
 import warnings
@@ -18,6 +19,7 @@ import torch
 from servers import HttpServer
 
 from arrowpipes import ArrowLoader, ArrowReader, Stats
+from arrowpipes._loading import monitor
 
 
 def numbers(count=100):
@@ -232,3 +234,46 @@ def test_a_slow_loop_is_no_stall_and_no_thread_stays():
 def test_a_limit_that_is_not_over_zero_is_refused(seconds):
     with pytest.raises(ValueError, match="stall_seconds must be over 0"):
         ArrowLoader(numbers(), stall_seconds=seconds)
+
+
+def stop_at_row_40(noted, table):
+    if 40 in table["x"].to_pylist():
+        noted.write_text(str(os.getpid()))
+        os.kill(os.getpid(), signal.SIGSTOP)
+    return table
+
+
+def test_a_stall_names_a_worker_that_has_gone_silent(folder, monkeypatch):
+    monkeypatch.setattr(monitor, "_SILENT_SECONDS", 1.0)
+    noted = folder / ".stopped"
+    pipe = ArrowReader(folder).arrow_batch(10).arrow_map(partial(stop_at_row_40, noted))
+    loader = ArrowLoader(pipe, num_workers=2, stall_seconds=2, timeout=60)
+    (message,) = stalls(loader, lambda: os.kill(int(noted.read_text()), signal.SIGCONT))
+    assert "waits for worker 1, which is stopped or in a call that holds the GIL" in message
+    assert loader.stats().rows == 60
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_batches_that_are_fetched_together_count_as_the_loop_gets_them(workers):
+    loader = ArrowLoader(numbers(299).arrow_batch(3), num_workers=workers)
+    rows = 0
+    for step, batch in enumerate(loader, 1):
+        rows += len(batch)
+        assert (loader.stats().batches, loader.stats().rows) == (step, rows)
+        if step == 5:
+            assert copy.copy(loader).stats().rows == pickle.loads(pickle.dumps(loader._monitor)).stats().rows == rows
+            loader.skip(7)
+    assert (loader.stats().batches, loader.stats().rows) == (93, 299 - 21)
+    list(islice(loader, 4))
+    assert (loader.stats().batches, loader.stats().rows) == (4, 12)
+
+
+def test_the_batches_before_an_error_all_come():
+    def items():
+        yield from range(5)
+        raise KeyError("the sixth")
+
+    watcher, got = monitor.Monitor(None, 0.0), []
+    with pytest.raises(KeyError), watcher:
+        got.extend(watcher.counted(items(), 32, lambda run: [2] * len(run)))
+    assert (got, watcher.stats().rows) == ([0, 1, 2, 3, 4], 10)

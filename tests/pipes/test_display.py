@@ -58,3 +58,7 @@ def test_a_name_on_the_hub_gets_a_hint(tmp_path, monkeypatch):
         ArrowReader("org/name")
     with pytest.raises(FileNotFoundError, match=r"working directory\.$"):
         ArrowReader("data/train.parquet")
+
+
+def test_repr_shows_the_columns_that_are_read_where_a_function_hides_its_own():
+    assert "columns read: id (int64)" in repr(ArrowReader(pa.table({"id": [1]})).arrow_map(lambda rows: rows))

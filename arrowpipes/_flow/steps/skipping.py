@@ -64,7 +64,7 @@ class Skipping(Step):
         certain = True
         for span, result in sifted(attempt, 0, len(rows), Exception):
             if isinstance(result, Exception):
-                failures[span.start] = f"{type(result).__name__}: {result}"
+                failures[span.start] = f"{type(result).__name__}: {result}".removesuffix(": ")
                 continue
             part, trace = result
             parts.append(part)

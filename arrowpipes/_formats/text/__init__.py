@@ -51,13 +51,12 @@ def announce(notes: Iterable[Note], wanted: Wanted | None) -> None:
             warn(note.message)
 
 
-def check_skipped(notes: Sequence[Note], kept: int, options: Mapping[str, Any] | None) -> None:
+def check_skipped(notes: Sequence[Note], failed: int, kept: int, options: Mapping[str, Any] | None) -> None:
     """For all of a reader's text files together."""
     problems = [note.message for note in notes if note.kind == "skipped"]
     for problem in problems:
         log.info("Skipped %s", problem)
     if problems:
-        failed = sum(int(note.message) for note in notes if note.kind == "skipped count")
         most = Options.checked(options or {}).max_failed
         check_share(failed, failed + kept, most, problems[0], "format_options['max_failed']")
 

@@ -47,6 +47,11 @@ class Part:
         return int(self.entry.counts.sum())
 
     @property
+    def skipped_lines(self) -> int:
+        """The bad rows that a text file's copy lacks."""
+        return sum(int(note.message) for note in self.notes if note.kind == "skipped count")
+
+    @property
     def is_plain_parquet(self) -> bool:
         """Whether its pages and its footer hold the source's values, under the source's names."""
         return self.format == "parquet" and not self.renamed_from and not self.renumbering

@@ -29,8 +29,9 @@ def settled(parts: Sequence[Part], parse: Callable[[File, Arguments], Part]) -> 
         if part.text:
             _, options, _, wanted = part.text
             announce(part.notes, wanted)
-    kept = sum(int(sum(part.entry.counts)) for part in texts)
-    check_skipped([note for part in texts for note in part.notes], kept, options)
+    kept = sum(part.rows for part in texts)
+    failed = sum(part.skipped_lines for part in texts)
+    check_skipped([note for part in texts for note in part.notes], failed, kept, options)
     return parts
 
 
