@@ -75,6 +75,8 @@ class Source(ABC):
     #: Whether items may differ from pass to pass, as `drawn` gives them; and whether they are then other rows.
     varies: bool = False
     redraws: bool = False
+    #: What a row takes in the batches of `open_loose`, where that is known exactly; else 0.
+    loose_row_bytes: int = 0
     #: Whether `revision` changes whenever the rows do, which can't be said of Python's objects and functions.
     tells_changes: bool = True
     #: Identifies the data in a saved state. It survives a move or a copy of the files.

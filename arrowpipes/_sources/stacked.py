@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
+from .._arrow import kinds
 from .._arrow.gather.dense import Pieces
 from .._arrow.loose import as_record_batch
 from .._arrow.rows import Origin
@@ -39,6 +40,11 @@ class Stacked(Transformed):
         ]
         return pa.schema(fields, self.schema.metadata)
 
+    @cached_property
+    def loose_row_bytes(self) -> int:  # type: ignore[override]
+        widths = list(map(_width_of, self.narrow_schema.types))
+        return sum(widths) if all(widths) else 0
+
     def open(self, block: int) -> Cursor:
         return ChangingCursor(self.open_loose(block), lambda batch, first: as_record_batch(batch))
 
@@ -55,6 +61,14 @@ class Stacked(Transformed):
         # Only a shuffler can use views of a file, so the others are loose only if they are matrices too.
         others = self._others.open_loose(block) if isinstance(self._others, Stacked) else self._others.open(block)
         return BesideCursor(self.schema, {stacker.outputs[0]: matrix}, others, open_usual)
+
+
+def _width_of(kind: pa.DataType) -> int:
+    """The bytes of a number, or of a fixed number of them. 0 for any other type."""
+    if pa.types.is_fixed_size_list(kind):
+        return kind.list_size * _width_of(kind.value_type)
+    dtype = kinds.stored_as(kind)
+    return 0 if dtype is None else dtype.itemsize
 
 
 class _Matrix:

@@ -68,9 +68,14 @@ class Reading(NamedTuple):
     maps: Maps | None = None
 
     @property
+    def held_row_bytes(self) -> int:
+        """What a row takes while it waits. Matrices may need far less than their columns were estimated to."""
+        return (self.loose and self.source.loose_row_bytes) or self.row_bytes
+
+    @property
     def bytes_ahead(self) -> int:
         """The branches of a mix share the budgets."""
-        window = self.window * self.row_bytes
+        window = self.window * self.held_row_bytes
         if self.source.remote:
             return max(window, budgets.AHEAD_NETWORK // self.sharing)
         # A decoder's buffers are a third larger than their rows, so two large windows would take the room of 2.5.
@@ -170,7 +175,7 @@ class _Block:
         """The next read."""
         only_slices = self._maps is not None and (self._number in self._maps or self._latest is not None)
         work = partial(self._read, self._latest, start, stop)
-        self._latest = Job(work, (stop - start) * self._reading.row_bytes, threaded=not only_slices, alone=alone)
+        self._latest = Job(work, (stop - start) * self._reading.held_row_bytes, threaded=not only_slices, alone=alone)
         return self._latest
 
     def _read(self, before: Job[Iterator[Rows]] | None, start: int, stop: int) -> Iterator[Rows]:

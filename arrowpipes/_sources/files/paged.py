@@ -21,6 +21,7 @@ from ..._formats.parquet.blobs import lies_in_place
 from ..._formats.parquet.footer import Chunk, footer_of
 from ..._formats.parquet.group import GroupCursor
 from ..._formats.parquet.mapped import on_demand
+from ..._formats.parquet.page_index import page_index
 from ..._formats.parquet.pages import Unusual, unless_unusual
 from ..._formats.parquet.survey import Sorting, Survey
 from ..._formats.parquet.vectors import VectorReader, holds_vectors, may_hold_vectors
@@ -83,7 +84,9 @@ class PagedSource(Source):
     def in_place(self) -> bool:  # type: ignore[override]
         """By a few blocks. What is decoded of all blocks must fit the cache, or each `take` would do it again."""
         blocks = np.flatnonzero(self.counts).tolist()
-        if self.remote or len(blocks) > MOST_ENTRIES // 2:
+        if self.remote:
+            return self.seeks and all(map(self._has_a_page_a_value, spaced(blocks, _SAMPLED_BLOCKS)))
+        if len(blocks) > MOST_ENTRIES // 2:
             return False
         if self.is_parquet:
             with suppress(OSError), unless_unusual():  # A file that is damaged or gone raises if its rows are read.
@@ -118,13 +121,13 @@ class PagedSource(Source):
         return None
 
     def pick(self, block: int, rows: np.ndarray) -> list[pa.RecordBatch] | None:
-        """Remote values, by the byte ranges of their pages, until those add up to half of the block."""
+        """Remote values, by the byte ranges of their pages. Shared pages, only until they are half of the block."""
         if self._part(block).file.store.local or not self.seeks:
             return None
         notes = self.kept.notes
         with unless_unusual(), closing(self._large_values(block)) as cursor:
             notes["fetched", block] = notes.get(("fetched", block), 0) + cursor.page_bytes(rows)
-            if 2 * notes["fetched", block] < int(self.counts[block]) * self.row_bytes:
+            if self.in_place or 2 * notes["fetched", block] < int(self.counts[block]) * self.row_bytes:
                 return self._completed(cursor.take(rows), self.starts[block] + rows)
         return None
 
@@ -157,6 +160,17 @@ class PagedSource(Source):
         leaves = [leaf for name in names for leaf in footer.leaves.get(name, ())]
         chunks = footer.chunks(self.find(block)[1], leaves)
         return [chunk for chunk in chunks if chunk.leaf.field.type == self.schema.field(chunk.leaf.field.name).type]
+
+    def _has_a_page_a_value(self, block: int) -> bool:
+        """Whether a remote block's large values can be fetched without their neighbours, which would come again."""
+        part = self._part(block)
+        with suppress(OSError), unless_unusual():
+            chunks = list(filter(lies_in_place, self._chunks(block, self.schema.names)))
+            if chunks and all(chunk.offset_index for chunk in chunks):
+                footer = footer_of(part.file, part.entry)
+                indexes = [page_index(part.file, part.entry, footer, chunk) for chunk in chunks]
+                return all(len(index.starts) > self.counts[block] for index in indexes)
+        return False
 
     def _decoded_share(self, block: int) -> float:
         """How much of a local block does not lie in place."""
