@@ -23,7 +23,7 @@ from .positions import Position
 
 
 def warn_of_failures(count: int, first: str) -> None:
-    warn(first + (f" {count - 1} more failed near it." if count > 1 else ""))
+    warn(first + (f" {count:,} failed here in all." if count > 1 else ""))
 
 
 @dataclass

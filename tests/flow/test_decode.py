@@ -100,7 +100,7 @@ def test_failures_are_reported_as_a_cache_fills(damaged, tmp_path, on_error, row
     pipe = damaged.arrow_decode("photo", size=(2, 2), mode="RGB", on_error=on_error).arrow_cache(tmp_path / "cache")
     with pytest.warns(UserWarning) as caught:
         first = values(pipe, "photo")
-    assert len(caught) == 2 and any("1 more failed" in str(each.message) for each in caught)
+    assert len(caught) == 2 and any("2 failed here" in str(each.message) for each in caught)
     assert len(first) == rows and values(pipe, "photo") == first and first[9] == [9] * 4 + [0] * 8
 
 

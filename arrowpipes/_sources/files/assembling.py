@@ -18,6 +18,7 @@ from ..._arrow.expressions import mentioned_columns
 from ..._formats.detect import TEXT, is_text
 from ..._formats.entry import BadFile
 from ..._storage.store import File
+from ..._util.garbage import collector_paused
 from ..base import narrowed
 from ..request import Request
 from ..schemas import choose
@@ -86,6 +87,7 @@ def _count_rows(listed: list[Listed], request: Request) -> list[tuple[str, int]]
     return [(part.file.name, part.rows) for part in found.values()]
 
 
+@collector_paused()
 def assemble(
     parts: list[Part],
     request: Request,
@@ -98,8 +100,8 @@ def assemble(
     ranges = {key: named_ranges(schema) for key, schema in schemas.items()}
     for part in parts:
         # Each piece of a table that was split or filtered keeps the whole table's range, which then says nothing.
-        found = ranges[id(part.entry.schema)].items()
-        part.ranges = {name: each for name, each in found if len(each) == part.rows and name not in part.partition}
+        if found := ranges[id(part.entry.schema)].items():
+            part.ranges = {name: each for name, each in found if len(each) == part.rows and name not in part.partition}
     names = list(dict.fromkeys(name for schema in schemas.values() for name in schema.names))
     guessed = guessed_types(parts, set(request.used(names)), request.schema)
 
