@@ -182,3 +182,21 @@ def test_version_is_for_tables(tmp_path):
     for source, version in ((tmp_path, 1), (pa.table({"x": [1]}), 1), (tmp_path, "latest")):
         with pytest.raises(ValueError, match=r"version.*Delta Lake"):
             ArrowReader(source, version=version)
+
+
+@pytest.mark.parametrize("filter", [x > 150, pc.field("key") == "a", pc.field("key") == "b"], ids=str)
+def test_a_filter_moves_no_group_where_rows_were_deleted(tmp_path, filter):
+    def rows(start, key):
+        numbers = range(start, start + 300)
+        return pa.table({"x": numbers, "group": [number // 5 for number in numbers], "key": [key] * 300})
+
+    def held_out(reader):
+        training, test = reader.arrow_split(0.3, by="group")
+        return [set(pa.concat_tables(pipe)["x"].to_pylist()) for pipe in (test, training.arrow_split(0.3)[1])]
+
+    options = {"partition_by": ["key"], "configuration": {"delta.enableDeletionVectors": "true"}}
+    write_deltalake(tmp_path, rows(0, "a"), **options)
+    delete_by_vector(tmp_path, range(20, 120))
+    write_deltalake(tmp_path, rows(300, "b"), mode="append")
+    kept = set(xs(tmp_path, filter=filter))
+    assert held_out(ArrowReader(tmp_path, filter=filter)) == [each & kept for each in held_out(ArrowReader(tmp_path))]
