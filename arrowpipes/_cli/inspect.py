@@ -11,6 +11,7 @@ from .._flow.nodes.scan import Scan
 from .._flow.nodes.shuffle import shuffled
 from .._formats.detect import suffix
 from .._sources.base import Source
+from .._sources.contents import layers_of
 from .._sources.files.source import FileSource
 from .._sources.media.folder import FolderSource
 from .._sources.media.formats import SHARDS
@@ -49,7 +50,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         "columns": describe_columns(sample),
         "buffer_size": args.buffer_size,
         "advice": shuffled(scan, args.buffer_size, None, 0).advice(),
-        "files": _files(reader._stored),
+        "files": _files(layers_of(reader._stored)[-1]),
         "skipped": reader.skipped,
     }
 
