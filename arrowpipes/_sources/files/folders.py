@@ -129,7 +129,8 @@ def _list_by_names(store: Store, folder: str, request: Request) -> list[Listed] 
     cached = set(unlisted(files, everything))
     # A table's Parquet files stay for now: they matter only if they are in the split.
     logs = {file for file in files if suffix(file.path) != "parquet" and _table_of(file, tables)} if tables else set()
-    files = [file for file in files if file not in cached and file not in logs]
+    if ignored := cached | logs:
+        files = [file for file in files if file not in ignored]
     if tables and (split is None or not files):
         _refuse_tables(files or everything, tables, where)
     listed = pick_files(data_among(files, folder, request, where), request, folder, where, dataset_dicts(everything))
@@ -152,6 +153,6 @@ def _table_of(file: File, tables: dict[str, TableFolder]) -> TableFolder | None:
 
 
 def _refuse_tables(files: list[File], tables: dict[str, TableFolder], where: str) -> None:
-    for file in files:
+    for file in files if tables else ():
         if table := _table_of(file, tables):
             raise table.refusal(f"{where} holds")
