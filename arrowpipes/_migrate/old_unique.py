@@ -10,8 +10,10 @@ from .._plan.distinct import Shared
 from .._plan.ranges import ceil_div
 
 
-def placed(shared: Shared, rows: int, size: int) -> np.ndarray:
+def placed(codes: np.ndarray, null: np.uint64, size: int) -> np.ndarray:
     """Each row's batch. Only the rows that share a value are placed one by one; the others fill the gaps."""
+    shared = Shared.of(codes, null)
+    rows = len(codes)
     batch = np.full(rows, -1)
     sharing, firsts = np.unique(shared.row, return_index=True)
     batch[sharing] = _waiting(sharing.tolist(), [*firsts.tolist(), len(shared.row)], shared.value.tolist(), size)

@@ -30,26 +30,35 @@ class Shared(NamedTuple):
         is_shared = holders[value] > 1
         return cls(counts.nonzero()[0][is_shared], value[is_shared])
 
+    def by_value(self) -> Shared:
+        order = np.argsort(self.value)
+        return Shared(self.row[order], self.value[order])
 
-#: From the shared values, the number of rows and the batch size to each row's batch.
-Placer = Callable[[Shared, int, int], np.ndarray]
+
+#: From the codes, that of null and the batch size to each row's batch.
+Placer = Callable[[np.ndarray, np.uint64, int], np.ndarray]
+#: Does what `clashing` does.
+Clashing = Callable[[Shared, np.ndarray, np.ndarray], np.ndarray]
 
 
-def batches(codes: np.ndarray, null: np.uint64, size: int, key: Key | None, place: Placer) -> Batches:
+def batches(
+    codes: np.ndarray, null: np.uint64, size: int, key: Key | None, place: Placer, clashes: Clashing
+) -> Batches:
     """With a key, rows change places at random once they are placed. The batches' sizes do not depend on it."""
-    shared = Shared.of(codes, null)
-    batch = place(shared, len(codes), size)
+    batch = place(codes, null, size)
     if key is not None:
-        _exchange(batch, shared, key)
+        _exchange(batch, Shared.of(codes, null).by_value(), key, clashes)
     sizes = np.bincount(batch)
     return Batches(np.argsort(batch, kind="stable"), sizes[sizes > 0])
 
 
-def placed(shared: Shared, rows: int, size: int) -> np.ndarray:
+def placed(codes: np.ndarray, null: np.uint64, size: int) -> np.ndarray:
     """Rows go into batches of `size` in their order, but one that clashes moves to the first that can take it.
 
     Only those that clash are placed one by one. The rows that share no value fill the gaps.
     """
+    shared = Shared.of(codes, null)
+    rows = len(codes)
     home = shared.row // size
     held = shared.value * rows + home
     order = np.argsort(held, kind="stable")
@@ -107,23 +116,32 @@ def _first_fits(values: list[list[int]], held: set[int], filled: list[int], rows
     return found
 
 
-def _exchange(batch: np.ndarray, shared: Shared, key: Key) -> None:
+def clashing(shared: Shared, batch: np.ndarray, partner: np.ndarray) -> np.ndarray:
+    """Which rows can't go to their partner's batch.
+
+    A value that arrives must meet none that is there or arrives too, but the one that its partner takes away.
+    """
+    values = int(shared.value.max(initial=0)) + 1
+    arriving = batch[partner[shared.row]] * values + shared.value
+    present = batch[shared.row] * values + shared.value
+    replaced = np.isin(partner[shared.row] * values + shared.value, shared.row * values + shared.value)
+    _, places, meeting = np.unique(np.concatenate([arriving, present]), return_inverse=True, return_counts=True)
+    clashes = np.zeros(len(batch), bool)
+    clashes[shared.row[meeting[places[: len(arriving)]] > 1 + replaced]] = True
+    return clashes
+
+
+def _exchange(batch: np.ndarray, shared: Shared, key: Key, clashes: Clashing) -> None:
     """Pairs the rows at random, round after round, and lets a pair change batches where that makes no clash."""
-    rows, values = len(batch), int(shared.value.max(initial=0)) + 1
+    rows = len(batch)
     moved = np.zeros(rows, bool)
     for number in range(constants.EXCHANGE_ROUNDS):
         first, second = permutation(rows, (*key, "pairs", number))[rows % 2 :].reshape(2, -1)
         partner = np.arange(rows)
         partner[first], partner[second] = second, first
-        # A value that arrives must meet none that is there or arrives too, but the one that its partner takes away.
-        arriving = batch[partner[shared.row]] * values + shared.value
-        present = batch[shared.row] * values + shared.value
-        replaced = np.isin(partner[shared.row] * values + shared.value, shared.row * values + shared.value)
-        _, places, meeting = np.unique(np.concatenate([arriving, present]), return_inverse=True, return_counts=True)
-        clashes = np.zeros(rows, bool)
-        clashes[shared.row[meeting[places[: len(arriving)]] > 1 + replaced]] = True
-        goes = ~(clashes | clashes[partner])
-        batch[goes] = batch[partner[goes]]
+        stays = clashes(shared, batch, partner)
+        goes = ~(stays | stays[partner])
+        batch[:] = np.where(goes, batch[partner], batch)
         moved |= goes
         if np.count_nonzero(moved) >= constants.EXCHANGED_SHARE * rows:
             return

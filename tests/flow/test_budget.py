@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from view_helpers import column, resized, stored
 
 from arrowpipes import ArrowLoader, ArrowReader
+from arrowpipes._flow.joiners import placing
 from arrowpipes._plan import distinct
 
 ROWS = 600
@@ -181,9 +182,11 @@ def test_one_row_of_each_class_from_data_sorted_by_class():
 @given(st.lists(st.tuples(st.integers(0, 12), st.integers(0, 30)), max_size=60), st.integers(1, 7), st.booleans())
 def test_any_rows_are_arranged_without_a_clash(rows, size, shuffled):
     codes = np.array(rows, np.uint64).reshape(-1, 2)
-    order, sizes = distinct.batches(codes, np.uint64(0), size, ("key",) if shuffled else None, distinct.placed)
+    arguments = codes, np.uint64(0), size, ("key",) if shuffled else None
+    order, sizes = distinct.batches(*arguments, placing.placed, placing.clashing)
+    assert order.tolist() == distinct.batches(*arguments, distinct.placed, distinct.clashing).order.tolist()
     assert sorted(order) == list(range(len(rows)))
-    assert sizes.tolist() == distinct.batches(codes, np.uint64(0), size, None, distinct.placed).sizes.tolist()
+    assert sizes.tolist() == distinct.batches(codes, np.uint64(0), size, None, distinct.placed, None).sizes.tolist()
     for batch in np.split(order, np.cumsum(sizes)[:-1]):
         held = [value for row in batch for value in set(rows[row]) - {0}]
         assert len(set(held)) == len(held) and len(batch) <= size

@@ -19,6 +19,7 @@ from ..._plan.used import Trace, Used
 from ..._sources.views.values import NULL, codes, joint_codes
 from ..lane import PassContext
 from ..steps.base import Step
+from . import placing
 from .base import Joiner, Maker
 from .items import ITEMS, as_items
 
@@ -117,7 +118,7 @@ class DistinctJoiner(BatchJoiner):
         self._rows = rows
         self._drop_last = drop_last
         self._mixes = mixes
-        self.place: distinct.Placer = distinct.placed
+        self.place: distinct.Placer = placing.placed
 
     def measure(self, rows: Rows, names: list[str]) -> np.ndarray:
         return np.stack([codes(rows.column(rows.schema.get_field_index(name))) for name in names], axis=1)
@@ -125,9 +126,18 @@ class DistinctJoiner(BatchJoiner):
     def typical_rows(self, sample: np.ndarray) -> int:
         return self._rows
 
+    def _given(self, rows: int) -> np.ndarray:
+        return placing.mixing_order(rows) if self._mixes else np.arange(rows)
+
+    def sizes_for(self, measures: np.ndarray, origin: Origin) -> np.ndarray:
+        sizes = np.bincount(self.place(measures.take(self._given(len(measures)), axis=0), NULL, self._rows))
+        return sizes[sizes == self._rows] if self._drop_last else sizes[sizes > 0]
+
     def arrange(self, measures: np.ndarray, origin: Origin, key: Key | None) -> Batches:
-        given = permutation(len(measures), ("distinct",)) if self._mixes else np.arange(len(measures))
-        order, sizes = distinct.batches(measures[given], NULL, self._rows, key, self.place)
+        given = self._given(len(measures))
+        order, sizes = distinct.batches(
+            measures.take(given, axis=0), NULL, self._rows, key, self.place, placing.clashing
+        )
         batches = Batches(given[order], sizes)
         return batches.take(np.flatnonzero(sizes == self._rows)) if self._drop_last else batches
 
