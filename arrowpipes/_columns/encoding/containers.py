@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from functools import reduce
 from operator import iadd
 from typing import Any
@@ -16,9 +15,6 @@ from ..._arrow.kinds import is_list_view, offset_dtype
 from ..._arrow.memory import pack_bits
 from ..._plan.ranges import offsets_of
 from .base import NONE, Encode, Misfit, Values, dtype_of, is_image, items_of, kinds_of, plain
-
-# Python's numbers lie scattered in memory. This many stay in the CPU's cache from flattening to conversion.
-_BLOCK_ITEMS = 8192
 
 
 def _null_mask(values: Values, kinds: set[type]) -> np.ndarray:
@@ -39,8 +35,11 @@ def as_sequence(value: Any) -> Any:
     raise TypeError(f"expected a list, found {type(value).__name__}")
 
 
-def _flatten(sequences: Values, kinds: set[type]) -> Values:
-    if np.ndarray in kinds:
+def _flatten(sequences: Values) -> Values:
+    if isinstance(sequences, np.ndarray) and sequences.ndim > 1:
+        count, length, *inner = sequences.shape
+        return sequences.reshape(count * length, *inner)
+    if np.ndarray in kinds_of(sequences):
         sequences = list(filter(len, sequences))
         if kinds_of(sequences) == {np.ndarray} and len({(array.dtype, array.shape[1:]) for array in sequences}) == 1:
             return np.concatenate(sequences)  # always a copy
@@ -70,7 +69,7 @@ def lists(type: pa.DataType, child: Encode, length: int | None, values: Values) 
     if offsets[-1] > np.iinfo(width).max and not is_fixed:
         raise TooLarge
     try:
-        items = _encode_items(type.field(0).type, child, sequences, int(offsets[-1]))
+        items = child(_flatten(sequences))
         if items.null_count:
             _refuse_nulls(type.field(0), items, np.repeat(nulls, lengths))
     except Misfit as misfit:
@@ -88,18 +87,6 @@ def _lengths(sequences: Values) -> np.ndarray:
     if isinstance(sequences, np.ndarray) and sequences.ndim > 1:
         return np.full(len(sequences), sequences.shape[1])
     return np.fromiter(map(len, sequences), np.int64, len(sequences))
-
-
-def _encode_items(item: pa.DataType, child: Encode, sequences: Values, total: int) -> pa.Array:
-    if isinstance(sequences, np.ndarray) and sequences.ndim > 1:
-        return child(sequences.reshape(total, *sequences.shape[2:]))
-    kinds = kinds_of(sequences)
-    if total > 2 * _BLOCK_ITEMS and pa.types.is_primitive(item) and np.ndarray not in kinds:
-        step = max(1, len(sequences) * _BLOCK_ITEMS // total)
-        blocks = (_flatten(sequences[start : start + step], kinds) for start in range(0, len(sequences), step))
-        with suppress(Misfit):  # It is raised again below, with its index among all items.
-            return pa.concat_arrays(list(map(child, blocks)))
-    return child(_flatten(sequences, kinds))
 
 
 def structs(type: pa.DataType, children: list[Encode], values: Values) -> pa.Array:
