@@ -36,7 +36,8 @@ def of_batches(mix: Program, programs: Sequence[Program]) -> Program:
 
 
 def _as_items(program: Program) -> Node:
-    node, batching = program.node, program.batching
+    node = program.node
+    batching = program.batching
     assert batching
     if program.has_whole_batches:
         return node

@@ -43,11 +43,18 @@ def settled(program: Program, pins: Pins, batch_size: int, alone: bool) -> Pins:
         if not alone:
             node = node.with_shared_estimates()
         lane = Lane(PassContext(shuffle=program.shuffle))
-        sizes = [0 if isinstance(each, Windowed) and each.is_idle(lane) else each.size for each in node.walk()]
-        pins = pins._replace(orders=[each.order for each in node.walk() if isinstance(each, ORDERED)], sizes=sizes)
+        orders = [each.order for each in node.walk() if isinstance(each, ORDERED)]
+        pins = pins._replace(orders=orders, sizes=[size_in_use(each, lane) for each in node.walk()])
     if program.batching and program.batching.bucket_by and not pins.bucket_window:
         pins = pins._replace(bucket_window=graph_of(program, pins, batch_size).size)
     return pins
+
+
+def size_in_use(node: Node, lane: Lane) -> int:
+    """0 for a node whose rows only pass through, which spares it the estimate."""
+    if isinstance(node, Windowed) and node.is_idle(lane):
+        return 0
+    return node.size
 
 
 def graph_of(program: Program, pins: Pins, batch_size: int) -> Node:

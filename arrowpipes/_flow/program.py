@@ -101,7 +101,9 @@ class Program:
 
     def bucketed(self, batch_size: int) -> Node:
         column = self.batching and self.batching.bucket_by
-        return Bucketed(self._running, Bucket(column, batch_size)) if column else self._running
+        if not column:
+            return self._running
+        return Bucketed(self._running, Bucket(column, batch_size))
 
     @cached_property
     def _running(self) -> Node:
@@ -122,7 +124,10 @@ class Program:
         return replace(self, node=batches, tail=(*added, *tail), before_budget=(node, len(added)))
 
     def _noted(self, label: str, in_state: bool = True) -> Program:
-        noted = replace(self, shown=(*self.shown, label), chain=(*self.chain, label) if in_state else self.chain)
+        """The program with the label of its new stage, once that has been checked against the columns."""
+        noted = replace(self, shown=(*self.shown, label))
+        if in_state:
+            noted = replace(noted, chain=(*self.chain, label))
         if self.branches:  # their columns need not fit together
             return noted
         schema = noted.unbatched.known_schema  # building it checks every step
@@ -192,9 +197,11 @@ class Program:
         """
         if not tensors_allowed:
             self._refuse_tensors(label)
-        return self._with_rows(change(self.folded(label)), (finish,) if finish else ())._noted(label)
+        tail = (finish,) if finish else ()
+        return self._with_rows(change(self.folded(label)), tail)._noted(label)
 
     def folded(self, label: str) -> Node:
+        """The rows after the tail's steps, for the stage `label`, which will break the batches up."""
         self.refuse_branches(label)
         if padding := next((step for step in self.tail if step.needs_batches), None):
             raise ValueError(
@@ -204,11 +211,14 @@ class Program:
         return self.unbatched
 
     def batched(self, batching: Batching, label: str) -> Program:
-        node, tail, chain = self.node, self.tail, self.chain
+        node = self.node
+        tail = self.tail
+        chain = self.chain
         by_length = batching.bucket_by or batching.budget
         decodes_last = isinstance(node, Windowed) and isinstance(node.step, Decode) and node.step.suits_batches
         if self.batching or (by_length and not any(step.needs_batches for step in tail)):
-            node, tail = self.folded(label), ()
+            node = self.folded(label)
+            tail = ()
         elif decodes_last and not (by_length or tail or node.uncounted):
             node, tail = self.node.children[0], (self.node.step,)  # type: ignore[attr-defined]
         if batching.budget:

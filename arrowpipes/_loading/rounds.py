@@ -84,7 +84,8 @@ class Rounds:
 
     def _open(self, overwrite: bool) -> None:
         """Moves the loader to where the finished shards end."""
-        team, journal = self._team, self._journal
+        team = self._team
+        journal = self._journal
         state = None
         if self._loader is not None:
             team.on_all(self._check_loader)
@@ -131,7 +132,8 @@ class Rounds:
         return True
 
     def _load_state(self) -> None:
-        loader, state = self._loader, self._record.state
+        loader = self._loader
+        state = self._record.state
         if loader is None or state is None or not self._record.sizes:
             return
         if loader.ordered and loader._work.uncounted:
@@ -253,7 +255,8 @@ class Rounds:
         self._working.enter_context(self._team.working())
 
     def _commit(self, statuses: list[_Status]) -> None:
-        team, record = self._team, self._record
+        team = self._team
+        record = self._record
         going = [rank for rank, each in enumerate(statuses) if not each.done]
         state = record.state
         if going and self._loader is not None:
@@ -278,7 +281,8 @@ class Rounds:
 
     def _traded(self, edges: list[int]) -> list[pa.Table]:
         """Rank n gets all ranks' rows for the turns between edges n and n + 1, in order."""
-        peers, rank = self._team.peers, self._team.rank
+        peers = self._team.peers
+        rank = self._team.rank
         of_ranks: list[list[Turn]] = []
         for receiver, (start, stop) in enumerate(pairwise(edges)):
             own = self._turns[start:stop]

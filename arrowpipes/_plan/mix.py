@@ -72,10 +72,13 @@ def totals(lengths: Sequence[int | None], weights: Sequence[int], strategy: str)
 
 def apportion(count: int, weights: Sequence[int]) -> list[int]:
     """Split `count` by weight. No share shrinks as `count` grows, and ties go to the earlier source."""
-    shares, weight_left = [], sum(weights)
+    shares = []
+    weight_left = sum(weights)
     for weight in weights:
-        shares.append(ceil_div(count * weight, weight_left) if weight else 0)
-        count, weight_left = count - shares[-1], weight_left - weight
+        share = ceil_div(count * weight, weight_left) if weight else 0
+        shares.append(share)
+        count -= share
+        weight_left -= weight
     return shares
 
 

@@ -58,7 +58,8 @@ class Slices(NamedTuple):
         places = np.empty_like(order)
         places[order] = offsets_of(stop - start)[:-1]
         breaks = (block[1:] != block[:-1]) | (start[1:] != stop[:-1])
-        first, last = np.append(True, breaks), np.append(breaks, True)
+        first = np.append(True, breaks)
+        last = np.append(breaks, True)
         return Slices(block[first], start[first], stop[last]), places
 
     def cut(self, most: int) -> Slices:
@@ -124,7 +125,8 @@ class ReadPlan:
         self, counts: np.ndarray, row_bytes: int, open_bytes: int, share: int, most: int, seeks: Callable[[], bool]
     ) -> ReadPlan:
         """As many places as memory allows, up to `most`, if a window then draws on at least twice as many."""
-        total, blocks = int(counts.sum()), int(np.count_nonzero(counts))
+        total = int(counts.sum())
+        blocks = int(np.count_nonzero(counts))
         if self.keep_whole or self.window >= total:
             return self
         block_rows = ceil_div(total, blocks)
@@ -137,7 +139,9 @@ class ReadPlan:
             return replace(self, open_blocks=places, seeks=True)
         whole = block_rows * row_bytes * 4 // 3 + constants.WHOLE_BLOCK_BYTES
         places = min(most, room // min(whole, 2 * open_bytes + constants.DECODER_BYTES))
-        return replace(self, open_blocks=places) if places and even_size(blocks, places) >= wanted else self
+        if places and even_size(blocks, places) >= wanted:
+            return replace(self, open_blocks=places)
+        return self
 
     @property
     def cuts_blocks(self) -> bool:
@@ -170,7 +174,8 @@ def spread_order(count: int, key: Key) -> np.ndarray:
     like the golden ratio's, which keeps the gaps between the members of a run within a small factor of each other.
     """
     bits = entropy(key)
-    numerator, denominator = 0, 1
+    numerator = 0
+    denominator = 1
     for place in range(64):
         numerator, denominator = denominator, (1 + (bits >> place & 1)) * denominator + numerator
     ratio = np.uint64((numerator << 64) // denominator | 1)
@@ -179,14 +184,14 @@ def spread_order(count: int, key: Key) -> np.ndarray:
     return order
 
 
-def lane_slices(counts: np.ndarray, span: tuple[int, int], lanes: int, scatter: ReadPlan, key: Key) -> Slices:
+def lane_slices(counts: np.ndarray, span: tuple[int, int], lanes: int, plan: ReadPlan, key: Key) -> Slices:
     """The slices that make up `span` of the epoch's order."""
     total = int(counts.sum())
     slices = Slices.whole(counts)
-    if scatter.cuts_blocks:
-        slices = slices.cut(ceil_div(total, min(scatter.open_blocks * lanes, constants.MOST_SLICES)))
+    if plan.cuts_blocks:
+        slices = slices.cut(ceil_div(total, min(plan.open_blocks * lanes, constants.MOST_SLICES)))
     slices = slices.pick(spread_order(len(slices.block), key))
-    parts = scatter.parts(len(slices.block), lanes)
+    parts = plan.parts(len(slices.block), lanes)
     if parts == 1:
         return _turned(slices, span, total, key)
     own = _turned(_in_parts(slices, parts), span, total, key)
@@ -198,7 +203,8 @@ def lane_slices(counts: np.ndarray, span: tuple[int, int], lanes: int, scatter: 
 def _in_parts(slices: Slices, parts: int) -> Slices:
     """One part of every block, then another. Late parts cost more to reach, so each round has some of each."""
     part = (np.arange(parts)[:, None] + np.arange(len(slices.block))).reshape(-1) % parts
-    block, size = np.tile(slices.block, parts), np.tile(slices.sizes, parts)
+    block = np.tile(slices.block, parts)
+    size = np.tile(slices.sizes, parts)
     return Slices(block, size * part // parts, size * (part + 1) // parts)
 
 
@@ -214,15 +220,18 @@ def _turned(slices: Slices, span: tuple[int, int], total: int, key: Key) -> Slic
 class Group:
     """Slices that are read together, in rounds of about a window."""
 
-    def __init__(self, slices: Slices, scatter: ReadPlan, window: int) -> None:
+    def __init__(self, slices: Slices, plan: ReadPlan, window: int) -> None:
         self.slices = slices
         # Several slices of one block form one run, so that its decoder never goes back.
         begins = np.ones(len(slices.block), bool)
-        if not scatter.cuts_blocks:
+        if not plan.cuts_blocks:
             begins[1:] = slices.block[1:] != slices.block[:-1]
-        offsets, run = offsets_of(slices.sizes), np.cumsum(begins) - 1
+        offsets = offsets_of(slices.sizes)
+        run = np.cumsum(begins) - 1
         edges = offsets[np.append(np.flatnonzero(begins), len(begins))]
-        self._run_size, self._offset_in_run = np.diff(edges)[run], offsets[:-1] - edges[run]
+        # For each slice: the rows of its run, and those of the run that lie before it.
+        self._run_size = np.diff(edges)[run]
+        self._offset_in_run = offsets[:-1] - edges[run]
         self._rounds = ceil_div(int(offsets[-1]), window)
 
     def _read_before(self, round_number: int) -> np.ndarray:
@@ -236,17 +245,19 @@ class Group:
         for number in range(first, self._rounds):
             due = self._read_before(number + 1)
             yield Slices(block, start + done, start + due).between(skip, int(due.sum()))
-            done, skip = due, 0
+            done = due
+            skip = 0
 
 
-def groups(slices: Slices, scatter: ReadPlan, skip: int) -> Iterator[tuple[Group, int]]:
+def groups(slices: Slices, plan: ReadPlan, skip: int) -> Iterator[tuple[Group, int]]:
     """A lane's groups from row `skip` on, each with the rows to skip in it."""
     offsets = offsets_of(slices.sizes)
-    count, window = len(slices.block), even_size(int(offsets[-1]), scatter.window)
+    count = len(slices.block)
+    window = even_size(int(offsets[-1]), plan.window)
     # Blocks that were cut up recur all along the lane: one group holds each of them once.
-    recurring = scatter.keep_whole and len(distinct(slices.block)) <= scatter.open_blocks
-    size = max(count, 1) if recurring else even_size(count, scatter.open_blocks)
+    recurring = plan.keep_whole and len(distinct(slices.block)) <= plan.open_blocks
+    size = max(count, 1) if recurring else even_size(count, plan.open_blocks)
     for first in range(0, count, size):
         last = min(first + size, count)
         if offsets[last] > skip:
-            yield Group(slices.pick(slice(first, last)), scatter, window), max(0, skip - int(offsets[first]))
+            yield Group(slices.pick(slice(first, last)), plan, window), max(0, skip - int(offsets[first]))

@@ -23,7 +23,7 @@ from .._flow.nodes.repeat import Repeated
 from .._flow.nodes.scan import Scan
 from .._flow.nodes.shuffle import Bucketed, Permute, Shuffled
 from .._flow.nodes.windowed import Windowed
-from .._flow.pins import Pins, sized
+from .._flow.pins import Pins, size_in_use, sized
 from .._flow.program import Program
 from .._flow.steps.base import Step
 from .._flow.tracer import Refusal
@@ -131,12 +131,8 @@ class _Describer:
             found = {}
         else:
             raise Refusal(_why_not(node))
-        return {**found, "size": self._size(node), "of": [self.describe(child, above) for child in node.children]}
-
-    def _size(self, node: Node) -> int:
-        if not self._has_sizes or (isinstance(node, Windowed) and node.is_idle(Lane(PassContext()))):
-            return 0
-        return node.size
+        size = size_in_use(node, Lane(PassContext())) if self._has_sizes else 0
+        return {**found, "size": size, "of": [self.describe(child, above) for child in node.children]}
 
     def _source(self, source: Source, above: _Above) -> Json:
         if source.redraws:

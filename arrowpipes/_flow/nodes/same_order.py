@@ -25,7 +25,9 @@ from ..lane import Lane
 _LANES = 8
 _COLUMNS = 8
 #: All of the first items are noted, and then ever fewer, up to about item 10 billion.
-_HEAD, _SAMPLES, _GROWTH = 32, 128, 1.25
+_HEAD = 32
+_SAMPLES = 128
+_GROWTH = 1.25
 #: A slot holds the pass's token, how many items are noted, and the notes.
 _TOKEN, _COUNT, _NOTES = range(3)
 _SLOT = _NOTES + _SAMPLES * _COLUMNS
@@ -154,6 +156,8 @@ def _start_of(value: Any) -> bytes:
         return repr(value).encode()
     if isinstance(value, (np.ndarray, torch.Tensor)) and not getattr(value, "is_nested", False):
         return _start_of(value.reshape(-1)[:_COLUMNS].tolist())
-    if isinstance(value, (list, tuple, Mapping)):
-        return b",".join(map(_start_of, islice(value.values() if isinstance(value, Mapping) else value, _COLUMNS)))
+    if isinstance(value, Mapping):
+        return _start_of(list(value.values()))
+    if isinstance(value, (list, tuple)):
+        return b",".join(map(_start_of, value[:_COLUMNS]))
     return b""

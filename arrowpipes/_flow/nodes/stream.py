@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain, compress, count, islice
+from itertools import compress, count, islice
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,9 @@ from .base import Node
 from .foreign import Foreign, unsharded
 from .same_order import OrderCheck
 
-_NUMBERS = 1024
+#: So many rows are given to lanes at a time, and at most so many are encoded.
+_DEALT_ROWS = 1024
+_ENCODED_ROWS = 1024
 _TABLES = (pa.Table, pa.RecordBatch)
 
 
@@ -136,6 +138,13 @@ class Stream(Node):
             numbers = split.count_before(numbers[held])
         return index[numbers % lane.count == lane.index]
 
+    def _own_flags(self, lane: Lane) -> Iterator[bool]:
+        """For each row in turn, whether it is the lane's."""
+        for first in count(0, _DEALT_ROWS):
+            is_own = np.zeros(_DEALT_ROWS, bool)
+            is_own[self._own(lane, first, _DEALT_ROWS)] = True
+            yield from is_own.tolist()
+
     def _replay(self, lane: Lane, skip: int) -> Iterator[Rows]:
         encoder = self._first[0]
         with unsharded(lane):
@@ -145,11 +154,9 @@ class Stream(Node):
         if encoder is None:
             yield from self._tables(lane, items, skip)
             return
-        owned = chain.from_iterable(
-            np.bincount(self._own(lane, first, _NUMBERS), minlength=_NUMBERS).tolist() for first in count(0, _NUMBERS)
-        )
-        own = islice(compress(enumerate(items), owned), skip, None)
-        size = rows_in(budgets.STEP, self.row_bytes, 1, constants.MEASURED_PYTHON_ROWS if lane.run.peeking else 1024)
+        own = islice(compress(enumerate(items), self._own_flags(lane)), skip, None)
+        most = constants.MEASURED_PYTHON_ROWS if lane.run.peeking else _ENCODED_ROWS
+        size = rows_in(budgets.STEP, self.row_bytes, 1, most)
         while True:
             with unsharded(lane):
                 chunk = lane.run.timed("upstream", lambda: [(n, _checked(row)) for n, row in islice(own, size)])
