@@ -187,3 +187,127 @@ def test_validation_in_a_mix_with_shares_has_the_same_rows_in_every_epoch():
         0.1
     )
     assert set(ids(validation)) == set(ids(validation))
+
+
+@pytest.fixture(scope="module")
+def few_visits(tmp_path_factory):
+    return write_visits(tmp_path_factory.mktemp("visits"), 200)
+
+
+def write_visits(folder, groups):
+    """Groups of many sizes, each on one day."""
+    group = np.repeat(np.arange(groups), 1 + np.arange(groups) % 9 * (groups < 1000))
+    table = pa.table({"id": np.arange(len(group)), "group": group, "day": group % 3})
+    pq.write_to_dataset(table, folder, partition_cols=["day"], row_group_size=len(group) // 5)
+    return folder
+
+
+def made_group(table):
+    return table.append_column("made", pc.add(table["group"], 1))
+
+
+GROUP_SPLITS = {
+    "split": lambda pipe: pipe.arrow_split(0.3, by="group"),
+    "fold": lambda pipe: pipe.arrow_folds(3, by="group")[1],
+    "twice": lambda pipe: pipe.arrow_split(0.2, by="group")[0].arrow_split(0.3, by="group", seed=1),
+    "after rows": lambda pipe: pipe.arrow_split(0.2)[0].arrow_split(0.3, by="group"),
+    "before rows": lambda pipe: pipe.arrow_split(0.2, by="group")[0].arrow_split(0.3),
+    "a function's column": lambda pipe: pipe.arrow_map(made_group).arrow_shuffle().arrow_split(0.3, by="made"),
+}
+FEWER = {
+    "filter": lambda folder: ArrowReader(folder, filter=SOME & (pc.field("id") > 400)),
+    "partitions": lambda folder: ArrowReader(folder, filter=pc.field("day") == 1),
+    "head": lambda folder: ArrowReader(folder).arrow_head(500),
+    "skip": lambda folder: ArrowReader(folder, filter=SOME).arrow_skip(401),
+    "take": lambda folder: ArrowReader(folder).arrow_take(range(900, 300, -2)),
+}
+
+
+def assert_same_sides(everything, fewer, split):
+    kept = set(ids(fewer))
+    for whole, some in zip(split(everything), split(fewer)):
+        assert sorted(ids(some)) == sorted(kept.intersection(ids(whole)))
+        assert len(some) == len(ids(some)) > 0
+
+
+@pytest.mark.parametrize("name", GROUP_SPLITS)
+@pytest.mark.parametrize("fewer", FEWER)
+def test_no_choice_of_rows_moves_a_group(few_visits, name, fewer):
+    assert_same_sides(ArrowReader(few_visits), FEWER[fewer](few_visits), GROUP_SPLITS[name])
+
+
+@pytest.mark.parametrize("fewer", ["partitions", "head"])
+def test_few_groups_among_many_keep_their_sides(tmp_path, fewer):
+    assert_same_sides(ArrowReader(write_visits(tmp_path, 5000)), FEWER[fewer](tmp_path), GROUP_SPLITS["split"])
+
+
+@pytest.mark.parametrize("name", SPLITS)
+def test_head_and_skip_move_no_row(name):
+    for fewer in (ROWS.arrow_skip(333), ROWS.arrow_head(1200).arrow_skip(7), ROWS.arrow_skip(7).arrow_head(900)):
+        assert_same_sides(ROWS, fewer, SPLITS[name])
+
+
+@pytest.mark.filterwarnings("ignore:.*shorter than length")
+@pytest.mark.parametrize("mixes", [False, True])
+def test_a_filter_moves_no_group_of_windows(tmp_path, mixes):
+    def validated(filter):
+        rows = ArrowReader(tmp_path, filter=filter)
+        rows = rows.arrow_mux(ROWS.arrow_head(0), stopping_strategy="all_exhausted") if mixes else rows
+        windows = rows.arrow_window(3, by="group", time="id").arrow_split(0.3, by="group")[1]
+        return set(pa.concat_tables(windows)["group"].to_pylist())
+
+    write_visits(tmp_path, 200)
+    assert validated(pc.field("group") < 90) == {group for group in validated(None) if group < 90}
+
+
+@pytest.mark.parametrize("filter", [pc.field("day") == 1, pc.field("id") > 400], ids=str)
+def test_a_filter_moves_no_group_of_a_delta_table(tmp_path, filter):
+    table = pa.concat_tables(ArrowReader(write_visits(tmp_path / "files", 200)))
+    pytest.importorskip("deltalake").write_deltalake(tmp_path / "lake", table, partition_by="day")
+    readers = (ArrowReader(tmp_path / "lake", filter=each) for each in (None, filter))
+    assert_same_sides(*readers, GROUP_SPLITS["split"])
+
+
+def test_sides_that_cannot_follow_from_all_rows_are_refused(tmp_path):
+    def fails_on_day_0(table):
+        assert 0 not in table["day"].to_pylist()
+        return made_group(table)
+
+    training = ArrowReader(write_visits(tmp_path, 200)).arrow_split(0.3, by="group")[0]
+    one_sided = ArrowReader(tmp_path, filter=pc.field("id").isin(ids(training)))
+    mapped = ArrowReader(tmp_path, filter=pc.field("day") > 0).arrow_map(fails_on_day_0)
+    for pipe, by, cause in (one_sided, "group", "one part empty"), (mapped, "made", "That failed"):
+        with pytest.raises(ValueError, match=f"(?s){cause}.*allow_overlap=True"):
+            pipe.arrow_split(0.3, by=by)
+        assert 0.25 < len(pipe.arrow_split(0.3, by=by, allow_overlap=True)[1]) / len(pipe) < 0.35
+
+
+def test_a_second_split_of_many_groups_is_not_left_empty():
+    training = ArrowReader(pa.table({"id": range(9000)})).arrow_split(0.2, by="id")[0]
+    with pytest.raises(ValueError, match="another seed="):
+        training.arrow_split(0.1, by="id")
+    assert 600 < len(training.arrow_split(0.1, by="id", seed=1)[1]) < 850
+
+
+@pytest.mark.parametrize(
+    "twice",
+    [
+        ROWS.arrow_repeat(2),
+        ROWS.arrow_repeat(2).arrow_take(range(0, 4000, 5)),
+        ROWS.arrow_take([5, 1, 5]),
+        ROWS.arrow_take([1, 1, 5]),
+        ROWS.arrow_mux(ROWS),
+        ROWS.arrow_skip(5).arrow_mux(ROWS.arrow_head(5), stopping_strategy="all_exhausted"),
+    ],
+    ids=str,
+)
+def test_skip_is_refused_where_a_row_has_two_places(twice):
+    with pytest.raises(ValueError, match=r"more than once.*allow_overlap=True"):
+        twice.arrow_skip(1)
+    assert ids(twice.arrow_skip(1, allow_overlap=True)) == ids(twice)[1:]
+
+
+def test_windows_are_not_made_of_rows_that_a_split_has_thinned():
+    with pytest.raises(ValueError, match=r"gaps.*by=.*allow_overlap=True"):
+        ROWS.arrow_split(0.2)[0].arrow_window(4)
+    assert len(ROWS.arrow_split(0.2, allow_overlap=True)[0].arrow_window(4)) == 1597
