@@ -53,6 +53,7 @@ class BatchBuilder:
 
     def _jobs(self, reader: RowReader, sizes: Sizes, key_at: KeyAt) -> Iterator[Job[BatchGroup]]:
         tail = self._program.tail
+        threaded = False
         for number, (bounds, size) in enumerate(self._cuts(reader, sizes)):
             if tail and tail[0].opaque and not self._program.branches:
                 self._run.timed(tail[0].label, partial(reader.gather_ahead, bounds[-1]))
@@ -65,9 +66,12 @@ class BatchBuilder:
                 if sizes.drop_last:
                     return
                 bounds = range(0, len(piece.rows) + 1, len(piece.rows))
-            alone = number == 0 or not self._gains_from_thread(size)
-            job = Job(partial(self._maker.make, piece, bounds, key_at), size, alone=alone)
-            del piece  # a suspended generator must not keep the rows alive
+            # A small group after a large one, such as a batch between two windows, must not hold the next ones up.
+            follows_threaded = threaded
+            threaded = number > 0 and self._gains_from_thread(size)
+            work = partial(self._maker.make, piece, bounds, key_at)
+            job = Job(work, size, threaded=threaded, alone=not (threaded or follows_threaded))
+            del piece, work  # a suspended generator must not keep the rows alive
             yield job
 
     def _gains_from_thread(self, size: int) -> bool:

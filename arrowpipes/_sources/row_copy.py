@@ -7,6 +7,7 @@ ranges, so any process of the machine can use what another has decoded, whicheve
 from __future__ import annotations
 
 import os
+import pickle
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -124,7 +125,8 @@ class DiskCopy(RowCopy):
         self._narrow = narrow
         self._locate = locate
         self._written: list[Path] = []
-        identity = digest(VERSION, revision or os.urandom(16), narrow.serialize().to_pybytes())[:32]
+        as_in_worker = pickle.loads(pickle.dumps(narrow))  # which renames the item of a list of fixed size
+        identity = digest(VERSION, revision or os.urandom(16), as_in_worker.serialize().to_pybytes())[:32]
         self._folder: CopyFolder | OSError
         try:
             self._folder = CopyFolder(identity, may_be_kept=revision is not None)
