@@ -86,10 +86,14 @@ def test_each_view_gets_the_rows_and_the_scale_that_it_needs():
     assert first["tiny"][1] is None and second == {"tiny": [None], "whole": [None]}
 
 
-def test_a_random_crop_to_each_rows_size_makes_one_tensor_of_a_batch():
-    table = pa.table({"x": [saved(NOISE, "JPEG")] * 4, "size": [[8, 12], [8, 12], [10, 6], [10, 6]]})
-    batches = ArrowReader(table).arrow_batch(2).arrow_decode("x", size="size", crop="random").arrow_to_tensor()
-    assert [batch["x"].shape for batch in batches] == [(2, 3, 8, 12), (2, 3, 10, 6)]
+@pytest.mark.parametrize("decodes_first", [False, True])
+def test_batches_of_one_size_are_one_tensor(decodes_first):
+    def crops(pipe):
+        return pipe.arrow_decode("x", size="size", crop="random")
+
+    rows = ArrowReader(pa.table({"x": [saved(NOISE, "JPEG")] * 8, "size": [[8, 12], [10, 6]] * 4})).arrow_shuffle()
+    batches = crops(rows).arrow_batch(4, by="size") if decodes_first else crops(rows.arrow_batch(4, by="size"))
+    assert sorted(batch["x"].shape for batch in batches.arrow_to_tensor()) == [(4, 3, 8, 12), (4, 3, 10, 6)]
 
 
 @pytest.mark.parametrize(
