@@ -1,7 +1,8 @@
 """Two million shuffled rows look up 64 floats each among a million rows, whose keys lie scattered, in batches of 1,024.
 A row's cost is the time of a first epoch with the join, less that of one without. Building is making the pipe.
 The other side is in Parquet files, an Arrow file or memory; `strings` has keys of text. `numpy` keeps the floats in one
-array and searches sorted keys. Memory is how much more the processes hold with the join than without.
+array and searches sorted keys. Memory is how much more three workers each hold than where the other side has a
+thousand rows. Pages of mapped files don't count.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ from ..measuring import MemoryGrowth, counted, warm
 from ..model import Case, Comparison, Suite, Target
 from ..workloads import CACHE
 
-ITEMS, ROWS, WIDTH, BATCH = 1_000_000, 2_000_000, 64, 1024
+ITEMS, FEW, ROWS, WIDTH, BATCH = 1_000_000, 1000, 2_000_000, 64, 1024
 FOLDER = CACHE / "joins"
 
 
@@ -33,6 +34,7 @@ def _prepare() -> None:
     with pa.ipc.new_file(FOLDER / "items.arrow", items.schema) as writer:
         writer.write_table(items, ITEMS // 16)
     rows = items.select(["id", "name"]).take(rng.integers(ITEMS, size=ROWS))
+    rows = rows.append_column("few", [rng.integers(FEW, size=ROWS)])
     pq.write_table(rows, FOLDER / "rows.parquet", row_group_size=ROWS // 16)
 
 
@@ -87,9 +89,9 @@ def memory(form: str, start: str, workers: int) -> dict:
             _seconds(ArrowLoader(_batches(pipe), num_workers=workers, multiprocessing_context=start))
         return found.mib
 
-    rows = _rows("id")
-    pipe = rows.arrow_join(_other(form), "id", columns="vector")
-    return {"mib_a_worker": (growth(pipe) - growth(rows)) / workers}
+    few = pa.table({"few": range(FEW), "vector": pa.FixedSizeListArray.from_arrays(np.ones(FEW * WIDTH, "f4"), WIDTH)})
+    large, small = _rows("id").arrow_join(_other(form), "id", columns="vector"), _rows("few").arrow_join(few, "few")
+    return {"mib_a_worker": (growth(large) - growth(small)) / workers}
 
 
 SPEEDS = {form: Case(joined, {"form": form}) for form in ("parquet", "arrow", "table")}
@@ -108,10 +110,10 @@ SUITE = Suite(
         Comparison(
             "speed",
             SPEEDS | {"numpy": Case(by_hand)},
-            [Target((label,), at_most=0.5, metric="us_a_row") for label in SPEEDS],
+            [Target((label,), at_most=0.5, metric="us_a_row") for label in ("parquet", "arrow", "table")],
             _prepare,
         ),
-        # The floats take 244 MiB, and their index 23. What remains is batches on their way.
-        Comparison("memory", MEMORIES, [Target(tuple(MEMORIES), at_most=48, metric="mib_a_worker")], _prepare),
+        # The floats take 244 MiB, and their index 23.
+        Comparison("memory", MEMORIES, [Target(tuple(MEMORIES), at_most=16, metric="mib_a_worker")], _prepare),
     ],
 )

@@ -133,10 +133,10 @@ def test_a_consumer_cannot_write_to_the_other_side():
 
 
 @pytest.mark.parametrize("start", ["fork", "spawn"])
-def test_workers_share_the_index_and_the_rows(large, monkeypatch, start):
+def test_workers_share_the_index_and_the_rows(large, monkeypatch, tmp_path, start):
     made, make = [], Lookup._make_index
     monkeypatch.setattr(Lookup, "_make_index", lambda self: made.append(1) or make(self))
-    items = ITEMS.rename_columns({"shop": start})  # so that no other test has left its index
+    items = pq.read_table(stored(tmp_path, ITEMS.rename_columns({"shop": start})))  # no other test has left its index
     pipe, other_rank = (ArrowReader(CLICKS).arrow_join(items, "item", columns=["vector", start]) for _ in range(2))
     assert len(made) == 1 and rows(other_rank) == rows(pipe)
     # A spawned worker is sent no table, so it can only get these rows from the shared files.
