@@ -58,11 +58,12 @@ def server(started):
     return started
 
 
-def opened(server, name, **options):
+def opened(server, name, retries=6, **options):
     """Every request carries SECRET."""
     if isinstance(server, S3Server):
-        return open_source(f"s3://bucket/{name}", storage_options=server.options, **options)[0]
-    return open_source(server.url.replace("//", f"//me:{SECRET}@") + f"/{name}?sig={SECRET}", **options)[0]
+        return open_source(f"s3://bucket/{name}", storage_options={**server.options, "retries": retries}, **options)[0]
+    url = server.url.replace("//", f"//me:{SECRET}@") + f"/{name}?sig={SECRET}"
+    return open_source(url, storage_options={"retries": retries}, **options)[0]
 
 
 def fetched(server):
@@ -99,13 +100,12 @@ def test_the_same_rows_when_every_request_fails_twice(server, folder, name, tmp_
 @pytest.mark.parametrize("name", [*KINDS, "t.csv.gz"])
 def test_a_lasting_failure_names_the_file_and_no_secret(server, name, fault, tmp_path, monkeypatch):
     monkeypatch.setenv("ARROWPIPES_CACHE", str(tmp_path))
-    monkeypatch.setattr(remote_base, "RETRIES", 1)
-    source = opened(server, f"one/{name}")
+    source = opened(server, f"one/{name}", retries=1)
     for copy in tmp_path.rglob("*.arrow"):
         copy.unlink()
     server.always = fault
     shown = [source, source.parts, source.files, source.locate(0, 0), source.fingerprint, source.revision]
-    for action in (lambda: drain(source), lambda: opened(server, f"one/{name}", on_bad_file="skip")):
+    for action in (lambda: drain(source), lambda: opened(server, f"one/{name}", retries=1, on_bad_file="skip")):
         with pytest.raises(PermissionError if fault == 403 else OSError, match=f"Cannot read .*one/{name}") as caught:
             action()
         assert "damaged" not in str(caught.value)
