@@ -56,7 +56,8 @@ class Stepped(Derived):
 
     def __init__(self, inner: Source, node: Windowed) -> None:
         super().__init__(inner)
-        self._node, self._step = node.with_shared_estimates(), node.step
+        self._node = node.with_shared_estimates()
+        self._step = node.step
         self._key: Key = (0,)
         self.varies = inner.varies or node.step.opaque or node.step.needs_keys
         self.tells_changes = inner.tells_changes and node.step.tells_changes
@@ -97,7 +98,8 @@ class Stepped(Derived):
 
     def open(self, block: int) -> Cursor:
         """A function may draw at random, so it always gets the same runs of rows, wherever reading begins."""
-        cursor, count = self.inner.open(block), int(self.counts[block])
+        cursor = self.inner.open(block)
+        count = int(self.counts[block])
         step = self._node.size or constants.VIEW_STEP.rows(self.inner.row_bytes)
 
         def run_at(start: int) -> pa.Table:
@@ -126,7 +128,8 @@ class Sequenced(Source):
         self._node = node
         self._key: Key = (0,)
         self._draws: int | None = None
-        self.schema, self.row_bytes = node.schema, node.measured_row_bytes
+        self.schema = node.schema
+        self.row_bytes = node.measured_row_bytes
         self.counts = even_counts(node.length or 0, constants.TABLE.rows(self.row_bytes))
         self.fingerprint = digest(node.fingerprints)
         self.redraws = changes_each_epoch(node)
@@ -157,7 +160,8 @@ class Sequenced(Source):
         def read(start: int, stop: int) -> list[pa.RecordBatch]:
             nonlocal done
             reader.take(start - done)
-            piece, done = reader.take(stop - start), stop
+            piece = reader.take(stop - start)
+            done = stop
             assert piece
             return fitted(piece.rows, self.schema).table().to_batches()
 

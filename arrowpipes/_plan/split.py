@@ -124,7 +124,8 @@ def _passing_over(rows: np.ndarray, runs: np.ndarray, chosen: Callable[[np.ndarr
     """Moves on by one each row that is not before the row chosen in its run."""
     if not len(rows):
         return rows
-    first, last = int(runs.min()), int(runs.max())
+    first = int(runs.min())
+    last = int(runs.max())
     if last - first < len(runs):  # neighbours share their run, whose row is then drawn once
         return rows + (rows >= chosen(np.arange(first, last + 1))[runs - first])
     return rows + (rows >= chosen(runs))

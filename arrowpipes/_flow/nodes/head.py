@@ -74,10 +74,7 @@ class Head(Unary):
         start, stop = lane.span_of(self._rows)
         return limited(self.child.rows(_alone(lane), self.first + start + skip), stop - start - skip)
 
-    def pieces(self, lane: Lane, position: Position) -> Iterator[PositionedRows]:
-        return self._dealt(lane, position) if self.uncounted else super().pieces(lane, position)
-
-    def _dealt(self, lane: Lane, position: Position) -> Iterator[PositionedRows]:
+    def uncounted_pieces(self, lane: Lane, position: Position) -> Iterator[PositionedRows]:
         seen, upstream = position.anchor or (0, START)
         skip = position.offset
         reader = self.child.reader(_alone(lane), Position(*upstream))

@@ -37,7 +37,7 @@ class LiveMix(Mixed):
         return self.strategy != mix.ALL and super().divisible
 
     def pieces(self, lane: Lane, position: Position) -> Iterator[PositionedRows]:
-        return _Draws(self, lane, position).pieces()
+        return _LaneMixer(self, lane, position).pieces()
 
     def left(self, stops: Sequence[Stop]) -> Node:
         live = [stop for stop in stops if not _has_ended(stop)]
@@ -91,7 +91,7 @@ class MixAnchor(NamedTuple):
     reached: list[Position] | None = None
 
 
-class _Window(NamedTuple):
+class _MixedWindow(NamedTuple):
     rows: Rows | None
     #: Whether the mix ends with these rows.
     ended: bool
@@ -107,16 +107,19 @@ def _has_ended(stop: Stop) -> bool:
     return stop.position.anchor == _ENDED
 
 
-class _Draws:
+class _LaneMixer:
     """One lane's way through a mix. Its anchor is a `MixAnchor`, or _ENDED."""
 
     def __init__(self, node: Mixed, lane: Lane, position: Position) -> None:
-        self._node, self._lane, self._position = node, lane, position
+        self._node = node
+        self._lane = lane
+        self._position = position
 
     def pieces(self) -> Iterator[PositionedRows]:
         if self._position.anchor == _ENDED:
             return
-        node, sources = self._node, len(self._node.pipes)
+        node = self._node
+        sources = len(self._node.pipes)
         start, saved, spent, *_ = self._position.anchor or MixAnchor(0, [START] * sources, [0] * sources)
         positions = [Position(*each) for each in saved]
         times = None if node.strategy == mix.ALL else 1
@@ -125,7 +128,8 @@ class _Draws:
             for number, (child, position) in enumerate(zip(node.pipes, positions))
         ]
         self._spent = list(spent)
-        anchor, skip = MixAnchor(start, positions, list(spent)), self._position.offset
+        anchor = MixAnchor(start, positions, list(spent))
+        skip = self._position.offset
         stretches = node.course(self._lane)[1] if node.endless else [mix.Stretch(FOREVER, node.weights)]
         ends = list(accumulate(stretch.draws for stretch in stretches))
         while True:
@@ -140,13 +144,17 @@ class _Draws:
                 yield PositionedRows(rows, partial(_with_sources_positions, window._replace(rows=None), after))
             if window.ended:
                 return
-            anchor, skip = following, 0
+            anchor = following
+            skip = 0
 
-    def _window(self, readers: list[RowReader], start: int, stop: int, shares: Sequence[int]) -> _Window:
-        node, spent = self._node, self._spent
+    def _window(self, readers: list[RowReader], start: int, stop: int, shares: Sequence[int]) -> _MixedWindow:
+        node = self._node
+        spent = self._spent
         weights = [0 if out and node.strategy == mix.ONCE else weight for weight, out in zip(shares, spent)]
         sources = node.draws(self._lane, start, stop, shares if node.in_turn else weights)
-        served, parts, afters = np.ones(len(sources), bool), [], []
+        served = np.ones(len(sources), bool)
+        parts = []
+        afters = []
         short = []  # the first draw that each source could not serve
         finished = [0]  # the draws after which sources ended their first pass
         for source, reader in enumerate(readers):
@@ -162,18 +170,22 @@ class _Draws:
                 finished.append(int(turns[needed - 1]) + 1 if needed else 0)
         turn = len(readers) if node.in_turn else 1
         if node.strategy == mix.FIRST:
-            ended, cut = bool(short), min(short, default=len(sources)) // turn * turn
+            ended = bool(short)
+            cut = min(short, default=len(sources)) // turn * turn
         else:
             # An endless source is spent only if it has turned out to have no rows.
             ended = all(out or (child.endless and not node.endless) for out, child in zip(spent, node.pipes))
-            cut = ceil_div(max(finished), turn) * turn if ended and node.strategy == mix.ALL else len(sources)
+            cut = len(sources)
+            if ended and node.strategy == mix.ALL:
+                cut = ceil_div(max(finished), turn) * turn
         sources = sources[:cut][served[:cut]]
         sizes = np.bincount(sources, minlength=len(readers))
         kept = [part.slice(0, size) for part, size in zip(parts, sizes) if part is not None and size]
-        return _Window(node.interleave(self._lane, kept, sources) if kept else None, ended, sources, afters)
+        rows = node.interleave(self._lane, kept, sources) if kept else None
+        return _MixedWindow(rows, ended, sources, afters)
 
 
-def _with_sources_positions(window: _Window, after: Callable[[int], Position], taken: int) -> Position:
+def _with_sources_positions(window: _MixedWindow, after: Callable[[int], Position], taken: int) -> Position:
     anchor, offset = position = after(taken)
     if not offset:
         return position

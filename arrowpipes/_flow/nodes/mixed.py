@@ -190,7 +190,8 @@ class Mixed(Node):
 
     def taken_at(self, lane: Lane, offsets: np.ndarray) -> np.ndarray:
         """For each source, how many of its rows lie before each of these ascending rows of the lane."""
-        taken, before = np.zeros((len(self.pipes), len(offsets)), np.int64), 0
+        taken = np.zeros((len(self.pipes), len(offsets)), np.int64)
+        before = 0
         for phase, (size, shares) in enumerate(self.course(lane)[1]):
             first, last = offsets.searchsorted([before, before + size]).tolist()
             while first < last:
@@ -210,14 +211,16 @@ class Mixed(Node):
         taken = np.zeros(len(spans), np.int64)
         for phase, (size, shares) in enumerate(stretches):
             if skip >= size:
-                skip, taken = skip - size, taken + mix.apportion(size, shares)
+                skip = skip - size
+                taken = taken + mix.apportion(size, shares)
                 continue
             first = skip - skip % self.size
             for start in range(first, size, self.size):
                 sources = self.draws(lane, start, min(size, start + self.size), shares, phase)
                 cuts = []
                 if not readers:
-                    passed, sources = sources[: skip - start], sources[skip - start :]
+                    passed = sources[: skip - start]
+                    sources = sources[skip - start :]
                     taken += np.bincount(passed, minlength=len(spans)) + mix.apportion(start, shares)
                     readers = [
                         self._reader(lane, number, span, int(taken[number])) for number, span in enumerate(spans)
@@ -293,7 +296,8 @@ class Mixed(Node):
         return [Stop(self.branch(stop.lane, number), Position(None, rows)) for number, rows in enumerate(taken)]
 
     def _reader(self, lane: Lane, number: int, span: tuple[int, int], skip: int) -> RowReader:
-        child, branch = self.pipes[number], self.branch(lane, number)
+        child = self.pipes[number]
+        branch = self.branch(lane, number)
         if child.endless:
             return child.reader(branch, Position(None, skip))
         return RowReader(numbered(_span(child, branch, span, skip), 0))
@@ -314,9 +318,11 @@ def drawn_on(pipes: Sequence[Node], weights: Sequence[int], changes: mix.Changes
 
 def _span(node: Node, lane: Lane, span: tuple[int, int], skip: int) -> Iterator[Rows]:
     """A span of a node's passes laid end to end."""
-    (start, stop), length = span, node.length or 1
+    (start, stop) = span
+    length = node.length or 1
     for number in count((start + skip) // length):
-        first, last = max(start, number * length), min(stop, (number + 1) * length)
+        first = max(start, number * length)
+        last = min(stop, (number + 1) * length)
         if first >= last:
             return
         part = first - number * length, last - number * length

@@ -82,10 +82,12 @@ class ToppedUp(Unary):
         return sorted(donor for donor in self._split if donor.lane == lane)
 
     def rows(self, lane: Lane, skip: int) -> Iterator[Rows]:
-        child, own = self.child, self._lanes[lane.index]
+        child = self.child
+        own = self._lanes[lane.index]
         held: dict[Donor, Rows] = {}
         if skip < self._have[lane.index]:
-            reader, done = RowReader(numbered(child.rows(own, skip), skip)), skip
+            reader = RowReader(numbered(child.rows(own, skip), skip))
+            done = skip
             for donor in (each for each in self._own_donors(lane.index) if each.number >= skip):
                 yield from _next(reader, donor.number - done)
                 (held[donor],) = _next(reader, 1)
@@ -115,7 +117,8 @@ class ToppedUp(Unary):
                     found[donor].append(part)
         loose = []
         for donor, numbers in found.items():
-            batch, count = RowSet.span(donor.number, donor.number + 1), self._split[donor] + 1
+            batch = RowSet.span(donor.number, donor.number + 1)
+            count = self._split[donor] + 1
             if len(numbers) == count:
                 own[donor.lane].append(batch)
             else:

@@ -221,7 +221,9 @@ class Windowed(RowForRow):
         if self.length is not None and position.offset >= lane.size_of(self.length):
             return iter(())
         windows = self._windows(lane, *self._place(Stop(lane, position)))
-        return windows if self.uncounted else numbered(map(attrgetter("rows"), windows), position.offset)
+        if self.uncounted:
+            return windows
+        return numbered(map(attrgetter("rows"), windows), position.offset)
 
     def _place(self, stop: Stop) -> tuple[WindowAnchor, int]:
         """The window that a lane stands in, and how many of its rows have gone."""
@@ -269,7 +271,8 @@ class Windowed(RowForRow):
             work = partial(self.step.traced, piece.rows, self.window_key(lane, anchor.number), lane.run)
             rows, trace = lane.run.timed(self.step.label, work, piece.rows.first_place)
         else:
-            rows, trace = self._apply(piece.rows, lane, anchor.number, following.number - anchor.number), None
+            rows = self._apply(piece.rows, lane, anchor.number, following.number - anchor.number)
+            trace = None
         is_always_told = self.step.traces and self.step.in_order and not self.repeats
         if self.child.uncounted and not is_always_told:
             anchor = anchor._replace(reached=following.upstream)
@@ -314,7 +317,8 @@ class Windowed(RowForRow):
         return used is not None and used.certain and (self.step.in_order or not self.child.uncounted)
 
     def _input_left(self, stop: Stop) -> _Input:
-        lane, anchor = self.windows_of(stop.lane)[0], WindowAnchor.of(stop.position)
+        lane = self.windows_of(stop.lane)[0]
+        anchor = WindowAnchor.of(stop.position)
         used = anchor.used or Used(0)
         if stop.position.offset and anchor.used is None:
             raise Refusal(UNTOLD)
@@ -336,7 +340,10 @@ class Windowed(RowForRow):
         return following
 
     def _row_parts(self, inputs: list[_Input]) -> Node:
-        parts, rows, latest, before = [], [], [], 0
+        parts = []
+        rows = []
+        latest = []
+        before = 0
         for each in inputs:
             own = np.array(sorted(map(list, each.parts)), np.int64)
             in_window, places = np.unique(own[:, 0], return_inverse=True)
@@ -344,7 +351,10 @@ class Windowed(RowForRow):
             before += len(in_window)
             rows.append(LaneRows(each.stop.lane, RowSet.listed(each.window.upstream.offset + in_window)))
             latest.append(LatestRow(each.stop, each.window.upstream, int(in_window[-1]) + 1))
-        whole_rows = LatestRows(self.child, latest) if self.child.uncounted else RowsLeft(self.child, rows, True)
+        if self.child.uncounted:
+            whole_rows: Node = LatestRows(self.child, latest)
+        else:
+            whole_rows = RowsLeft(self.child, rows, is_partial=True)
         return RowParts(whole_rows, np.concatenate(parts), self.step)
 
     def _after_open_windows(self, stops: Sequence[Stop]) -> Node:
@@ -385,7 +395,7 @@ class Windowed(RowForRow):
         return anchor.reached
 
     def origins_after(self, stops: Sequence[Stop], whole: bool, tracer: Tracer) -> None:
-        if not self.uncounted or self.is_idle(stops[0].lane):
+        if self.is_idle(stops[0].lane):
             super().origins_after(stops, whole, tracer)
             return
         inputs = list(map(self._input_left, stops))
@@ -402,11 +412,11 @@ class Windowed(RowForRow):
             unused.append(LaneRows(lane, RowSet.union([waiting, self.child.rows_from(lane, position.offset).rows])))
         tracer.follow(self.child, unused, whole)
 
-    def latest_row(self, stop: Stop) -> tuple[Node, Lane, int]:
-        if not self.uncounted or self.is_idle(stop.lane):
-            return super().latest_row(stop)
+    def latest_input(self, stop: Stop) -> tuple[Node, Stop]:
+        if self.is_idle(stop.lane):
+            return super().latest_input(stop)
         last_used = WindowAnchor.of(stop.position).last_used or START
-        return self.child.latest_row(Stop(self.windows_of(stop.lane)[0], last_used))
+        return self.child, Stop(self.windows_of(stop.lane)[0], last_used)
 
 
 def _with_used(

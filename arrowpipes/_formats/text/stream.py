@@ -186,7 +186,7 @@ class Text(Excerpt):
         yield decode(b"", True).encode(errors=errors)
 
     def _detected(self, start: bytes) -> str:
-        """Valid UTF-8 is not put to the library, which takes a column of prices in pounds for UTF-16."""
+        """Valid UTF-8 is not put to the library, which takes it for Windows-1252 if it ends inside a character."""
         if b"\0" not in start[:4] and not _may_be_other(start):
             return "utf-8"
         return self._guessed(start, _ENCODINGS)
