@@ -133,12 +133,24 @@ PyObject *label_runs(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return PyBool_FromLong(sound);
 }
 
+/* Where the positions that count up from `start` on end, at the latest at `end`. */
+INLINE size_t end_of_count(const uint64_t *positions, size_t start, size_t end) {
+    uint64_t shift = positions[start] - start;
+    size_t at = start;
+    for (; at + 16 <= end; at += 16) { /* a block without a branch, for which compilers use vectors */
+        uint64_t differs = 0;
+        for (size_t lane = at; lane < at + 16; lane++) differs |= positions[lane] ^ (shift + lane);
+        if (differs) break;
+    }
+    while (at < end && positions[at] == shift + at) at++;
+    return at;
+}
+
 /* A document ends with its row, or where the positions stop counting up. It gives how many there are. */
 static int32_t number_documents(const uint64_t *positions, size_t count, size_t width, int32_t *numbers, int32_t *edges) {
     int32_t found = 0;
     for (size_t start = 0, stop; start < count; start = stop) {
-        size_t row_end = (start / width + 1) * width;
-        for (stop = start + 1; stop < row_end && positions[stop] == positions[stop - 1] + 1;) stop++;
+        stop = end_of_count(positions, start, (start / width + 1) * width);
         for (size_t at = start; at < stop; at++) numbers[at] = found;
         edges[found++] = (int32_t)start;
     }

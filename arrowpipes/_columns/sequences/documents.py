@@ -12,7 +12,7 @@ import pyarrow as pa
 from ..._arrow.rows import Rows
 from ..._plan.packing import Placement
 from ..._plan.ranges import offsets_of
-from .runs import Sequences, counting, lists_of
+from .runs import NO_CONSTANTS, Sequences, counting, lists_of
 from .spans import Layout, Runs
 from .targets import IDS, Tokens, with_columns
 
@@ -52,14 +52,20 @@ class Packing:
 
 
 class Documents(NamedTuple):
-    rows: Rows
-    #: Of the rows' lists.
-    lengths: np.ndarray
+    tokens: Tokens
     #: For each, 1 if it is yet to get that mark.
     adds_bos: np.ndarray
     adds_eos: np.ndarray
     #: Where a row that was packed before begins another document, in the marked rows laid end to end.
     cuts: np.ndarray
+
+    @property
+    def rows(self) -> Rows:
+        return self.tokens.rows
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return self.tokens.lengths
 
     @property
     def sizes(self) -> np.ndarray:
@@ -93,7 +99,6 @@ def documents_of(rows: Rows, names: list[str], layout: Layout | None, options: P
     runs = layout.runs(tokens).documents() if layout else None
     if runs is not None and runs.size.sum() < tokens.lengths.sum():
         tokens = Tokens(_unpadded(rows, names, runs), options.ids, STAGE)
-    lengths = tokens.lengths
     adds_bos, adds_eos = (np.full(len(rows), int(bool(marks))) for marks in (options.bos, options.eos))
     if options.checks_marks:
         has_bos, has_eos = own_marks(tokens, options)
@@ -103,7 +108,7 @@ def documents_of(rows: Rows, names: list[str], layout: Layout | None, options: P
         marks_before = offsets_of(adds_bos + adds_eos)[:-1] + adds_bos
         is_inner = np.diff(runs.row, prepend=-1) == 0
         cuts = (offsets_of(runs.size)[:-1] + marks_before[runs.row])[is_inner]
-    return Documents(tokens.rows, lengths, adds_bos, adds_eos, cuts)
+    return Documents(tokens, adds_bos, adds_eos, cuts)
 
 
 def own_marks(tokens: Tokens, options: Packing) -> tuple[np.ndarray, np.ndarray]:
@@ -121,5 +126,5 @@ def own_marks(tokens: Tokens, options: Packing) -> tuple[np.ndarray, np.ndarray]
 
 def _unpadded(rows: Rows, names: list[str], runs: Runs) -> Rows:
     lengths = runs.lengths(len(rows))
-    items = {name: Sequences(rows, name).splice([], runs.row, runs.start, runs.size) for name in names}
+    items = {name: Sequences(rows, name).splice(NO_CONSTANTS, runs.row, runs.start, runs.size) for name in names}
     return with_columns(rows, {name: lists_of(each, lengths) for name, each in items.items()})

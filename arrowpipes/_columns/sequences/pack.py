@@ -15,7 +15,7 @@ from ..._plan.packing import Placement
 from ..._plan.ranges import ceil_div, offsets_of
 from ..._plan.seeds import Key, permutation
 from .documents import STAGE, Documents, Packing, documents_of, layout_for
-from .runs import Sequences, constant, counting, find_column, item_type, lists_of
+from .runs import Constants, Sequences, constant, counting, find_column, item_type, lists_of
 from .spans import PACKED_EOS, PACKED_PAD, SEQ_LENGTHS, SPANS, Layout, spans_column
 from .targets import IDS, LABELS, Report, Tokens, mask_marks, padding_for, targets_in, with_signed_labels
 
@@ -77,8 +77,10 @@ class Packer:
             raise ValueError(f"{STAGE}: there would be two columns named {twice[0]!r}. Choose another name.")
 
     def documents(self, rows: Rows) -> Documents:
-        rows = Tokens(rows.conform(self._given), self._options.ids, STAGE).without_nulls(self._targets)
-        _check_lengths(rows, self._names)
+        rows = rows.conform(self._given)
+        if len(self._names) > 1:
+            rows = Tokens(rows, self._options.ids, STAGE).without_nulls(self._targets)
+            _check_lengths(rows, self._names)
         return documents_of(rows, self._names, self.layout, self._options)
 
     def measures(self, documents: Documents) -> np.ndarray:
@@ -106,8 +108,7 @@ class Packer:
     def report_emptied(self, documents: Documents, report: Report) -> None:
         """Under "truncate"."""
         kept = np.minimum(documents.lengths, self._options.length - documents.adds_bos)
-        tokens = Tokens(documents.rows, self._options.ids, STAGE)
-        tokens.report_emptied(self._targets, np.zeros_like(kept), kept, report)
+        documents.tokens.report_emptied(self._targets, np.zeros_like(kept), kept, report)
 
     def _sizes(self, lengths: np.ndarray) -> np.ndarray:
         """The items that each document takes, with its marks."""
@@ -173,12 +174,12 @@ class Packer:
             is_untrained = (source == _EOS) & ~self._ends_trained(documents)[document]
             sources |= dict.fromkeys(self._options.follow_last, np.where(is_untrained, _PAD, source))
         return [
-            Sequences(documents.rows, name).splice(self._constants[name], sources[name], start, length)
+            documents.tokens.aligned(name).splice(self._constants[name], sources[name], start, length)
             for name in self._names
         ]
 
     def _ends_trained(self, documents: Documents) -> np.ndarray:
-        trained = Tokens(documents.rows, self._options.ids, STAGE).trained(self._targets)
+        trained = documents.tokens.trained(self._targets)
         return np.append(False, trained)[offsets_of(documents.lengths)[1:]] & (documents.lengths > 0)
 
 
@@ -220,12 +221,14 @@ def _runs(documents: Documents, placed: Placement, padding: np.ndarray) -> tuple
     first_token = np.maximum(start - adds_bos, 0)
     tokens = np.minimum(size - begins, documents.lengths[document] - first_token)
     length = _in_turn(begins, tokens, size - begins - tokens, padding)
-    source = _in_turn(*np.broadcast_arrays(_BOS, document, _EOS, _PAD))
-    used = length > 0
-    return source[used], np.repeat(first_token, 4)[used], length[used], np.repeat(document, 4)[used]
+    used = np.flatnonzero(length)
+    fragment, kind = used >> 2, used & 3
+    document = document[fragment]
+    source = np.where(kind == 1, document, np.array([_BOS, 0, _EOS, _PAD])[kind])
+    return source, first_token[fragment], length[used], document
 
 
-def _constants(field: pa.Field, options: Packing) -> list[pa.Array]:
+def _constants(field: pa.Field, options: Packing) -> Constants:
     """The column's padding, end mark and start mark. A mark that isn't wanted is never used."""
     constants = [padding_for(field, options.pad_values[field.name], "pad_value")]
     for option, marks in ("eos", options.eos), ("bos", options.bos):
@@ -233,12 +236,12 @@ def _constants(field: pa.Field, options: Packing) -> list[pa.Array]:
         if marks and option == "eos" and field.name in options.follow_last:
             mark = marks[options.ids] if field.name == LABELS else 1
         constants.append(constants[0] if mark is None else constant(field, mark, option))
-    return constants
+    return Constants(constants)
 
 
-def _description(constants: list[pa.Array], options: Packing) -> dict[bytes, str]:
+def _description(constants: Constants, options: Packing) -> dict[bytes, str]:
     """What `Layout` needs to find the documents again, once the rows have been stored."""
-    padding, eos, _ = (str(each[0].as_py()) for each in constants)
+    padding, eos, _ = (str(each[0].as_py()) for each in constants.items)
     ends_show = options.eos and options.overflow != "truncate"
     return {PACKED_PAD: padding, PACKED_EOS: eos} if ends_show else {PACKED_PAD: padding}
 

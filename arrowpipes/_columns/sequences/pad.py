@@ -14,7 +14,7 @@ from ..._arrow.memory import arrow_integers, pack_bits
 from ..._arrow.rows import Rows
 from ..._plan.ranges import offsets_of
 from ..tensors.leaves import PADDED
-from .runs import Sequences, item_type
+from .runs import Constants, Sequences, item_type
 from .spans import PACKED_PAD, SPANS, Layout
 from .targets import IDS, MASKS, Report, Tokens, mask_marks, pad_values, padding_for, targets_in, with_signed_labels
 
@@ -45,7 +45,9 @@ class Padder:
             values |= pad_values(None, [name for name in targets_in(schema) if name not in values], "value")
         self._given = schema = with_signed_labels(schema, values)
         items = {name: item_type(schema, name, STAGE) for name in values}
-        self._fill = {name: [padding_for(schema.field(name), value, "value")] for name, value in values.items()}
+        self._fill = {
+            name: Constants([padding_for(schema.field(name), value, "value")]) for name, value in values.items()
+        }
         self._targets = [name for name in targets_in(schema) if name in values and IDS in values]
         self._layout = Layout(schema, values[IDS]) if options.spans else None
         if self._layout:
@@ -84,7 +86,7 @@ class Padder:
             start = sequences.length - kept if options.truncate == "left" else np.zeros_like(kept)
             items = sequences.splice(fill, source, np.repeat(start, 2), self._pairs(kept, width - kept))
             columns[name] = self._lists(name, items, width)
-            if name == IDS:
+            if name == IDS and (targets or self._layout):
                 tokens = Tokens(rows, IDS, STAGE)
                 tokens.report_emptied(targets, start, kept, report)
                 if self._layout:

@@ -12,7 +12,7 @@ from pyarrow import types
 from ..._arrow import kinds
 from ..._arrow.expressions import unknown_column
 from ..._arrow.features import declared_shape
-from ..._arrow.gather.gatherers import Gatherer, Lists, gatherer
+from ..._arrow.gather.gatherers import Lists, gatherer
 from ..._arrow.memory import arrow_integers, runs_of
 from ..._arrow.rows import Rows
 from ..._plan.ranges import offsets_of
@@ -84,6 +84,24 @@ def lists_of(items: pa.Array, lengths: np.ndarray) -> pa.Array:
     return pa.LargeListArray.from_arrays(arrow_integers(offsets_of(lengths)), items)
 
 
+class Constants:
+    """Items that `Sequences.splice` may repeat. Each is kept as a run that is as long as any that was needed."""
+
+    def __init__(self, items: Sequence[pa.Array]) -> None:
+        self.items = items
+        self._runs = items
+
+    def runs(self, length: int) -> Sequence[pa.Array]:
+        runs = self._runs
+        if any(len(each) < length for each in runs):
+            zeros = np.zeros(1 << length.bit_length(), np.int64)
+            self._runs = runs = [gatherer([each]).take(zeros, zeros) for each in self.items]
+        return runs
+
+
+NO_CONSTANTS = Constants(())
+
+
 class Sequences:
     """Where each row of a list column lies. A null row counts as empty."""
 
@@ -105,21 +123,16 @@ class Sequences:
         chunk, start, length = self.chunk, self.start, self.length
         if len(chunk) and (chunk == chunk[0]).all() and (start[1:] == start[:-1] + length[:-1]).all():
             return self._lists.values[chunk[0]].slice(start[0], length.sum())
-        return self.splice([], np.arange(len(chunk)), np.zeros_like(start), length)
+        return self.splice(NO_CONSTANTS, np.arange(len(chunk)), np.zeros_like(start), length)
 
-    def splice(
-        self, constants: Sequence[pa.Array], source: np.ndarray, start: np.ndarray, length: np.ndarray
-    ) -> pa.Array:
+    def splice(self, constants: Constants, source: np.ndarray, start: np.ndarray, length: np.ndarray) -> pa.Array:
         """Runs of items end to end. A run is part of row `source`, or repeats constant `-1 - source`."""
         repeated = source < 0
-        longest = 1 << int(length[repeated].max(initial=1)).bit_length()
-
-        def with_constants() -> tuple[Gatherer, Sequence[pa.Array]]:
-            zeros = np.zeros(longest, np.int64)
-            runs = [gatherer([each]).take(zeros, zeros) for each in constants]
-            return gatherer([*self._lists.values, *runs]), constants  # kept, so that their ids stay theirs
-
-        items, _ = self._frame.remember(("items", self._name, longest, *map(id, constants)), with_constants)
+        runs = constants.runs(int(length[repeated].max(initial=0)))
+        # The gatherer keeps the runs, so their ids stay theirs.
+        items = self._frame.remember(
+            ("items", self._name, *map(id, runs)), lambda: gatherer([*self._lists.values, *runs])
+        )
         row = np.maximum(source, 0)
         chunk = np.where(repeated, len(self._lists.values) - 1 - source, self.chunk[row])
         return items.take_runs(chunk, np.where(repeated, 0, self.start[row] + start), length)

@@ -111,6 +111,8 @@ class Tokens:
 
     def aligned(self, name: str) -> Sequences:
         """A column in which each row is as long as its ids, or null."""
+        if name == self.name:
+            return self.sequences
         sequences = Sequences(self.rows, name)
         if (differs := (sequences.length != self.lengths) & sequences.valid).any():
             row = int(differs.argmax())
