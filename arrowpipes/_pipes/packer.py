@@ -17,6 +17,7 @@ from .._flow.first_rows import first_rows
 from .._flow.joiners.packed import PackJoiner
 from .._flow.masks import with_known_masks
 from .._flow.nodes.base import Node
+from .._flow.nodes.one_ahead import OneWindowAhead
 from .._flow.nodes.pooled import Pooled
 from .._flow.nodes.windowed import Windowed
 from .._flow.sources import require_counted
@@ -131,7 +132,11 @@ class ArrowPacker(ArrowPipe[pa.Table]):
         step = Pack(options, rows, starts_small, self._overflow.add, label)
 
         def packed(node: Node) -> Node:
-            return self._planned(node, step) if counted else Windowed(node, step)
+            if counted:
+                return self._planned(node, step)
+            # What is lost is counted and reported as its rows come.
+            may_lose = options.overflow in ("truncate", "drop")
+            return Windowed(node, step) if may_lose else OneWindowAhead(node, step)
 
         super().__init__(program.rebuilt(label, packed), pipe)
 

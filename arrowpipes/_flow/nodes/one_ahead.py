@@ -1,0 +1,33 @@
+"""The node for a step whose window takes longer than a training step may. A thread makes the next one meanwhile."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import repeat, takewhile
+
+from ..._util.work_ahead import one_ahead
+from ..lane import Lane
+from ..positions import Position, PositionedRows
+from .base import Node
+from .mixed import Mixed
+from .repeat import Repeated
+from .scan import Scan
+from .windowed import Windowed
+
+
+class OneWindowAhead(Windowed):
+    def pieces(self, lane: Lane, position: Position) -> Iterator[PositionedRows]:
+        pieces = super().pieces(lane, position)
+        if not all(map(_may_run_in_a_thread, self.walk())):
+            return pieces
+        return takewhile(bool, one_ahead(repeat(partial(next, pieces, None)), lane.run.pool))  # type: ignore[arg-type]
+
+
+def _may_run_in_a_thread(node: Node) -> bool:
+    """The user's code runs on the consumer's thread, and only when its rows are due."""
+    if isinstance(node, Windowed):
+        return not (node.step.opaque or node.step.holds_gil)
+    if isinstance(node, Scan):
+        return not node.source.holds_gil
+    return isinstance(node, (Repeated, Mixed))
