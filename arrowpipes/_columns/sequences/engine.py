@@ -11,6 +11,7 @@ import json
 import os
 import re
 import unicodedata
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -173,7 +174,9 @@ def _started(source: str) -> Any:
     given = _THREADS in os.environ
     os.environ.setdefault(_THREADS, "1")
     try:
-        engine = fastokens.Tokenizer.from_json_str(source)
+        # It frees millions of small blocks. In this thread's heap, they would make its later allocations stall.
+        with ThreadPoolExecutor(1) as thread:
+            engine = thread.submit(fastokens.Tokenizer.from_json_str, source).result()
         engine.encode_batch_flat(["a", "b"])
     except ValueError as error:
         raise Unsuited(str(error)) from None
