@@ -21,7 +21,7 @@ class OneWindowAhead(Windowed):
         pieces = super().pieces(lane, position)
         if not all(map(_may_run_in_a_thread, self.walk())):
             return pieces
-        return takewhile(bool, one_ahead(repeat(partial(next, pieces, None)), lane.run.pool))  # type: ignore[arg-type]
+        return takewhile(bool, one_ahead(repeat(partial(next, pieces, None)), lane.run.pool))
 
 
 def _may_run_in_a_thread(node: Node) -> bool:

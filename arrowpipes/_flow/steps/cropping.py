@@ -10,7 +10,7 @@ from ..._arrow.features import declared_features, declared_shape, with_features,
 from ..._arrow.memory import pack_bits
 from ..._arrow.per_schema import PerSchema
 from ..._arrow.rows import Rows
-from ..._columns.sequences.runs import Sequences, item_type
+from ..._columns.sequences.runs import NO_CONSTANTS, Sequences, item_type
 from ..._plan import constants
 from ..._plan.ranges import offsets_of
 from ..._plan.seeds import Key, scramble
@@ -80,7 +80,7 @@ def _runs(lists: Sequences, starts: np.ndarray, sizes: np.ndarray, kind: pa.Data
     buffers = [None if lists.valid.all() else pack_bits(lists.valid)]
     if not is_fixed:
         buffers.append(pa.py_buffer(offsets_of(sizes)))
-    items = lists.splice([], np.arange(len(sizes)), starts, sizes)
+    items = lists.splice(NO_CONSTANTS, np.arange(len(sizes)), starts, sizes)
     return pa.Array.from_buffers(kind, len(sizes), buffers, children=[items])
 
 
