@@ -10,11 +10,13 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 import torch
+from PIL import Image
 from view_helpers import column, resized, stored
 
 from arrowpipes import ArrowLoader, ArrowReader
 from arrowpipes._columns.features.hashing import hash_integers
 from arrowpipes._flow.lookup import Lookup
+from arrowpipes._storage.cache import spill
 from arrowpipes._util import budgets
 
 KEYS = np.random.default_rng(0).permutation(300) * 7
@@ -145,6 +147,25 @@ def test_workers_share_the_index_and_the_rows(large, monkeypatch, tmp_path, star
     batches = list(ArrowLoader(pipe.arrow_batch(50).arrow_to_tensor(), num_workers=1, multiprocessing_context=start))
     assert torch.cat([batch["vector"][:, 0] for batch in batches]).tolist() == CLICKS["item"].to_pylist()
     assert start == "fork" or sent[-1]["_sources"] is None
+
+
+@pytest.mark.parametrize("kind", ["table", "parquet"])
+def test_a_full_disk_changes_no_row(large, monkeypatch, tmp_path, kind):
+    monkeypatch.setenv("ARROWPIPES_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(budgets, "DISK_RESERVE", 1 << 60)
+    monkeypatch.setattr(spill, "_rest_until", 0.0)
+    with pytest.warns(RuntimeWarning, match="is full"):
+        pipe = ArrowReader(CLICKS).arrow_join(ITEMS if kind == "table" else stored(tmp_path / "items", ITEMS), "item")
+    assert rows(pipe) == JOINED
+
+
+def test_a_folder_of_images_is_joined_by_a_key_that_a_function_makes(tmp_path):
+    for number, name in enumerate(["cat", "dog"]):
+        (tmp_path / name).mkdir()
+        Image.new("L", (2, 2), number + 5).save(tmp_path / name / "0.png")
+    pipe = ArrowReader(CLICKS[:4]).arrow_map(lambda table: {"label": pc.bit_wise_and(table["id"], 1)})
+    batch = pipe.arrow_join(tmp_path, "label").arrow_decode().arrow_batch(4).arrow_to_tensor().peek()
+    assert batch["image"].flatten(1)[:, 0].tolist() == [5, 6, 5, 6]
 
 
 def test_the_other_side_is_part_of_a_state_and_of_a_cache(tmp_path):
