@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from ..._arrow.digests import digest
+from ..._plan.ranges import offsets_of
 from ..._util.cached import cached_property
 from . import engine
 from .pairs import Pairing
@@ -24,6 +25,8 @@ STAGE = "arrow_tokenize"
 #: Its ids tell apart tokenizers that have one vocabulary and other rules. States record them, so it never changes.
 _PROBE = "  Don't\tSTOP: café, naïve 1234567 x_y\n\n日本語 Привет 🙂 "
 _PROBED_IDS = 256
+#: tokenizers 1.x gives int64. Joined in so many parts, its copies stay in the CPU's cache.
+_JOINS = 8
 
 
 class Encoder(ABC):
@@ -149,10 +152,15 @@ class _Compiled(Encoder):
 
     def encode(self, texts: list[str]) -> Tokens:
         encodings = self._compiled.encode_batch(texts, add_special_tokens=False, padding=None, truncation=None)
-        arrays: list[Any] = [np.from_dlpack(each.ids_dlpack) for each in encodings]
-        # `np.concatenate` would let go of the GIL for each text, and have to wait for it.
-        ids = np.frombuffer(b"".join(arrays), np.int64).astype(np.int32)
-        return Tokens(ids, np.array(list(map(len, arrays)), np.int64))
+        lengths = np.array(list(map(len, encodings)), np.int64)
+        offsets = offsets_of(lengths)
+        ids = np.empty(offsets[-1], np.int32)
+        step = len(texts) // _JOINS + 1
+        for first in range(0, len(texts), step):
+            arrays: list[Any] = [np.from_dlpack(each.ids_dlpack) for each in encodings[first : first + step]]
+            # `np.concatenate` would let go of the GIL for each text, and have to wait for it.
+            ids[offsets[first] : offsets[first + len(arrays)]] = np.frombuffer(b"".join(arrays), np.int64)
+        return Tokens(ids, lengths)
 
 
 class _Uncompiled(Encoder):
