@@ -77,6 +77,7 @@ def test_avi_files_which_store_no_times(codec, options):
     assert np.array_equal(clips([data], times=[20 / FPS, 3 / FPS])[0], frames[[20, 3]])
 
 
+@pytest.mark.skipif(not hasattr(av.VideoStream, "set_display_rotation"), reason="this PyAV can't write a rotation")
 @pytest.mark.parametrize("degrees", [0, 90, 180, 270])
 @pytest.mark.parametrize("mirrored", [False, True])
 def test_frames_come_upright(degrees, mirrored):
