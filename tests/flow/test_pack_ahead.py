@@ -1,12 +1,14 @@
-"""A thread packs the next window, unless that would run the user's code."""
+"""Packing works ahead, unless that would run the user's code. The rows stay the same."""
 
 import threading
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from stage_helpers import values
 
 from arrowpipes import ArrowLoader, ArrowReader
+from arrowpipes._flow.nodes.pool_plan import PoolReader
 from arrowpipes._flow.steps.sequences import Pack
 
 DOCUMENTS = pa.table({"input_ids": [[number] * 4 for number in range(400)]})
@@ -51,3 +53,22 @@ def test_the_users_code_stays_on_its_thread(kind):
         pipe = ArrowReader(pa.RecordBatchReader.from_batches(DOCUMENTS.schema, map(noted, DOCUMENTS.to_batches(10))))
     assert values(packed(pipe), "input_ids") == EXPECTED
     assert threads == {threading.main_thread()}
+
+
+@pytest.mark.parametrize("shuffles", [False, True])
+def test_pools_that_share_their_reads_give_the_same_rows(tmp_path, monkeypatch, shuffles):
+    table = pa.table({"input_ids": [[number] * (number % 5 + 1) for number in range(1000)]})
+    pq.write_table(table, tmp_path / "a.parquet", row_group_size=331)
+    sizes, read_pools = [], PoolReader._read_pools
+    monkeypatch.setattr(PoolReader, "_read_pools", lambda *args: sizes.append(len(args[2])) or read_pools(*args))
+
+    def rows(rank):
+        reader = ArrowReader(tmp_path / "a.parquet", rank=rank, world_size=2)
+        documents = reader.arrow_shuffle(40) if shuffles else reader
+        return values(documents.arrow_pack("input_ids", 8, buffer_size=40, counted=True).arrow_batch(2), "input_ids")
+
+    together = [rows(0), rows(1)]
+    assert max(sizes) > 2
+    monkeypatch.setattr("arrowpipes._util.budgets.GROUP", 1)
+    sizes.clear()
+    assert [rows(0), rows(1)] == together and set(sizes) == {1}

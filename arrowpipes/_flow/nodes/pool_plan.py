@@ -13,7 +13,7 @@ from ..._arrow.rows import Origin, Rows
 from ..._plan import constants
 from ..._plan.permutation import Permutation
 from ..._plan.pools import PoolGroup, pool_groups
-from ..._plan.ranges import offsets_of
+from ..._plan.ranges import expand, offsets_of
 from ..._sources.base import Source
 from ..._sources.contents import layers_of
 from ..._sources.taking import ForwardReader
@@ -136,6 +136,8 @@ class PoolReader:
         self._lane = lane
         self._groups = groups
         self._open: dict[int, list[ForwardReader]] = {}
+        #: Later pools of the open group, which were read with an earlier one.
+        self._ahead: dict[int, Rows] = {}
 
     def read(self, number: int, pool: int, threads: Pool) -> Rows:
         group = self._groups[number]
@@ -143,9 +145,24 @@ class PoolReader:
             return self._source.take(group.numbers(pool))
         if group.folded:
             return self._fold(group, pool)
-        if number not in self._open:
+        if number not in self._open:  # Its first pool is read alone, so that training can start.
             self._open = {number: [ForwardReader(self._source) for _ in group.starts]}
-        before, sizes = group.slices(pool)
+            self._ahead = self._read_pools(number, range(pool, pool + 1), threads)
+        elif pool not in self._ahead:
+            self._ahead = self._read_pools(number, range(pool, group.pools)[: self._together(group)], threads)
+        return self._ahead.pop(pool)
+
+    def _together(self, group: PoolGroup) -> int:
+        """Each read of a run has a cost, so small pools share their reads."""
+        if self._source.holds_gil:
+            return 1
+        pool_bytes = int(group.sizes.sum()) * self._source.row_bytes // group.pools
+        return max(1, budgets.GROUP // max(1, pool_bytes * self._lane.sharing))
+
+    def _read_pools(self, number: int, pools: range, threads: Pool) -> dict[int, Rows]:
+        group = self._groups[number]
+        before = group.slices(pools.start)[0]
+        sizes = group.slices(pools.stop)[0] - before
 
         def read_run(run: int) -> Rows:
             reader = self._open[number][run]
@@ -158,7 +175,12 @@ class PoolReader:
         tasks = [threads.submit(partial(read_run, run)) for run in np.flatnonzero(sizes).tolist()]
         for task in tasks:
             task.run()
-        return Rows.concat([task.result() for task in tasks] or [self._source.take(sizes[:0])])
+        rows = Rows.concat([task.result() for task in tasks] or [self._source.take(sizes[:0])])
+        if len(pools) == 1:
+            return {pools.start: rows}
+        shifts = offsets_of(sizes)[:-1] - before
+        slices = {pool: group.slices(pool) for pool in pools}
+        return {pool: rows.take(expand(shifts + start, size)) for pool, (start, size) in slices.items()}
 
     def _fold(self, group: PoolGroup, pool: int) -> Rows:
         source, numbers = self._source, group.numbers(pool)
