@@ -30,6 +30,7 @@ from .suites import (
     shuffle,
     sweeps,
     text,
+    video,
     waiting,
     windows,
 )
@@ -42,7 +43,7 @@ GUARDS = [
     for module in (
         *(peers, sweeps, first_batch, formats, functions, memory, pages, shuffle, pieces, crops, clips),
         *(plan, editing, packing, remote, cache, text, imports, access, building, counted_packing),
-        *(full_shuffle, joins, windows),
+        *(full_shuffle, joins, windows, video),
     )
 ]
 SUITES = HEADLINE + GUARDS
