@@ -16,6 +16,8 @@ from .._arrow.rows import Rows
 from .._columns.tensors.converter import Converter
 from .._columns.tensors.options import TensorOptions
 from .._columns.tensors.values import Fields
+from .._flow.nodes.fetching import claim_copy, files_under
+from .._flow.nodes.leaf import leaves
 from .._flow.nodes.view_scan import is_shuffler
 from .._flow.nulls import check_nothing_lacks
 from .._flow.probes import nodes_in
@@ -119,6 +121,9 @@ class MapDataset(Dataset[dict[str, Any]]):
         self._access = RandomAccess(program, epochs, "as_map_dataset", draws_anew=True)
         if not program.tensors:
             check_nothing_lacks(program.unbatched)
+        for leaf in leaves(program.unbatched):
+            for source in files_under(leaf.source):
+                claim_copy(source)
 
     def __len__(self) -> int:
         return self._access.length

@@ -27,14 +27,17 @@ from .._plan.row_sets import NO_ROWS, RowSet
 from .._storage.cache.blocks import parsed
 from .._storage.cache.borrowed import CopyFolder
 from .._storage.cache.disk import NoRoom
-from .._storage.cache.spill import give_up, is_resting
+from .._storage.cache.spill import give_up, is_resting, spilled
 from .._storage.locks import locked_if_possible
 from .._util import budgets
+from .._util.ledger import HeldBytes
 
 VERSION = 1
 _RANGES = b"arrowpipes.ranges"
 #: Says where the row with a number is stored, for an error message.
 Locate = Callable[[int], str]
+
+_private = HeldBytes()
 
 
 class _Piece(NamedTuple):
@@ -78,12 +81,13 @@ class _Index:
 
 
 class RowCopy:
-    """A copy in private memory."""
+    """A copy in private memory. What exceeds the budget for all of them lies on maps of files that have no name."""
 
     def __init__(self) -> None:
         self._pieces: dict[Any, _Piece] = {}
         self._index = _Index([])
         self._changing = threading.Lock()
+        self._private_bytes = 0
 
     def missing(self, wanted: RowSet) -> RowSet:
         return wanted.minus(self._index.numbers)
@@ -91,8 +95,26 @@ class RowCopy:
     def fill(self, wanted: RowSet, read: Callable[[], Iterable[Rows]]) -> bool:
         """Makes sure that it has these rows, which `read` gives in ascending order. False if there is no room."""
         if self.missing(wanted):
-            self._add({object(): _Piece(wanted, Rows.concat(list(read())))})
+            self._add({object(): _Piece(wanted, Rows.concat(list(self._within_budget(read()))))})
         return True
+
+    def _within_budget(self, parts: Iterable[Rows]) -> Iterator[Rows]:
+        waiting: list[Rows] = []  # to be moved together, since each map has a cost
+        size = 0
+        for rows in parts:
+            waiting.append(rows)
+            size += len(rows) * rows.row_bytes
+            if _private.total + size <= budgets.PRIVATE_COPIES:
+                self._private_bytes += size
+                _private.charge(self, self._private_bytes)
+                yield from waiting
+            elif size >= budgets.STEP:
+                yield _on_map(waiting)
+            else:
+                continue
+            waiting, size = [], 0
+        if waiting:
+            yield _on_map(waiting)
 
     def take(self, numbers: np.ndarray) -> Rows:
         """It must have them, and there is at least one."""
@@ -107,6 +129,8 @@ class RowCopy:
         with self._changing:
             self._pieces = {}
             self._index = _Index([])
+        self._private_bytes = 0
+        _private.charge(self, 0)
 
     def _add(self, pieces: dict[Any, _Piece]) -> None:
         with self._changing:
@@ -204,6 +228,13 @@ class DiskCopy(RowCopy):
             if firsts[-1] == numbers.size:
                 return _Piece(numbers, Rows(Frame(self._schema, chunks, lasting=True)))
         return None
+
+
+def _on_map(parts: list[Rows]) -> Rows:
+    """If the disk has no room, they stay in memory."""
+    rows = Rows.concat(parts)
+    batches = [spilled(batch) or batch for batch in _joined(rows.table().to_batches())]
+    return Rows.of(pa.Table.from_batches(batches, rows.schema), False, rows.origin())
 
 
 def _noting_failure(batches: Iterator[pa.RecordBatch], failure: list[Exception]) -> Iterator[pa.RecordBatch]:

@@ -11,6 +11,8 @@ GIB = 1 << 30
 
 #: The memory cache, for all its parts together.
 MEMORY_CACHE = 256 * MIB
+#: All decoded copies that are too small to be shared, such as those of a mix's sources. More goes to disk.
+PRIVATE_COPIES = 320 * MIB
 #: Half-read blocks, beside a quarter of a window.
 OPEN_BLOCKS = 144 * MIB
 #: Large pages while they are decoded.

@@ -11,6 +11,8 @@ from ..._plan.order import Slices
 from ..._plan.ranges import even_size
 from ..._plan.row_sets import RowSet
 from ..._sources.base import Source
+from ..._sources.contents import layers_of
+from ..._sources.files.paged import PagedSource
 from ..._sources.row_copy import DiskCopy, RowCopy
 from ..._sources.taking import read_blocks
 from ..._util import budgets
@@ -38,6 +40,11 @@ def claim_copy(source: Source) -> None:
     """Makes the copy that workers may fill last as long as this process has the source, and not only as they do."""
     if not (source.mapped or source.by_row) and _is_shared(source):
         source.shared_copy  # noqa: B018
+
+
+def files_under(source: Source) -> list[Source]:
+    """Those that keep a decoded copy for its `take`."""
+    return [layer for layer in layers_of(source) if isinstance(layer, PagedSource)]
 
 
 def copy_of(source: Source, lane: Lane) -> RowCopy:

@@ -18,6 +18,7 @@ from ..._plan.origins import in_reading_order
 from ..._plan.ranges import ceil_div, expand, offsets_of
 from ..._plan.row_sets import Moves, RowSet
 from ..._plan.spread import Turn, turns_of
+from ..._sources.base import Source
 from ..._sources.views.sides import Side, side_of
 from ..._sources.views.subset import Prefix, Subset
 from ..._util import budgets
@@ -25,6 +26,7 @@ from ..lane import Lane, LaneRows
 from ..positions import limited
 from ..tracer import Tracer
 from .base import Node
+from .fetching import files_under
 from .leaf import Leaf
 from .read_ahead import Maps, Reading, in_steps, read_ahead
 from .spreading import turn_rows
@@ -61,6 +63,10 @@ class Scan(Leaf):
     @property
     def fingerprints(self) -> list[str]:
         return [self.source.fingerprint]
+
+    @property
+    def copied(self) -> list[Source]:
+        return files_under(self.source) if self.source.by_row else []
 
     def head(self, rows: int) -> Node:
         return Scan(Subset(self.source, Prefix(self.source.counts, rows)))

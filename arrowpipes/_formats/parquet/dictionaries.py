@@ -13,6 +13,7 @@ from ..._arrow import native
 from ..._arrow.memory import arrow_integers
 from ..._util import budgets
 from ..cursor import Cursor
+from ..ipc.checks import check_offsets
 from . import excerpts
 from .footer import UNCOMPRESSED, Chunk, decoding_pool
 from .pages import CHECKED_CODECS, DATA, DICTIONARY, INDEXED, PLAIN, Page, Unusual, header_of, pages_of, read_exactly
@@ -34,6 +35,7 @@ def numbers_for(values: pa.Array, ids_of: IdsOf | None) -> np.ndarray:
 
 def coded(array: pa.Array, ids_of: IdsOf | None) -> pa.Array:
     """Values that were stored in any other way are their own dictionary."""
+    check_offsets(array)  # that text is UTF-8
     numbers = arrow_integers(numbers_for(array, ids_of))
     if array.null_count:
         valid = array.is_valid().buffers()[1]

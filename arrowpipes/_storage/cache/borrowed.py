@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import shutil
 import tempfile
-import weakref
 from contextlib import suppress
+from functools import cache
+from multiprocessing.util import Finalize
 from pathlib import Path
 
 from ..._util import budgets
@@ -35,7 +36,9 @@ class CopyFolder:
         self.prefix = _BORROWED + identity[len(_BORROWED) :]
         self.disk = DiskCache(root, home.capacity(), _BORROWED)
         _remove_unused(root)
-        weakref.finalize(self, _leave, root, share_lock(root / f"{self.prefix}.users"))
+        # Unlike weakref's, it runs when a forked worker ends. Below priority 0, that is after a process's own workers.
+        Finalize(self, _leave, (root, share_lock(root / f"{self.prefix}.users")), exitpriority=-1)
+        _look_again_at_exit(root, os.getpid())
 
     def entries(self) -> list[Path]:
         return list(self.disk.root.glob(f"{self.prefix}-*.block"))
@@ -67,6 +70,12 @@ def _is_on_a_disk(folder: str | Path) -> bool:
             if line.split()[2] == f"{os.major(device)}:{os.minor(device)}":
                 return line.partition(" - ")[2].split()[0] not in _IN_MEMORY
     return True
+
+
+@cache
+def _look_again_at_exit(root: Path, process: int) -> None:
+    """Any forked worker holds the locks that this process had, so a copy may outlast its object."""
+    Finalize(None, _remove_unused, (root,), exitpriority=-2)
 
 
 def _leave(root: Path, lock: int) -> None:
