@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+from .._flow.barriers import out_of_reach
 from .._flow.nodes.pooled import with_spread_pools
 from .._flow.nodes.shuffle import Permute, Shuffled
 from .._flow.views import fully_shuffled
@@ -57,6 +58,7 @@ class ArrowShuffler(ArrowPipe[Any]):
             program = pipe._program.reordered(step.label, lambda node: Shuffled(node, step))
         else:
             program = pipe._program.reordered(step.label, lambda node: Shuffled(with_spread_pools(node, step), step))
-        if isinstance(program.node, Shuffled) and (advice := program.node.advice()):
+        node = program.node
+        if isinstance(node, Shuffled) and (advice := out_of_reach(node) if node.spreads else node.advice()):
             warn(advice)
         super().__init__(program, pipe)

@@ -149,7 +149,7 @@ def test_a_state_of_version_3_goes_on_unchanged(small_windows, name):
 def test_a_decoded_copy_of_version_1_is_read(monkeypatch, tmp_path):
     monkeypatch.setenv("ARROWPIPES_CACHE", str(tmp_path))
     shutil.copytree(GOLDEN / "decoded-copy-v1", tmp_path / "copies")
-    copy = DiskCopy(table().schema, "golden", str)
+    copy = DiskCopy(table().schema, table().schema, "golden", str)
     assert not copy.missing(RowSet.of(np.array([10, 40]), np.array([20, 45])))
     assert copy.take(np.array([44, 10])).table() == table().take([44, 10])
 
@@ -323,3 +323,22 @@ def test_a_shuffle_after_a_counted_pack_is_resized_and_edited(tmp_path):
     run.go(packed(32), 3, ranks=3, changed=False)
     run.go(packed(48), ranks=2, uneven="ignore")
     assert tokens_in(run.batches) == Counter(token for row in range(400) for token in tokens_of(row))
+
+
+BARRIERS = {
+    "arrow_cache": lambda reader, folder: reader.arrow_filter(pc.field("size") > 1).arrow_cache(folder),
+    "arrow_head": lambda reader, folder: reader.arrow_mux(reader).arrow_head(ROWS),
+    "arrow_skip": lambda reader, folder: reader.arrow_mux(reader).arrow_skip(10, allow_overlap=True),
+}
+
+
+@pytest.mark.parametrize("stage", BARRIERS)
+def test_a_stage_that_keeps_rows_from_being_spread_is_named(layouts, small_windows, tmp_path, stage):
+    reader = ArrowReader(layouts["files"])
+    with pytest.warns(UserWarning, match=f"can't spread .* {stage}"):
+        BARRIERS[stage](reader, tmp_path).arrow_shuffle()
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        reader.arrow_head(ROWS - 1).arrow_cache(tmp_path).arrow_shuffle()
+        reader.arrow_mux(reader).arrow_head(WINDOW).arrow_shuffle()
+        reader.arrow_shuffle().arrow_mux(reader.arrow_shuffle()).arrow_head(ROWS).arrow_shuffle()
