@@ -107,14 +107,14 @@ def _conversions(results: Results) -> str:
 
 
 def _waiting(results: Results) -> str:
-    def shares(found: dict) -> str:
-        return _cell(found, "waiting_percent", lambda share: f"{share:.0f}% ({found['later_percent']:.0f}%)")
+    def ratios(found: dict) -> str:
+        return _cell(found, "mean", lambda mean: f"{mean:.2f}x ({found['slowest']:.1f}x)")
 
     rows = [
-        [job, f"{waiting.STEP_MS[job]:g}", *(shares(figures.get(label, {})) for label in waiting.CONTENDERS)]
+        [job, str(waiting.PACE[job][0]), *(ratios(figures.get(label, {})) for label in waiting.CONTENDERS)]
         for job, figures in measured(waiting.SUITE, results).items()
     ]
-    return _table(["Job", "Step, ms", "arrowpipes, 2 workers", "Expert's loop, 2 workers"], rows)
+    return _table(["Job", "Step, ms", "arrowpipes, no workers", "Expert's loop, 1 worker"], rows)
 
 
 def _accuracy(results: Results) -> str:

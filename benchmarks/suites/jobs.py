@@ -30,7 +30,7 @@ LIBRARIES = {
     "embeddings": ("datasets:2", "lance"),
 }
 #: The multiple of the expert's speed to reach.
-LEADS = {"photos": 1.2, "text": 1, "clicks": 2.5, "embeddings": 3.5}
+LEADS = {"photos": 1.4, "text": 1.3, "clicks": 2.5, "embeddings": 3.5}
 
 CONTENDERS = {"arrowpipes": ours.arrowpipes, "default": ours.default, "expert": expert.expert} | {
     name: getattr(libraries, name) for name in ("datasets", "dali", "zephon", "litdata", "lance")

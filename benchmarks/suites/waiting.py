@@ -1,56 +1,70 @@
-"""The share of a job's first epoch, start included, that a training loop spends waiting for its next batch. The step
-is a sleep, which leaves the cores free as a step on a GPU does.
+"""What a loader costs a training loop. The step launches many tiny torch operations from Python, as the host side of a
+GPU model does, and each lets go of the GIL and needs it back. A figure is a step's time with the wait for its batch,
+over the mean time of steps that run before and after with no loader. It leaves out the wait for the first batch.
 """
 
 from __future__ import annotations
 
+import gc
 import time
 from collections.abc import Callable, Iterable
 from functools import partial
+from itertools import islice, repeat
+
+import numpy as np
+import torch
 
 from ..jobs import data
 from ..jobs.data import JOBS
 from ..model import Case, Comparison, Suite, Target
 from . import jobs
 
-#: About as long as two cores take to make a batch.
-STEP_MS = {"photos": 200, "text": 1.5, "clicks": 6, "embeddings": 3}
-CONTENDERS = ("arrowpipes:2", "expert:2")
+#: A step's milliseconds, which are enough for one core to feed it, and the number of steps.
+PACE = {"photos": (400, 30), "text": (5, 1500), "clicks": (20, 500), "embeddings": (8, 1200)}
+CONTENDERS = ("arrowpipes", "expert:1")
+_TRIAL_OPERATIONS = 20_000
 
 
-def waits(begin: Callable[[], Iterable], step: Callable[[object], None], clock=time.perf_counter) -> dict:
-    """The time outside `step`, as a share of all of it, and of what follows the first batch."""
-    start, first, stepping = clock(), None, 0.0
-    for batch in begin():
-        arrived = clock()
-        first = arrived if first is None else first
-        step(batch)
-        end = clock()
-        stepping += end - arrived
-    return {
-        "waiting_percent": 100 * (1 - stepping / (end - start)),
-        "later_percent": 100 * (1 - stepping / (end - first)),
-    }
+def launch(operations: int) -> None:
+    tensor = torch.zeros(4)
+    for _ in range(operations):
+        tensor.add_(1)
+
+
+def step_times(batches: Iterable, step: Callable[[], None], clock=time.perf_counter) -> np.ndarray:
+    """The seconds of each step, with its wait for a batch."""
+    ends = [clock()]
+    for _ in batches:
+        step()
+        ends.append(clock())
+    return np.diff(ends)
 
 
 def measure(contender: str, job: str) -> dict:
-    workload, sizes = JOBS[job], []
+    milliseconds, steps = PACE[job]
+    jobs.get_ready(contender, JOBS[job])
+    trial = step_times(range(5), partial(launch, _TRIAL_OPERATIONS)).min()
+    step = partial(launch, round(milliseconds / 1000 / trial * _TRIAL_OPERATIONS))
 
-    def step(batch: dict) -> None:
-        sizes.append(data.units_in(batch))
-        time.sleep(STEP_MS[job] / 1000)
+    before = step_times(repeat(None, steps // 5), step)
+    batches = iter(jobs.batches_of(contender, JOBS[job]))
+    next(batches)
+    fed = step_times(islice(batches, steps), step)
+    if len(fed) < steps:
+        raise RuntimeError(f"The epoch ended after {len(fed)} of {steps} steps")
+    del batches
+    gc.collect()
+    after = step_times(repeat(None, steps // 5), step)
 
-    jobs.get_ready(contender, workload)
-    figures = waits(partial(jobs.batches_of, contender, workload), step)
-    jobs.check_whole(workload, sum(sizes))
-    return figures
+    alone = np.concatenate([before, after]).mean()
+    return {"mean": fed.mean() / alone, "slowest": np.percentile(fed, 99) / alone}
 
 
 SUITE = Suite(
     "waiting",
-    "Waiting for data",
+    "The cost to a training step",
     __doc__,
-    {"waiting_percent": "Waiting in %"},
+    {"mean": "Mean step", "slowest": "Slowest step in a hundred"},
     [
         Comparison(
             name,
@@ -58,7 +72,7 @@ SUITE = Suite(
                 each: Case(measure, {"contender": each, "job": name}, apart=jobs.runs_apart(each, name))
                 for each in CONTENDERS
             },
-            [Target(("expert:2",), ("arrowpipes:2",), 1, metric="waiting_percent")],
+            [Target(("arrowpipes",), at_most=1.1, metric="mean"), Target(("arrowpipes",), at_most=2, metric="slowest")],
             partial(data.prepare, job),
         )
         for name, job in JOBS.items()

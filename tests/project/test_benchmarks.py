@@ -191,18 +191,14 @@ def test_charts_are_drawn_also_where_a_side_failed(tmp_path):
     )
 
 
-def test_waiting_counts_the_start_and_every_gap_between_steps():
+def test_waiting_counts_every_gap_before_a_step():
     now = [100]
 
     def spend(seconds):
         now[0] += seconds
 
-    def begin():
-        spend(3)
-        return (spend(gap) for gap in (7, 0, 2))
-
-    shares = waiting.waits(begin, lambda batch: spend(6), clock=lambda: now[0])
-    assert shares == pytest.approx({"waiting_percent": 40, "later_percent": 10})
+    batches = (spend(gap) for gap in (7, 0, 2))
+    assert waiting.step_times(batches, lambda: spend(6), clock=lambda: now[0]).tolist() == [13, 6, 8]
 
 
 def test_the_accuracy_tells_sorted_rows_from_shuffled_ones(monkeypatch):
