@@ -35,13 +35,16 @@ class _Columns:
         return by_leaf if self._flat else [sum(map(by_leaf.__getitem__, leaves)) for leaves in self._leaves]
 
 
-def index_parquet(file: File) -> Entry:
-    """The layout may hold the positions of some columns.
+def index_parquet(file: File, thorough: bool) -> Entry:
+    """A `thorough` look has pyarrow parse the footer now, and not only when rows are read.
 
+    The layout may hold the positions of some columns.
     `widened` has the INT96 ones that are read in microseconds, and `nulls` the fields that have a null.
     `alike` is there if the file has several row groups, and their rows are known to be of about one size.
     """
     footer = Footer(file)
+    if thorough:
+        footer.metadata  # noqa: B018
     counts, sizes, with_nulls = [], [], set()
     measured = None  # the first of the largest
     for group in footer.groups():

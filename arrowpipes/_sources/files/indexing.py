@@ -117,7 +117,7 @@ class Indexer:
         if is_text(item.format):
             part = self._index_text(item)
         else:
-            entry = _index_binary(item.file, item.format == "parquet")
+            entry = _index_binary(item.file, item.format == "parquet", self._request.skip_bad_files)
             entry.schema = self._shared(entry.schema, item.file)
             part = Part(item.file, self._saved.add(item.file, entry) if self._saved else entry)
         self._done[item] = part
@@ -178,13 +178,14 @@ def _held(file: File) -> File:
     return _ReadFile(file.store, file.path, file.size, file.stamp, file.read(0, file.size))
 
 
-def _index_binary(file: File, seems_parquet: bool) -> Entry:
+def _index_binary(file: File, seems_parquet: bool, thorough: bool) -> Entry:
+    """A file can be skipped only if its damage is found now, which takes a `thorough` look."""
     held = _held(file) if seems_parquet else file
     head = held.read(0, 64)
     format = sniff(head)
     try:
         if format == "parquet":
-            return index_parquet(held)
+            return index_parquet(held, thorough)
         if format == "feather-v1":
             return index_feather_v1(file)
         if format is not None:
