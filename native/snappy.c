@@ -8,7 +8,10 @@
 /* It may write up to 15 bytes too many. */
 INLINE void copy_back(uint8_t *to, size_t distance, size_t length) {
     const uint8_t *from = to - distance;
-    if (distance >= 16) {
+    if (length <= least(distance, 8)) {
+        uint64_t word = load(from, 8);
+        memcpy(to, &word, 8);
+    } else if (distance >= 16) {
         for (size_t at = 0; at < length; at += 16) memcpy(to + at, from + at, 16);
     } else if (distance >= 8) {
         for (size_t at = 0; at < length; at += 8) memcpy(to + at, from + at, 8);
@@ -32,23 +35,21 @@ bool snappy_decompress(Bytes stored, uint8_t *out, size_t size) {
                 at += length_bytes;
             }
             if (at + length > end || done + length > size) return false;
-            if (length <= 16) {
-                memcpy(out + done, in + at, 16);
+            if (length <= SLACK) {
+                memcpy(out + done, in + at, SLACK);
             } else {
                 memcpy(out + done, in + at, length);
             }
             at += length;
         } else {
             size_t distance = word;
-            if ((tag & 3) == 1) {
-                length = (tag >> 2 & 7) + 4;
-                distance = (tag >> 5) << 8 | (word & 0xFF);
-                at += 1;
-            } else if ((tag & 3) == 2) {
-                distance = word & 0xFFFF;
-                at += 2;
-            } else {
+            if ((tag & 3) == 3) {
                 at += 4;
+            } else { /* which of the two short forms comes can't be foreseen, so that takes no branch */
+                size_t is_near = 0 - (tag & 1);
+                length ^= (length ^ ((tag >> 2 & 7) + 4)) & is_near;
+                distance = (word & 0xFFFF) ^ (((word & 0xFF00) ^ (tag >> 5) << 8) & is_near);
+                at += tag & 3;
             }
             if (distance == 0 || distance > done || done + length > size) return false;
             copy_back(out + done, distance, length);
