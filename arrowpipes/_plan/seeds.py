@@ -6,7 +6,12 @@ import hashlib
 
 import numpy as np
 
+from .._arrow import native
+
 Key = tuple[int | str, ...]
+#: NumPy holds the GIL as it shuffles. For fewer numbers that takes less time than to hand it over.
+_LEAST_NATIVE = 4096
+_DRAWN_WORDS = 1 << 18
 
 
 def entropy(key: Key) -> int:
@@ -17,7 +22,13 @@ def entropy(key: Key) -> int:
 
 def permutation(count: int, key: Key) -> np.ndarray:
     # NumPy freezes RandomState's algorithms and PCG64's bits, but not Generator's algorithms.
-    return np.random.RandomState(np.random.PCG64(entropy(key))).permutation(count).astype(np.int64, copy=False)
+    bits = np.random.PCG64(entropy(key))
+    if not (native.core and _LEAST_NATIVE <= count < 1 << 32):
+        return np.random.RandomState(bits).permutation(count).astype(np.int64, copy=False)
+    numbers = np.arange(count, dtype=np.int64)
+    while count > 1:
+        count = native.core.shuffle_numbers(numbers[:count], bits.random_raw(min(count, _DRAWN_WORDS) + 8))
+    return numbers
 
 
 def generator(key: Key) -> np.random.Generator:
