@@ -11,7 +11,7 @@ FLAGS = ["/std:c11"] if sys.platform == "win32" else ["-std=c11", "-O3", "-fvisi
 setup(
     ext_modules=[
         Extension(
-            "arrowpipes._arrow._core",
+            "arrowpipes._util._core",
             sorted(glob("native/*.c")),
             depends=sorted(glob("native/*.h")),
             extra_compile_args=FLAGS,

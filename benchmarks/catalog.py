@@ -28,6 +28,7 @@ from .suites import (
     race,
     remote,
     shuffle,
+    sizes,
     sweeps,
     text,
     video,
@@ -36,14 +37,14 @@ from .suites import (
 )
 
 #: These run by default, and their figures are kept and shown in the docs.
-HEADLINE = [module.SUITE for module in (jobs, waiting, accuracy, race)]
+HEADLINE = [module.SUITE for module in (jobs, video, waiting, accuracy, race)]
 #: These guard against regressions, and only print their verdicts.
 GUARDS = [
     module.SUITE
     for module in (
         *(peers, sweeps, first_batch, formats, functions, memory, pages, shuffle, pieces, crops, clips),
         *(plan, editing, packing, remote, cache, text, imports, access, building, counted_packing),
-        *(full_shuffle, joins, windows, video),
+        *(full_shuffle, joins, windows, sizes),
     )
 ]
 SUITES = HEADLINE + GUARDS

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from .model import Figures, Suite, Target
 from .report import number
 from .results import figures_of
-from .suites import accuracy, jobs, race, waiting
+from .suites import accuracy, jobs, race, video, waiting
 from .workloads import WORKLOADS
 
 Results = dict[str, dict]
@@ -106,6 +106,17 @@ def _conversions(results: Results) -> str:
     return _table(["Job", "Library", "Conversion, s", "An epoch after it, a second"], rows)
 
 
+def _video(results: Results) -> str:
+    rows = []
+    for name, figures in measured(video.SUITE, results).items():
+        speeds = [
+            max(found.get("rows_per_s", 0) for label, found in figures.items() if name_of(label) == side)
+            for side in ("arrowpipes", "map-style")
+        ]
+        rows.append([name, *map(number, speeds), f"{speeds[0] / speeds[1]:.2f}x" if all(speeds) else ""])
+    return _table(["Rows a second", "arrowpipes", "PyAV in a map-style data set", "Ratio"], rows)
+
+
 def _waiting(results: Results) -> str:
     def ratios(found: dict) -> str:
         return _cell(found, "mean", lambda mean: f"{mean:.2f}x ({found['slowest']:.1f}x)")
@@ -173,6 +184,7 @@ TABLES = {
     "jobs": _jobs,
     "costs": _costs,
     "conversions": _conversions,
+    "video": _video,
     "waiting": _waiting,
     "accuracy": _accuracy,
     "race": _race,

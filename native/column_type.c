@@ -116,7 +116,7 @@ static PyMethodDef methods[] = {
 
 PyTypeObject ColumnType = {
     PyVarObject_HEAD_INIT(NULL, 0)
-    .tp_name = "arrowpipes._arrow._core.Column",
+    .tp_name = "arrowpipes._util._core.Column",
     .tp_basicsize = sizeof(ColumnObject),
     .tp_flags = Py_TPFLAGS_DEFAULT,
     .tp_new = new_column,

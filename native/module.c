@@ -1,4 +1,4 @@
-/* The module's table of contents. arrowpipes/_arrow/_core.pyi documents each function. */
+/* The module's table of contents. arrowpipes/_util/_core.pyi documents each function. */
 #include "core.h"
 
 static PyMethodDef functions[] = {

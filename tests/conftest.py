@@ -33,7 +33,7 @@ def _temporary_cache(tmp_path_factory):
 @pytest.fixture
 def core():
     """The native core. `make test` sets ARROWPIPES_NATIVE=1, under which nothing can be imported without it."""
-    from arrowpipes._arrow import native
+    from arrowpipes._util import native
 
     return native.core or pytest.skip("the native core is not built, or is turned off")
 
@@ -44,7 +44,7 @@ def both_ways(request, monkeypatch):
     if request.param == "native":
         request.getfixturevalue("core")
     else:
-        monkeypatch.setattr("arrowpipes._arrow.native.core", None)
+        monkeypatch.setattr("arrowpipes._util.native.core", None)
     return request.param == "native"
 
 

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from .._util import native
 from .._util.cached import cached_property
-from . import native
 
 #: Gives a writable uint8 array of so many bytes.
 Allocate = Callable[[int], np.ndarray]

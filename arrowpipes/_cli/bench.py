@@ -8,7 +8,7 @@ from collections import Counter
 from typing import Any
 
 from .. import ArrowLoader, ArrowPipe
-from .._arrow import native
+from .._util import native
 from .._util.cpus import usable_cpus
 from .options import add_buffer_size, names, open_reader, positive, whole
 from .progress import progress_bar

@@ -6,7 +6,7 @@ import hashlib
 
 import numpy as np
 
-from .._arrow import native
+from .._util import native
 
 Key = tuple[int | str, ...]
 #: NumPy holds the GIL as it shuffles. For fewer numbers that takes less time than to hand it over.

@@ -199,7 +199,7 @@ def test_bench_counts_rows_not_batches_or_fields(report, cli):
 
 
 def test_bench_says_if_the_native_core_is_missing(data, cli, monkeypatch):
-    monkeypatch.setattr("arrowpipes._arrow.native.core", None)
+    monkeypatch.setattr("arrowpipes._util.native.core", None)
     assert "native core is missing" in cli("bench", "data", "--workers", "0", "--seconds", "0.01")[0]
 
 

@@ -32,7 +32,7 @@ def test_the_core_changes_no_pixel(options, core, monkeypatch):
     files = [saved(NOISE, "JPEG", exif=turned(orientation)) for orientation in range(1, 9)] + [saved(NOISE[:7])]
     options = {"size": (37, 29), "flip": 0.5, "interpolation": "bicubic", **options}
     native = decoded(files, **options)
-    monkeypatch.setattr("arrowpipes._arrow.native.core", None)
+    monkeypatch.setattr("arrowpipes._util.native.core", None)
     assert np.array_equal(native, decoded(files, **options))
 
 

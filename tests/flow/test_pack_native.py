@@ -27,7 +27,7 @@ def assert_alike(monkeypatch, build):
         ]
 
     found = batches()
-    monkeypatch.setattr("arrowpipes._arrow.native.core", None)
+    monkeypatch.setattr("arrowpipes._util.native.core", None)
     assert len(found) > 2 and found == batches()
 
 

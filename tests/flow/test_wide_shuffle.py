@@ -207,7 +207,7 @@ def test_a_block_with_huge_pages_is_decoded_at_once_and_its_decoder_let_go(tmp_p
 
 
 def test_the_decoder_of_many_columns_is_weighed_by_what_it_holds(tmp_path, monkeypatch):
-    monkeypatch.setattr("arrowpipes._arrow.native.core", None)  # whose memory no pool counts
+    monkeypatch.setattr("arrowpipes._util.native.core", None)  # whose memory no pool counts
     table = {f"c{at}": np.random.default_rng(at).random(2000, np.float32) for at in range(600)}
     source = ArrowReader(write(tmp_path / "a.parquet", table, group=2000))._program.node.source
     pools = {pool.backend_name: pool for pool in (pa.default_memory_pool(), decoding_pool())}.values()

@@ -11,9 +11,9 @@ from parquet_helpers import WRITERS, lists, training_table
 from sources_helpers import forget_footers
 
 from arrowpipes import ArrowReader
-from arrowpipes._arrow import native
 from arrowpipes._formats.parquet import group
 from arrowpipes._sources.opening import open_source
+from arrowpipes._util import native
 
 ROWS = 700
 TABLE = (

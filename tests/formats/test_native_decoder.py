@@ -13,10 +13,10 @@ from parquet_helpers import in_pieces
 from sources_helpers import write
 
 from arrowpipes import ArrowReader
-from arrowpipes._arrow import native
 from arrowpipes._formats.parquet import excerpts, footer, pages, thrift
 from arrowpipes._formats.parquet.reader import ParquetCursor
 from arrowpipes._sources.opening import open_source
+from arrowpipes._util import native
 
 pytestmark = pytest.mark.usefixtures("core")
 EDGES = (0, 0.001, 0.001, 0.3, 0.3003, 0.31, 0.7, 0.7001, 0.9, 1)

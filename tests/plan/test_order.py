@@ -10,7 +10,7 @@ from arrowpipes._plan import mix, packing
 from arrowpipes._plan.order import ReadPlan, groups, lane_slices, spread_order
 from arrowpipes._plan.passes import pass_spans
 from arrowpipes._plan.ranges import expand, offsets_of
-from arrowpipes._plan.seeds import permutation
+from arrowpipes._plan.seeds import entropy, permutation
 from arrowpipes._plan.split import Split
 
 LAYOUTS = [[100], [1000, 10, 1], [0, 7, 0, 0, 9], [13] * 70, [1] * 5]
@@ -83,3 +83,9 @@ def test_a_split_is_counted_without_looking_at_rows(fraction, first):
     assert (held.holds(rows) != kept.holds(rows)).all() and abs(held.holds(rows).sum() - 1000 * fraction) <= 2
     for side in (held, kept):
         assert (np.diff(side.count_before(rows)) == side.holds(rows)[:-1]).all()
+
+
+@pytest.mark.parametrize("count", [4095, 4096, 4097, 65_536, 65_537, 700_001])
+def test_a_permutation_is_numpys_with_the_core_and_without(both_ways, count):
+    expected = np.random.RandomState(np.random.PCG64(entropy(("key", count)))).permutation(count)
+    assert np.array_equal(permutation(count, ("key", count)), expected)

@@ -143,7 +143,7 @@ def test_the_page_shows_the_saved_figures():
 def test_names_choose_suites_and_workloads():
     assert list(catalog.select(["race/ragged"])) == ["race/ragged"]
     assert {"race/ragged", "first-batch/ragged", "packing/ragged"} <= set(catalog.select(["ragged"]))
-    assert {key.partition("/")[0] for key in catalog.select([])} == {"jobs", "waiting", "accuracy", "race"}
+    assert {key.partition("/")[0] for key in catalog.select([])} == {"jobs", "video", "waiting", "accuracy", "race"}
     assert catalog.select(["all"]) == catalog.COMPARISONS
     assert list(catalog.select(["race"])) == [f"race/{name}" for name in workloads.WORKLOADS]
     with pytest.raises(ValueError, match="'rag'"):

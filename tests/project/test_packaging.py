@@ -82,7 +82,7 @@ def test_an_installed_copy_runs_the_readme_and_the_command(form, checkout, tmp_p
     printed = run_script(example + "import arrowpipes; print(arrowpipes.__file__)", tmp_path, env)
     assert printed.splitlines()[-1] == str(target / "arrowpipes" / "__init__.py")
     if os.environ.get("ARROWPIPES_NATIVE") == "1":
-        assert list(target.glob("arrowpipes/_arrow/_core.*.*"))
+        assert list(target.glob("arrowpipes/_util/_core.*.*"))
     if form == "whl":
         settings = configparser.ConfigParser()
         settings.read(ROOT / "setup.cfg")

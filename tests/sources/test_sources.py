@@ -116,7 +116,7 @@ def test_large_reads_are_decoded_in_steps_sized_through_the_dictionary(tmp_path,
     ],
 )
 def test_a_read_that_overflows_offsets_is_tried_again_in_smaller_steps(tmp_path, monkeypatch, overflow):
-    monkeypatch.setattr("arrowpipes._arrow.native.core", None)
+    monkeypatch.setattr("arrowpipes._util.native.core", None)
     decode, room = parquet.ParquetCursor._next, 50
 
     def limited(cursor, rows):

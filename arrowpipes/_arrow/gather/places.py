@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from .. import native
+from ..._util import native
 
 
 def find_parts(starts: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

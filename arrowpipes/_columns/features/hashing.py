@@ -14,8 +14,9 @@ from __future__ import annotations
 import numpy as np
 import pyarrow as pa
 
-from ..._arrow import kinds, native
+from ..._arrow import kinds
 from ..._plan.ranges import expand, offsets_of
+from ..._util import native
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 #: For each number of bytes up to eight, the mask that keeps so many.

@@ -10,11 +10,12 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
-from ..._arrow import kinds, native
+from ..._arrow import kinds
 from ..._arrow.features import without_features
 from ..._arrow.gather.gatherers import decode
 from ..._arrow.memory import arrow_integers, empty, heap, pack_bits, unpack_bits
 from ..._arrow.rows import Origin
+from ..._util import native
 from ..sequences.runs import find_column
 from ..tensors.casts import NAN, TORCH, Unfit, cast, fill_value
 from ..tensors.leaves import decoded_type

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..._arrow import native
+from ..._util import native
 from .geometry import Span
 from .pillow import from_pixels, library, pixels_of
 

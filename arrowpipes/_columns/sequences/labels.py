@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from ..._arrow import native
 from ..._arrow.features import without_features
 from ..._arrow.memory import Allocate, Damaged, arrow_integers, empty, runs_of
 from ..._arrow.rows import Rows
 from ..._plan.ranges import expand, offsets_of
+from ..._util import native
 from ..tensors.documents import SEPARATES
 from ..tensors.leaves import PADDED
 from ..tensors.per_batch import PER_BATCH

@@ -7,13 +7,14 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ..._arrow import kinds, native
+from ..._arrow import kinds
 from ..._arrow.memory import arrow_integers
 from ..._arrow.rows import Origin, Rows
 from ..._plan import packing
 from ..._plan.packing import Placement
 from ..._plan.ranges import ceil_div, offsets_of
 from ..._plan.seeds import Key, permutation
+from ..._util import native
 from .documents import STAGE, Documents, Packing, documents_of, layout_for
 from .runs import Constants, Sequences, constant, counting, find_column, item_type, lists_of
 from .spans import PACKED_EOS, PACKED_PAD, SEQ_LENGTHS, SPANS, Layout, spans_column

@@ -11,7 +11,7 @@ import pyarrow as pa
 import torch
 from torch.utils.data import default_collate
 
-from ..._arrow import native
+from ..._util import native
 from .values import Fields, Values
 
 #: Field metadata of the positions from which a model is to tell the documents.

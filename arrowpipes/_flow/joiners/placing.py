@@ -6,9 +6,9 @@ from functools import lru_cache
 
 import numpy as np
 
-from ..._arrow import native
 from ..._plan import distinct
 from ..._plan.seeds import permutation
+from ..._util import native
 
 
 def placed(codes: np.ndarray, null: np.uint64, size: int) -> np.ndarray:

@@ -10,8 +10,9 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from ..._arrow import kinds, native
+from ..._arrow import kinds
 from ..._storage.store import File
+from ..._util import native
 from .footer import Chunk, decoding_pool
 from .pages import BIT_PACKED, CHECKED_CODECS, INDEXED, PLAIN, RLE, Unusual
 

@@ -9,9 +9,8 @@ from __future__ import annotations
 import numpy as np
 import pyarrow as pa
 
-from ..._arrow import native
 from ..._arrow.memory import arrow_integers
-from ..._util import budgets
+from ..._util import budgets, native
 from ..cursor import Cursor
 from ..ipc.checks import check_offsets
 from . import excerpts

@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..._arrow import native
+from ..._util import native
 from ..cursor import Cursor
 from .decoder import accepted, can_decode, decoder_of, opened, strings_of, use_tables
 from .dictionaries import is_wanted_coded, numbers_for

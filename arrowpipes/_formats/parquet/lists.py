@@ -10,9 +10,10 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
-from ..._arrow import kinds, native
+from ..._arrow import kinds
 from ..._arrow.memory import heap
 from ..._storage.store import File
+from ..._util import native
 from ..cursor import Cursor
 from ..ipc.watch import may_lend
 from .decoder import accepted, can_decode, decoder_of, opened

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ..._arrow import kinds, native
+from ..._arrow import kinds
 from ..._arrow.memory import heap
 from ..._plan.constants import PARQUET_PAGE_BYTES
 from ..._storage.store import File
-from ..._util import budgets
+from ..._util import budgets, native
 from .decoder import accepted, can_decode, decoder_of, opened, strings_of, use_tables
 from .footer import Chunk
 from .pages import Unusual

@@ -8,10 +8,11 @@ from __future__ import annotations
 import numpy as np
 import pyarrow as pa
 
-from ..._arrow import kinds, native
+from ..._arrow import kinds
 from ..._arrow.gather.dense import Pieces
 from ..._plan.constants import PARQUET_PAGE_BYTES
 from ..._storage.store import File
+from ..._util import native
 from ..ipc.watch import may_lend
 from .decoder import accepted, decoder_of, opened
 from .footer import Chunk, decoding_pool
