@@ -13,6 +13,7 @@ from .._sources.views.matches import Matches
 from .._sources.views.subset import Subset
 from .nodes.base import Node
 from .nodes.branches import Branch, FixedBatches
+from .nodes.mixed import Mixed
 from .nodes.repeat import Repeated
 from .nodes.scan import Scan
 from .nodes.windowed import Windowed
@@ -44,3 +45,14 @@ def uncounted_filters(node: Node) -> Iterator[Step]:
         yield from (step for step in node.steps if step.only_filters)
         for child in node.children:
             yield from uncounted_filters(child)
+
+
+def refuse_emptied_mix(node: Node) -> None:
+    """For an epoch that has given a rank nothing. Filters that keep different lanes' rows end every lane at once."""
+    mixes = [each for each in node.walk() if isinstance(each, Mixed) and each.order.turns]
+    for step in (step for each in mixes for step in uncounted_filters(each)):
+        raise ValueError(
+            f"This rank got no batch in the whole epoch. The mix ends when a pipe does, and {step.label} left each "
+            "rank and worker too few rows of its share. Filter by an expression over stored columns, which is counted "
+            'ahead, or pass stopping_strategy="all_exhausted_without_replacement".'
+        )

@@ -15,6 +15,7 @@ from .._flow.program import Program
 from .._flow.versions import repeatable
 from .._plan.ranges import ceil_div
 from .._runtime import lightning
+from .._runtime.agreement import check_same_data
 from .._runtime.epochs.counter import EpochCounter
 from .._runtime.guards import PassIterator
 from .._runtime.host import ShardInfo, Topology, callers, lacks_process_group
@@ -117,8 +118,8 @@ def require_length(program: Program) -> None:
 
 def check_host(program: Program, topology: Topology) -> None:
     """Refuses a pass that would repeat rows on other ranks, or lose them."""
-    if not topology.process:
-        lightning.warn_of_lost_position()
+    lightning.check_position_was_kept()
+    check_same_data(program, topology)
     if topology.ranks == 1 and program.placement.world_size is None and lacks_process_group():
         raise RuntimeError(
             "WORLD_SIZE says that this is one of several ranks, but there is no process group, so each would read all "

@@ -5,10 +5,9 @@ The answers come from the calls that led to ours. Under any other host, they cha
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sized
 from typing import Any
 
-from .._util.warn import warn
 from .host import callers
 
 _FETCHERS = "loops.fetchers"
@@ -48,20 +47,43 @@ def missed_state(loader: object) -> Mapping[str, Any] | None:
     return next((state for each, state in zip(stateful, states) if each is loader), None)
 
 
-def warn_of_lost_position() -> None:
-    """For a pass that Lightning begins without a loader that has a state."""
+def resumes_in_mid_epoch() -> bool:
+    """Whether this pass is the training's first after such a checkpoint."""
     loop = _fit_loop()
-    if loop is None or loop._combined_loader is None or any(callers("loops.evaluation_loop")):
-        return
-    if any(hasattr(each, "load_state_dict") for each in loop._combined_loader.flattened):
-        return
+    if loop is None or not any(callers(_FETCHERS)) or any(callers("loops.evaluation_loop")):
+        return False
     restored = _restored(loop)
     progress = restored.epoch_loop.batch_progress
-    if restored.restarting and progress.current.ready and not progress.is_last_batch:
-        warn(
-            "Lightning resumes in mid-epoch, but the checkpoint has no position for this pipe, so some rows come twice "
-            "and others not at all. Pass ArrowLoader(pipe) to the trainer, which resumes exactly."
+    return bool(restored.restarting and progress.current.ready and not progress.is_last_batch)
+
+
+def check_position_was_kept() -> None:
+    if not resumes_in_mid_epoch():
+        return
+    if not any(hasattr(each, "load_state_dict") for each in _fit_loop()._combined_loader.flattened):
+        raise RuntimeError(
+            "Lightning resumes in mid-epoch, but the checkpoint has no position for this pipe, so some rows would come "
+            "twice and others not at all. Pass ArrowLoader(pipe) to the trainer. From this checkpoint it starts the "
+            "epoch over, and from later ones it resumes exactly."
         )
+
+
+def make_room(loader: Sized, count_left: Callable[[], int | None]) -> bool:
+    """Sets Lightning's count of batches so that its epoch ends with the loader's, and says whether it did.
+
+    The count that it has restored is that of the ranks and the batch size which saved the checkpoint.
+    """
+    loop = _fit_loop()
+    if loop is None or reads_ahead() or loop._combined_loader.flattened != [loader]:
+        return False
+    steps_left = count_left()
+    if not steps_left or loop.max_batches != len(loader):  # or limit_train_batches ends the epoch
+        return False
+    done = len(loader) - steps_left
+    loop._data_fetcher.fetched = done
+    progress = loop.epoch_loop.batch_progress.current
+    progress.ready = progress.started = progress.processed = progress.completed = done
+    return True
 
 
 def reads_before_restoring() -> bool:
