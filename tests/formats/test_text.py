@@ -504,7 +504,7 @@ def test_unwritable_cache(copy, tmp_path, monkeypatch):
     ("name", "content", "doubt"),
     [
         ("t.json", '{"data":[{"a":1},{"a":2}]}', "single object"),
-        ("t.csv", "a,b\nx,1\nTotal,1\n", "last row starts with 'Total'"),
+        ("t.csv", "a\nx\nTotal\n", "last row starts with 'Total'"),
         ("t.csv", "a,a\nx,y\n", "is named 'a_1'"),
     ],
 )

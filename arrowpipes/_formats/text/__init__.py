@@ -16,7 +16,7 @@ from ..._util.failing import check_share, log
 from ..._util.warn import warn
 from . import cache, convert
 from .json_chats import has_free_structs
-from .notes import ORDERS, Note, notes_in
+from .notes import ORDERS, TABLE_NOTE, TOTAL_NOTE, Note, notes_in
 from .options import Options, Wanted
 
 
@@ -51,6 +51,13 @@ def announce(notes: Iterable[Note], wanted: Wanted | None) -> None:
             warn(note.message)
 
 
+def refuse_table_as_row(notes: Iterable[Note]) -> None:
+    """For a reader's only file. Among several, an object a file is an ordinary layout."""
+    for note in notes:
+        if TABLE_NOTE in note.message:
+            raise ValueError(note.message)
+
+
 def check_skipped(notes: Sequence[Note], failed: int, kept: int, options: Mapping[str, Any] | None) -> None:
     """For all of a reader's text files together."""
     problems = [note.message for note in notes if note.kind == "skipped"]
@@ -68,13 +75,14 @@ def date_orders(notes: Iterable[Note]) -> dict[str, bool | None]:
 
 
 def _is_still_right(key: str) -> bool:
-    """Whether there is a copy of version 2, with no dates left as text and no chats' free parts as structs."""
+    """Whether there is a copy of version 2, with no total, no dates as text and no chats' free parts as structs."""
     if not cache.holds(key):
         return False
     path = str(cache.path_of(key))
     with pa.memory_map(path) as handle:
         schema = pa.ipc.open_file(handle).schema
-    return not has_free_structs(schema) and not any(note.kind == "doubt" and note.column for note in notes_in(path))
+    doubts = (TOTAL_NOTE in note.message or (note.kind == "doubt" and note.column) for note in notes_in(path))
+    return not has_free_structs(schema) and not any(doubts)
 
 
 def _whole_or_narrow(key: str, write: Callable[..., None], wanted: Wanted) -> str:

@@ -25,6 +25,8 @@ def keys_of(file: File, format: str, options: Options, declared: dict[str, pa.Da
     types = pa.schema(sorted(declared.items())).serialize().to_pybytes()
     if options.skips:  # no other reader may find a copy that lacks lines
         types += b"skip"
+    if options.keep_totals is not None:
+        types += f"totals {options.keep_totals}".encode()
     return _key((VERSION, *identity, options.day_first), types), _key((2, *identity), types)
 
 

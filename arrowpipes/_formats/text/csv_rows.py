@@ -19,12 +19,13 @@ from . import values
 from .csv_layout import read_layout
 from .csv_types import Attempt, Column, readings
 from .json_types import fit, from_cells
-from .notes import ORDERS, Note
+from .notes import ORDERS, TOTAL_NOTE, Note
 from .stream import BadRow, Excerpt, occurrences, parsed_ahead
 
 if TYPE_CHECKING:
     from .stream import Text
 
+_TOTALS = ["total", "totals", "grand total"]
 _QUOTING = "If quotes are ordinary characters here, pass format_options={'quote': False}"
 
 
@@ -44,11 +45,12 @@ class _WholeRows(NamedTuple):
 
 class _Cells(NamedTuple):
     strings: list[pa.Array]
-    #: Which of the piece's rows these are, if some may have been blank.
+    #: Which of the piece's rows these are, if some may have been blank, or totals.
     kept: pa.Array | None
     attempts: list[Attempt | None]
     #: For the rows that were left out, as they have too few values or too many.
     misfits: list[BadRow]
+    had_blank_rows: bool
 
 
 class CsvRows:
@@ -82,8 +84,14 @@ class CsvRows:
                 first_column = cells.strings[0]
                 last = first_column[-1].as_py() if len(first_column) else last
                 yield self._typed(piece, cells)
-        if last and last.strip(" :").lower() in ("total", "totals", "grand total"):
-            text.note(f"its last row starts with {last!r}, and is read as data like the others.")
+        if last and last.strip(" :").lower() in _TOTALS:
+            if self._options.keep_totals is None and len(self._names) > 1:
+                raise ValueError(
+                    f"The last row of {text.file.name} starts with {last!r}, so it may be a sum of the others. To "
+                    "leave out all rows that start so, pass format_options={'keep_totals': False}. To read them as "
+                    "data, or to go on from a state that did, pass {'keep_totals': True}."
+                )
+            text.note(f"{TOTAL_NOTE} {last!r}, and is read as data like the others.")
         self._settle()
 
     def _cells(self) -> Generator[tuple[_WholeRows, _Cells], None, None]:
@@ -93,7 +101,7 @@ class CsvRows:
                 for piece, cells in parsed:
                     for misfit in cells.misfits:
                         self._text.refuse(misfit)
-                    if cells.kept is not None and cells.kept.false_count:
+                    if cells.had_blank_rows:
                         self._text.note(
                             "left out rows of delimiters only. format_options['keep_blank_rows'] keeps them as nulls."
                         )
@@ -221,11 +229,16 @@ class CsvRows:
         kept = None
         if not self._options.keep_blank_rows and all(column.null_count for column in strings):
             kept = reduce(pc.or_, (column.is_valid() for column in strings))
+        had_blank_rows = kept is not None and kept.false_count > 0
+        if self._options.keep_totals is False:
+            is_data = pc.invert(pc.is_in(pc.utf8_lower(pc.utf8_trim(strings[0], " :")), pa.array(_TOTALS)))
+            kept = is_data if kept is None else pc.and_(kept, is_data)
+        if kept is not None:
             strings = [column.filter(kept) for column in strings]
         if self._options.null_values:
             strings = [values.without(column, list(self._options.null_values)) for column in strings]
         attempts = [self._attempt(name, column) for name, column in zip(self._names, strings)]
-        return piece, _Cells(strings, kept, attempts, misfits)
+        return piece, _Cells(strings, kept, attempts, misfits, had_blank_rows)
 
     def _attempt(self, name: str, strings: pa.Array) -> Attempt | None:
         if column := self._columns.get(name):

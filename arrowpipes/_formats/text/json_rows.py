@@ -17,6 +17,7 @@ from .json_chats import chat_columns, free_paths, has_free_structs
 from .json_orient import likely_orient, rows_of
 from .json_split import MAX_DEPTH, PIECE_ROWS, TOO_DEEP, Objects, invalid, skimmed, split
 from .json_types import DECODER, build, decode_wanted, fit, merge
+from .notes import TABLE_NOTE
 from .stream import BadRow, Excerpt, parsed_ahead, piece_bytes
 from .values import has_large, single_arrays
 
@@ -129,7 +130,7 @@ class JsonRows:
 
     def _advice(self) -> str:
         return (
-            f"If the object is a whole table, pass format_options={{'orient': {self._likely_orient!r}}}; "
+            f"{TABLE_NOTE}, pass format_options={{'orient': {self._likely_orient!r}}}; "
             "if it is one row, {'orient': 'records'}."
         )
 

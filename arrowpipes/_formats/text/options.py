@@ -61,6 +61,7 @@ class Options:
     orient: str | None = None
     #: The keys of version 2 copies are made from the repr.
     day_first: bool | None = field(default=None, repr=False)
+    keep_totals: bool | None = field(default=None, repr=False)
     on_error: str = field(default="raise", repr=False)
     max_failed: float = field(default=MAX_FAILED, repr=False)
 
@@ -125,6 +126,7 @@ _RULES: dict[str, _Rule] = {
     "skip_rows": _COUNT,
     "skip_spaces": _FLAG,
     "keep_blank_rows": _FLAG,
+    "keep_totals": _FLAG,
     "column_names": _STRINGS,
     "column_types": ("a dict from column name to an Arrow type or its name, such as 'string'", _are_types),
     "decimal_point": ("'.' or ','", lambda value: value in (".", ",")),
