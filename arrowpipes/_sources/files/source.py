@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import time
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -29,6 +30,8 @@ from .paged import PagedSource
 from .part import Part as Part
 from .part import by_schema
 
+#: Remotely each check is a request, so one serves for the blocks that are opened soon after it.
+_TRUSTED_SECONDS = 10
 _KNOWN_FROM_OPENING = ("filtered", "unfiltered_files", "unfiltered", "listing")
 
 
@@ -72,7 +75,8 @@ class FileSource(PagedSource):
             held += int(open_bytes.sum(axis=1) @ [len(entry.counts) for entry in entries])
         self.row_bytes = max(1, decoded // max(1, int(self.counts.sum())))
         self.open_bytes = 0 if self.mapped else held // max(1, len(self.counts))
-        self._checked: set[int] = set()
+        #: By a file's number, the time until which it is taken to be unchanged.
+        self._trusted: dict[int, float] = {}
 
     @cached_property
     def fingerprint(self) -> str:  # type: ignore[override]
@@ -115,9 +119,9 @@ class FileSource(PagedSource):
         number, within = self.find(block)
         part, projection = self.parts[number], self._projections[number]
         store = part.file.store
-        if store.local or not (store.checks_reads or number in self._checked):  # Remotely, each check is a request.
+        if store.local or not (store.checks_reads or time.time() < self._trusted.get(number, 0)):
             check_unchanged(part.file)
-            self._checked.add(number)
+            self._trusted[number] = time.time() + _TRUSTED_SECONDS
         return FileCursor(part, within, projection, self.schema)
 
     def open_matrix(self, block: int, names: Sequence[str], dtype: np.dtype) -> MatrixReader | None:
