@@ -311,3 +311,21 @@ def test_windows_are_not_made_of_rows_that_a_split_has_thinned():
     with pytest.raises(ValueError, match=r"gaps.*by=.*allow_overlap=True"):
         ROWS.arrow_split(0.2)[0].arrow_window(4)
     assert len(ROWS.arrow_split(0.2, allow_overlap=True)[0].arrow_window(4)) == 1597
+
+
+@pytest.mark.parametrize("steps", [None, 1])
+@pytest.mark.parametrize("added", [[0] * 900, [7] * 900, [3, 4], range(100, 5200)], ids=len)
+def test_appended_rows_move_no_group_unless_the_load_is_refused(tmp_path, added, steps):
+    def split():
+        train, validation = ArrowReader(tmp_path).arrow_split(0.3, by="id")
+        return train, set(ids(validation)) & set(range(20))
+
+    pq.write_table(pa.table({"id": np.arange(600) % 20}), tmp_path / "0.parquet")
+    train, held_out = split()
+    _, state = trained(train, steps)
+    pq.write_table(pa.table({"id": added}), tmp_path / "1.parquet")
+    train, now_held_out = split()
+    assert (now_held_out == held_out) == (len(added) == 2)
+    if now_held_out != held_out:
+        with pytest.raises(ValueError, match="other data"):
+            ArrowLoader(train.arrow_batch(100)).load_state_dict(state, changed=True)
