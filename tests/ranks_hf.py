@@ -251,5 +251,14 @@ def check_sentence_transformers():
     assert same_weights(run(None), run("embedding/checkpoint-8"))
 
 
+def check_ranks_train_one_model_after_an_evaluation():
+    pipe = rows(8 * ranks()).arrow_to_tensor()
+    trainer = Trainer(Model(), settings("baseline", save_strategy="no", optim="sgd", max_grad_norm=0), None, pipe, pipe)
+    trainer.evaluate()
+    trainer.train()
+    weights = of_all_ranks([trainer.model.weight.item()])
+    assert len(set(weights)) == 1 and weights[0] != 1
+
+
 if __name__ == "__main__":
     run_checks(globals())

@@ -20,18 +20,21 @@ from .._flow.steps.sequences import Pack
 from .._flow.steps.skipping import Skipping, unwrapped
 from .._flow.steps.tokenizing import Tokenize
 from .._pipes import ArrowPipe
-from .._util.warn import warn
 
 
 def with_eos(pipe: ArrowPipe[Any], eos: int | None) -> ArrowPipe[Any]:
-    """Where a later stage goes by the tokens, as a packer does, one more would change its rows. That only warns."""
+    """Where a later stage goes by the tokens, as a packer does, one more would change its rows. That is refused."""
     program = pipe._program
     if eos is None or not _lacks(program, eos):
         return pipe
     ended = _ended(program, eos)
     others_may_end = any(step.opaque or (isinstance(step, Pack) and step.options.eos) for step in program.steps)
     if _lacks(ended, eos) and not others_may_end:
-        warn(f"The pipe's texts end in no EOS, so the model won't learn to stop. Pass eos={eos} to arrow_tokenize.")
+        raise ValueError(
+            f"The pipe's texts end in no EOS, so the model wouldn't learn to stop. Pass eos={eos} to arrow_tokenize. "
+            "To train on them as they are, or to go on from a checkpoint that did, give SFTConfig "
+            "dataset_kwargs={'skip_prepare_dataset': True}."
+        )
     return ArrowPipe(ended, pipe)
 
 

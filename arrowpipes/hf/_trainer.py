@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from torch.nn.parallel import DistributedDataParallel
+
 from .._loading.loader import ArrowLoader
 from .._plan.ranges import ceil_div
 from . import _resuming
@@ -93,8 +95,16 @@ class TrainerMixin(_Trainer):
         if checkpoint is True:
             checkpoint = get_last_checkpoint(self.args.output_dir)
         resumes = checkpoint and not self.args.ignore_data_skip
+        self._arrow_allow_ddp()
         with _changed(self, _arrow_checkpoint=Path(checkpoint) if resumes else None):
             return super().train(resume_from_checkpoint, *args, **kwargs)
+
+    def _arrow_allow_ddp(self) -> None:
+        """After `evaluate()`, accelerate takes the model for prepared, and each rank would train a copy of its own."""
+        is_wrapped = any(isinstance(each, DistributedDataParallel) for each in self.model_wrapped.modules())
+        if self.accelerator.distributed_type.startswith("MULTI_") and not is_wrapped:
+            vars(self.model).pop("_is_accelerate_prepared", None)
+            self.model_wrapped = self.model
 
     def get_train_dataloader(self) -> Any:
         if not is_ours(self.train_dataset):

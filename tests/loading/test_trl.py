@@ -180,10 +180,12 @@ def test_texts_end_alike_where_bad_ones_are_skipped():
 
 
 @pytest.mark.parametrize("counted", [False, True])
-def test_packed_texts_without_an_end_are_pointed_out(counted):
+def test_packed_texts_without_an_end_are_refused(counted):
     pipe = pipe_of(TEXTS[:3]).arrow_tokenize(open_ended(), ("prompt", "completion"))
-    with pytest.warns(UserWarning, match="Pass eos=2 to arrow_tokenize"):
-        batches("SFT", pipe.arrow_pack("input_ids", 64, counted=counted), max_steps=1)
+    packed = pipe.arrow_pack("input_ids", 64, counted=counted)
+    with pytest.raises(ValueError, match=r"Pass eos=2 to arrow_tokenize.*skip_prepare_dataset"):
+        batches("SFT", packed, max_steps=1)
+    assert batches("SFT", packed, max_steps=1, dataset_kwargs={"skip_prepare_dataset": True})
 
 
 def open_ended():
