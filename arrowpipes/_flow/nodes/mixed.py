@@ -153,7 +153,10 @@ class Mixed(Node):
         if not self.order.turns or self.endless:
             return [Fraction(0)] * len(self.pipes)
         if self.uncounted:
-            return [_GOLDEN] * len(self.pipes)
+            # Sources that moved in step would always meet the same rows of each other, such as a run that a filter
+            # drops. These roots and the golden ratio have no common period.
+            roots = (2 ** (number / len(self.pipes)) for number in range(1, len(self.pipes)))
+            return [_GOLDEN, *(Fraction(round(root * _SHARE_UNITS), _SHARE_UNITS) for root in roots)]
         taken = map(sum, zip(*self._taken))
         return [Fraction(rows, pipe.length) if pipe.length else _GOLDEN for rows, pipe in zip(taken, self.pipes)]
 
