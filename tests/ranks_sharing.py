@@ -6,9 +6,11 @@ import warnings
 from datetime import timedelta
 from functools import cache
 from itertools import islice
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 import pytest
 import torch
 import torch.distributed as dist
@@ -216,6 +218,56 @@ def check_a_stall_names_the_rank_that_is_late():
     stalls = [str(each.message) for each in caught if "after 2 in this pass" in str(each.message)]
     assert [each.rpartition("waits for ")[2] for each in stalls] == ([] if dist.get_rank() == 2 else ["rank 2."])
     assert loader.stats().rows == rows
+
+
+def early_ones(start):
+    """Of 400 rows, a function keeps those that one rank reads."""
+    rows = ArrowReader(pa.table({"id": range(start, start + 400)}))
+    return rows.arrow_filter(lambda table: pc.less(table["id"], start + 100))
+
+
+def check_a_function_that_filters_a_mix_empties_no_rank_and_hides_no_row():
+    mix = ArrowReader(pa.table({"id": range(200)})).arrow_mux(early_ones(1000), probabilities=[1, 1])
+    loader = ArrowLoader(mix.arrow_batch(5).arrow_to_tensor())
+    seen = set()
+    for _ in range(24):
+        ranks = gathered(drain(loader))
+        assert len(set(map(len, ranks))) == 1 and ranks[0]
+        seen.update(ids(ranks))
+    assert seen == {*range(200), *range(1000, 1100)}
+
+
+def check_filters_that_end_every_rank_at_once_are_an_error():
+    late = ArrowReader(pa.table({"id": range(400)})).arrow_filter(lambda table: pc.greater(table["id"], 300))
+    with pytest.raises(ValueError, match=r"no batch in the whole epoch.*by an expression"):
+        drain(ArrowLoader(late.arrow_mux(early_ones(1000), probabilities=[1, 1]).arrow_batch(5).arrow_to_tensor()))
+
+
+def is_refused(source, **placement):
+    try:
+        drain(ArrowLoader(ArrowReader(source, **placement).arrow_batch(5).arrow_to_tensor()))
+    except RuntimeError as error:
+        assert "ranks have different data" in str(error)
+        return True
+    return False
+
+
+def check_ranks_with_different_data_are_refused():
+    rank = dist.get_rank()
+    if rank == 0:  # a loop of its own
+        assert not is_refused(pa.table({"id": range(7)}))
+    own = pa.table({"id": range(40)[:: 1 if rank < 2 else -1]})
+    assert sum(gathered(is_refused(own))) == 2
+    assert not is_refused(own, world_size=1)
+    Path("growing").mkdir(exist_ok=True)
+    refused = []
+    for turn in range(4):
+        if turn == rank and rank < 2:
+            pq.write_table(own, f"growing/{rank}.parquet")
+        if turn == rank:
+            refused.append(is_refused("growing"))
+        dist.barrier()
+    assert refused == [rank > 0]
 
 
 if __name__ == "__main__":

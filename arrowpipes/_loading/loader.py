@@ -12,6 +12,7 @@ from typing import Any, Literal, TypeVar
 import torch.distributed as dist
 from torch.utils.data import DataLoader, IterDataPipe
 
+from .._flow.counted_filters import refuse_emptied_mix
 from .._flow.pins import Pins
 from .._flow.tracer import Refusal
 from .._flow.versions import warn_of_going_back
@@ -261,6 +262,8 @@ class ArrowLoader(DataLoader[T_co]):
                 self._skipping -= 1
             else:
                 yield item
+        if not running.next_step and self.uneven != "ignore":
+            refuse_emptied_mix(self._work.program.node)
 
     def _evens_steps(self) -> bool:
         """Whether the ranks confer at each step."""
@@ -279,8 +282,12 @@ class ArrowLoader(DataLoader[T_co]):
     def _follow_lightning(self) -> None:
         epochs = self._pipe._epochs
         epoch = max(epochs.upcoming(), lightning.epochs_done())
+        if not self._loaded and not self._resumed_from and lightning.resumes_in_mid_epoch():
+            warn("The checkpoint was saved without an ArrowLoader and has no position, so its epoch starts over.")
+            lightning.make_room(self, self.__len__)
         if self._loaded and self._loaded.position is not None:
-            if not lightning.begins_an_epoch():
+            position = self._loaded.position
+            if lightning.make_room(self, lambda: self._schedule(position).steps) or not lightning.begins_an_epoch():
                 return
             epoch = self._loaded.epoch + 1
             self._loaded = None

@@ -1,7 +1,5 @@
 """Lightning in one process, where a scheduler asks for the number of steps before the checkpoint is restored."""
 
-import warnings
-
 import pyarrow.compute as pc
 import pytest
 import pytorch_lightning as pl
@@ -35,15 +33,20 @@ class Scheduled(pl.LightningModule):
         return torch.optim.SGD(self.parameters(), 0)
 
 
+class Unscheduled(Scheduled):
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), 0)
+
+
 class RestoringLate(pl.strategies.SingleDeviceStrategy):
     """As FSDP and DeepSpeed do."""
 
     restore_checkpoint_after_setup = True
 
 
-def fit(loader, checkpoint=None, saver=None, **options):
+def fit(loader, checkpoint=None, saver=None, kind=Scheduled, **options):
     quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
-    module = Scheduled()
+    module = kind()
     trainer = pl.Trainer(accelerator="cpu", callbacks=saver, enable_checkpointing=bool(saver), **quiet, **options)
     trainer.fit(module, loader, ckpt_path=checkpoint)
     return module.seen
@@ -71,22 +74,38 @@ def test_a_strategy_that_reads_the_checkpoint_late_resumes_exactly_or_says_why_n
         run("uncounted", tmp_path / "uncounted" / "step=4.ckpt")
 
 
-@pytest.mark.parametrize(
-    ("wrap", "warns"),
-    [
-        (lambda pipe: pipe, True),
-        (lambda pipe: torch.utils.data.DataLoader(pipe.as_dataset(), batch_size=None), True),
-        (ArrowLoader, False),
-    ],
-)
-def test_a_resume_without_a_position_is_pointed_out(wrap, warns, tmp_path):
-    def warnings_of(step=None, saver=None):
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            pipe = numbers(12).arrow_batch(4).arrow_to_tensor()
-            fit(wrap(pipe), step and tmp_path / f"{step}.ckpt", saver, max_epochs=3)
-        return sum("no position for this pipe" in str(each.message) for each in caught)
-
+def every_step(folder):
     options = {"save_top_k": -1, "auto_insert_metric_name": False, "every_n_train_steps": 1}
-    assert not warnings_of(saver=pl.callbacks.ModelCheckpoint(tmp_path, "{step}", **options))
-    assert (warnings_of(3), warnings_of(4)) == (0, warns)
+    return pl.callbacks.ModelCheckpoint(folder, "{step}", **options)
+
+
+@pytest.mark.parametrize("kind", [Scheduled, Unscheduled])
+@pytest.mark.parametrize(
+    "wrap", [lambda pipe: pipe, lambda pipe: torch.utils.data.DataLoader(pipe.as_dataset(), batch_size=None)]
+)
+def test_a_resume_without_a_position_is_refused_and_a_loader_starts_the_epoch_over(wrap, kind, tmp_path):
+    def run(wrap, step=None, saver=None):
+        pipe = numbers(12).arrow_shuffle().arrow_batch(4).arrow_to_tensor()
+        return fit(wrap(pipe), step and tmp_path / f"{step}.ckpt", saver, kind, max_epochs=3)
+
+    run(wrap, saver=every_step(tmp_path))
+    assert len(run(wrap, 3)) == 6
+    with pytest.raises(RuntimeError) as caught:
+        run(wrap, 4)
+    assert "Pass ArrowLoader(pipe)" in f"{caught.value} {caught.value.__context__}"  # Lightning's teardown may fail too
+    with pytest.warns(UserWarning, match="its epoch starts over"):
+        assert run(ArrowLoader, 4) == run(ArrowLoader)[3:]
+
+
+@pytest.mark.parametrize("kind", [Scheduled, Unscheduled])
+@pytest.mark.parametrize("size", [2, 5, 12])
+def test_another_batch_size_finishes_the_epoch(size, kind, tmp_path):
+    def run(size, step=None, saver=None):
+        loader = ArrowLoader(numbers(24).arrow_shuffle().arrow_batch(size).arrow_to_tensor())
+        batches = fit(loader, step and tmp_path / f"{step}.ckpt", saver, kind, max_epochs=2)
+        return [row for batch in batches for row in batch]
+
+    seen = run(4, saver=every_step(tmp_path))
+    for step in (1, 2, 5):
+        rows = seen[: 4 * step] + run(size, step)
+        assert sorted(rows[:24]) == sorted(rows[24:]) == list(range(24)), step
