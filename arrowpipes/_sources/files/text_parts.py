@@ -19,8 +19,10 @@ def settled(parts: Sequence[Part], parse: Callable[[File, Arguments], Part]) -> 
     parts = list(parts)
     if not any(part.text for part in parts):
         return parts
-    from ..._formats.text import announce, check_skipped
+    from ..._formats.text import announce, check_skipped, refuse_table_as_row
 
+    if len(parts) == 1 and parts[0].format == "json":
+        refuse_table_as_row(parts[0].notes)
     while changes := _changes(parts):
         for number, arguments in changes.items():
             parts[number] = parse(parts[number].file, arguments)
