@@ -98,6 +98,7 @@ def test_every_layout(layouts, small_windows, layout, ranks):
 
 
 CHAINS = {
+    "after a buffer": lambda reader: reader.arrow_shuffle(50).arrow_shuffle().arrow_batch(100),
     "map": lambda reader: reader.arrow_map(lambda rows: rows).arrow_shuffle().arrow_batch(100),
     "filter": lambda reader: reader.arrow_filter(pc.field("id") >= 0).arrow_shuffle().arrow_batch(100),
     "mix": lambda reader: reader.arrow_head(9000).arrow_mux(reader.arrow_skip(9000)).arrow_shuffle().arrow_batch(100),

@@ -98,6 +98,8 @@ class Shuffled(Windowed):
         return max(sizes)
 
     def upstream(self, lane: Lane, window: int) -> Lane:
+        if lane.scatter and lane.scatter.share and not self.spreads:
+            return lane  # a later shuffler has the sources spread their rows
         return replace(lane, scatter=Scatter(window, self.step.seed, self.order, Fraction(1) if self.spreads else None))
 
     def inner(self, lane: Lane) -> Lane:
