@@ -103,8 +103,8 @@ class TrainerMixin(_Trainer):
         """After `evaluate()`, accelerate takes the model for prepared, and each rank would train a copy of its own."""
         is_wrapped = any(isinstance(each, DistributedDataParallel) for each in self.model_wrapped.modules())
         if self.accelerator.distributed_type.startswith("MULTI_") and not is_wrapped:
-            vars(self.model).pop("_is_accelerate_prepared", None)
-            self.model_wrapped = self.model
+            self.model._is_accelerate_prepared = False
+            self.model_wrapped: Any = self.model
 
     def get_train_dataloader(self) -> Any:
         if not is_ours(self.train_dataset):
