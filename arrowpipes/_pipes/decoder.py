@@ -164,7 +164,7 @@ class ArrowDecoder(ArrowPipe[pa.Table]):
             seed=(draws and seed) or None,
         )
         sample = sample_for(pipe._program.unbatched, named, options)
-        finder = VideoFinder(pipe._program.node, named is not None, storage_options)
+        finder = VideoFinder(pipe._program.unbatched, named is not None, storage_options)
         make = partial(MediaDecoder, columns=named, options=options, sample=sample, find=finder)
         step = Decode(make, options, on_error, seed, label, pipe._program.unbatched.known_schema)
         program = pipe._program.then(step)

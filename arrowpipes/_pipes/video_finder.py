@@ -7,6 +7,7 @@ from typing import Any
 
 from .._flow.nodes.base import Node
 from .._flow.probes import nodes_in
+from .._flow.steps.joining import Join
 from .._sources.contents import layers_of
 from .._sources.lerobot.frames import RobotFrames
 from .._sources.media.columns import printable
@@ -28,6 +29,7 @@ class VideoFinder:
     def __init__(self, node: Node, named: bool, options: Mapping[str, Any] | None) -> None:
         self._named, self._options = named, options
         sources = [getattr(each, "source", None) for each in nodes_in(node)]
+        sources += [step.other for each in nodes_in(node) for step in each.steps if isinstance(step, Join)]
         layers = [media_in(layer) or layer for source in filter(None, sources) for layer in layers_of(source)]
         self._readers = [layer for layer in layers if isinstance(layer, (FolderSource, RobotFrames))]
 

@@ -122,10 +122,7 @@ def _open_listed(listed: list[Listed], listing: Listing) -> tuple[Source, Select
     request = listing.request
     if robot := next((item for item in listed if isinstance(item, RobotFolder)), None):
         if len(listed) > 1:
-            raise ValueError(
-                f"{robot.name} is a LeRobot data set, which numbers its own episodes. Make a reader for each, and join "
-                "them with arrow_mux."
-            )
+            raise robot.among_others()
         return open_robot(robot, request)
     if request.classes and listed[0].format not in FOLDERS:
         raise ValueError(

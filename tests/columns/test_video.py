@@ -261,3 +261,20 @@ def test_a_video_without_its_options_still_stands_for_its_sound():
 def test_refusals_of_video(options, message, film):
     with pytest.raises((ValueError, TypeError), match=message):
         clips([film[0]], **options)
+
+
+@pytest.mark.parametrize("flags", ["empty_moov", "empty_moov+skip_trailer", "dash", "default_base_moof"])
+def test_an_mp4_in_fragments_is_an_error_if_one_was_cut_off(flags, film):
+    whole = io.BytesIO()
+    options = {"movflags": f"frag_keyframe+{flags}"}
+    with av.open(io.BytesIO(film[0])) as source, av.open(whole, "w", "mp4", options) as file:
+        stream = file.add_stream_from_template(source.streams.video[0])
+        for packet in source.demux():
+            if packet.size:
+                packet.stream = stream
+                file.mux(packet)
+    data = whole.getvalue()
+    assert data.count(b"moof") > 2 and len(clips([data], frames=2)) == 1
+    for name in (b"moof", b"mdat"):
+        with pytest.raises(ValueError, match="the video file is truncated"):
+            clips([data[: data.rindex(name) + 9]], frames=2)

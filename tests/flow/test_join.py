@@ -228,3 +228,33 @@ def test_errors_name_the_key_and_its_rows(tmp_path):
 def test_mistakes_fail_when_the_pipe_is_built(other, options, error, message):
     with pytest.raises(error, match=message):
         ArrowReader(CLICKS).arrow_join(other, **{"on": "item"} | options)
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        # The second key of each side is one that the other's type would round or wrap to a key that is there.
+        (pa.array([10**9, 1, 0], pa.timestamp("ns")), pa.array([1, 2**55, 0], pa.timestamp("s"))),
+        (pa.array([1000, 1, 0], pa.timestamp("us", "UTC")), pa.array([1, 2**61, 0], pa.timestamp("ms", "Asia/Tokyo"))),
+        (pa.array([1000, 1, 0], pa.duration("ms")), pa.array([1, 2**61, 0], pa.duration("s"))),
+        (pa.array([10**6, 1, 0], pa.time64("us")), pa.array([1, 2, 0], pa.time32("s"))),
+        (pa.array([86_400_000, -86_400_000, 0], pa.date64()), pa.array([1, 2, 0], pa.date32())),
+        (pa.array(["1", "0.01", "0"]).cast(pa.decimal128(3, 2)), pa.array(["1", "99", "0"]).cast(pa.decimal128(9, 1))),
+        (pa.array(["1", "256", "0"]).cast(pa.decimal128(38, 0)), pa.array([1, 2, 0], pa.int8())),
+        (pa.array(["1", "0.5", "0"]).cast(pa.decimal128(2, 1)), pa.array([1, 2**62, 0]).dictionary_encode()),
+    ],
+    ids=lambda keys: str(keys.type),
+)
+def test_keys_in_other_units_match_where_they_are_equal(one, other):
+    for keys, theirs in [(one, other), (other, one)]:
+        side = pa.table({"key": theirs, "row": [0, 1, 2]})
+        pipe = ArrowReader(pa.table({"key": keys})).arrow_join(side, "key", missing="null")
+        assert pa.concat_tables(pipe)["row"].to_pylist() == [0, None, 2]
+        assert pipe.schema.field("key").type == keys.type
+
+
+@pytest.mark.parametrize("kind", [pa.timestamp("s", "UTC"), pa.date32(), pa.duration("s"), pa.int64()], ids=str)
+def test_a_local_time_matches_no_other_kind_of_time(kind):
+    rows = ArrowReader(pa.table({"key": pa.array([0], pa.timestamp("s"))}))
+    with pytest.raises(TypeError, match="can't compare 'key'"):
+        rows.arrow_join(pa.table({"key": pa.array([0], kind), "row": [0]}), "key")

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
-from servers import HubServer
+from servers import HttpServer, HubServer
 from video_helpers import CAMERAS, write_robot
 
 from arrowpipes import ArrowLoader, ArrowReader
@@ -184,3 +184,54 @@ def test_robots_with_other_cameras_mix_under_one_name(robots):
     mix = samples(folders[0], TOP).arrow_mux(samples(folders[1], WRIST))
     [batch] = pickle.loads(pickle.dumps(mix.arrow_decode().arrow_batch(100).arrow_to_tensor()))
     assert np.array_equal(batch["camera"][:, 1], np.concatenate([frames[TOP][:50], frames[WRIST][50:]])[batch["index"]])
+
+
+def test_a_folder_of_robots_is_not_read_as_one_table(robots, tmp_path):
+    for name, folder in zip("ab", robots[0]):
+        shutil.copytree(folder, tmp_path / name)
+    with pytest.raises(ValueError, match=r"/a is a LeRobot data set.*arrow_mux"):
+        ArrowReader(tmp_path)
+    assert len(ArrowReader(f"{tmp_path}/*/data/**/*.parquet", columns=["index"])) == 100
+
+
+@pytest.mark.parametrize("columns", [None, ["action"], ["action", TOP]])
+def test_no_window_crosses_episodes_unasked(robots, columns):
+    rows = ArrowReader(robots[0][0], columns=columns)
+    for arguments in ({"offsets": {"action": [0, 1]}}, {"length": 2}):
+        with pytest.raises(ValueError, match='by="episode_index"'):
+            rows.arrow_shuffle().arrow_window(**arguments)
+    with pytest.raises(ValueError, match='by="episode_index"'):
+        ArrowReader(robots[0][0]).arrow_window(2, by="task")
+    assert len(rows.arrow_window(offsets={"action": [0]})) == 50
+
+
+@pytest.mark.parametrize("option", [{"frames": 2}, {"fps": 5}, {"times": [0]}, {"times": "timestamp"}], ids=str)
+def test_options_for_clips_are_not_ignored_for_cameras(robots, option):
+    with pytest.raises(ValueError, match=f"{next(iter(option))}= takes frames from whole videos"):
+        ArrowReader(robots[0][0]).arrow_decode(**option)
+
+
+@pytest.mark.parametrize("arguments", [{"length": 8}, {"offsets": {"action": range(16), TOP: [-1, 0]}}])
+def test_long_windows_can_be_cached(robots, tmp_path, arguments):
+    items = ArrowReader(robots[0][0]).arrow_window(by="episode_index", **arguments).arrow_decode(size=(2, 2))
+    expected = pa.concat_tables(items).to_pylist()
+    for _ in range(2):
+        assert pa.concat_tables(items.arrow_cache(tmp_path)).to_pylist() == expected
+    shuffled = pa.concat_tables(items.arrow_cache(tmp_path).arrow_shuffle()).to_pylist()
+    assert sorted(shuffled, key=lambda row: row["index"]) == expected and list(tmp_path.rglob("*"))
+
+
+def test_a_folder_on_a_plain_server_is_refused_with_the_reason(robots):
+    (folder, _), _ = robots
+    with HttpServer(folder.parent) as server, pytest.raises(FileNotFoundError, match="HTTP can't list a folder"):
+        ArrowReader(f"{server.url}/{folder.name}")
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_frames_that_are_joined_from_a_remote_robot_are_read_with_its_options(robots, workers):
+    (folder, _), frames = robots
+    with HubServer(folder) as server:
+        other = ArrowReader("hf://datasets/user/data", storage_options={"endpoint": server.url, "token": "dummy"})
+        marks = ArrowReader(pa.table({"index": [40, 3]})).arrow_join(other.arrow_rename({TOP: "top"}), "index")
+        (batch,) = ArrowLoader(marks.arrow_decode().arrow_batch(2).arrow_to_tensor(), num_workers=workers)
+    assert np.array_equal(batch["top"], frames[TOP][[40, 3]])

@@ -15,12 +15,12 @@ from ..._arrow.rows import Rows
 from .annotations import Follower
 from .audio import AudioCodec
 from .draws import Draws
-from .files import files_in, files_of
+from .files import files_in, files_of, is_frame
 from .finding import KINDS, file_paths, find_media, first_dtype, first_rate, named_path
 from .geometry import Cut
 from .image_reading import ImageReader
 from .images import ImageCodec
-from .leaves import Path, depth_of, feature_at, item_type, leaves_of, shown, type_at, with_leaf
+from .leaves import Path, depth_of, feature_at, item_type, leaf_at, leaves_of, shown, type_at, with_leaf
 from .nesting import array_field
 from .options import DecodeOptions
 from .rendering import Renderer
@@ -65,6 +65,7 @@ class MediaDecoder:
         suggested = next((kind for kind in ("video", "audio") if options.given(kind)), "image")
         media = find_media(schema, columns, masks, sample, suggested)
         _check_kinds(options, media)
+        _check_clips(schema, options, media)
         _check_views(schema, options, media)
         self._options = options
         self._size_columns = {look.size_column for _, look in options.looks if look.size_column}
@@ -183,6 +184,15 @@ def _check_kinds(options: DecodeOptions, media: dict[Path, str]) -> None:
                 f"{given[0]}= applies to {kind} columns, but those to decode are {found}. Leave it out, or state the "
                 f"kinds, as in columns={{'name': {kind!r}}}. Videos need frames=."
             )
+
+
+def _check_clips(schema: pa.Schema, options: DecodeOptions, media: dict[Path, str]) -> None:
+    videos = [path for path, kind in media.items() if kind == "video"]
+    if (given := options.given("video")) and all(is_frame(leaf_at(schema, path)) for path in videos):
+        raise ValueError(
+            f"{given[0]}= takes frames from whole videos, but each value of {shown(videos[0])!r} is one frame already. "
+            "Leave it out. For several frames a row, call arrow_window(offsets=) first."
+        )
 
 
 def _check_views(schema: pa.Schema, options: DecodeOptions, media: dict[Path, str]) -> None:

@@ -28,6 +28,7 @@ _EARLY = 1e-3
 _NEAR = 1.0
 _FORMATS = {"RGB": "rgb24", "L": "gray"}
 _FIRST_BOXES = (b"ftyp", b"moov", b"mdat", b"free", b"wide", b"skip")
+_FRAGMENT_BOXES = (b"moof", b"mdat", b"styp", b"sidx", b"prft", b"emsg", b"free")
 
 
 @functools.cache
@@ -55,14 +56,19 @@ def _stated_size(format: str, read: Callable[[int, int], bytes], size: int) -> i
         unknown = (1 << 7 * length) - 1
         stated = int.from_bytes(head[at : at + length], "big") & unknown
         return 0 if stated == unknown else at + length + stated
-    at, missing = 0, {b"moov", b"mdat"}
-    while missing and at < size:
+    at, missing, has_fragments = 0, {b"moov", b"mdat"}, False
+    while at < size:
         length, name, long_length = struct.unpack(">I4sQ", read(at, at + 16).ljust(16, b"\0"))
         length = long_length if length == 1 else length
         if length < 8:  # it runs to the file's end
             return at
+        if name == b"moof" and not has_fragments and read(size - 12, size - 8) == b"mfro":
+            return size  # it ends with the index of its fragments, which spares a read for each
+        if not (missing or name in _FRAGMENT_BOXES):
+            return at
         at += length
         missing.discard(name)
+        has_fragments |= name == b"moof"
     return at + 8 * len(missing)
 
 

@@ -29,6 +29,7 @@ from ..steps.base import Step
 from .base import Node
 from .scan import Scan
 from .threaded import ThreadedStep
+from .view_scan import ViewScan
 from .windowed import Windowed
 
 #: A lock for each process, since a fork may copy one that is held.
@@ -39,11 +40,13 @@ def cached(
     node: Node, folder: str | os.PathLike[str], max_bytes: int | None, key: str | None, keep_draws: bool
 ) -> Node:
     *stages, scan = node.walk()
+    if stages and isinstance(view := stages[-1], ViewScan) and not view.source.varies:  # such as windows
+        stages.pop()
     steps = [stage.step for stage in stages if type(stage) in (Windowed, ThreadedStep)]  # type: ignore[attr-defined]
     if not isinstance(scan, Scan) or len(steps) < len(stages):
         raise ValueError(
-            "arrow_cache keeps the blocks of one reader, so it must come before any shuffle, repeat or mix, and can't "
-            "follow a pipe of unknown length. To store such rows, use write(folder)."
+            "arrow_cache keeps the blocks of one reader, so it must come before any shuffle, repeat, mix or "
+            "sample, and can't follow a pipe of unknown length. To store such rows, use write(folder)."
         )
     runs_users_code = not scan.source.tells_changes or any(step.opaque or not step.tells_changes for step in steps)
     if key is None and runs_users_code:

@@ -15,7 +15,8 @@ from ..._arrow.rows import Rows
 from ..._columns.sequences.runs import find_column
 from ..._plan import constants
 from ..._plan.seeds import Key
-from ..._sources.views.values import check_groups, code_space
+from ..._sources.base import Source
+from ..._sources.views.values import check_groups, code_space, comparable, plain_type
 from ..lane import PassContext
 from ..lookup import NO_ROW, Lookup, shown
 from .base import Step
@@ -27,6 +28,8 @@ class _Plan(NamedTuple):
     schema: pa.Schema
     #: For a key whose class labels are numbered otherwise on the other side: each label's number there, or null.
     numbers: dict[str, pa.Array]
+    #: For a key that the other side counts in another unit: its type there.
+    types: dict[str, pa.DataType]
 
 
 class Join(Step):
@@ -49,16 +52,23 @@ class Join(Step):
     def revision(self) -> str:
         return self.label + self._other_revision
 
+    @property
+    def other(self) -> Source:
+        return self._lookup.source
+
     def _make_plan(self, schema: pa.Schema) -> _Plan:
-        other, numbers = self._lookup.schema, {}
+        other, numbers, types = self._lookup.schema, {}, {}
         for name, theirs in self._keys.items():
             field = schema.field(find_column(schema, name, STAGE))
             check_groups(field, STAGE, "on")
-            if code_space(field.type) != code_space(other.field(theirs).type):
-                raise TypeError(
-                    f"{STAGE} can't compare {name!r}, which is {field.type}, with the other side's {theirs!r}, which "
-                    f"is {other.field(theirs).type}. Give one of them the other's type, with its reader's schema=."
-                )
+            kind, their_kind = plain_type(field.type), plain_type(other.field(theirs).type)
+            if code_space(kind) != code_space(their_kind):
+                if _quantity(kind) != _quantity(their_kind):
+                    raise TypeError(
+                        f"{STAGE} can't compare {name!r}, which is {kind}, with the other side's {theirs!r}, which "
+                        f"is {their_kind}. Give one of them the other's type, with its reader's schema=."
+                    )
+                types[name] = their_kind
             classes, their_classes = class_names(schema).get((name,)), class_names(other).get((theirs,))
             if classes and their_classes and classes != their_classes:
                 known = {each: number for number, each in enumerate(their_classes)}
@@ -74,7 +84,7 @@ class Join(Step):
             schema = schema.append(field.with_name(name).with_nullable(field.nullable or self._may_miss))
             if theirs in their_features:
                 features[name] = their_features[theirs]
-        return _Plan(with_features(schema, features), numbers)
+        return _Plan(with_features(schema, features), numbers, types)
 
     def schema(self, schema: pa.Schema | None) -> pa.Schema | None:
         return None if schema is None else self._plan(schema).schema
@@ -83,12 +93,14 @@ class Join(Step):
         return constants.PAD_WINDOW.rows(row_bytes + self._other_bytes)
 
     def apply(self, rows: Rows, key: Key, run: PassContext) -> Rows:
-        schema, numbers = self._plan(rows.schema)
+        schema, numbers, types = self._plan(rows.schema)
         if not len(rows):
             return Rows.of(schema.empty_table(), False, str)
         rows = rows.compact()
         keys = {name: rows.column(rows.schema.get_field_index(name)) for name in self._keys}
-        found = self._lookup.find([_renumbered(column, numbers.get(name)) for name, column in keys.items()])
+        found = self._lookup.find(
+            [_converted(_renumbered(column, numbers.get(name)), types.get(name)) for name, column in keys.items()]
+        )
         is_found = found != NO_ROW
         if not (self._may_miss or is_found.all()):
             row = int(is_found.argmin())
@@ -105,6 +117,29 @@ class Join(Step):
         return rows.with_columns(
             schema, {name: _gathered(matches, theirs, run) for theirs, name in self._added.items()}
         )
+
+
+def _quantity(kind: pa.DataType) -> str:
+    """Types with the same answer differ only in their unit and range."""
+    if pa.types.is_timestamp(kind):
+        return "instant" if kind.tz else "local time"
+    if pa.types.is_integer(kind) or pa.types.is_decimal(kind):
+        return "exact number"
+    return next((name for name in ("date", "time", "duration") if str(kind).startswith(name)), str(kind))
+
+
+def _converted(keys: pa.ChunkedArray, kind: pa.DataType | None) -> pa.ChunkedArray:
+    """A key that the type can't hold exactly becomes null."""
+    if kind is None:
+        return keys
+    import pyarrow.compute as pc
+
+    values = comparable(keys)
+    if not pa.types.is_temporal(kind):  # Arrow casts integers only to decimals that hold them all
+        values = values.cast(pa.decimal256(76, max(0, getattr(values.type, "scale", 0))))
+    converted = values.cast(kind, safe=False)
+    is_exact = pc.equal(converted.cast(values.type, safe=False), values)
+    return pa.chunked_array([pc.if_else(is_exact, converted, None)])
 
 
 def _renumbered(labels: pa.ChunkedArray, numbers: pa.Array | None) -> pa.ChunkedArray:

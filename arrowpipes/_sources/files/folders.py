@@ -11,7 +11,7 @@ from ..._storage.store import WILDCARD, File, Store
 from ..._util.parallel import in_parallel
 from ..._util.warn import warn
 from ..lakehouse.finding import TableFolder, table_around, table_holding, tables_among
-from ..lerobot.finding import find_robot
+from ..lerobot.finding import INFO, find_robot
 from ..media.finding import find_folder
 from ..media.formats import FOLDERS, format_of_name
 from ..request import Request
@@ -107,6 +107,8 @@ def _is_media(file: File) -> bool:
 def _list_by_names(store: Store, folder: str, request: Request) -> list[Listed] | TableFolder:
     where, split = store.name(folder), request.split
     everything = store.walk(folder)
+    if request.format is None:
+        _refuse_robots(store, everything)
     if media := find_folder(everything, folder, request, where):
         return [media]
     by_path = {path_of(file): file for file in everything}
@@ -146,6 +148,13 @@ def data_among(files: list[File], root: str, request: Request, where: str) -> li
         warn(f"Ignored what looks like a leftover or a cache in {where}: {some_names(copies)}.")
     paths = {file.path for file in copies}
     return [item for item in listed if item.file.path not in paths]
+
+
+def _refuse_robots(store: Store, files: list[File]) -> None:
+    """Read as plain tables, they would have no cameras, and their episodes would share numbers."""
+    for path in sorted(file.path for file in files if path_of(file).endswith(f"/{INFO}")):
+        if robot := find_robot(store, path[: -len(f"/{INFO}")]):
+            raise robot.among_others()
 
 
 def _table_of(file: File, tables: dict[str, TableFolder]) -> TableFolder | None:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from ..._formats.write.folder import MARKER, markers_in
 from ..._formats.write.swap import undo_killed_swaps
 from ..._storage.locations import resolve
-from ..._storage.store import WILDCARD, File, Store
+from ..._storage.store import WILDCARD, File, Store, scheme_of
 from ..._util.garbage import collector_paused
 from ..._util.parallel import in_parallel
 from ..._util.warn import warn
@@ -105,6 +105,8 @@ def _list_pattern(store: Store, pattern: str, request: Request) -> list[Listed]:
         remedy = "Check the spelling and the working directory."
         if store.local and _HUB_NAME.fullmatch(name := os.path.relpath(pattern)):
             remedy += f' For a data set on the Hugging Face Hub, pass "hf://datasets/{name}".'
+        if scheme_of(where) in ("http", "https"):
+            remedy = "HTTP can't list a folder, so pass its files' URLs, or download it."
         raise FileNotFoundError(f"There is no file or folder {where}. {remedy}")
     files, root = patterns.match(store, pattern)
     if not files:

@@ -33,6 +33,8 @@ class Part:
     ranges: dict[str, range] = field(default_factory=dict)
     #: All values of the partition that the file lies in, also those that it stores itself or that a transform made.
     lies_in: dict[str, Any] = field(default_factory=dict)
+    #: The column that tells the file's series apart, where its layout has one.
+    series_column: str | None = None
     #: If the file stores columns under other names than `entry` gives them: its entry with those names.
     renamed_from: Entry | None = None
     #: For labels whose classes have other numbers in the source than in the file.

@@ -18,6 +18,7 @@ from ..._util.parallel import in_parallel
 from ..files.listed import Listed
 
 LEROBOT = "lerobot"
+INFO = "meta/info.json"
 _VERSIONS = ("v2.0", "v2.1", "v3.0")
 _FIELD = re.compile(r"\{(\w+)(?::(0?\d?d))?\}")
 
@@ -35,6 +36,12 @@ class RobotFolder(Listed):
     @property
     def plain_remedy(self) -> str:
         return f"To read only the frames' tables, pass the glob {self.name + '/data/**/*.parquet'!r}."
+
+    def among_others(self) -> ValueError:
+        return ValueError(
+            f"{self.name} is a LeRobot data set, which numbers its own episodes. Make a reader for each, and join "
+            f"them with arrow_mux. {self.plain_remedy}"
+        )
 
     def features(self, dtype: str) -> dict[str, Any]:
         return {name: feature for name, feature in self.info["features"].items() if feature["dtype"] == dtype}
@@ -110,7 +117,7 @@ class RobotFolder(Listed):
 
 
 def find_robot(store: Store, folder: str) -> RobotFolder | None:
-    file = store.stat(posixpath.join(folder, "meta/info.json"))
+    file = store.stat(posixpath.join(folder, INFO))
     text = file.read(0, budgets.LARGEST_DESCRIPTION) if file else b""
     if not file or b'"codebase_version"' not in text:
         return None

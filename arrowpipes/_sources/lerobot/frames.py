@@ -155,6 +155,8 @@ def open_robot(folder: RobotFolder, request: Request) -> tuple[Source, Selection
     stored, _ = open_files(listed, replace(request, columns=None, filter=None))
     if missing := [name for name in _KEYS if name not in stored.schema.names]:
         raise ValueError(f"{listed[0].file.name} has no column {missing[0]!r}. {folder.plain_remedy}")
+    for part in stored.parts:
+        part.series_column = "episode_index"
 
     added = {"task": pa.string()} | {name: camera[0] for name, camera in meta.cameras.items()}
     fields = [

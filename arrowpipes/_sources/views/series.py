@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from ..._util.warn import warn
 from ..base import Source
+from ..contents import layers_of
 from ..files.source import FileSource
 from .scanning import each_block, for_each_row, tables_of
 from .taken import Taken
@@ -141,6 +142,13 @@ def check_time(series: Series, column: Source, time: str, by: object) -> None:
 
 def check_partitions(series: Series, rows: Source, by: object) -> None:
     """For rows with no time to go by. Only a series that `by` names may cross partitions, and only to a later one."""
+    stored = layers_of(rows)[-1]
+    column = stored.parts[0].series_column if isinstance(stored, FileSource) and stored.parts else None
+    if column and not (series.columns and column in series.columns.schema.names):
+        raise ValueError(
+            "arrow_window follows the rows' order, so a window would run from one episode into the next. Pass "
+            f'by="{column}", and keep that column until then.'
+        )
     partitions = _partitions(rows)
     for earlier, block in pairwise(np.flatnonzero(rows.counts).tolist()):
         left, entered = partitions[earlier], partitions[block]
