@@ -27,11 +27,13 @@ from ..lane import Lane, PassContext
 from ..positions import RowReader
 from ..steps.base import Step
 from .base import Node
+from .one_ahead import OneWindowAhead
 from .scan import Scan
 from .threaded import ThreadedStep
 from .view_scan import ViewScan
 from .windowed import Windowed
 
+_STEP_NODES = (Windowed, OneWindowAhead, ThreadedStep)
 #: A lock for each process, since a fork may copy one that is held.
 _turns: dict[int, threading.RLock] = {}
 
@@ -42,7 +44,7 @@ def cached(
     *stages, scan = node.walk()
     if stages and isinstance(view := stages[-1], ViewScan) and not view.source.varies:  # such as windows
         stages.pop()
-    steps = [stage.step for stage in stages if type(stage) in (Windowed, ThreadedStep)]  # type: ignore[attr-defined]
+    steps = [stage.step for stage in stages if type(stage) in _STEP_NODES]  # type: ignore[attr-defined]
     if not isinstance(scan, Scan) or len(steps) < len(stages):
         raise ValueError(
             "arrow_cache keeps the blocks of one reader, so it must come before any shuffle, repeat, mix or "
