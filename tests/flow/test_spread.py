@@ -98,7 +98,6 @@ def test_every_layout(layouts, small_windows, layout, ranks):
 
 
 CHAINS = {
-    "after a buffer": lambda reader: reader.arrow_shuffle(50).arrow_shuffle().arrow_batch(100),
     "map": lambda reader: reader.arrow_map(lambda rows: rows).arrow_shuffle().arrow_batch(100),
     "filter": lambda reader: reader.arrow_filter(pc.field("id") >= 0).arrow_shuffle().arrow_batch(100),
     "mix": lambda reader: reader.arrow_head(9000).arrow_mux(reader.arrow_skip(9000)).arrow_shuffle().arrow_batch(100),
@@ -153,6 +152,10 @@ def test_a_decoded_copy_of_version_1_is_read(monkeypatch, tmp_path):
     copy = DiskCopy(table().schema, table().schema, "golden", str)
     assert not copy.missing(RowSet.of(np.array([10, 40]), np.array([20, 45])))
     assert copy.take(np.array([44, 10])).table() == table().take([44, 10])
+
+
+def test_after_a_shuffle_with_a_buffer(layouts, small_windows):
+    assert_spread(ids(ArrowReader(layouts["files"]).arrow_shuffle(50).arrow_shuffle().arrow_batch(100)))
 
 
 def test_each_pass_of_an_endless_pipe(layouts, small_windows):
