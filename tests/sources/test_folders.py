@@ -111,8 +111,9 @@ def test_splits_are_never_mixed_unasked(tmp_path, names):
 
 def test_missing_shard_is_reported(tmp_path):
     numbered(tmp_path, "train-00000-of-00002.parquet")
-    with pytest.warns(UserWarning, match="Only 1 of the 2 shards"):
+    with pytest.raises(ValueError, match=r"Only 1 of the 2 shards.*pass a glob"):
         open_source(tmp_path)
+    assert open_source(f"{tmp_path}/**")[0].counts.sum() == 1
 
 
 def test_hive_partitions(tmp_path):

@@ -280,8 +280,10 @@ def test_a_file_named_twice_is_read_twice_with_a_warning(tmp_path):
         with pytest.warns(UserWarning, match=r"names \S*a\.parquet more than once"):
             assert xs(source) == [0, 0, 1]
     write(data / "a (1).parquet", {"x": [0]})
+    with pytest.raises(ValueError, match=r"a \(1\)\.parquet may be a copy.*pass a glob"):
+        xs(data)
     with pytest.warns(UserWarning, match=r"a \(1\)\.parquet may be a copy"):
-        assert xs(data) == [0, 0, 1]
+        assert xs(f"{data}/*.parquet") == [0, 0, 1]
 
 
 def test_a_file_that_shares_no_column(tmp_path):

@@ -68,7 +68,10 @@ def check_shards(listed: Sequence[Listed], whole: bool) -> None:
         else:
             if whole and len(by_number) < total:
                 name = first.file.store.name(posixpath.join(folder, stem))
-                warn(f"Only {len(by_number)} of the {total} shards {name}* are there.")
+                problem = f"Only {len(by_number)} of the {total} shards {name}* are there."
+                if not first.on_purpose:
+                    raise Unclear(f"{problem} Fetch the others, or pass a glob that matches those you mean.")
+                warn(problem)
 
 
 def _report_uploads(one: Listed, other: Listed) -> None:
@@ -80,7 +83,7 @@ def _report_uploads(one: Listed, other: Listed) -> None:
 
 
 def warn_of_repeats(listed: Sequence[Listed]) -> None:
-    """These are read all the same: a program may repeat a file to give it more weight."""
+    """A program may repeat a file to give it more weight. But a copy that only a folder names is refused."""
     files = [item.file for item in listed]
     marks = [(file.size, file.stamp, file.inode) for file in files]
     counts = Counter(marks)
@@ -93,10 +96,10 @@ def warn_of_repeats(listed: Sequence[Listed]) -> None:
             "more than once in an epoch. If that is not meant, pass a list that names each file once."
         )
     if copies := _named_as_copies(files):
-        warn(
-            f"By name, {some_names(copies)} may be a copy of a file beside it. Both are read. "
-            "To leave one out, pass a glob or a list."
-        )
+        problem = f"By name, {some_names(copies)} may be a copy of a file beside it."
+        if not {item.file.path for item in listed if not item.on_purpose}.isdisjoint(copy.path for copy in copies):
+            raise Unclear(f"{problem} Remove it, or pass a glob or a list of the files that you mean.")
+        warn(f"{problem} Both are read. To leave one out, pass a glob or a list.")
 
 
 def _named_as_copies(files: list[File]) -> list[File]:
