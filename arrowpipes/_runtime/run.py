@@ -96,7 +96,8 @@ def begin_pass(
     A peek runs on the calling thread alone.
     """
     program, topology = schedule.program, schedule.topology
-    run = PassContext(epoch, program.shuffle, Pool(0 if peeking or one_thread else topology.threads), peeking=peeking)
+    pool = Pool(0 if peeking or one_thread else topology.threads, yields=not topology.in_worker)
+    run = PassContext(epoch, program.shuffle, pool, peeking=peeking)
     if meter:
         run.meter = meter
         run.timed = partial(timed, meter=meter)

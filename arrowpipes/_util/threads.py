@@ -24,6 +24,8 @@ T = TypeVar("T")
 _EXIT_SECONDS = 5.0
 #: Threads that only wait on a network don't count against the CPUs.
 NETWORK_THREADS = 32
+#: For so long after its consumer has had to wait, a pool uses the consumer's CPU too.
+_HURRY_SECONDS = 0.5
 
 
 def cpu_budget(ranks: int = 1, workers: int = 1) -> int:
@@ -45,6 +47,8 @@ class Task(Generic[T]):
         self._running.acquire()
         #: How long the work took, once it is done.
         self.seconds = 0.0
+        #: Called if it is waited for before it is done.
+        self.on_wait: Callable[[], None] | None = None
 
     def run(self) -> None:
         """Does the work, unless another thread has begun it."""
@@ -61,6 +65,8 @@ class Task(Generic[T]):
             self._running.release()
 
     def wait(self) -> None:
+        if self.on_wait and self._work is not None:
+            self.on_wait()
         self.run()
         with self._running:
             if self._error is not None:
@@ -75,10 +81,18 @@ class Task(Generic[T]):
 
 
 class Pool:
-    def __init__(self, size: int) -> None:
+    """If it `yields`, its last thread works only while the consumer can't be kept supplied without it.
+
+    With a busy thread for every CPU, a training step would be interrupted whenever a window is read.
+    """
+
+    def __init__(self, size: int, yields: bool = False) -> None:
         self.size = size
+        self._yields = yields and size > 1
         self._tasks: deque[Task[Any]] = deque()
         self._wake: SimpleQueue[bool] = SimpleQueue()  # safe to use from a finalizer, unlike a Condition
+        self._wake_last: SimpleQueue[bool] = SimpleQueue()
+        self._hurried_until = time.monotonic() + _HURRY_SECONDS
         self._threads: list[threading.Thread] = []
         self._process = os.getpid()
         _pools.add(self)
@@ -97,9 +111,15 @@ class Pool:
         else:
             self._tasks.append(task)
         self._wake.put(True)
+        if self._yields:
+            task.on_wait = self._hurry
+            if self._is_hurried():
+                self._wake_last.put(True)
         if len(self._threads) < self.size:
-            self._threads.append(threading.Thread(target=self._serve, name="arrowpipes", daemon=True))
-            self._threads[-1].start()
+            is_last = self._yields and len(self._threads) == self.size - 1
+            thread = threading.Thread(target=self._help if is_last else self._serve, name="arrowpipes", daemon=True)
+            self._threads.append(thread)
+            thread.start()
 
     def spread(self, work: Callable[[int, int], None], count: int) -> None:
         """Calls `work(start, stop)` over parts of `range(count)`."""
@@ -117,6 +137,7 @@ class Pool:
             self._tasks.clear()
             for _ in self._threads:
                 self._wake.put(False)
+                self._wake_last.put(False)
 
     def join(self, deadline: float | None = None) -> None:
         """Waits for the threads of a closed pool to end."""
@@ -128,6 +149,21 @@ class Pool:
         while self._wake.get():
             with suppress(IndexError):
                 self._tasks.popleft().run()
+
+    def _help(self) -> None:
+        _keep_torch_on_this_thread()
+        while self._wake_last.get():
+            with suppress(IndexError):
+                while self._is_hurried():
+                    self._tasks.popleft().run()
+
+    def _is_hurried(self) -> bool:
+        return time.monotonic() < self._hurried_until
+
+    def _hurry(self) -> None:
+        if threading.current_thread() not in self._threads:
+            self._hurried_until = time.monotonic() + _HURRY_SECONDS
+            self._wake_last.put(True)
 
 
 def _keep_torch_on_this_thread() -> None:
