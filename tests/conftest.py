@@ -1,5 +1,6 @@
 """Settings and fixtures for every test."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -16,11 +17,17 @@ os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 # Test processes share the cores, so torch's idle threads must not spin.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+STARTUP = str(Path(__file__).with_name("startup"))
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), STARTUP]))
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # so that no collection in a test, or in its forked workers, walks all that was imported
 
 
 @pytest.fixture(scope="session", autouse=True)
