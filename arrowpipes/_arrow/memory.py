@@ -142,6 +142,13 @@ def arrow_integers(numbers: np.ndarray) -> pa.Array:
     return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), len(numbers), [None, pa.py_buffer(numbers)], 0)
 
 
+def string_array(items: Sequence[str]) -> pa.Array:
+    """Like `pa.array`, which would import pandas: that takes longer than reading most files."""
+    encoded = [item.encode() for item in items]
+    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
+    return pa.StringArray.from_buffers(len(items), pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded)))
+
+
 def unpack_bits(buffer: pa.Buffer, offset: int, count: int) -> np.ndarray:
     if not count:
         return np.zeros(0, bool)

@@ -205,7 +205,7 @@ def test_saved_index_spares_the_footers_of_unchanged_files(tmp_path, monkeypatch
     index = tmp_path / "saved.index"
     first, _ = open_source(tmp_path, index=index)
     indexed, original = [], indexing._index_binary
-    monkeypatch.setattr(indexing, "_index_binary", lambda file, _: indexed.append(file.path) or original(file, _))
+    monkeypatch.setattr(indexing, "_index_binary", lambda file, *_: indexed.append(file.path) or original(file, *_))
     second, _ = open_source(tmp_path, index=index)
     assert not indexed
     assert drain(second).to_pydict() == {"x": [0, 1, 2], "d": [None, "p", "q"]}

@@ -43,9 +43,9 @@ def indexed(monkeypatch):
     """The names of the files that are indexed anew."""
     names, original = [], indexing._index_binary
 
-    def noting(file, seems_parquet):
+    def noting(file, *options):
         names.append(os.path.basename(file.path))
-        return original(file, seems_parquet)
+        return original(file, *options)
 
     monkeypatch.setattr(indexing, "_index_binary", noting)
     return names

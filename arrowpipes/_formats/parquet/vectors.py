@@ -58,6 +58,8 @@ class VectorReader:
         self._page_start = self._page_stop = self._position = 0
         #: Where the page's numbers lie in the file as they are, or 0.
         self._place = 0
+        with opened(file) as handle:  # Ragged lists mostly show at once, before other columns are read for nothing.
+            self._turn_to(handle.fileno(), 0)
 
     def read(self, start: int, stop: int) -> Pieces:
         """Calls only move forward."""

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..._arrow.memory import string_array
 from . import dates, values
 
 if TYPE_CHECKING:
@@ -52,7 +53,7 @@ def readings(options: Options, delimiter: str) -> list[Reading]:
     # Beside other delimiters, 3,14 is as likely a list of two labels.
     open_question = options.decimal_point is None and delimiter == ";"
     booleans = partial(values.boolean, true=[*options.true_values], false=[*options.false_values])
-    words = values.string_array([*options.true_values, *options.false_values])
+    words = string_array([*options.true_values, *options.false_values])
     found = [
         EMPTY,
         Reading(pa.bool_(), booleans, read_raw=booleans if values.cleaned(words, options).equals(words) else None),

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .values import string_array
+from ..._arrow.memory import string_array
 
 _MONTHS = (
     *("january", "february", "march", "april", "may", "june"),

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .values import string_array
+from ..._arrow.memory import string_array
 
 if TYPE_CHECKING:
     from .stream import Text

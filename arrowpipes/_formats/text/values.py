@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
 from typing import TYPE_CHECKING
@@ -12,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..._arrow.memory import arrow_integers
+from ..._arrow.memory import arrow_integers, string_array
 
 if TYPE_CHECKING:
     from .options import Options
@@ -37,13 +36,6 @@ _DATE_SAMPLE = 200
 
 def is_text(type_: pa.DataType) -> bool:
     return type_ in (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary())
-
-
-def string_array(items: Sequence[str]) -> pa.Array:
-    """Like `pa.array`, which would import pandas: that takes longer than reading most files."""
-    encoded = [item.encode() for item in items]
-    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
-    return pa.StringArray.from_buffers(len(items), pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded)))
 
 
 def single_arrays(table: pa.Table) -> list[pa.Array]:

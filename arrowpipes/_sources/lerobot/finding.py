@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from ..._storage.store import File, Store
 from ..._util import budgets
@@ -135,5 +134,7 @@ def find_robot(store: Store, folder: str) -> RobotFolder | None:
 
 def _table(file: File) -> pa.Table:
     """Without the episodes' statistics, which are most of their files."""
+    import pyarrow.parquet as pq
+
     with pq.ParquetFile(file.open()) as parquet:
         return parquet.read([name for name in parquet.schema_arrow.names if not name.startswith("stats/")])

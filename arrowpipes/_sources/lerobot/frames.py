@@ -13,10 +13,9 @@ import pyarrow as pa
 from ..._arrow import kinds
 from ..._arrow.digests import digest
 from ..._arrow.features import declared_features, with_features
-from ..._arrow.memory import arrow_integers
+from ..._arrow.memory import arrow_integers, string_array
 from ..._arrow.rows import Origin
 from ..._columns.features.base import Operation
-from ..._formats.text.values import string_array
 from ..._storage.store import File
 from ..._util.warn import warn
 from ..base import Ids, Place, Source, narrowed

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..._arrow.features import FILE
-from ..._formats.text.values import string_array
+from ..._arrow.memory import string_array
 from ..._plan import constants
 from .formats import CLIPS, IMAGES, VIDEOS
 
