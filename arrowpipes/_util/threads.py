@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import atexit
 import ctypes
+import math
 import os
 import threading
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
 from itertools import pairwise
 from queue import SimpleQueue
@@ -24,7 +25,7 @@ T = TypeVar("T")
 _EXIT_SECONDS = 5.0
 #: Threads that only wait on a network don't count against the CPUs.
 NETWORK_THREADS = 32
-#: For so long after its consumer has had to wait, a pool uses the consumer's CPU too.
+#: While its consumer waits, and for so long after, a pool uses the consumer's CPU too.
 _HURRY_SECONDS = 0.5
 
 
@@ -47,8 +48,8 @@ class Task(Generic[T]):
         self._running.acquire()
         #: How long the work took, once it is done.
         self.seconds = 0.0
-        #: Called if it is waited for before it is done.
-        self.on_wait: Callable[[], None] | None = None
+        #: Entered while it is waited for, unless it is done.
+        self.awaited: Callable[[], AbstractContextManager[None]] = nullcontext
 
     def run(self) -> None:
         """Does the work, unless another thread has begun it."""
@@ -65,12 +66,13 @@ class Task(Generic[T]):
             self._running.release()
 
     def wait(self) -> None:
-        if self.on_wait and self._work is not None:
-            self.on_wait()
-        self.run()
-        with self._running:
-            if self._error is not None:
-                raise self._error
+        if self._running.locked():
+            with self.awaited():
+                self.run()
+                with self._running:
+                    pass
+        if self._error is not None:
+            raise self._error
 
     def result(self) -> T:
         """Hands the value over; the task keeps no reference to it."""
@@ -112,7 +114,7 @@ class Pool:
             self._tasks.append(task)
         self._wake.put(True)
         if self._yields:
-            task.on_wait = self._hurry
+            task.awaited = self._hurry
             if self._is_hurried():
                 self._wake_last.put(True)
         if len(self._threads) < self.size:
@@ -160,10 +162,17 @@ class Pool:
     def _is_hurried(self) -> bool:
         return time.monotonic() < self._hurried_until
 
-    def _hurry(self) -> None:
-        if threading.current_thread() not in self._threads:
+    @contextmanager
+    def _hurry(self) -> Iterator[None]:
+        if threading.current_thread() in self._threads:
+            yield
+            return
+        self._hurried_until = math.inf
+        self._wake_last.put(True)
+        try:
+            yield
+        finally:
             self._hurried_until = time.monotonic() + _HURRY_SECONDS
-            self._wake_last.put(True)
 
 
 def _keep_torch_on_this_thread() -> None:
