@@ -26,6 +26,10 @@ def tokenizer():
     return PreTrainedTokenizerFast(tokenizer_object=words, chat_template=TEMPLATE)
 
 
+#: Older releases of pyarrow would sort the fields.
+CHAT = pa.list_(pa.struct({"role": pa.string(), "content": pa.string()}))
+
+
 def chats(asking, answering):
     return [
         [{"role": asking, "content": "a " * (1 + row % 3)}, {"role": answering, "content": "b " * (1 + row % 4)}]
@@ -61,7 +65,9 @@ def chain(name, **options):
         "mix": lambda: rows.arrow_head(300).arrow_mux(kept, probabilities=[1, 1], **options),
         "pack": lambda: rows.arrow_pack("ids", 16, counted=True).arrow_shuffle().arrow_rename({"ids": "id"}),
         "json": lambda: packed({"messages": list(map(json.dumps, chats("user", "assistant")))}, **options),
-        "sharegpt": lambda: packed({"messages": chats("human", "gpt"), "system": ["c c"] * 60}, **options),
+        "sharegpt": lambda: packed(
+            {"messages": pa.array(chats("human", "gpt"), CHAT), "system": ["c c"] * 60}, **options
+        ),
         "late byte": late_byte,
     }[name]().arrow_batch(8)
 

@@ -27,7 +27,7 @@ def numbers(count=100):
 
 
 def slow(item):
-    time.sleep(0.02)
+    time.sleep(0.1)  # far more than another stage may lose on a busy machine
     return item
 
 
