@@ -17,6 +17,14 @@ from .footer import Chunk, decoding_pool
 from .pages import BIT_PACKED, CHECKED_CODECS, INDEXED, PLAIN, RLE, Unusual
 
 T = TypeVar("T")
+#: The dtype of each of Parquet's types of numbers. Of byte arrays with a fixed length, only float16 is a number.
+STORED_AS: dict[str, np.dtype] = {
+    "INT32": np.dtype("<i4"),
+    "INT64": np.dtype("<i8"),
+    "FLOAT": np.dtype("<f4"),
+    "DOUBLE": np.dtype("<f8"),
+    "FIXED_LEN_BYTE_ARRAY": np.dtype("<f2"),
+}
 _ENCODINGS = {PLAIN, RLE, BIT_PACKED, *INDEXED}
 
 
@@ -24,6 +32,11 @@ def can_decode(file: File, chunk: Chunk) -> bool:
     if native.core is None or not file.store.local or chunk.codec not in CHECKED_CODECS:
         return False
     return chunk.encodings <= _ENCODINGS and 0 < chunk.start < chunk.stop <= file.size and chunk.values > 0
+
+
+def can_decode_flat(file: File, chunk: Chunk) -> bool:
+    is_top_level = len(chunk.leaf.path) == 1 and not chunk.leaf.max_repetition
+    return is_top_level and chunk.values == chunk.rows and can_decode(file, chunk)
 
 
 def decoder_of(chunk: Chunk, width: int, coded: bool = False) -> Any:

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from ..._util import native
 from ..cursor import Cursor
-from .decoder import accepted, can_decode, decoder_of, opened, strings_of, use_tables
+from .decoder import accepted, can_decode_flat, decoder_of, opened, strings_of, use_tables
 from .dictionaries import is_wanted_coded, numbers_for
 from .footer import Chunk, decoding_pool
 from .wanted import RowGroup
@@ -24,12 +24,8 @@ _ID = pa.int32()
 
 
 def claim(group: RowGroup, chunks: list[Chunk]) -> dict[int, Cursor]:
-    chunks = [chunk for chunk in chunks if len(chunk.leaf.path) == 1 and can_decode(group.file, chunk)]
     cursor = FlatCursor(group)
-    claimed = []
-    for chunk in chunks:
-        if chunk.values == chunk.rows and not chunk.leaf.max_repetition and cursor.add(chunk):
-            claimed.append(chunk.number)
+    claimed = [chunk.number for chunk in chunks if can_decode_flat(group.file, chunk) and cursor.add(chunk)]
     return dict.fromkeys(claimed, cursor)
 
 

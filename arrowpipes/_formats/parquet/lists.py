@@ -16,14 +16,12 @@ from ..._storage.store import File
 from ..._util import native
 from ..cursor import Cursor
 from ..ipc.watch import may_lend
-from .decoder import accepted, can_decode, decoder_of, opened
+from .decoder import STORED_AS, accepted, can_decode, decoder_of, opened
 from .footer import UNCOMPRESSED, Chunk, decoding_pool
 from .mapped import map_range
 from .pages import DICTIONARY, PLAIN, Unusual, pages_of
 from .wanted import RowGroup, rough_bytes
 from .weights import check_expansion
-
-_STORED_AS = {"INT32": "<i4", "INT64": "<i8", "FLOAT": "<f4", "DOUBLE": "<f8", "FIXED_LEN_BYTE_ARRAY": "<f2"}
 
 
 def claim(group: RowGroup, chunks: list[Chunk]) -> dict[int, Cursor]:
@@ -56,7 +54,7 @@ def list_lengths(file: File, chunk: Chunk) -> np.ndarray:
     if not is_list_of_numbers(file, chunk):
         raise Unusual
     check_expansion(file, chunk, pages_of(file, chunk))
-    decoder = decoder_of(chunk, np.dtype(_STORED_AS[chunk.leaf.physical]).itemsize)
+    decoder = decoder_of(chunk, STORED_AS[chunk.leaf.physical].itemsize)
     starts, before = [], 0
     with opened(file) as handle:
         while before < chunk.values:
@@ -74,7 +72,7 @@ class ListCursor(Cursor):
 
     def __init__(self, file: File, chunk: Chunk) -> None:
         self._file, self._chunk = file, chunk
-        self._dtype = np.dtype(_STORED_AS[chunk.leaf.physical])
+        self._dtype = STORED_AS[chunk.leaf.physical]
         self._field = chunk.leaf.field
         self._type = kinds.storage_type(self._field.type)
         self._item_type = self._type.value_type

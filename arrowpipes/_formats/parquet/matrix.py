@@ -17,18 +17,13 @@ from ..._arrow.memory import heap
 from ..._plan.constants import PARQUET_PAGE_BYTES
 from ..._storage.store import File
 from ..._util import budgets, native
-from .decoder import accepted, can_decode, decoder_of, opened, strings_of, use_tables
+from .decoder import STORED_AS, accepted, can_decode_flat, decoder_of, opened, strings_of, use_tables
 from .footer import Chunk
 from .pages import Unusual
 from .wanted import IdsOf
 
-_STORED_AS: dict[str, np.dtype] = {
-    "INT32": np.dtype("<i4"),
-    "INT64": np.dtype("<i8"),
-    "FLOAT": np.dtype("<f4"),
-    "DOUBLE": np.dtype("<f8"),
-}
 _WIDTH = 4
+_STORED_AS = {physical: dtype for physical, dtype in STORED_AS.items() if dtype.itemsize >= _WIDTH}
 #: The core may write so many bytes past the matrix.
 _SLACK = 64
 
@@ -42,7 +37,7 @@ class MatrixReader:
         self.held_bytes = sum(min(chunk.size, 2 * PARQUET_PAGE_BYTES) for chunk in chunks)
         self._fills = np.zeros(len(chunks), dtype)
         self._position = 0
-        if not all(_is_flat(file, chunk) for chunk in chunks):
+        if not all(can_decode_flat(file, chunk) for chunk in chunks):
             raise Unusual
         self._decoders = [decoder_of(chunk, _WIDTH, coded=True) for chunk in chunks]
         #: The values of the dictionaries, or their ids. Those of columns that are alike lie end to end in one array.
@@ -103,8 +98,3 @@ class MatrixReader:
                 raise Unusual
         self._position = stop
         return out[:-_SLACK].view(self._dtype).reshape(rows, columns), nulls
-
-
-def _is_flat(file: File, chunk: Chunk) -> bool:
-    is_top_level = len(chunk.leaf.path) == 1 and not chunk.leaf.max_repetition
-    return is_top_level and chunk.values == chunk.rows and can_decode(file, chunk)

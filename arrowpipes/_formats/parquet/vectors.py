@@ -14,14 +14,13 @@ from ..._plan.constants import PARQUET_PAGE_BYTES
 from ..._storage.store import File
 from ..._util import native
 from ..ipc.watch import may_lend
-from .decoder import accepted, decoder_of, opened
+from .decoder import STORED_AS, accepted, decoder_of, opened
 from .footer import Chunk, decoding_pool
 from .lists import is_list_of_numbers
 from .mapped import map_range
 from .pages import Unusual
 
-_AS_STORED = {pa.int32(): "INT32", pa.int64(): "INT64", pa.float32(): "FLOAT", pa.float64(): "DOUBLE"}
-_AS_STORED[pa.float16()] = "FIXED_LEN_BYTE_ARRAY"
+_AS_STORED = {pa.from_numpy_dtype(dtype): physical for physical, dtype in STORED_AS.items()}
 
 
 def may_hold_vectors(kind: pa.DataType) -> bool:
@@ -51,7 +50,7 @@ class VectorReader:
         self.held_bytes = min(chunk.size, 2 * PARQUET_PAGE_BYTES)
         self._chunk = chunk
         self._length = chunk.values // chunk.rows
-        self._dtype = np.dtype(kinds.stored_as(kinds.storage_type(chunk.leaf.field.type).value_type))
+        self._dtype = STORED_AS[chunk.leaf.physical]
         self._decoder = decoder_of(chunk, self._dtype.itemsize)
         self._mapped = map_range(file, chunk.start, chunk.stop) if may_lend() else None
         #: Of the current page, counted in the chunk's numbers: where it starts and stops, and where the decoder is.

@@ -73,14 +73,14 @@ def check_short(series: Series, rows: Source, length: int, by: object) -> None:
     _, groups = np.unique(series.values, return_inverse=True)
     long_if_sorted = np.bincount(groups, series.sizes)[groups] >= length
     scattered = short[long_if_sorted[short]]
-    lost, total = int(series.sizes[scattered].sum()), int(series.sizes.sum())
-    if 2 * lost > total:
-        raise ValueError(
-            f"arrow_window follows the rows' order, but the series are interleaved: {by!r} keeps changing and coming "
-            f"back, first from {_where(rows, series.starts[scattered[0]])} on, so {lost:,} of {total:,} rows would be "
-            f"in no window of length={length}. Store the rows sorted by {by!r} and then by time, or read one series "
-            "with filter=."
-        )
+    _refuse_interleaved(
+        series,
+        scattered,
+        rows,
+        by,
+        fate=f"be in no window of length={length}",
+        remedy=", or read one series with filter=.",
+    )
     warn(
         f"arrow_window: {len(short):,} of {len(series.sizes):,} series are shorter than length={length}, so their "
         f"{int(series.sizes[short].sum()):,} rows are in no window. The first begins at "
@@ -92,13 +92,26 @@ def check_together(series: Series, rows: Source, span: int, by: object) -> None:
     """For offsets that cover `span` rows. Raises if most items would be padded where their series goes on later."""
     _, groups, runs = np.unique(series.values, return_inverse=True, return_counts=True)
     scattered = np.flatnonzero((series.sizes < span) & (runs[groups] > 1))
-    padded, total = int(series.sizes[scattered].sum()), int(series.sizes.sum())
-    if 2 * padded > total:
+    _refuse_interleaved(
+        series,
+        scattered,
+        rows,
+        by,
+        fate="be cut off from the rest of their series",
+        remedy=". If these are different series, add the column that tells them apart to by=.",
+    )
+
+
+def _refuse_interleaved(
+    series: Series, scattered: np.ndarray, rows: Source, by: object, fate: str, remedy: str
+) -> None:
+    """Raises if most rows lie in the `scattered` series."""
+    affected, total = int(series.sizes[scattered].sum()), int(series.sizes.sum())
+    if 2 * affected > total:
         raise ValueError(
             f"arrow_window follows the rows' order, but the series are interleaved: {by!r} keeps changing and coming "
-            f"back, first from {_where(rows, series.starts[scattered[0]])} on, so {padded:,} of {total:,} rows would "
-            f"be cut off from the rest of their series. Store the rows sorted by {by!r} and then by time. If these "
-            "are different series, add the column that tells them apart to by=."
+            f"back, first from {_where(rows, series.starts[scattered[0]])} on, so {affected:,} of {total:,} rows would "
+            f"{fate}. Store the rows sorted by {by!r} and then by time{remedy}"
         )
 
 
