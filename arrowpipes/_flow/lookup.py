@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import pickle
 from collections.abc import Sequence
 from multiprocessing.context import get_spawning_popen
 from typing import Any
@@ -43,8 +42,7 @@ class Lookup:
     def __init__(self, source: Source, keys: Source) -> None:
         self.schema, self._key_names = source.schema, source.schema.names[: len(keys.schema)]
         self._sources: tuple[Source, Source] | None = source, keys
-        # It is part of the copy's name, which a worker must find too, and pickle renames the items of some lists.
-        self._narrow_schema = pickle.loads(pickle.dumps(source.narrow_schema))
+        self._narrow_schema = source.narrow_schema
         self._rows = int(source.starts[-1])
         self._is_small = self._rows * source.row_bytes <= budgets.SMALL_STEP
         # A spawned worker would be sent all of a table in memory.
