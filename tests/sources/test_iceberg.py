@@ -65,7 +65,7 @@ def test_each_snapshot_has_the_rows_that_pyiceberg_gives(table):
     for snapshot in table.snapshots():
         expected = table.scan(snapshot_id=snapshot.snapshot_id).to_arrow().sort_by("x").to_pylist()
         assert whole(table, version=snapshot.snapshot_id).sort_by("x").to_pylist() == expected
-    assert xs(table) == xs(home(table)) == xs(table.location()) == xs(table.metadata_location) == [0, 2, 3]
+    assert xs(table) == xs(table.metadata_location) == [0, 2, 3]
     loader = ArrowLoader(
         ArrowReader(table, columns=["x"]).arrow_shuffle().arrow_to_tensor(), batch_size=1, num_workers=2
     )
@@ -104,12 +104,37 @@ def test_a_copy_is_read_where_it_lies(table, tmp_path):
     first = Path(table.metadata_location).name
     table.append(rows(2))
     copy = Path(shutil.move(home(table), tmp_path / "[copy]"))
-    assert xs(copy) == [0, 1, 2]
+    assert xs(copy / "metadata" / Path(table.metadata_location).name) == [0, 1, 2]
     shutil.copy(copy / "metadata" / first, copy / "metadata" / "00002-rival.metadata.json")
     with pytest.raises(ValueError, match=r"Iceberg table .* which of its metadata files"):
         ArrowReader(copy)
     (copy / "metadata" / "version-hint.text").write_text(first)
     assert xs(copy) == [0, 1]
+
+
+def test_a_commit_that_never_reached_the_catalog_is_not_read(table):
+    table.append(rows(0, 1))
+    committed, database = table.current_snapshot().snapshot_id, Path(table.catalog.engine.url.database)
+    before = database.read_bytes()
+    table.append(rows(2))
+    database.write_bytes(before)  # as if the writer had died between its files and the catalog
+    assert xs(table.catalog.load_table("db.t")) == xs(table.location(), version=committed) == [0, 1]
+    with pytest.raises(ValueError, match=r"failed commit.*catalog's table object.*00002-.*\.metadata\.json"):
+        ArrowReader(home(table))
+    (home(table) / "metadata" / "version-hint.text").write_text("1\n")
+    assert xs(home(table)) == [0, 1]
+
+
+@pytest.mark.parametrize("hint", [None, "1"])
+def test_without_a_catalog_each_metadata_file_is_a_commit_and_the_hint_may_lag(table, hint):
+    table.append(rows(0))
+    table.append(rows(1))
+    folder = home(table) / "metadata"
+    for number, file in enumerate(sorted(folder.glob("*.metadata.json"))):
+        file.rename(folder / f"v{number}.metadata.json")
+    if hint:
+        (folder / "version-hint.text").write_text(hint)
+    assert xs(home(table)) == [0, 1]
 
 
 def test_a_table_on_s3(tmp_path):
@@ -123,7 +148,7 @@ def test_a_table_on_s3(tmp_path):
         table = create(tmp_path, warehouse="s3://iceberg/home", **keys, **{"s3.endpoint": url})
         table.append(rows(0, 1))
         table.delete("x = 0")
-        assert xs(table) == xs(table.location(), storage_options=options) == [1]
+        assert xs(table) == xs(table.metadata_location, storage_options=options) == [1]
     finally:
         server.stop()
 
@@ -221,4 +246,4 @@ def test_a_log_that_cannot_be_read(table):
         ArrowReader(table, version=5)
     next(home(table).glob("metadata/*-m0.avro")).write_text("damaged")
     with pytest.raises(ValueError, match="Cannot read the log of the Iceberg table"):
-        ArrowReader(home(table))
+        ArrowReader(table.metadata_location)

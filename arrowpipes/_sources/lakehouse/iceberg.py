@@ -50,7 +50,7 @@ def describe(folder: TableFolder, version: int | None, filter: Any) -> Descripti
     from pyiceberg.io.pyarrow import schema_to_pyarrow
     from pyiceberg.serializers import FromInputFile
 
-    metadata_file: Any = _InputFile(folder.store, folder.metadata or _current_metadata(folder))
+    metadata_file: Any = _InputFile(folder.store, folder.metadata or _current_metadata(folder, version))
     metadata = FromInputFile.table_metadata(metadata_file)
     snapshot, schema_id = metadata.current_snapshot(), metadata.current_schema_id
     if version is not None and version != metadata.current_snapshot_id:
@@ -83,8 +83,11 @@ def describe(folder: TableFolder, version: int | None, filter: Any) -> Descripti
     return Description(name, arrow_schema, files, snapshot.snapshot_id, ids, schema.schema_id)
 
 
-def _current_metadata(folder: TableFolder) -> str:
-    """Only a catalog knows for sure. Without one, the hint file decides, or else the highest number."""
+def _current_metadata(folder: TableFolder, version: int | None) -> str:
+    """A table without a catalog commits by making v2.metadata.json, so its highest number counts, and its hint may lag.
+
+    One with a catalog writes 00002-UUID.metadata.json first, and leaves it there if the commit then fails.
+    """
     home = posixpath.join(folder.path, "metadata")
     files = {base_name(file): file.path for file in folder.store.glob(f"{glob.escape(home)}/*.metadata.json")}
     by_number = defaultdict(list)
@@ -94,14 +97,22 @@ def _current_metadata(folder: TableFolder) -> str:
     hint = ""
     if hint_file := folder.store.stat(posixpath.join(home, "version-hint.text")):
         hint = hint_file.read(0, 1024).decode().strip()
+    hinted = by_number.get(int(hint), []) if hint.isdecimal() else []
+    if len(hinted) == 1 and not hinted[0].startswith("v"):
+        return files[hinted[0]]
     for name in (hint, f"{hint}.metadata.json"):
         if name in files:
             return files[name]
+    catalog = "the catalog's table object."
     # Two files with the first number are two tables, of which one was dropped.
-    if by_number and len(by_number[max(by_number)]) == len(by_number[min(by_number)]) == 1:
-        return files[by_number[max(by_number)][0]]
+    if not by_number or len(by_number[max(by_number)]) > 1 or len(by_number[min(by_number)]) > 1:
+        raise Unsupported(f"does not show which of its metadata files is the current one. Pass that file, or {catalog}")
+    [newest] = by_number[max(by_number)]
+    if newest.startswith("v") or len(files) == 1 or version is not None:
+        return files[newest]
     raise Unsupported(
-        "does not show which of its metadata files is the current one. Pass that file, or the catalog's table object."
+        f"has a catalog, and its folder can't tell a failed commit from the latest. Pass version=, or {catalog} "
+        f"To read the newest files anyway, pass {folder.store.name(files[newest])!r}."
     )
 
 
