@@ -2,6 +2,7 @@
 
 import io
 import json
+from functools import partial
 
 import av
 import numpy as np
@@ -24,9 +25,9 @@ def written(samples, format, subtype=None, rate=16_000, **options):
     return file.getvalue()
 
 
-def encoded(samples, format, codec, rate=16_000):
+def encoded(samples, format, codec, rate=16_000, **muxer):
     layout = ["mono", "stereo"][samples.shape[1] - 1]
-    with av.open(file := io.BytesIO(), "w", format=format) as container:
+    with av.open(file := io.BytesIO(), "w", format=format, options=muxer) as container:
         stream = container.add_stream(codec, rate=rate, layout=layout, bit_rate=64_000)
         frame = av.AudioFrame.from_ndarray(samples.T.copy(), format="fltp", layout=layout)
         frame.sample_rate, frame.pts = rate, 0
@@ -164,6 +165,29 @@ def test_a_truncated_file_fails_quietly(format, capfd):
         with pytest.raises(ValueError, match=r"row 0: the audio file is (truncated|damaged)"):
             decoded(cut)
     assert format == "MP3" or capfd.readouterr().err == ""
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        *(partial(written, format=format) for format in ("OGG", "NIST", "RF64", "W64", "CAF")),
+        lambda samples: written(samples[:8_000], "OGG") + written(samples, "OGG"),
+        partial(written, format="OGG", subtype="OPUS"),
+        partial(encoded, format="ogg", codec="flac"),
+        partial(encoded, format="adts", codec="aac"),
+        partial(encoded, format="mp4", codec="aac", movflags="empty_moov", frag_duration="500000"),
+        partial(encoded, format="asf", codec="wmav2"),
+        partial(encoded, format="webm", codec="libopus"),
+        partial(encoded, format="webm", codec="libopus", live="1"),
+    ],
+)
+def test_a_cut_late_in_a_long_file_is_not_read_as_its_end(make):
+    data = make(np.random.default_rng(0).uniform(-0.5, 0.5, (48_000, 1)).astype(np.float32))
+    samples, rate = decoded(data)
+    assert samples.shape[1] > 2.9 * rate
+    for share in (0.53, 0.74, 0.97):
+        with pytest.raises(ValueError, match=r"row 0: the audio file is (truncated|damaged)"):
+            decoded(data[: int(len(data) * share)], crop="center", duration=0.1)
 
 
 def test_a_playlist_opens_no_other_file(tmp_path, monkeypatch):

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import tarfile
 
 import av
@@ -278,3 +279,22 @@ def test_an_mp4_in_fragments_is_an_error_if_one_was_cut_off(flags, film):
     for name in (b"moof", b"mdat"):
         with pytest.raises(ValueError, match="the video file is truncated"):
             clips([data[: data.rindex(name) + 9]], frames=2)
+
+
+@pytest.mark.parametrize("sized_clusters", [True, False])
+def test_a_live_recording_is_an_error_if_it_was_cut_off(sized_clusters, film):
+    whole = io.BytesIO()
+    with av.open(io.BytesIO(film[0])) as source, av.open(whole, "w", "matroska", {"live": "1"}) as file:
+        stream = file.add_stream_from_template(source.streams.video[0])
+        for packet in source.demux():
+            if packet.size:
+                packet.stream = stream
+                file.mux(packet)
+    data = whole.getvalue()
+    if not sized_clusters:  # as browsers write them
+        data, count = re.subn(rb"(?s)(?<=\x1fC\xb6u)[\x40-\x7f].", b"\x7f\xff", data)
+        assert count
+    assert len(clips([data], frames=2)) == len(clips([data + bytes(20)], frames=2)) == 1
+    for size in (len(data) - 1, len(data) * 2 // 3, data.rindex(b"\x1fC\xb6u") + 2):
+        with pytest.raises(ValueError, match="the video file is truncated"):
+            clips([data[:size]], frames=2)

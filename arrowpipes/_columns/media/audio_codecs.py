@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._util.extras import require
+from .stated_sizes import stated_size
 
 #: How the files begin that soundfile reads. Where the same comes again, another file was appended.
 _HEADERS = [
@@ -69,6 +70,9 @@ def looks_like_audio(data: bytes) -> bool:
 def read(data: bytes, choose: Choose) -> Clip:
     """The part that `choose` picks. Where the format allows it, no other is decoded."""
     starts = _starts(data)
+    last = data[starts[-1] :] if starts else data
+    if len(last) < stated_size(lambda start, stop: last[start:stop], len(last)):
+        raise ValueError(f"the audio file is truncated: it ends after {len(data):,} bytes")
     if len(starts) == 1 and (clip := _by_soundfile(data[starts[0] :], choose)):
         return clip
     links = []

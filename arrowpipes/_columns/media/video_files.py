@@ -11,7 +11,7 @@ import os
 import struct
 import weakref
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -21,14 +21,13 @@ from ..._util.cached import cached_property
 from ..._util.extras import require
 from .geometry import TURNS, Uprighting
 from .image_codecs import check_size
+from .stated_sizes import FIRST_BOXES, MATROSKA, stated_size
 
 #: A frame counts as shown so many seconds early, since times are rounded: to float32, or to Matroska's milliseconds.
 _EARLY = 1e-3
 #: Up to so many seconds ahead, reading on is cheaper than a seek.
 _NEAR = 1.0
 _FORMATS = {"RGB": "rgb24", "L": "gray"}
-_FIRST_BOXES = (b"ftyp", b"moov", b"mdat", b"free", b"wide", b"skip")
-_FRAGMENT_BOXES = (b"moof", b"mdat", b"styp", b"sidx", b"prft", b"emsg", b"free")
 
 
 @functools.cache
@@ -38,38 +37,11 @@ def library(module: str) -> Any:
 
 def container_of(head: bytes) -> str | None:
     """FFmpeg's name for a file's format. It knows many more, among them playlists that lead to other files."""
-    if head[4:8] in _FIRST_BOXES and head[8:11] != b"M4A":
+    if head[4:8] in FIRST_BOXES and head[8:11] != b"M4A":
         return "mov"
-    if head.startswith(b"\x1aE\xdf\xa3"):
+    if head.startswith(MATROSKA):
         return "matroska"
     return "avi" if head.startswith(b"RIFF") and head[8:12] == b"AVI " else None
-
-
-def _stated_size(format: str, read: Callable[[int, int], bytes], size: int) -> int:
-    """The least size that the file's headers give it. FFmpeg reads a file that was cut off as a shorter one."""
-    head = read(0, 128)
-    if format == "avi":
-        return 8 + int.from_bytes(head[4:8], "little")
-    if format == "matroska":
-        at = head.find(b"\x18\x53\x80\x67") + 4  # the segment, whose size has a 1 bit that tells its own length
-        length = 9 - head[at].bit_length()
-        unknown = (1 << 7 * length) - 1
-        stated = int.from_bytes(head[at : at + length], "big") & unknown
-        return 0 if stated == unknown else at + length + stated
-    at, missing, has_fragments = 0, {b"moov", b"mdat"}, False
-    while at < size:
-        length, name, long_length = struct.unpack(">I4sQ", read(at, at + 16).ljust(16, b"\0"))
-        length = long_length if length == 1 else length
-        if length < 8:  # it runs to the file's end
-            return at
-        if name == b"moof" and not has_fragments and read(size - 12, size - 8) == b"mfro":
-            return size  # it ends with the index of its fragments, which spares a read for each
-        if not (missing or name in _FRAGMENT_BOXES):
-            return at
-        at += length
-        missing.discard(name)
-        has_fragments |= name == b"moof"
-    return at + 8 * len(missing)
 
 
 class _Wanted(NamedTuple):
@@ -89,7 +61,7 @@ class Video:
             read, size = file.read, file.size
         if not (format := container_of(head := read(0, 16))):
             raise ValueError(f"it is not an MP4, MOV, Matroska, WebM or AVI file; it starts with {head[:12]!r}")
-        if size < _stated_size(format, read, size):
+        if size < stated_size(read, size):
             raise ValueError(f"the video file is truncated: it ends after {size:,} bytes")
         self._container = library("av").open(_source(file), "r", format, metadata_errors="ignore")
         weakref.finalize(self, _close, self._container, os.getpid()).atexit = False
