@@ -142,7 +142,7 @@ class Rows:
         self.ids = range(frame.starts[-1]) if ids is None else ids
 
     @classmethod
-    def of(cls, table: pa.Table, owned: bool | Sequence[bool], origin: Origin) -> Rows:
+    def of(cls, table: pa.Table, owned: bool | Sequence[bool] = False, origin: Origin = str) -> Rows:
         owned = [owned] * table.num_columns if isinstance(owned, bool) else owned
         batches = table.to_batches()
         firsts = accumulate((batch.num_rows for batch in batches), initial=0)
@@ -270,6 +270,10 @@ class Rows:
         else:
             parts = self.gather(column)
         return pa.chunked_array(parts, kind)
+
+    def named(self, name: str) -> pa.ChunkedArray:
+        """The column with this name."""
+        return self.column(self.schema.get_field_index(name))
 
     def gather(self, column: int) -> list[pa.Array]:
         """A fresh copy, in as many arrays as its type needs."""

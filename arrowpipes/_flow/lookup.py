@@ -40,7 +40,8 @@ class Lookup:
     """`keys` has the first columns of `source` alone. A row whose key is null or NaN is never found."""
 
     def __init__(self, source: Source, keys: Source) -> None:
-        self.schema, self._key_names = source.schema, source.schema.names[: len(keys.schema)]
+        self.schema = source.schema
+        self._key_names = source.schema.names[: len(keys.schema)]
         self._sources: tuple[Source, Source] | None = source, keys
         self._narrow_schema = source.narrow_schema
         self._rows = int(source.starts[-1])
@@ -55,7 +56,9 @@ class Lookup:
         state = {name: value for name, value in vars(self).items() if name not in ("_index", "_index_copy", "_copy")}
         is_for_a_worker = get_spawning_popen() is not None or get_worker_info() is not None
         is_on_disk = isinstance(self._copy, DiskCopy) and isinstance(self._index_copy, DiskCopy)
-        return state | {"_sources": None} if self._holds_table and is_for_a_worker and is_on_disk else state
+        if self._holds_table and is_for_a_worker and is_on_disk:
+            state["_sources"] = None
+        return state
 
     def _source(self, only_keys: bool = False) -> Source:
         if self._sources is None:
@@ -67,7 +70,9 @@ class Lookup:
         return self._source()
 
     def _new_copy(self, schema: pa.Schema, narrow: pa.Schema, revision: str) -> RowCopy:
-        return RowCopy() if self._is_small else DiskCopy(schema, narrow, revision, "row {} of the joined table".format)
+        if self._is_small:
+            return RowCopy()
+        return DiskCopy(schema, narrow, revision, "row {} of the joined table".format)
 
     @cached_property
     def _copy(self) -> RowCopy | None:
@@ -75,12 +80,13 @@ class Lookup:
         if self._is_in_place:
             return None
         copy = self._new_copy(self.schema, self._narrow_schema, self._revision)
-        if copy.missing(RowSet.span(0, self._rows)):
-            return copy if fill_blocks(self.source, copy, np.flatnonzero(self.source.counts)) else None
-        return copy
+        is_filled = not copy.missing(RowSet.span(0, self._rows))
+        if is_filled or fill_blocks(self.source, copy, np.flatnonzero(self.source.counts)):
+            return copy
+        return None
 
     def take(self, numbers: np.ndarray) -> Rows:
-        """There is at least one."""
+        """The rows with these numbers, of which there is at least one."""
         return (self._copy or self.source).take(numbers)
 
     @cached_property
@@ -111,8 +117,9 @@ class Lookup:
         self._refuse_repeats(keys, hashes, rows)
         first = offsets_of(np.bincount(self._buckets(hashes), minlength=self._rows + 1))[:-1]
         rest = (0, self._rows + 1 - len(rows))
-        columns = np.pad(hashes, rest, constant_values=~np.uint64(0)), np.pad(rows, rest, constant_values=NO_ROW), first
-        return [Rows.of(pa.table(list(map(arrow_integers, columns)), schema=_INDEX), False, str)]
+        hashes = np.pad(hashes, rest, constant_values=~np.uint64(0))
+        rows = np.pad(rows, rest, constant_values=NO_ROW)
+        return [Rows.of(pa.table([arrow_integers(column) for column in (hashes, rows, first)], schema=_INDEX))]
 
     def _refuse_repeats(self, keys: Source, hashes: np.ndarray, rows: np.ndarray) -> None:
         """Different keys may have one hash, so the keys themselves are compared."""
@@ -121,9 +128,8 @@ class Lookup:
         seen: dict[tuple[Any, ...], int] = {}
         for start in range(0, len(suspects), 1024):
             numbers = suspects[start : start + 1024]
-            for number, key in zip(
-                numbers.tolist(), keys.take(numbers).table().rename_columns(self._key_names).to_pylist()
-            ):
+            table = keys.take(numbers).table().rename_columns(self._key_names)
+            for number, key in zip(numbers.tolist(), table.to_pylist()):
                 other = seen.setdefault(tuple(key.values()), number)
                 if other != number:
                     places = " and at ".join(map(keys.locate_number, sorted([other, number])))
@@ -151,7 +157,8 @@ class Lookup:
         if len(keys) == 1 and has_exact_codes(keys[0].type, self.schema.field(0).type):
             return found
         doubtful = np.flatnonzero(found != NO_ROW)
-        while len(doubtful := doubtful[~self._have(found[doubtful], keys, doubtful)]):
+        while len(doubtful):
+            doubtful = doubtful[~self._have(found[doubtful], keys, doubtful)]
             entry[doubtful] += 1  # the next entry may have the same hash
             found[doubtful] = np.where(hashes[entry[doubtful]] == wanted[doubtful], rows[entry[doubtful]], NO_ROW)
             doubtful = doubtful[found[doubtful] != NO_ROW]
@@ -159,8 +166,6 @@ class Lookup:
 
     def _have(self, numbers: np.ndarray, keys: Sequence[pa.ChunkedArray], places: np.ndarray) -> np.ndarray:
         """Whether the rows with these numbers have the keys at these places."""
-        if not len(numbers):
-            return np.zeros(0, bool)
         stored = self.take(numbers)
         return np.all([are_equal(stored.column(at), column, places) for at, column in enumerate(keys)], axis=0)
 

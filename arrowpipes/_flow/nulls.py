@@ -27,6 +27,7 @@ from .._sources.views.taken import Taken
 from .._util.warn import warn
 from .nodes.base import Node
 from .nodes.cached import Fetch
+from .nodes.leaf import Leaf
 from .nodes.windowed import Windowed
 from .probes import left_empty
 from .program import Program
@@ -40,6 +41,8 @@ from .steps.lists import CopyWindows
 
 
 class Null(NamedTuple):
+    """A column or a field that is known to have nulls."""
+
     path: FieldPath
     #: A file, a table or a pipe that has it.
     place: str
@@ -111,24 +114,27 @@ def _missing_fields(wanted: Iterable[pa.Field], stored: Iterable[pa.Field]) -> I
 
 def places_lacking(node: Node) -> dict[str, str]:
     """By column, a file or a pipe of a mix that has rows but no such column."""
-    return {field.name: place for field, nulls in _by_column(node) if (place := _lacking(nulls))}
-
-
-def _lacking(nulls: list[Null]) -> str | None:
-    return next((null.place for null in nulls if null.lacking and len(null.path) == 1), None)
+    places: dict[str, str] = {}
+    for field, nulls in _by_column(node):
+        for null in nulls:
+            if null.lacking and len(null.path) == 1:
+                places.setdefault(field.name, null.place)
+    return places
 
 
 def _by_column(node: Node) -> list[tuple[pa.Field, list[Null]]]:
     found: dict[str, list[Null]] = {}
     for null in _in_node(node):
         found.setdefault(null.column, []).append(null)
-    return [(field, found[field.name]) for field in (node.schema if found else ()) if field.name in found]
+    if not found:  # So no function is called to learn a schema.
+        return []
+    return [(field, found[field.name]) for field in node.schema if field.name in found]
 
 
 def _in_node(node: Node) -> list[Null]:
     """It leaves out those that a stage on the way may have filled or dropped."""
-    if source := getattr(node, "source", None):
-        return _in_source(source)
+    if isinstance(node, Leaf):
+        return _in_source(node.source)
     if isinstance(node, Windowed):
         return _after_step(node.step, node.children[0], node)
     nulls = []
@@ -154,7 +160,8 @@ def _after_step(step: Step, child: Node, node: Node) -> list[Null]:
     if step.opaque and not step.needs_keys:
         places = {null.path: null.place for null in reversed(nulls)}
         return [Null(path, places.get(path, nulls[0].place), lacking=True) for path in left_empty(step, child, places)]
-    before, after = child.schema, node.schema
+    before = child.schema
+    after = node.schema
     nulls = [null for null in nulls if before.get_field_index(null.column) >= 0]
     if isinstance(step, Project):
         positions, _ = step._plan(before)
@@ -203,7 +210,8 @@ def _carried(nulls: list[Null], before: pa.Schema, after: pa.Schema) -> list[Nul
     for null in nulls:
         if min(before.get_field_index(null.column), after.get_field_index(null.column)) < 0:
             continue
-        old, new = before.field(null.column), after.field(null.column)
+        old = before.field(null.column)
+        new = after.field(null.column)
         if old.type == new.type:
             carried.append(null)
         elif kinds.is_any_list(new.type) and new.type.value_type == old.type:

@@ -19,6 +19,8 @@ ORDERED = (Shuffled, Mixed)
 
 
 class Pins(NamedTuple):
+    """The orders and the sizes that a run has settled."""
+
     #: Those of the nodes that have one, parents first; None for the nodes' own.
     orders: list[Order] | None = None
     #: Each node's `size`, parents first; None until they have been estimated.

@@ -27,6 +27,8 @@ START = Position()
 
 
 class PositionedRows(NamedTuple):
+    """A *piece* of a lane's rows."""
+
     rows: Rows
     #: The position once the first k rows have gone, for k from 1 on. It keeps no values alive.
     after: Callable[[int], Position]
@@ -35,28 +37,38 @@ class PositionedRows(NamedTuple):
     def end(self) -> Position:
         return self.after(len(self.rows))
 
+    def within(self, outer: Callable[[Any], Any]) -> PositionedRows:
+        """The rows as a parent gives them, whose anchor `outer` makes of the child's."""
+        return PositionedRows(self.rows, partial(_within, outer, self.after))
+
+
+def _within(outer: Callable[[Any], Any], after: Callable[[int], Position], taken: int) -> Position:
+    anchor, offset = after(taken)
+    return Position(outer(anchor), offset)
+
 
 def anchored(rows: Rows, anchor: Any, skip: int, following: Any) -> PositionedRows:
     """A window's rows from `skip` on. Once all have gone, the position is the next window's."""
     left = len(rows) - skip
 
     def after(taken: int) -> Position:
-        return Position(following) if taken == left else Position(anchor, skip + taken)
+        if taken == left:
+            return Position(following)
+        return Position(anchor, skip + taken)
 
     return PositionedRows(rows.slice(skip), after)
 
 
 def numbered(stream: Iterator[Rows], offset: int) -> Iterator[PositionedRows]:
     """Pieces whose position is a count of rows."""
-    for rows in stream:
-        piece = [PositionedRows(rows, partial(_counted, offset))]
+
+    def piece(rows: Rows) -> PositionedRows:
+        nonlocal offset
+        first = offset
         offset += len(rows)
-        del rows
-        yield piece.pop()  # a suspended generator must not keep a window alive
+        return PositionedRows(rows, lambda taken: Position(None, first + taken))
 
-
-def _counted(offset: int, taken: int) -> Position:
-    return Position(None, offset + taken)
+    return map(piece, stream)  # a suspended generator would keep a window alive
 
 
 def join(pieces: list[PositionedRows]) -> PositionedRows:
@@ -82,6 +94,8 @@ def _holds_back_a_window(rows: Rows) -> bool:
 
 
 class RowReader:
+    """Gives the rows of some pieces in any amounts."""
+
     def __init__(self, pieces: Iterator[PositionedRows], position: Position = START) -> None:
         self._pieces = pieces
         self._used = 0
@@ -101,18 +115,23 @@ class RowReader:
                 return 0
         return len(self._piece.rows) - self._used
 
-    def upcoming(self) -> Rows | None:
-        """The rows that `available` counts."""
-        return self._piece.rows.slice(self._used) if self.available() and self._piece else None
-
     def gather_ahead(self, count: int) -> None:
         """For a consumer that makes a table of every `count` rows: scattered rows are gathered for several at once."""
-        if self._gathered or (rows := self.upcoming()) is None or rows.runs is not None:
+        if self._gathered:
+            return
+        rows = self.upcoming()
+        if rows is None or rows.runs is not None:
             return
         # Prepare at most as many rows as were already taken, so a consumer that stops early wastes at most half.
         takes = min(len(rows), self._gone, budgets.STEP // rows.row_bytes) // count
         if takes > 1:
             self._gathered = rows.slice(0, takes * count).compact()
+
+    def upcoming(self) -> Rows | None:
+        """The rows that `available` counts."""
+        if self.available() and self._piece:
+            return self._piece.rows.slice(self._used)
+        return None
 
     def take(self, count: int) -> PositionedRows | None:
         """The next `count` rows, or all that are left; None if there are none."""
@@ -146,6 +165,9 @@ class RowReader:
 
 def limited(stream: Iterator[Rows], count: int) -> Iterator[Rows]:
     """The first `count` rows, asking for nothing after them."""
-    while count > 0 and (held := [rows.slice(0, count) for rows in islice(stream, 1)]):
+    while count > 0:
+        held = [rows.slice(0, count) for rows in islice(stream, 1)]  # a suspended generator must not keep them alive
+        if not held:
+            return
         count -= len(held[0])
         yield held.pop()

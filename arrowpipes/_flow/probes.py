@@ -11,6 +11,7 @@ from .._arrow.rows import Rows
 from .._sources.contents import layers_of
 from .lane import PassContext
 from .nodes.base import Node
+from .nodes.leaf import Leaf
 from .nodes.windowed import Windowed
 from .steps.base import Step
 
@@ -18,7 +19,7 @@ from .steps.base import Step
 def _tried(step: Step, table: pa.Table) -> pa.Table | None:
     """None if the function raises. Then it gives no wrong value in silence."""
     try:
-        return step.apply(Rows.of(table, False, str), (), PassContext(peeking=True, sampling=True)).table()
+        return step.apply(Rows.of(table), (), PassContext(peeking=True, sampling=True)).table()
     except Exception:  # a function may raise anything
         return None
 
@@ -67,8 +68,9 @@ def nodes_in(node: Node) -> Iterator[Node]:
 
 
 def _stages_under(node: Node) -> Node | None:
-    layers = layers_of(source) if (source := getattr(node, "source", None)) else []
-    return next((layer._node for layer in layers if hasattr(layer, "_node")), None)
+    if not isinstance(node, Leaf):
+        return None
+    return next((layer._node for layer in layers_of(node.source) if hasattr(layer, "_node")), None)
 
 
 def has_classes_under_a_function(node: Node) -> bool:
@@ -81,11 +83,14 @@ def has_classes_under_a_function(node: Node) -> bool:
 def classes_in(node: Node) -> dict[Path, list[str]]:
     """The names of each label's classes, also where a function has handed the numbers on without them."""
     declared = class_names(node.schema)
-    if source := getattr(node, "source", None):
-        if (listing := getattr(layers_of(source)[-1], "listing", None)) and listing.request.classes is False:
+    if isinstance(node, Leaf):
+        listing = getattr(layers_of(node.source)[-1], "listing", None)
+        if listing and listing.request.classes is False:
             return {}
         stages = _stages_under(node)
-        return declared if stages is None else _among(classes_in(stages), node.schema) | declared
+        if stages is None:
+            return declared
+        return {path: names for path, names in classes_in(stages).items() if path[0] in node.schema.names} | declared
     if len(node.children) != 1:
         return {path: names for child in node.children for path, names in classes_in(child).items()} | declared
     before = classes_in(node.children[0])
@@ -95,28 +100,24 @@ def classes_in(node: Node) -> dict[Path, list[str]]:
         pairs = _handed_on(node, {path[0] for path in before})
     else:
         pairs = [(node.step.name_before(name) or name, name) for name in node.schema.names]
-    return {
-        (new, *path[1:]): names for old, new in pairs for path, names in before.items() if path[0] == old
-    } | declared
-
-
-def _among(classes: dict[Path, list[str]], schema: pa.Schema) -> dict[Path, list[str]]:
-    return {path: names for path, names in classes.items() if path[0] in schema.names}
+    handed_on = {(new, *path[1:]): names for old, new in pairs for path, names in before.items() if path[0] == old}
+    return handed_on | declared
 
 
 def _handed_on(node: Windowed, names: Collection[str]) -> list[tuple[str, str]]:
     """Those of these columns whose values the function returns, each with its new name."""
     given = node.child.sample()
-    made = None if given is None else _tried(node.step, given)
-    if given is None or made is None:
+    if given is None:
+        return []
+    made = _tried(node.step, given)
+    if made is None:
         return []
     kept = [name for name in names if name in made.schema.names]
     if len(made) != len(given):
         return [(name, name) for name in kept if made[name].type == given[name].type]
     values = {name: made[name].to_pylist() for name in made.schema.names}
-    return [
-        (old, new)
-        for old in names
-        for new in ([old] if old in kept else values)
-        if values[new] == given[old].to_pylist()
-    ]
+    pairs = []
+    for old in names:
+        candidates = [old] if old in kept else list(values)
+        pairs += [(old, new) for new in candidates if values[new] == given[old].to_pylist()]
+    return pairs

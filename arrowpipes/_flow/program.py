@@ -35,6 +35,8 @@ class Placement:
 
 @dataclass(frozen=True)
 class Program:
+    """All that a pipe describes. A stage makes a new one from its source's."""
+
     node: Node
     #: The stages as the user wrote them.
     shown: tuple[str, ...]
@@ -91,8 +93,9 @@ class Program:
             return mixed([branch.unbatched for branch in self.branches], None, 0, mix.FIRST)
         program = self._without_budget()
         node = program.node
+        window = self.batching.size if self.batching else None
         for step in program.tail:
-            node = Windowed(node, step, self.batching.size if self.batching else None)
+            node = Windowed(node, step, window)
         return node
 
     @property
@@ -155,7 +158,8 @@ class Program:
             return replace(self, node=self.node.with_spans() or self.node).with_branches(branches)
         tail = list(self.tail)
         for number in reversed(range(len(tail))):
-            if (step := tail[number].with_spans()) is None:
+            step = tail[number].with_spans()
+            if step is None:
                 return None
             tail[number] = step
             if step.makes_spans:
@@ -215,12 +219,12 @@ class Program:
         tail = self.tail
         chain = self.chain
         by_length = batching.bucket_by or batching.budget
-        decodes_last = isinstance(node, Windowed) and isinstance(node.step, Decode) and node.step.suits_batches
         if self.batching or (by_length and not any(step.needs_batches for step in tail)):
             node = self.folded(label)
             tail = ()
-        elif decodes_last and not (by_length or tail or node.uncounted):
-            node, tail = self.node.children[0], (self.node.step,)  # type: ignore[attr-defined]
+        elif isinstance(node, Windowed) and _suits_batches(node.step) and not (by_length or tail or node.uncounted):
+            tail = (node.step,)
+            node = node.child
         if batching.budget:
             chain += (batching.budget.label,)
         elif batching.bucket_by:
@@ -232,3 +236,7 @@ class Program:
         for branch in self.branches:
             branch.converted(options, label)  # checks its columns
         return replace(self, tensors=options)._noted(label, in_state=False)
+
+
+def _suits_batches(step: Step) -> bool:
+    return isinstance(step, Decode) and step.suits_batches

@@ -27,7 +27,7 @@ from .nodes.scan import Scan
 from .nodes.stream import Stream
 from .nodes.view_scan import ViewScan, is_shuffler, keys_for
 from .nodes.windowed import Windowed
-from .positions import Position
+from .positions import Position, RowReader
 
 
 def require_counted(node: Node, stage: str) -> None:
@@ -93,7 +93,9 @@ class Stepped(Derived):
     def _apply(self, rows: Rows, numbers: np.ndarray) -> Rows:
         if self._step.needs_keys:
             rows = rows.with_keys(keys_for(numbers, self._key))
-        key = (*self._key, self._step.label, digest(numbers)) if self._step.opaque else self._key
+        key = self._key
+        if self._step.opaque:
+            key = (*key, self._step.label, digest(numbers))
         return self._step.apply(rows, key, PassContext(epoch=int(self._key[0])))
 
     def open(self, block: int) -> Cursor:
@@ -111,9 +113,11 @@ class Stepped(Derived):
 
     def take(self, numbers: np.ndarray) -> Rows:
         if not len(numbers):
-            return Rows.of(self.schema.empty_table(), False, str)
+            return Rows.of(self.schema.empty_table())
         rows = self.inner.take(numbers)
-        step = self._node.size if self._step.opaque else len(numbers)
+        if not self._step.opaque:
+            return self._apply(rows, numbers)
+        step = self._node.size
         starts = range(0, len(numbers), step)
         return Rows.concat([self._apply(rows.slice(at, at + step), numbers[at : at + step]) for at in starts])
 
@@ -154,21 +158,27 @@ class Sequenced(Source):
     def open(self, block: int) -> Cursor:
         epoch, *path = self._key
         lane = Lane(PassContext(epoch=int(epoch), draws=self._draws), path=tuple(path))
-        done = 0
         reader = keyed_if_needed(self._node).reader(lane, Position(None, int(self.starts[block])))
-
-        def read(start: int, stop: int) -> list[pa.RecordBatch]:
-            nonlocal done
-            reader.take(start - done)
-            piece = reader.take(stop - start)
-            done = stop
-            assert piece
-            return fitted(piece.rows, self.schema).table().to_batches()
-
-        return FunctionCursor(read)
+        return cursor_over(reader, self.schema)
 
     def locate(self, block: int, row: int) -> str:
         return f"the pipe, row {int(self.starts[block]) + row}"
+
+
+def cursor_over(reader: RowReader, schema: pa.Schema) -> Cursor:
+    """A block whose rows the reader gives."""
+    done = 0
+
+    def read(start: int, stop: int) -> list[pa.RecordBatch]:
+        nonlocal done
+        reader.take(start - done)
+        piece = reader.take(stop - start)
+        done = stop
+        if piece is None:
+            return []
+        return fitted(piece.rows, schema).table().to_batches()
+
+    return FunctionCursor(read)
 
 
 def _over_sources(node: Node, change: Callable[[Source], Source]) -> Node:

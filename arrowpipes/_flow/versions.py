@@ -51,11 +51,14 @@ def note_making(program: ProgramT, inputs: Sequence[Any], build: Callable[..., P
 
     def make(versions: Iterator[Version]) -> ProgramT:
         assert build
-        return build(*(each.recipe.make(versions) if each.versions else each for each in inputs))
+        programs = [each.recipe.make(versions) if each.versions else each for each in inputs]
+        return build(*programs)
 
-    if versions := tuple(version for each in inputs for version in each.versions):
-        known = build and all(each.recipe for each in inputs if each.versions)
-        vars(program).update(versions=versions, recipe=Recipe(make) if known else None)
+    versioned = [each for each in inputs if each.versions]
+    if versioned:
+        vars(program).update(versions=tuple(version for each in versioned for version in each.versions), recipe=None)
+        if build and all(each.recipe for each in versioned):
+            vars(program).update(recipe=Recipe(make))
     return program
 
 

@@ -34,7 +34,7 @@ class Chain(NamedTuple):
         stages: list[Stage] = []
         while isinstance(node, Permuted) or (isinstance(node, Windowed) and node.step.keeps_rows):
             stages.insert(0, node)
-            node = node.children[0]
+            node = node.child
         return cls(node, stages)
 
     @property
@@ -73,7 +73,7 @@ def one_pass(node: Node) -> tuple[Node, Callable[[Node], Node]]:
     chain = Chain.of(node)
     if not isinstance(chain.base, Repeated):
         return node, lambda made: made
-    return stacked(chain.base.children[0], chain.stages), partial(Repeated, times=chain.base.times)
+    return stacked(chain.base.child, chain.stages), partial(Repeated, times=chain.base.times)
 
 
 def fully_shuffled(node: Node, seed: int) -> Node:
@@ -146,15 +146,19 @@ def _maker(node: Node, names: Sequence[str]) -> tuple[Node, list[str]]:
         before = [_name_before(node, name) for name in names]
         if None in before:
             break
-        node, names = node.children[0], list(filter(None, before))
+        node = node.child
+        names = list(filter(None, before))
     return node, list(names)
 
 
 def _name_before(node: Windowed, name: str) -> str | None:
     """What the step's input calls the column; None if the step may make or change it."""
-    step = node.step
-    before = name if is_shuffler(node) else step.name_before(name)
-    if before is None or step.only_filters or is_shuffler(node):
+    if is_shuffler(node):
+        return name
+    before = node.step.name_before(name)
+    if before is None or node.step.only_filters:
         return before
     given = node.child.schema
-    return before if before in given.names and given.field(before).type == node.schema.field(name).type else None
+    if before in given.names and given.field(before).type == node.schema.field(name).type:
+        return before
+    return None

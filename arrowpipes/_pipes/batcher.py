@@ -7,7 +7,9 @@ from collections.abc import Iterable
 from numbers import Real
 from typing import Any
 
-from .._flow.batching import Batching, KeyBudget, TokenBudget, ValueBudget
+from .._flow.batching import Batching
+from .._flow.joiners.batches import BudgetJoiner, DistinctJoiner, KeyJoiner
+from .._plan.constants import BUDGET_BATCH_ROWS
 from .arguments import call, column_names, optional_name, optional_whole
 from .base import ArrowPipe, Columns
 from .encoder import as_pipe
@@ -71,13 +73,15 @@ class ArrowBatcher(ArrowPipe[Any]):
             if bucket_by is None:
                 raise ValueError("max_total needs bucket_by=, the column of lists, strings or lengths that it limits.")
             in_state = call(STAGE, *sizes, bucket_by=bucket_by, max_total=total)
-            batching = Batching(1, drop_last, budget=TokenBudget([bucket_by], in_state, total, rows))
+            batching = Batching(
+                1, drop_last, budget=BudgetJoiner([bucket_by], in_state, total, rows or BUDGET_BATCH_ROWS)
+            )
         elif rows is None:
             raise TypeError("arrow_batch needs a batch_size, which must be an integer, or max_total= and bucket_by=.")
         elif distinct:
-            batching = Batching(1, drop_last, budget=ValueBudget(distinct, label, rows, drop_last))
+            batching = Batching(1, drop_last, budget=DistinctJoiner(distinct, label, rows, drop_last))
         elif shared:
-            batching = Batching(1, drop_last, budget=KeyBudget(shared, label, rows, drop_last))
+            batching = Batching(1, drop_last, budget=KeyJoiner(shared, label, rows, drop_last))
         else:
             batching = Batching(rows, drop_last, bucket_by)
         pipe = as_pipe(source)

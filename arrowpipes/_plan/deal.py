@@ -10,8 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .ranges import ceil_div, dealt_below
-
-_FOREVER = 1 << 62
+from .row_sets import FOREVER
 
 
 class DealSpec(NamedTuple):
@@ -35,7 +34,10 @@ class Deal:
         self.rows = rows
         self.spec = spec
         step = spec.group * spec.batch_size
-        steps, left = (_FOREVER, 0) if rows is None else divmod(rows, step)
+        steps = FOREVER
+        left = 0
+        if rows is not None:
+            steps, left = divmod(rows, step)
         if spec.drop_last or not left:
             short_steps = 0
         elif left >= spec.group:

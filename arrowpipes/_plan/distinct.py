@@ -138,7 +138,8 @@ def _exchange(batch: np.ndarray, shared: Shared, key: Key, clashes: Clashing) ->
     for number in range(constants.EXCHANGE_ROUNDS):
         first, second = permutation(rows, (*key, "pairs", number))[rows % 2 :].reshape(2, -1)
         partner = np.arange(rows)
-        partner[first], partner[second] = second, first
+        partner[first] = second
+        partner[second] = first
         stays = clashes(shared, batch, partner)
         goes = ~(stays | stays[partner])
         batch[:] = np.where(goes, batch[partner], batch)

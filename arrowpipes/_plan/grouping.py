@@ -77,8 +77,10 @@ def pools_by_key(
     key = np.cumsum(_ranks(codes[numbers])[0] == 0)
 
     # The last rows of a key in one home may fill no batch. They join those in the next homes, at the first one's.
-    rank, count = _ranks(key * len(homes) + home)
-    spare = np.flatnonzero(rank >= count - count % size) if shuffles else np.arange(len(key))
+    spare = np.arange(len(key))
+    if shuffles:
+        rank, count = _ranks(key * len(homes) + home)
+        spare = np.flatnonzero(rank >= count - count % size)
     rank, count = _ranks(key[spare])
     home[spare] = home[spare[np.arange(len(spare)) - rank % size]]
 
@@ -89,17 +91,21 @@ def pools_by_key(
     home[short] = np.where(last_full[key[short]] < 0, home[short], last_full[key[short]])
 
     cell = key * len(homes) + home
+    bundle_rows = size
     if shuffles:  # like rows may be stored together
+        bundle_rows *= constants.BUNDLE_BATCHES
         noise_bits = 63 - int(cell.max()).bit_length()
         noise = (scramble(numbers, ("keyed",)) >> np.uint64(64 - noise_bits)).view(np.int64)
         order = np.argsort(cell << noise_bits | noise, kind="stable")
-        numbers, home, cell = numbers[order], home[order], cell[order]
+        numbers = numbers[order]
+        home = home[order]
+        cell = cell[order]
 
     rank, count = _ranks(cell)
-    bundle_rows = size * constants.BUNDLE_BATCHES if shuffles else size
     starts = np.flatnonzero((rank == 0) | ((rank % bundle_rows == 0) & (count - rank >= size)))
     sizes = np.diff(starts, append=len(numbers))
-    turns = np.lexsort((scramble(starts, ("bundles",)) if shuffles else numbers[starts], home[starts]))
+    within_home = scramble(starts, ("bundles",)) if shuffles else numbers[starts]
+    turns = np.lexsort((within_home, home[starts]))
     by_home = np.split(turns, home[starts[turns]].searchsorted(np.arange(1, len(homes))))
 
     groups: list[PoolGroup] = []

@@ -232,18 +232,22 @@ class Group:
         # For each slice: the rows of its run, and those of the run that lie before it.
         self._run_size = np.diff(edges)[run]
         self._offset_in_run = offsets[:-1] - edges[run]
-        self._rounds = ceil_div(int(offsets[-1]), window)
+        self.round_count = ceil_div(int(offsets[-1]), window)
 
-    def _read_before(self, round_number: int) -> np.ndarray:
-        return np.clip(self._run_size * round_number // self._rounds - self._offset_in_run, 0, self.slices.sizes)
+    def round_of(self, row: int) -> int:
+        return bisect_right(range(self.round_count), row, key=lambda number: self.read_before(number).sum()) - 1
+
+    def read_before(self, round_number: int) -> np.ndarray:
+        """How many rows of each slice the earlier rounds have."""
+        return np.clip(self._run_size * round_number // self.round_count - self._offset_in_run, 0, self.slices.sizes)
 
     def rounds(self, skip: int) -> Iterator[Slices]:
-        first = bisect_right(range(self._rounds), skip, key=lambda number: self._read_before(number).sum()) - 1
+        first = self.round_of(skip)
         block, start, _ = self.slices
-        done = self._read_before(first)
+        done = self.read_before(first)
         skip -= int(done.sum())
-        for number in range(first, self._rounds):
-            due = self._read_before(number + 1)
+        for number in range(first, self.round_count):
+            due = self.read_before(number + 1)
             yield Slices(block, start + done, start + due).between(skip, int(due.sum()))
             done = due
             skip = 0

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from bisect import bisect_right
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -41,10 +40,13 @@ def in_reading_order(slices: Slices, plan: ReadPlan, rows: RowSet) -> Slices:
     total = int(slices.sizes.sum())
     parts = []
     done = 0
-    while (following := int(edges.searchsorted(done, "right"))) < len(edges) and edges[following] < total:
-        group, passed = next(groups(slices, plan, int(edges[following])))
-        start = int(edges[following]) - passed
-        parts += [slices.between(done, start), *_rounds(group, edges[following:] - start)]
+    while True:
+        later = edges[edges.searchsorted(done, "right") :]
+        if not len(later) or later[0] >= total:
+            break
+        group, passed = next(groups(slices, plan, int(later[0])))
+        start = int(later[0]) - passed
+        parts += [slices.between(done, start), *_rounds(group, later - start)]
         done = start + int(group.slices.sizes.sum())
     return Slices.concat([*parts, slices.between(done, total)])
 
@@ -56,8 +58,8 @@ def _rounds(group: Group, edges: np.ndarray) -> Iterator[Slices]:
     total = int(group.slices.sizes.sum())
     following = 0
     while following < len(edges) and edges[following] < total:
-        number = bisect_right(range(group._rounds), edges[following], key=lambda each: group._read_before(each).sum())
-        for due in group._read_before(number - 1), group._read_before(number):
+        number = group.round_of(edges[following])
+        for due in group.read_before(number), group.read_before(number + 1):
             yield Slices(block, start + done, start + due)
             done = due
         following = int(edges.searchsorted(done.sum(), "right"))

@@ -52,9 +52,12 @@ def _rows_by_size(size: np.ndarray, length: int) -> np.ndarray:
     distinct, counts = np.unique(size, return_counts=True)
     available = distinct.tolist()
     left = dict(zip(available, counts.tolist()))
-    runs, rows = [], 0
+    runs = []
+    rows = 0
     while available:
-        pattern, room, end = [], length, len(available)
+        pattern = []
+        room = length
+        end = len(available)
         while end := bisect_right(available, room, hi=end):
             end -= 1
             copies = min(left[available[end]], room // available[end])

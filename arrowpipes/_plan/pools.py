@@ -19,6 +19,8 @@ from .row_sets import Moves, RowSet
 
 @dataclass(frozen=True, eq=False)
 class PoolGroup:
+    """Pools that draw on the same runs of rows."""
+
     blocks: np.ndarray
     #: Each run's first row, and its size.
     starts: np.ndarray
@@ -58,12 +60,13 @@ class PoolGroup:
         for pool, mask in partly.items():
             places = self.places(pool)
             is_chosen[places[mask[: len(places)]]] = True
-        return RowSet.masked(is_chosen).moved(Moves(offsets_of(self.sizes)[:-1], self.sizes, self.starts))
+        return RowSet.masked(is_chosen).moved(Moves.from_runs(self.starts, self.sizes))
 
 
 def pool_groups(counts: np.ndarray, size: int, spread: int | None, folded: bool = False) -> list[PoolGroup]:
     """Pools of at most `size` rows: consecutive ones, or ones from `spread` blocks that lie all over the source."""
-    blocks, starts = np.flatnonzero(counts), offsets_of(counts)
+    blocks = np.flatnonzero(counts)
+    starts = offsets_of(counts)
     if not len(blocks):
         return []
     if spread:
@@ -73,9 +76,13 @@ def pool_groups(counts: np.ndarray, size: int, spread: int | None, folded: bool 
         most_blocks = max(most_blocks, ceil_div(constants.SPREAD_POOLS * (size + 1) * len(blocks), int(starts[-1])))
     groups = []
     for own in np.array_split(blocks, ceil_div(len(blocks), most_blocks)):
-        own, rows = np.sort(own), int(counts[own].sum())
-        firsts, sizes = (starts[own], counts[own]) if spread else (starts[own[:1]], np.array([rows]))
-        groups.append(PoolGroup(own, firsts, sizes, ceil_div(rows, size), folded))
+        own = np.sort(own)
+        rows = int(counts[own].sum())
+        pools = ceil_div(rows, size)
+        if spread:
+            groups.append(PoolGroup(own, starts[own], counts[own], pools, folded))
+        else:  # consecutive blocks are one run
+            groups.append(PoolGroup(own, starts[own[:1]], np.array([rows]), pools, folded))
     return groups
 
 

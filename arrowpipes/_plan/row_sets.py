@@ -20,6 +20,11 @@ class Moves(NamedTuple):
     size: np.ndarray
     new: np.ndarray
 
+    @classmethod
+    def from_runs(cls, starts: np.ndarray, sizes: np.ndarray) -> Moves:
+        """From the places in some runs of numbers that are laid end to end, to those numbers."""
+        return cls(offsets_of(sizes)[:-1], sizes, starts)
+
     def back(self) -> Moves:
         return Moves(self.new, self.size, self.old)
 
@@ -42,10 +47,12 @@ class RowSet(NamedTuple):
     @classmethod
     def of(cls, starts: np.ndarray, stops: np.ndarray) -> RowSet:
         """From ascending ranges that may be empty, touch or overlap."""
-        if not (filled := starts < stops).all():
+        filled = starts < stops
+        if not filled.all():
             starts = starts[filled]
             stops = stops[filled]
-        if (apart := starts[1:] > stops[:-1]).all():
+        apart = starts[1:] > stops[:-1]
+        if apart.all():
             return cls(starts, stops)
         return cls(starts[np.append(True, apart)], stops[np.append(apart, True)])
 
@@ -67,7 +74,7 @@ class RowSet(NamedTuple):
     def union(cls, parts: Iterable[RowSet]) -> RowSet:
         filled = [part for part in parts if part]
         if len(filled) < 2:
-            return filled[0] if filled else NO_ROWS
+            return next(iter(filled), NO_ROWS)
         # A number lies in a range if more have started than stopped by then, so the two can be sorted apart.
         starts, stops = map(np.concatenate, zip(*filled))
         starts.sort(kind="stable")

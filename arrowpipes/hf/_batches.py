@@ -17,7 +17,7 @@ from .._columns.sequences.spans import SEQ_LENGTHS, Layout
 from .._columns.sequences.targets import MASKS, SEGMENTS, other_masks
 from .._columns.tensors.documents import ADDED_KEYS
 from .._flow.batch_mix import as_branches
-from .._flow.batching import ValueBudget
+from .._flow.joiners.batches import ValueJoiner
 from .._flow.nodes.base import Node
 from .._flow.nodes.branches import Branch
 from .._flow.program import Program
@@ -87,7 +87,7 @@ def _dropping_last(program: Program) -> Program:
         branches = list(map(_dropping_last, program.branches))
         node = _with_branches(program.node, iter(as_branches(branches)))
         return replace(program, node=node, batching=batching).with_branches(branches)
-    if not isinstance(batching.budget, ValueBudget):
+    if not isinstance(batching.budget, ValueJoiner):
         return replace(program, batching=batching)
     rows = program._without_budget()
     batching = replace(batching, budget=replace(batching.budget, drop_last=True))

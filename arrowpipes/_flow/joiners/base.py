@@ -37,9 +37,11 @@ class Joiner(ABC):
     def measure_block(self, columns: Source, block: int) -> np.ndarray:
         """`columns` has only those that are measured."""
         names = columns.schema.names
-        if self.measures_lengths and (stored := columns.list_lengths(block, names[0])) is not None:
-            return stored
-        return for_each_row(columns, block, lambda table: self.measure(Rows.of(table, False, str), names))
+        if self.measures_lengths:
+            stored = columns.list_lengths(block, names[0])
+            if stored is not None:
+                return stored
+        return for_each_row(columns, block, lambda table: self.measure(Rows.of(table), names))
 
     @abstractmethod
     def schema(self, schema: pa.Schema) -> pa.Schema:
@@ -66,4 +68,5 @@ class Joiner(ABC):
         """A copy that has counted nothing."""
 
     def with_spans(self) -> Joiner | None:
+        """As `Step.with_spans`."""
         return None

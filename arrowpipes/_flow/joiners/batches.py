@@ -2,35 +2,51 @@
 
 from __future__ import annotations
 
-import copy
 import math
 from abc import abstractmethod
+from dataclasses import KW_ONLY, dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
 
 from ..._arrow.rows import Origin, Rows
+from ..._columns.sequences.runs import find_column
 from ..._plan import budget, constants, distinct, grouping
 from ..._plan.batches import Batches
 from ..._plan.packing import Placement
 from ..._plan.ranges import offsets_of
 from ..._plan.seeds import Key, permutation
 from ..._plan.used import Trace, Used
-from ..._sources.views.values import NULL, codes, joint_codes
+from ..._sources.views.values import NULL, check_groups, codes, has_codes, joint_codes
 from ..lane import PassContext
+from ..nodes.shuffle import Bucket
 from ..steps.base import Step
 from . import placing
 from .base import Joiner, Maker
 from .items import ITEMS, as_items
 
 
+@dataclass(eq=False)
 class BatchJoiner(Joiner):
+    """Makes batches whose sizes depend on their rows. Each is one item."""
+
+    columns: list[str]
+    label: str
+    _: KW_ONLY
+    #: Whether its pools stand in for a shuffler.
+    is_shuffled: bool = False
+    #: The sizes of the batches of each pool that was counted.
+    sizes: list[np.ndarray] = field(default_factory=list, init=False)
+
     keeps_rows = True
 
-    def __init__(self, columns: list[str], label: str) -> None:
-        self.columns, self.label = columns, label
-        #: The sizes of the batches of each pool that was counted.
-        self.sizes: list[np.ndarray] = []
+    @abstractmethod
+    def check(self, schema: pa.Schema) -> None:
+        """Raises if the columns don't suit it."""
+
+    @abstractmethod
+    def window(self, row_bytes: int) -> int:
+        """The rows that are joined at a time, where they can't be counted."""
 
     @abstractmethod
     def typical_rows(self, sample: np.ndarray) -> int:
@@ -55,9 +71,7 @@ class BatchJoiner(Joiner):
         return len(self.sizes[-1])
 
     def afresh(self) -> Joiner:
-        twin = copy.copy(self)
-        twin.sizes = []
-        return twin
+        return replace(self)
 
     def turns(self, count: int, key: Key, shuffle: bool) -> np.ndarray:
         """The order of a pool's batches."""
@@ -77,29 +91,40 @@ class BatchJoiner(Joiner):
 
     def plan_by(self, measures: np.ndarray, rows: Rows, key: Key, shuffle: bool) -> tuple[int, Maker]:
         order, sizes = self.in_turn(measures, rows.origin(), key, shuffle)
-        members, bounds = rows.take(order), offsets_of(sizes)
+        members = rows.take(order)
+        bounds = offsets_of(sizes)
         return len(sizes), lambda start, stop: as_items(members, bounds[start : stop + 1])
 
 
+@dataclass(eq=False)
 class BudgetJoiner(BatchJoiner):
-    def __init__(self, column: str, max_total: float, most_rows: int | None, label: str) -> None:
-        super().__init__([column], label)
-        self._max_total, self._most_rows = max_total, most_rows or constants.BUDGET_BATCH_ROWS
+    """Batches whose rows times their longest row stay within `max_total`."""
+
+    max_total: float
+    most_rows: int
+
+    def check(self, schema: pa.Schema) -> None:
+        Bucket(self.columns[0], 1).schema(schema)
+
+    def window(self, row_bytes: int) -> int:
+        return constants.BATCH_WINDOW.rows(row_bytes)
 
     def typical_rows(self, sample: np.ndarray) -> int:
         mean = float(sample.mean())
-        fitting = self._max_total / mean if 0 < mean < math.inf else self._most_rows
-        return max(1, int(min(fitting, self._most_rows)))
+        if not 0 < mean < math.inf:
+            return self.most_rows
+        return max(1, int(min(self.max_total / mean, self.most_rows)))
 
     def _capacities(self, lengths: np.ndarray, origin: Origin) -> np.ndarray:
         lengths = lengths.astype(np.float64)
-        if not (fits := (lengths >= 0) & (lengths <= self._max_total)).all():
+        fits = (lengths >= 0) & (lengths <= self.max_total)
+        if not fits.all():
             row = int(fits.argmin())
             raise ValueError(
                 f"arrow_batch: {self.columns[0]!r} has the length {lengths[row]:g} at {origin(row)}, which does not "
-                f"lie between 0 and max_total={self._max_total}. Raise max_total, or leave such rows out with filter=."
+                f"lie between 0 and max_total={self.max_total}. Raise max_total, or leave such rows out with filter=."
             )
-        return budget.capacities(lengths, self._max_total, self._most_rows)
+        return budget.capacities(lengths, self.max_total, self.most_rows)
 
     def sizes_for(self, measures: np.ndarray, origin: Origin) -> np.ndarray:
         return budget.batch_sizes(self._capacities(measures, origin))
@@ -108,57 +133,75 @@ class BudgetJoiner(BatchJoiner):
         return budget.batches(self._capacities(measures, origin), key)
 
 
-class DistinctJoiner(BatchJoiner):
-    """With `mixes`, a pool's rows are first put in a fixed random order, since like rows may be stored together."""
+@dataclass(eq=False)
+class ValueJoiner(BatchJoiner):
+    """Batches of up to `rows`, which are chosen by their values."""
+
+    rows: int
+    drop_last: bool
 
     measures_lengths = False
 
-    def __init__(self, columns: list[str], rows: int, drop_last: bool, mixes: bool, label: str) -> None:
-        super().__init__(columns, label)
-        self._rows = rows
-        self._drop_last = drop_last
-        self._mixes = mixes
-        self.place: distinct.Placer = placing.placed
-
-    def measure(self, rows: Rows, names: list[str]) -> np.ndarray:
-        return np.stack([codes(rows.column(rows.schema.get_field_index(name))) for name in names], axis=1)
-
-    def typical_rows(self, sample: np.ndarray) -> int:
-        return self._rows
-
-    def _given(self, rows: int) -> np.ndarray:
-        return placing.mixing_order(rows) if self._mixes else np.arange(rows)
-
-    def sizes_for(self, measures: np.ndarray, origin: Origin) -> np.ndarray:
-        sizes = np.bincount(self.place(measures.take(self._given(len(measures)), axis=0), NULL, self._rows))
-        return sizes[sizes == self._rows] if self._drop_last else sizes[sizes > 0]
-
-    def arrange(self, measures: np.ndarray, origin: Origin, key: Key | None) -> Batches:
-        given = self._given(len(measures))
-        order, sizes = distinct.batches(
-            measures.take(given, axis=0), NULL, self._rows, key, self.place, placing.clashing
-        )
-        batches = Batches(given[order], sizes)
-        return batches.take(np.flatnonzero(sizes == self._rows)) if self._drop_last else batches
-
-
-class KeyJoiner(BatchJoiner):
-    measures_lengths = False
-
-    def __init__(self, columns: list[str], rows: int, drop_last: bool, label: str) -> None:
-        super().__init__(columns, label)
-        self.rows = rows
-        self._drop_last = drop_last
-
-    def measure(self, rows: Rows, names: list[str]) -> np.ndarray:
-        return joint_codes([rows.column(rows.schema.get_field_index(name)) for name in names])
+    def window(self, row_bytes: int) -> int:
+        return self.rows * constants.BATCH_POOL.rows(self.rows * row_bytes)
 
     def typical_rows(self, sample: np.ndarray) -> int:
         return self.rows
 
+    def _are_delivered(self, sizes: np.ndarray) -> np.ndarray:
+        return sizes == self.rows if self.drop_last else sizes > 0
+
+    def _delivered(self, batches: Batches) -> Batches:
+        if not self.drop_last:
+            return batches
+        return batches.take(np.flatnonzero(self._are_delivered(batches.sizes)))
+
+
+@dataclass(eq=False)
+class DistinctJoiner(ValueJoiner):
+    """Batches in which no value comes twice."""
+
+    place: distinct.Placer = placing.placed
+
+    def check(self, schema: pa.Schema) -> None:
+        for name in self.columns:
+            check_groups(schema.field(find_column(schema, name, "arrow_batch")), "arrow_batch", "unique")
+
+    def measure(self, rows: Rows, names: list[str]) -> np.ndarray:
+        return np.stack([codes(rows.named(name)) for name in names], axis=1)
+
+    def _first_order(self, rows: int) -> np.ndarray:
+        """Like rows may be stored together, so a shuffled pool's are first put in a fixed random order."""
+        return placing.mixing_order(rows) if self.is_shuffled else np.arange(rows)
+
+    def sizes_for(self, measures: np.ndarray, origin: Origin) -> np.ndarray:
+        values = measures.take(self._first_order(len(measures)), axis=0)
+        sizes = np.bincount(self.place(values, NULL, self.rows))
+        return sizes[self._are_delivered(sizes)]
+
     def arrange(self, measures: np.ndarray, origin: Origin, key: Key | None) -> Batches:
-        batches = grouping.batches(measures, self.rows, key)
-        return batches.take(np.flatnonzero(batches.sizes == self.rows)) if self._drop_last else batches
+        first_order = self._first_order(len(measures))
+        values = measures.take(first_order, axis=0)
+        order, sizes = distinct.batches(values, NULL, self.rows, key, self.place, placing.clashing)
+        return self._delivered(Batches(first_order[order], sizes))
+
+
+class KeyJoiner(ValueJoiner):
+    """Batches whose rows share one value."""
+
+    def check(self, schema: pa.Schema) -> None:
+        for name in self.columns:
+            kind = schema.field(find_column(schema, name, "arrow_batch")).type
+            if not has_codes(kind):
+                raise TypeError(
+                    f"arrow_batch: by= needs numbers, times, strings or lists of them, but {name!r} is {kind}."
+                )
+
+    def measure(self, rows: Rows, names: list[str]) -> np.ndarray:
+        return joint_codes([rows.named(name) for name in names])
+
+    def arrange(self, measures: np.ndarray, origin: Origin, key: Key | None) -> Batches:
+        return self._delivered(grouping.batches(measures, self.rows, key))
 
 
 class JoinBatches(Step):

@@ -15,7 +15,7 @@ from ..._arrow.rows import Chunk, Frame, Rows
 from ..._plan.ranges import dealt_below
 from ..._plan.seeds import Key
 from ..lane import PassContext
-from ..steps.base import Step
+from ..steps.base import BatchStep
 
 ITEMS = pa.schema([("start", pa.int64()), ("stop", pa.int64())])
 
@@ -78,14 +78,11 @@ def members_of(items: Rows) -> list[Rows]:
     return found
 
 
-class OpenBatches(Step):
+class OpenBatches(BatchStep):
     """The first step on each batch: it puts the batch's rows in the place of its one item."""
 
     def __init__(self, label: str) -> None:
         self.label = label
-
-    def apply(self, rows: Rows, key: Key, run: PassContext) -> Rows:
-        return Rows.concat(members_of(rows))
 
     def apply_to_batches(
         self, rows: Rows, bounds: Sequence[int], key_of: Callable[[int], Key], run: PassContext

@@ -73,11 +73,14 @@ class FixedBatches(Following):
 
     def rows(self, lane: Lane, skip: int) -> Iterator[Rows]:
         inner = self.inner(lane)
-        if self.sizes_only and inner.span:
-            left = inner.span[1] - inner.span[0] - skip * self.batch_size
-            return iter([sizes_only_items(self._bounds(left))] if left > 0 else [])
-        reader = self.child.reader(inner, Position(None, skip * self.batch_size))
-        return (piece.rows for piece in self._cut(reader))
+        if not (self.sizes_only and inner.span):
+            reader = self.child.reader(inner, Position(None, skip * self.batch_size))
+            return (piece.rows for piece in self._cut(reader))
+        start, stop = inner.span
+        left = stop - start - skip * self.batch_size
+        if left <= 0:
+            return iter(())
+        return iter([sizes_only_items(self._bounds(left))])
 
     def uncounted_pieces(self, lane: Lane, position: Position) -> Iterator[PositionedRows]:
         return self._cut(self.child.reader(lane, position))

@@ -34,6 +34,8 @@ class _DealtAnchor(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class _Dealt(Following):
+    """Each lane's batches of the rows that one lane alone would get."""
+
     deal: Deal
     first: int
 
@@ -48,8 +50,10 @@ class _Dealt(Following):
         for rows in self.child.rows(Lane(lane.run), self.first + passed):
             own = self._own(lane, passed, len(rows))
             passed += len(rows)
-            if len(own):
-                yield rows if len(own) == len(rows) else rows.take(own)
+            if len(own) < len(rows):
+                rows = rows.take(own)
+            if len(rows):
+                yield rows
 
     def uncounted_pieces(self, lane: Lane, position: Position) -> Iterator[PositionedRows]:
         passed, inner = position.anchor or _DealtAnchor()

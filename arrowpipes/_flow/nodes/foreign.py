@@ -50,7 +50,9 @@ class Foreign:
         if type(items) is IterableWrapper:
             items = items.iterable  # the wrapper would deep-copy it for each pass
         self._one_shot = isinstance(items, Iterator)
-        self._items = map(_frozen, items) if self._one_shot else items
+        if self._one_shot:
+            items = map(_frozen, items)
+        self._items = items
 
     @property
     def reseeded(self) -> bool:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import methodcaller
 from typing import Any, NamedTuple
 
 from ..._arrow.rows import Rows
@@ -21,8 +22,10 @@ from .leftovers import remainder
 
 def after_leftovers(leftovers: Sequence[Node], following: Node) -> Node:
     """The leftovers are finite."""
-    later = following.parts if isinstance(following, InSequence) else [following]
-    return InSequence([*(part for part in leftovers if part.length != 0), *later])
+    parts = [part for part in leftovers if part.length != 0]
+    if isinstance(following, InSequence):
+        return InSequence([*parts, *following.parts])
+    return InSequence([*parts, following])
 
 
 class _PartAnchor(NamedTuple):
@@ -83,7 +86,10 @@ class InSequence(Node):
         offset = stop.position.offset
         first, inner = _PartAnchor(*stop.position.anchor or ())
         if not self.uncounted:
-            while first < len(lanes) - 1 and offset >= (size := lanes[first].size_of(self._lengths[first])):
+            while first < len(lanes) - 1:
+                size = lanes[first].size_of(self._lengths[first])
+                if offset < size:
+                    break
                 offset -= size
                 first += 1
         yield first, Stop(lanes[first], Position(inner, offset))
@@ -96,7 +102,8 @@ class InSequence(Node):
 
     def uncounted_pieces(self, lane: Lane, position: Position) -> Iterator[PositionedRows]:
         for number, stop in self._from(Stop(lane, position)):
-            yield from map(partial(_in_part, number), self.parts[number].pieces(*stop))
+            in_part = methodcaller("within", partial(_PartAnchor, number))
+            yield from map(in_part, self.parts[number].pieces(*stop))
 
     def _unfinished(self, stops: Sequence[Stop]) -> list[tuple[Node, list[Stop]]]:
         """Each part that some lanes have not passed, and where those stand in it."""
@@ -129,15 +136,6 @@ class InSequence(Node):
     def latest_input(self, stop: Stop) -> tuple[Node, Stop]:
         number, inner = next(self._from(stop))
         return self.parts[number], inner
-
-
-def _in_part(number: int, piece: PositionedRows) -> PositionedRows:
-    return PositionedRows(piece.rows, partial(_position_in_part, number, piece.after))
-
-
-def _position_in_part(number: int, after: Callable[[int], Position], taken: int) -> Position:
-    position = after(taken)
-    return Position(_PartAnchor(number, position.anchor), position.offset)
 
 
 class Ended(Unary):

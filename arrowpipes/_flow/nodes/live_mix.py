@@ -32,6 +32,8 @@ def mixed(
 
 
 class LiveMix(Mixed):
+    """A mix of which some pipe can't be counted."""
+
     @property
     def divisible(self) -> bool:
         return self.strategy != mix.ALL and super().divisible
@@ -61,7 +63,9 @@ class LiveMix(Mixed):
 
     def drawn_at(self, stop: Stop) -> int:
         anchor, offset = stop.position
-        return offset + (MixAnchor(*anchor).drawn if anchor else 0)
+        if not anchor:
+            return offset
+        return MixAnchor(*anchor).drawn + offset
 
     def source_stops(self, stop: Stop) -> list[Stop]:
         stops = []
@@ -97,7 +101,7 @@ class _MixedWindow(NamedTuple):
     ended: bool
     #: The source of each row, and each source's position after so many of its rows.
     sources: np.ndarray
-    afters: list[Callable[[int], Position] | None]
+    afters: dict[int, Callable[[int], Position]]
 
 
 _ENDED = "ended"
@@ -130,7 +134,9 @@ class _LaneMixer:
         self._spent = list(spent)
         anchor = MixAnchor(start, positions, list(spent))
         skip = self._position.offset
-        stretches = node.course(self._lane)[1] if node.endless else [mix.Stretch(FOREVER, node.weights)]
+        stretches = [mix.Stretch(FOREVER, node.weights)]
+        if node.endless:
+            _, stretches = node.course(self._lane)
         ends = list(accumulate(stretch.draws for stretch in stretches))
         while True:
             stretch = bisect_right(ends, anchor.drawn)
@@ -147,27 +153,31 @@ class _LaneMixer:
             anchor = following
             skip = 0
 
-    def _window(self, readers: list[RowReader], start: int, stop: int, shares: Sequence[int]) -> _MixedWindow:
+    def _window(self, readers: list[RowReader], start: int, stop: int, weights: Sequence[int]) -> _MixedWindow:
         node = self._node
         spent = self._spent
-        weights = [0 if out and node.strategy == mix.ONCE else weight for weight, out in zip(shares, spent)]
-        sources = node.draws(self._lane, start, stop, shares if node.in_turn else weights)
+        if node.strategy == mix.ONCE and not node.in_turn:
+            weights = [0 if is_spent else weight for weight, is_spent in zip(weights, spent)]
+        sources = node.draws(self._lane, start, stop, weights)
         served = np.ones(len(sources), bool)
-        parts = []
-        afters = []
+        pieces: dict[int, PositionedRows] = {}
         short = []  # the first draw that each source could not serve
         finished = [0]  # the draws after which sources ended their first pass
         for source, reader in enumerate(readers):
             turns = np.flatnonzero(sources == source)
-            piece = reader.take(len(turns))
-            size = len(piece.rows) if piece else 0
+            size = 0
+            if piece := reader.take(len(turns)):
+                pieces[source] = piece
+                size = len(piece.rows)
             served[turns[size:]] = False
             short += turns[size:][:1].tolist()
-            parts.append(piece.rows if piece else None)
-            afters.append(piece.after if piece else None)
-            if not spent[source] and (needed := _rest_of_first_pass(piece, len(turns))) is not None:
+            if spent[source]:
+                continue
+            in_first_pass = _rows_in_first_pass(piece)
+            if in_first_pass < len(turns):
                 spent[source] = 1
-                finished.append(int(turns[needed - 1]) + 1 if needed else 0)
+                if in_first_pass:
+                    finished.append(int(turns[in_first_pass - 1]) + 1)
         turn = len(readers) if node.in_turn else 1
         if node.strategy == mix.FIRST:
             ended = bool(short)
@@ -180,24 +190,25 @@ class _LaneMixer:
                 cut = ceil_div(max(finished), turn) * turn
         sources = sources[:cut][served[:cut]]
         sizes = np.bincount(sources, minlength=len(readers))
-        kept = [part.slice(0, size) for part, size in zip(parts, sizes) if part is not None and size]
+        kept = [piece.rows.slice(0, sizes[source]) for source, piece in pieces.items() if sizes[source]]
         rows = node.interleave(self._lane, kept, sources) if kept else None
-        return _MixedWindow(rows, ended, sources, afters)
+        return _MixedWindow(rows, ended, sources, {source: piece.after for source, piece in pieces.items()})
 
 
 def _with_sources_positions(window: _MixedWindow, after: Callable[[int], Position], taken: int) -> Position:
     anchor, offset = position = after(taken)
     if not offset:
         return position
-    counts = np.bincount(window.sources[:offset], minlength=len(window.afters)).tolist()
-    sources = zip(counts, window.afters, anchor.positions)
-    reached = [source_after(count) if count and source_after else start for count, source_after, start in sources]
+    reached = list(anchor.positions)
+    for source, count in enumerate(np.bincount(window.sources[:offset]).tolist()):
+        if count:
+            reached[source] = window.afters[source](count)
     return Position(anchor._replace(reached=reached), offset)
 
 
-def _rest_of_first_pass(piece: PositionedRows | None, wanted: int) -> int | None:
-    """How many of the rows belong to a source's first pass; None if that may not be over."""
-    size = len(piece.rows) if piece else 0
-    if piece and piece.end.anchor.pass_number > 0:
-        return bisect_left(range(1, size + 1), 1, key=lambda taken: piece.after(taken).anchor.pass_number)
-    return size if size < wanted else None
+def _rows_in_first_pass(piece: PositionedRows | None) -> int:
+    if piece is None:
+        return 0
+    if piece.end.anchor.pass_number == 0:
+        return len(piece.rows)
+    return bisect_left(range(1, len(piece.rows) + 1), 1, key=lambda taken: piece.after(taken).anchor.pass_number)

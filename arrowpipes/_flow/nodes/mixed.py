@@ -37,7 +37,7 @@ _GOLDEN = Fraction(constants.SHARE_STRIDE, constants.SHARE_POINTS)
 
 @dataclass(frozen=True, eq=False)
 class Mixed(Node):
-    """`mixed` builds it."""
+    """The rows of several pipes, interleaved. `mixed` builds it."""
 
     pipes: Sequence[Node]
     #: A weight for each pipe, and the rows of the mix at which those change.
@@ -87,7 +87,9 @@ class Mixed(Node):
 
     @cached_property
     def repeats(self) -> bool:
-        return all(pipe.repeats for pipe in self.pipes) if self.endless else bool(self.changes)
+        if self.endless:
+            return all(pipe.repeats for pipe in self.pipes)
+        return bool(self.changes)
 
     @cached_property
     def _taken(self) -> list[list[int]]:
@@ -127,12 +129,14 @@ class Mixed(Node):
 
     def with_spans(self) -> Node | None:
         pipes = list(filter(None, (pipe.with_spans() for pipe in self.pipes)))
-        return replace(self, pipes=pipes, columns=common_schema(pipes)) if len(pipes) == len(self.pipes) else None
+        if len(pipes) < len(self.pipes):
+            return None
+        return replace(self, pipes=pipes, columns=common_schema(pipes))
 
     def side(self, side: Side) -> Node:
         """Validation gets the same rows in every epoch."""
         pipes = [pipe.side(side) for pipe in self.pipes]
-        order = self.order._replace(turns=False) if side.held_out else self.order
+        order = self.order._replace(turns=self.order.turns and not side.held_out)
         return replace(self, order=order).over(*pipes)
 
     def branch(self, lane: Lane, number: int) -> Lane:
@@ -163,8 +167,9 @@ class Mixed(Node):
     def draws(self, lane: Lane, start: int, stop: int, weights: Sequence[int], phase: int = 0) -> np.ndarray:
         if self.evenly:
             return mix.even_draws(start, stop, weights)
-        key = None if self.in_turn else lane.key("mix", self.seed, *self.lane_key(lane), phase, start)
-        return mix.draws(start, stop, weights, key)
+        if self.in_turn:
+            return mix.draws(start, stop, weights, None)
+        return mix.draws(start, stop, weights, lane.key("mix", self.seed, *self.lane_key(lane), phase, start))
 
     def interleave(self, lane: Lane, parts: Sequence[Rows], sources: np.ndarray) -> Rows:
         if not lane.in_mix:
@@ -214,8 +219,8 @@ class Mixed(Node):
         taken = np.zeros(len(spans), np.int64)
         for phase, (size, shares) in enumerate(stretches):
             if skip >= size:
-                skip = skip - size
-                taken = taken + mix.apportion(size, shares)
+                skip -= size
+                taken += mix.apportion(size, shares)
                 continue
             first = skip - skip % self.size
             for start in range(first, size, self.size):
@@ -273,12 +278,15 @@ class Mixed(Node):
                 rows = rows.between(0, int(rows.starts[-1]))
             tracer.mix_left += rows.size
         if whole:
-            tracer.mix_end = self.drawn + (goes_on if self.length is None else self.length)
+            end = goes_on if self.length is None else self.length
+            tracer.mix_end = self.drawn + end
 
     def _source_rows(self, part: LaneRows, whole: bool) -> Iterator[LaneRows]:
         """For each source, the rows of it that these rows of the mix are."""
         lane, rows = part
-        edges = rows.edges()[:-1] if rows.is_endless else rows.edges()
+        edges = rows.edges()
+        if rows.is_endless:
+            edges = edges[:-1]
         spans = self.course(lane)[0]
         for number, (pipe, taken) in enumerate(zip(self.pipes, self.taken_at(lane, edges))):
             branch = self.branch(lane, number)
@@ -321,7 +329,7 @@ def drawn_on(pipes: Sequence[Node], weights: Sequence[int], changes: mix.Changes
 
 def _span(node: Node, lane: Lane, span: tuple[int, int], skip: int) -> Iterator[Rows]:
     """A span of a node's passes laid end to end."""
-    (start, stop) = span
+    start, stop = span
     length = node.length or 1
     for number in count((start + skip) // length):
         first = max(start, number * length)

@@ -20,6 +20,7 @@ from ..._sources.taking import ForwardReader
 from ..._sources.views.scanning import each_block
 from ..._sources.views.taken import Taken
 from ..._util import budgets
+from ..._util.cached import cached_property
 from ..._util.memory_cache import MemoryCache
 from ..._util.threads import Pool
 from ..joiners.base import Joiner
@@ -42,34 +43,42 @@ class PoolPlan:
         self.columns = columns
         stages = Chain.of(node)
         self.source = as_source(stages.base if joiner.keeps_rows else stages.unshuffled)
-        joiner.schema(self.source.schema)  # raises before the scan if the columns don't suit it
-        measured = columns_of(node, columns, joiner.label)
-
-        shuffler = stages.shufflers[-1] if stages.shufflers else None
+        shuffler = next(reversed(stages.shufflers), None)
         self.shuffles = shuffler is not None
         self.seed = 0
         #: Under the default shuffle, the most rows whose pools are interleaved, over all lanes; else 0.
         self.horizon = 0
-        spread = None
-        if isinstance(shuffler, Permuted):  # pools can't change, so they are parts of one permutation
+        #: How many blocks a pool draws on; None for consecutive rows.
+        self._spread: int | None = None
+        if isinstance(shuffler, Permuted):
             self.seed = shuffler.seed
-            self.source = Taken(self.source, Permutation(node.length or 0, ("pools", self.seed)), "pools")
-            measured = self.source.over(measured)
         elif isinstance(shuffler, Shuffled):
             self.seed = shuffler.step.seed
-            spread = constants.POOL_BLOCKS.rows(max(1, self.source.open_bytes))
-            if shuffler.spreads:
-                self.horizon = shuffler.order.horizon(self.source.row_bytes)
-        self.pool_rows = self._pool_rows(joiner, shuffler, measured)
-        self.groups = pool_groups(self.source.counts, self.pool_rows, spread, folded=self.horizon > 0)
-        #: The number of each group's first pool.
-        self.first_pools = offsets_of([group.pools for group in self.groups])
+            self._spread = constants.POOL_BLOCKS.rows(max(1, self.source.open_bytes))
         #: Those of each pool, so that a state can tell what its open pools have left; None if they are too many.
         self.measures: list[np.ndarray] | None = []
         #: What one state works out for the next, such as what the items of open pools are made of.
         self.open_pools = MemoryCache()
         #: The items in each pool.
-        self.counts = np.fromiter(self._count(joiner, measured), np.int64)
+        self.counts = np.fromiter(self._divide(node, joiner, shuffler), np.int64)
+
+    def _divide(self, node: Node, joiner: Joiner, shuffler: Node | None) -> Iterator[int]:
+        """Sets `pool_rows`, `groups` and `measures`, and gives the number of each pool's items."""
+        joiner.schema(self.source.schema)  # raises before the scan if the columns don't suit it
+        measured = columns_of(node, self.columns, joiner.label)
+        if isinstance(shuffler, Permuted):  # pools can't change, so they are parts of one permutation
+            self.source = Taken(self.source, Permutation(node.length or 0, ("pools", self.seed)), "pools")
+            measured = self.source.over(measured)
+        elif isinstance(shuffler, Shuffled) and shuffler.spreads:
+            self.horizon = shuffler.order.horizon(self.source.row_bytes)
+        self.pool_rows = self._pool_rows(joiner, shuffler, measured)
+        self.groups = pool_groups(self.source.counts, self.pool_rows, self._spread, folded=self.horizon > 0)
+        return self._count(joiner, measured)
+
+    @cached_property
+    def first_pools(self) -> np.ndarray:
+        """The number of each group's first pool."""
+        return offsets_of([group.pools for group in self.groups])
 
     def group_of(self, pool: int) -> tuple[int, int]:
         """The pool's group, and its number there."""
@@ -84,9 +93,11 @@ class PoolPlan:
         least = joiner.least_rows(joiner.measure_block(measured, first), self.source.row_bytes)
         if isinstance(shuffler, Shuffled) and (shuffler.step.rows or shuffler.step.size):
             return max(least, shuffler.with_shared_estimates().size)
+        if shuffler is None:
+            return least
         # Lanes that share a pool each read all of it, so there should be many.
-        most = constants.SHUFFLE_WINDOW.rows(self.source.row_bytes) if shuffler else 0
-        return max(least, min(most, rows // constants.LEAST_POOLS))
+        most = min(constants.SHUFFLE_WINDOW.rows(self.source.row_bytes), rows // constants.LEAST_POOLS)
+        return max(least, most)
 
     def _count(self, joiner: Joiner, measured: Source) -> Iterator[int]:
         size = 0
@@ -149,7 +160,8 @@ class PoolReader:
             self._open = {number: [ForwardReader(self._source) for _ in group.starts]}
             self._ahead = self._read_pools(number, range(pool, pool + 1), threads)
         elif pool not in self._ahead:
-            self._ahead = self._read_pools(number, range(pool, group.pools)[: self._together(group)], threads)
+            end = min(group.pools, pool + self._together(group))
+            self._ahead = self._read_pools(number, range(pool, end), threads)
         return self._ahead.pop(pool)
 
     def _together(self, group: PoolGroup) -> int:
@@ -183,7 +195,8 @@ class PoolReader:
         return {pool: rows.take(expand(shifts + start, size)) for pool, (start, size) in slices.items()}
 
     def _fold(self, group: PoolGroup, pool: int) -> Rows:
-        source, numbers = self._source, group.numbers(pool)
+        source = self._source
+        numbers = group.numbers(pool)
         if is_in_place(source):
             return source.take(numbers)
         copy = copy_of(source, self._lane)

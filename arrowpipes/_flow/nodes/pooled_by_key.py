@@ -2,28 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import pairwise
 
 import numpy as np
 
 from ..._arrow.rows import Rows
-from ..._plan import constants
 from ..._plan.grouping import as_one_pool, pools_by_key
 from ..._plan.order import Order
 from ..._plan.pools import PoolGroup, pool_groups
-from ..._plan.ranges import offsets_of
 from ..._plan.seeds import Key
 from ..._sources.base import Source
 from ..._sources.views.scanning import each_block
 from ..._sources.views.values import has_codes, joint_codes
-from ..._util.memory_cache import MemoryCache
 from ..joiners.base import Joiner, Maker
 from ..joiners.batches import KeyJoiner
 from ..lane import LaneRows, PassContext
-from ..sources import as_source
-from ..steps.base import Step
+from ..steps.base import BatchStep
 from ..tracer import Refusal, Tracer
 from ..views import Chain, columns_of, stacked, stored_names
 from .base import Node
@@ -37,30 +33,23 @@ _MOST_TRACED_ROWS = 1 << 22
 
 
 class _PlanByKey(PoolPlan):
-    def __init__(self, node: Node, joiner: KeyJoiner, columns: list[str]) -> None:
-        stages = Chain.of(node)
-        self.columns, self.source = columns, as_source(stages.base)
-        keys = columns_of(_with_keys(stages, columns), columns, joiner.label)
-        shuffler = stages.shufflers[-1] if stages.shufflers else None
-        self.shuffles = shuffler is not None
-        self.seed, self.horizon, spread = 0, 0, None
-        if isinstance(shuffler, Permuted):
-            self.seed, spread = shuffler.seed, len(self.source.counts)
-        elif isinstance(shuffler, Shuffled):
-            self.seed, spread = shuffler.step.seed, constants.POOL_BLOCKS.rows(max(1, self.source.open_bytes))
-        if self.shuffles:
-            self.horizon = Order().horizon(self.source.row_bytes)
-        self.pool_rows = self._pool_rows(joiner, shuffler, keys)
+    """Pools in which each key has at most one short batch over all the data."""
 
+    def _divide(self, node: Node, joiner: Joiner, shuffler: Node | None) -> Iterator[int]:
+        assert isinstance(joiner, KeyJoiner)
+        source = self.source
+        keys = columns_of(_with_keys(Chain.of(node), self.columns), self.columns, joiner.label)
+        if isinstance(shuffler, Permuted):
+            self._spread = len(source.counts)
+        if self.shuffles:
+            self.horizon = Order().horizon(source.row_bytes)
+        self.pool_rows = self._pool_rows(joiner, shuffler, keys)
         codes = _codes(keys, joiner)
-        homes = pool_groups(self.source.counts, self.pool_rows, spread, folded=True)
-        self.groups = pools_by_key(homes, codes, self.source.starts, joiner.rows, self.pool_rows, self.shuffles)
-        self.first_pools = offsets_of([group.pools for group in self.groups])
+        homes = pool_groups(source.counts, self.pool_rows, self._spread, folded=True)
+        self.groups = pools_by_key(homes, codes, source.starts, joiner.rows, self.pool_rows, self.shuffles)
         self.measures = [_small(codes[group.numbers(pool)]) for group in self.groups for pool in range(group.pools)]
-        starts = self.source.starts
-        self.everything = PoolGroup(np.flatnonzero(self.source.counts), starts[:1], starts[-1:], 1)
-        self.open_pools = MemoryCache()
-        self.counts = np.array([joiner.count(each, str) for each in self.measures], np.int64)
+        self.everything = PoolGroup(np.flatnonzero(source.counts), source.starts[:1], source.starts[-1:], 1)
+        return (joiner.count(each, str) for each in self.measures)
 
 
 def _codes(keys: Source, joiner: KeyJoiner) -> np.ndarray:
@@ -76,11 +65,15 @@ def _small(codes: np.ndarray) -> np.ndarray:
 def _with_keys(stages: Chain, names: list[str]) -> Node:
     """The rows without those last steps that hand the first rows' keys on, so that they need not run over all."""
     node = stages.unshuffled
-    if stored_names(node, names) or (made := node.sample()) is None:
+    if stored_names(node, names):
+        return node
+    made = node.sample()
+    if made is None:
         return node
     wanted = joint_codes(made.select(names).columns)
     for count in reversed(range(len(stages.steps))):
-        if not (stages.steps[count].step.opaque or all(map(stages.steps[count].step.name_before, names))):
+        step = stages.steps[count].step
+        if not (step.opaque or all(map(step.name_before, names))):
             break
         lower = stacked(stages.base, stages.steps[:count])
         given = lower.sample()
@@ -100,8 +93,8 @@ class PooledByKey(Pooled):
 
     @classmethod
     def of(cls, child: Node, joiner: Joiner, columns: list[str], later: Permute | None = None) -> Pooled:
-        assert isinstance(joiner, KeyJoiner)
-        return cls(child, joiner, _PlanByKey(Shuffled(child, later) if later else child, joiner, columns), later=later)
+        planned = Shuffled(child, later) if later else child
+        return cls(child, joiner, _PlanByKey(planned, joiner, columns), later=later)
 
     def _planned(self, rows: Rows, group: int, pool: int, key: Key, shuffle: bool) -> tuple[int, Maker]:
         assert self.plan.measures is not None
@@ -116,21 +109,20 @@ class PooledByKey(Pooled):
         tracer.pools[first:] = [left._replace(rows=as_one_pool(left.rows, self.plan.everything)) for left in found]
 
 
-class CheckKeys(Step):
+class CheckKeys(BatchStep):
     """Follows the steps that may have given the keys other values than those that the batches were planned from."""
 
     def __init__(self, joiner: KeyJoiner) -> None:
-        self._joiner, self.label = joiner, joiner.label
-
-    def apply(self, rows: Rows, key: Key, run: PassContext) -> Rows:
-        return self.apply_to_batches(rows, (0, len(rows)), lambda number: key, run)[0]
+        self._joiner = joiner
+        self.label = joiner.label
 
     def apply_to_batches(
         self, rows: Rows, bounds: Sequence[int], key_of: Callable[[int], Key], run: PassContext
     ) -> tuple[Rows, Sequence[int]]:
         codes = self._joiner.measure(rows, self._joiner.columns)
         for start, stop in pairwise(bounds):
-            if len(others := np.flatnonzero(codes[start:stop] != codes[start : start + 1])):
+            others = np.flatnonzero(codes[start:stop] != codes[start : start + 1])
+            if len(others):
                 raise ValueError(
                     f"{self.label} was planned from other values than the row at {rows.origin()(start + others[0])} "
                     f"or the first of its batch now has. A function that makes {self._joiner.columns} must keep the "

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
@@ -125,7 +125,9 @@ class Repeated(Unary):
         return end
 
     def origins_after(self, stops: Sequence[Stop], whole: bool, tracer: Tracer) -> None:
-        untouched = max(map(self.first_untouched, stops)) if whole else self.end
+        untouched = self.end
+        if whole:
+            untouched = max(map(self.first_untouched, stops))
         if untouched is None:
             raise Refusal(LOST_PLACE)
         tracer.note_untouched(self.source_numbers, untouched)
@@ -152,13 +154,17 @@ class Repeated(Unary):
         return None if self.times is None else self.first + self.times
 
     def from_pass(self, number: int) -> Node:
-        return Repeated(self.child, None if self.end is None else max(0, self.end - number), number)
+        """The passes from this one on."""
+        times = None if self.end is None else max(0, self.end - number)
+        return Repeated(self.child, times, number)
 
     def first_untouched(self, stop: Stop) -> int:
         """The number of the first pass of which the lane has delivered nothing."""
         lane, (anchor, offset) = stop
         if self.uncounted:
-            return PassAnchor(*anchor).pass_number + 1 if anchor else self.first
+            if not anchor:
+                return self.first
+            return PassAnchor(*anchor).pass_number + 1
         if self.length is not None:
             offset = min(offset, lane.size_of(self.length))
         if not offset:
@@ -198,14 +204,14 @@ def passes(node: Node, lane: Lane, position: Position, end: int | None) -> Itera
     first, inner = position.anchor or PassAnchor()
     start = Position(inner, position.offset)
     empty_in_a_row = 0
-    for number in count(first) if end is None else range(first, end):
+    for number in range(first, FOREVER if end is None else end):
         empty_in_a_row += 1
         for piece in node.pieces(lane_in_pass(lane, number), start):
             if len(piece.rows):
                 empty_in_a_row = 0
-                held = [PositionedRows(piece.rows, partial(_in_pass, number, piece.after))]
+                held = [piece.within(partial(PassAnchor, number))]
                 del piece
-                yield held.pop()
+                yield held.pop()  # a suspended generator must not keep a window alive
         start = START
         if end is None and _has_dried_up(node, lane, number, empty_in_a_row):
             return
@@ -216,8 +222,3 @@ def _has_dried_up(node: Node, lane: Lane, number: int, empty_in_a_row: int) -> b
         # A lane's share of sparse rows is often empty by chance, so it looks whether a whole pass has any.
         return not node.reader(lane.into("pass", number, index=0, count=1)).available()
     return empty_in_a_row > constants.HOPELESS_PASSES * lane.count
-
-
-def _in_pass(number: int, after: Callable[[int], Position], taken: int) -> Position:
-    position = after(taken)
-    return Position(PassAnchor(number, position.anchor), position.offset)

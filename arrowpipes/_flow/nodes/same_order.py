@@ -42,6 +42,8 @@ _CAUSE = (
 
 
 class OrderCheck:
+    """The shared memory in which the lanes of one iterable keep their notes."""
+
     def __init__(self) -> None:
         self._shared = SharedWords(_LANES * _SLOT)
 
@@ -95,9 +97,11 @@ class LaneNotes:
             yield item
             if count == _SAMPLES:
                 yield from items
-            gap = 0 if count < _HEAD else int(passed * (_GROWTH - 1))
-            yield from islice(items, gap)
-            passed += 1 + gap
+            if count >= _HEAD:
+                gap = int(passed * (_GROWTH - 1))
+                yield from islice(items, gap)
+                passed += gap
+            passed += 1
         self._publish(count)
 
     def _publish(self, count: int) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from itertools import compress, count, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -33,8 +33,19 @@ _ENCODED_ROWS = 1024
 _TABLES = (pa.Table, pa.RecordBatch)
 
 
+class _FirstItems(NamedTuple):
+    """What the first items tell."""
+
+    #: None if they are tables.
+    encoder: RowEncoder | None
+    schema: pa.Schema
+    row_bytes: int
+
+
 @dataclass(frozen=True, eq=False)
 class Stream(Node):
+    """The rows of an iterable. `_splits` are the sides that were taken of them, the first first."""
+
     _items: Foreign
     #: The encoder for a schema that the user gave.
     _given: RowEncoder | None
@@ -47,27 +58,28 @@ class Stream(Node):
 
     @classmethod
     def of(cls, items: Any, schema: Any) -> Stream:
-        return cls(Foreign(items), None if schema is None else RowEncoder(schema), OrderCheck())
+        encoder = None if schema is None else RowEncoder(schema)
+        return cls(Foreign(items), encoder, OrderCheck())
 
     @cached_property
-    def _first(self) -> tuple[RowEncoder | None, pa.Schema, int]:
-        """The encoder, the schema and the row size, from the first items."""
-        with unsharded(lane := Lane(PassContext(peeking=True))):
+    def _first(self) -> _FirstItems:
+        lane = Lane(PassContext(peeking=True))
+        with unsharded(lane):
             items = self._items.iterate(lane)
             head = list(map(_checked, islice(items, 1)))
             if not head and self._given is None:
                 raise ValueError("There are no rows to infer a schema from. Pass schema= to arrow_encode.")
             if head and isinstance(head[0], _TABLES):
                 table = head[0]
-                return None, self.known_schema or table.schema, max(1, byte_size(table) // max(1, table.num_rows))
+                return _FirstItems(None, self.known_schema or table.schema, _row_bytes(table))
             head += map(_checked, islice(items, constants.MEASURED_PYTHON_ROWS - 1))
             encoder = self._given or RowEncoder.infer(head)
-            row_bytes = max(1, byte_size(encoder.encode(head, range(len(head)))) // max(1, len(head)))
+            row_bytes = _row_bytes(encoder.encode(head, range(len(head))))
             if self._given is None:
                 more = rows_in(constants.STREAM_HEAD_BYTES, row_bytes, 0, constants.INFERRED_ROWS - len(head))
                 head += map(_checked, islice(items, more))
                 encoder = RowEncoder.infer(head)
-        return encoder, encoder.schema, row_bytes
+        return _FirstItems(encoder, encoder.schema, row_bytes)
 
     @property
     def known_schema(self) -> pa.Schema | None:
@@ -75,11 +87,11 @@ class Stream(Node):
 
     @property
     def schema(self) -> pa.Schema:
-        return self._given.schema if self._given else self._first[1]
+        return self._given.schema if self._given else self._first.schema
 
     @property
     def row_bytes(self) -> int:
-        return self._first[2]
+        return self._first.row_bytes
 
     measured_row_bytes = row_bytes
 
@@ -88,7 +100,8 @@ class Stream(Node):
         """Known if the first few rows are all there are."""
         rows = 0
         most = rows_in(constants.STREAM_HEAD_BYTES, self.row_bytes, 1, constants.INFERRED_ROWS)
-        with unsharded(lane := Lane(PassContext(peeking=True))):
+        lane = Lane(PassContext(peeking=True))
+        with unsharded(lane):
             for item in self._items.iterate(lane):
                 rows += max(1, len(item)) if isinstance(item, _TABLES) else 1
                 if rows > most:
@@ -146,7 +159,7 @@ class Stream(Node):
             yield from is_own.tolist()
 
     def _replay(self, lane: Lane, skip: int) -> Iterator[Rows]:
-        encoder = self._first[0]
+        encoder = self._first.encoder
         with unsharded(lane):
             items = self._items.iterate(lane)
         if watcher := self.order_check.watcher(lane):
@@ -193,6 +206,10 @@ class Stream(Node):
 
 def order_checks(node: Node) -> list[OrderCheck]:
     return [each.order_check for each in node.walk() if isinstance(each, Stream)]
+
+
+def _row_bytes(table: pa.Table) -> int:
+    return max(1, byte_size(table) // max(1, table.num_rows))
 
 
 def _checked(item: Any) -> Any:

@@ -102,7 +102,9 @@ class ToppedUp(Unary):
     def origins(self, parts: Sequence[LaneRows], whole: bool, tracer: Tracer) -> None:
         own: list[list[RowSet]] = [[] for _ in self._lanes]
         found: defaultdict[Donor, list[int]] = defaultdict(list)
-        for lane, rows in (part for part in parts if part.rows):
+        for lane, rows in parts:
+            if not rows:
+                continue
             have = self._have[lane.index]
             whole_batches = rows.between(0, have)
             if donors := self._own_donors(lane.index):

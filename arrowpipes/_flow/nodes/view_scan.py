@@ -22,7 +22,9 @@ from .shuffle import Shuffled
 
 
 def node_for(source: Source) -> Node:
-    return ViewScan(source) if source.varies or source.gathered_bytes != source.row_bytes else Scan(source)
+    if source.varies or source.gathered_bytes != source.row_bytes:
+        return ViewScan(source)
+    return Scan(source)
 
 
 def keys_for(numbers: np.ndarray, key: Key) -> np.ndarray:
@@ -42,7 +44,9 @@ class ViewScan(Leaf):
         return self.source.gathered_bytes
 
     def head(self, rows: int) -> Node | None:
-        return None if self.source.redraws else ViewScan(Subset(self.source, Prefix(self.source.counts, rows)))
+        if self.source.redraws:
+            return None
+        return ViewScan(Subset(self.source, Prefix(self.source.counts, rows)))
 
     def side(self, side: Side) -> Node:
         if self.source.redraws:

@@ -74,7 +74,9 @@ class Step(ABC):
         """What its input calls a column of its output; None if it may make or change the values."""
         if self.only_filters:
             return name
-        return None if self.opaque or name in self.changed else name
+        if self.opaque or name in self.changed:
+            return None
+        return name
 
     def schema(self, schema: pa.Schema | None) -> pa.Schema | None:
         """The schema after the step, if it can be told; raises if the step doesn't suit the one given."""
@@ -101,7 +103,8 @@ class Step(ABC):
 
     def traced(self, rows: Rows, key: Key, run: PassContext) -> tuple[Rows, Trace | None]:
         """The same, with a function that tells what the first `k` rows that it made have used of `rows`."""
-        return self.apply(rows, key, run), Used if self.keeps_rows else None
+        trace = Used if self.keeps_rows else None
+        return self.apply(rows, key, run), trace
 
     def cut(self, rows: Rows, bounds: np.ndarray) -> Rows:
         """Row `i` becomes its items from `bounds[i, 0]` to `bounds[i, 1]`, as the trace counts them."""
@@ -124,11 +127,20 @@ class Step(ABC):
         if self.keeps_rows:
             return self.apply(rows, (), run), bounds
         rows = rows.compact()  # one gather for all batches
-        parts = [
-            self.apply(rows.slice(start, stop), key_of(number), run) if start < stop else rows.slice(0, 0)
-            for number, (start, stop) in enumerate(pairwise(bounds))
-        ]
+        parts = []
+        for number, (start, stop) in enumerate(pairwise(bounds)):
+            batch = rows.slice(start, stop)
+            if len(batch):
+                batch = self.apply(batch, key_of(number), run)
+            parts.append(batch)
         return Rows.concat(parts), [0, *accumulate(map(len, parts))]
+
+
+class BatchStep(Step):
+    """A step that is written for several batches at once. Any other rows are one batch to it."""
+
+    def apply(self, rows: Rows, key: Key, run: PassContext) -> Rows:
+        return self.apply_to_batches(rows, (0, len(rows)), lambda number: key, run)[0]
 
 
 def rows_in(size: int, row_bytes: int, least: int, most: int) -> int:
