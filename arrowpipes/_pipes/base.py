@@ -14,10 +14,11 @@ from torch.utils.data import IterDataPipe
 from .. import _pipes as pipes  # looked into only when a method is called, since the stages derive from this class
 from .._arrow.rows import Rows
 from .._flow.fitting import fitted
-from .._flow.program import Placement
+from .._flow.program import Placement, Program
 from .._formats.write.shards import SHARD_BYTES, write_shards
 from .._runtime.host import Topology
 from .._runtime.run import begin_pass, schedule_for
+from .._runtime.schedule.base import Schedule
 from .._runtime.stats import Profile, profile
 from .._sources.views.plugin import View
 from .._util.warn import warn
@@ -27,6 +28,7 @@ from .arguments import optional_whole, whole
 from .hooks import LoaderHooks
 
 T_co = TypeVar("T_co", covariant=True)
+T = TypeVar("T")
 Options = ParamSpec("Options")
 Stage = TypeVar("Stage")
 Columns = str | Sequence[str]
@@ -45,6 +47,14 @@ class _Chained(Generic[Options, Stage]):
         method = partial(stage, pipe)
         method.__doc__ = stage.__doc__
         return method
+
+
+class _Rearranging(_Chained[Options, Any]):
+    """The same for a stage whose items are of the pipe's own type."""
+
+    if TYPE_CHECKING:
+
+        def __get__(self, pipe: ArrowPipe[T], owner: type | None = None) -> Callable[Options, ArrowPipe[T]]: ...  # type: ignore[override]
 
 
 class ArrowPipe(LoaderHooks[T_co], IterDataPipe[T_co]):
@@ -108,18 +118,10 @@ class ArrowPipe(LoaderHooks[T_co], IterDataPipe[T_co]):
     arrow_crop = _Chained(lambda: pipes.ArrowCropper)
     arrow_join = _Chained(lambda: pipes.ArrowJoiner)
 
-    # These give items of the pipe's own type, which only a method can tell a type checker.
-
-    def arrow_shuffle(
-        self,
-        buffer_size: int | None = None,
-        *,
-        buffer_bytes: int | None = None,
-        seed: int = 0,
-        full: bool = False,
-    ) -> ArrowPipe[T_co]:
-        """See `ArrowShuffler`."""
-        return pipes.ArrowShuffler(self, buffer_size, buffer_bytes=buffer_bytes, seed=seed, full=full)
+    arrow_shuffle = _Rearranging(lambda: pipes.ArrowShuffler)
+    arrow_batch = _Rearranging(lambda: pipes.ArrowBatcher)
+    arrow_repeat = _Rearranging(lambda: pipes.ArrowRepeater)
+    arrow_sample = _Rearranging(lambda: pipes.ArrowSampler)
 
     def arrow_mux(
         self,
@@ -133,31 +135,12 @@ class ArrowPipe(LoaderHooks[T_co], IterDataPipe[T_co]):
             self, *others, probabilities=probabilities, seed=seed, stopping_strategy=stopping_strategy
         )
 
-    def arrow_batch(
-        self,
-        batch_size: int | None = None,
-        *,
-        drop_last: bool = False,
-        bucket_by: str | None = None,
-        max_total: float | None = None,
-        unique: Columns | None = None,
-        by: Columns | None = None,
-    ) -> ArrowPipe[T_co]:
-        """See `ArrowBatcher`."""
-        return pipes.ArrowBatcher(
-            self, batch_size, drop_last=drop_last, bucket_by=bucket_by, max_total=max_total, unique=unique, by=by
-        )
-
     def vocabulary(self, columns: Columns, *, min_count: int = 1, max_size: int | None = None) -> dict[str, list[Any]]:
         """Each column's values for `arrow_ids`, the most common first. It reads all rows, whatever the rank.
 
         Values that come fewer than `min_count` times are left out, and so are those after the first `max_size`.
         """
         return pipes.vocabulary(self, columns, min_count, max_size)
-
-    def arrow_repeat(self, times: int | None = None) -> ArrowPipe[T_co]:
-        """See `ArrowRepeater`."""
-        return pipes.ArrowRepeater(self, times)
 
     def arrow_select(self, *columns: Columns) -> ArrowPipe[pa.Table]:
         """Keeps these columns, in this order. The reader's `columns=` also spares reading the others."""
@@ -185,12 +168,6 @@ class ArrowPipe(LoaderHooks[T_co], IterDataPipe[T_co]):
     def arrow_take(self, indices: Indices) -> ArrowPipe[T_co]:
         """A pipe of the rows at these positions, in this order. They may repeat."""
         return pipes.ArrowTaker(self, indices)
-
-    def arrow_sample(
-        self, weights: str | Mapping[Any, float], *, by: str | None = None, rows: int | None = None, seed: int = 0
-    ) -> ArrowPipe[T_co]:
-        """See `ArrowSampler`."""
-        return pipes.ArrowSampler(self, weights, by=by, rows=rows, seed=seed)
 
     def arrow_view(self, view: View, *, seed: int = 0) -> ArrowPipe[T_co]:
         """The items that a `View` makes of the rows. `seed` is for its `rng`."""
@@ -244,10 +221,9 @@ class ArrowPipe(LoaderHooks[T_co], IterDataPipe[T_co]):
     def head(self, n: int = 5) -> pa.Table:
         """The first rows that the next pass would give on one rank, as a table. It advances nothing."""
         n = whole("n", n, 0)
-        program = replace(self._program, tensors=None, placement=Placement())
         tables: list[pa.Table] = []
         rows = 0
-        for table in begin_pass(schedule_for(program, Topology()), self._epochs.upcoming(), peeking=True):
+        for table in begin_pass(on_one_rank(self._program), self._epochs.upcoming(), peeking=True):
             tables.append(table)
             rows += len(table)
             if rows >= n:
@@ -281,8 +257,7 @@ class ArrowPipe(LoaderHooks[T_co], IterDataPipe[T_co]):
         """
         if self._program.node.endless:
             raise ValueError("An endless pipe can't be written. Give arrow_repeat times=, or add arrow_head.")
-        program = replace(self._program, tensors=None, placement=Placement())
-        schedule = schedule_for(program, Topology())
+        schedule = on_one_rank(self._program)
 
         def tables() -> Iterable[pa.Table]:
             done = 0
@@ -302,6 +277,11 @@ class ArrowPipe(LoaderHooks[T_co], IterDataPipe[T_co]):
             compression=compression,
             overwrite=overwrite,
         )
+
+
+def on_one_rank(program: Program) -> Schedule:
+    """A pass that gives all rows as tables, whatever the rank."""
+    return schedule_for(replace(program, tensors=None, placement=Placement()), Topology())
 
 
 def _written(first: int, row: int) -> str:

@@ -76,7 +76,7 @@ def _draw_alike(one: Decode, other: Decode) -> bool:
 
 def _view(step: Decode, sample: pa.Table, path: Path) -> pa.Array:
     keys = np.arange(len(sample), dtype=np.uint64) << np.uint64(32)
-    decoded = step.decoder(sample.schema).decode_rows(Rows.of(sample, False, str), keys, Pool(0).spread, heap)
+    decoded = step.decoder(sample.schema).decode_rows(Rows.of(sample), keys, Pool(0).spread, heap)
     return leaves_of(decoded.columns[path[0]], path[1:]).values
 
 
@@ -87,4 +87,4 @@ def _first_rows(node: Node) -> pa.Table | None:
     sample = node.sample()
     if sample is None:
         return None
-    return Rows.of(sample, False, str).take(np.arange(min(_ROWS, len(sample)))).table()  # a slice would keep its parent
+    return Rows.of(sample).take(np.arange(min(_ROWS, len(sample)))).table()  # a slice would keep its parent

@@ -52,7 +52,9 @@ class ArrowMapper(ArrowPipe[pa.Table]):
     ) -> None:
         if not callable(fn):
             raise TypeError(f"arrow_map needs a function from table to table, not {type(fn).__name__}.")
-        pipe, rows, options = as_pipe(source), optional_whole("rows", rows), []
+        pipe = as_pipe(source)
+        rows = optional_whole("rows", rows)
+        options = []
         if rows and (pipe._program.batching or pipe._program.tail):
             raise ValueError("After arrow_batch a function gets each batch. Leave rows= out, or map before batching.")
         if not keeps_rows:

@@ -137,7 +137,7 @@ def _holds_json_chats(node: Node, column: str) -> bool:
         if not has_strings(rows.schema):
             break
         try:
-            texts = list(filter(None, rows.column(rows.schema.get_field_index(column)).to_pylist()))
+            texts = list(filter(None, rows.named(column).to_pylist()))
         except UnicodeError:  # the pass will name the row
             break
         if texts:
@@ -159,7 +159,7 @@ def _adapts_chats(node: Node, column: str) -> bool:
     if TOOLS in rows.schema.names or ARGUMENTS in rows.schema.names:
         return True
     try:
-        chats = as_written(rows.column(rows.schema.get_field_index(column)))
+        chats = as_written(rows.named(column))
     except ValueError:  # the pass will name the row
         return False
     messages = [each for chat in chats for each in chat or () if isinstance(each, dict)]

@@ -29,8 +29,8 @@ MEASURED_WINDOW = 8 * MEASURED_ROWS
 MEASURED_PYTHON_ROWS = 16
 #: How many Python rows a schema is inferred from.
 INFERRED_ROWS = 1000
-#: What the rows of a stream may hold while their schema and their number are found.
-STREAM_HEAD_BYTES = 32 << 20
+#: The rows of a stream that are held while their schema and their number are found.
+STREAM_HEAD = Budget(32 << 20, 1, INFERRED_ROWS)
 #: What a Parquet page is taken to hold.
 PARQUET_PAGE_BYTES = 1 << 20
 
@@ -48,6 +48,10 @@ MOST_SLICES = 1 << 20
 #: The blocks of a folder of images or clips, or of tar shards. They grow where there would be too many.
 MEDIA_BLOCK = Budget(2 << 20, 16, 4096)
 MOST_MEDIA_BLOCKS = 1 << 18
+
+#: A decoder is slow on slices of a few small rows, so a slice has at least so many bytes, or so many rows.
+LEAST_SLICE_BYTES = 64 << 10
+LEAST_SLICE_ROWS = 16
 
 # Wide plans.
 #: How many places a window draws on at most, its least rows from each, and what they may hold together.
@@ -91,6 +95,10 @@ FUNCTION_WINDOW = Budget(8 << 20, 1, 1024)
 EXPRESSION_WINDOW = Budget(8 << 20, 1, 65536)
 DECODE_WINDOW = Budget(4 << 20, 16, 256)
 PAD_WINDOW = Budget(4 << 20, 1, 65536)
+FEATURE_WINDOW = Budget(8 << 20, 1, 65536)
+#: For a tokenizer that works in threads, and for one that is written in Python.
+TOKENIZER_WINDOW = Budget(1 << 20, 1, 4096)
+PYTHON_TOKENIZER_WINDOW = Budget(1 << 20, 1, 64)
 PACK_WINDOW = Budget(4 << 20, 64, 1 << 17)
 #: A window's last row is padded, so a window should fill hundreds. This allows for four bytes a token.
 PACK_BYTES_PER_TOKEN = 4 * 512

@@ -155,8 +155,7 @@ class ReadPlan:
 
 
 def _least_slice(row_bytes: int) -> int:
-    """A decoder is slow on slices of a few small rows."""
-    return min(16, ceil_div(64 << 10, row_bytes))
+    return min(constants.LEAST_SLICE_ROWS, ceil_div(constants.LEAST_SLICE_BYTES, row_bytes))
 
 
 def spaced(items: Sequence[T], most: int) -> list[T]:

@@ -169,7 +169,7 @@ def _column(rows: Rows, name: str, decoded: Decoded) -> pa.Array:
     """As the paths so far have left it."""
     if name in decoded.columns:
         return decoded.columns[name]
-    column = rows.column(rows.schema.get_field_index(name))
+    column = rows.named(name)
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 

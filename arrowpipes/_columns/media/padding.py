@@ -55,7 +55,7 @@ class ImagePadder:
         """The rows between each pair of `bounds` are a batch. A null is all padding. The mask is the first column's."""
         columns = {}
         for name, value in self._options.values.items():
-            arrays = _arrays(rows.column(rows.schema.get_field_index(name)).combine_chunks())
+            arrays = _arrays(rows.named(name).combine_chunks())
             shapes = np.array([array.shape for array in arrays])
             axes = _PADDED_AXES[shapes.shape[1]]
             padded = np.repeat(np.maximum.reduceat(shapes, bounds[:-1]), np.diff(bounds), axis=0)

@@ -26,7 +26,7 @@ def check_numbers(
 
 
 def sizes_in(rows: Rows, name: str, max_pixels: int) -> list[Size]:
-    sizes = rows.column(rows.schema.get_field_index(name)).to_pylist()
+    sizes = rows.named(name).to_pylist()
     for row, size in enumerate(sizes):
         is_pair = size is not None and len(size) == 2 and None not in size
         if not is_pair or min(size) < 1 or size[0] * size[1] > max_pixels:

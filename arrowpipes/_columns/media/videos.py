@@ -77,7 +77,7 @@ class VideoCodec:
             return leaves.values.field("timestamp").to_pylist()
         if not isinstance(self._options.times, str):
             return []
-        times = rows.column(rows.schema.get_field_index(self._options.times)).to_pylist()
+        times = rows.named(self._options.times).to_pylist()
         return [times[row] for row in leaves.rows]
 
     def decode(self, work: Work) -> list[pa.Array]:

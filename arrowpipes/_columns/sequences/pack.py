@@ -253,7 +253,7 @@ def _in_turn(*arrays: np.ndarray) -> np.ndarray:
 
 def _kept(documents: Rows, name: str, fragments: np.ndarray) -> pa.Array:
     """The documents' values of a scalar column, as a list for each packed row."""
-    values = documents.column(documents.schema.get_field_index(name)).combine_chunks()
+    values = documents.named(name).combine_chunks()
     return lists_of(values, fragments)
 
 

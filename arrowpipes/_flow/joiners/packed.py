@@ -17,11 +17,17 @@ from .base import Joiner, Maker
 
 
 class PackJoiner(Joiner):
+    """Packs a pool's documents as `step` would. `schema` is theirs."""
+
     def __init__(self, step: Pack, schema: pa.Schema) -> None:
-        self.step, self._documents = step, schema
+        self.step = step
+        self._documents = schema
         self._packer = Packer(schema, step.options)
         layout = self._packer.layout
-        self.label, self.columns = step.label, [step.options.ids, *(layout.columns if layout else ())]
+        self.label = step.label
+        self.columns = [step.options.ids]
+        if layout:
+            self.columns += layout.columns
         self.measures_lengths = not (layout or step.options.checks_marks)
         #: What the pools that were counted will lose.
         self.lost = Overflow(0, 0)
@@ -57,14 +63,11 @@ class PackJoiner(Joiner):
 
     def plan(self, rows: Rows, key: Key, shuffle: bool) -> tuple[int, Maker]:
         placed = self.placed(self._packer.measures(self._packer.documents(rows)), key, shuffle)
-        return _rows_in(placed), partial(self._assemble, rows, placed)
+        count = int(placed.row.max(initial=-1)) + 1
+        return count, partial(self._assemble, rows, placed)
 
     def _assemble(self, rows: Rows, placed: Placement, start: int, stop: int) -> Rows:
         own = slice(*np.searchsorted(placed.row, [start, stop]))
         documents = placed.document[own]
         piece = Placement(np.arange(len(documents)), placed.start[own], placed.size[own], placed.row[own] - start)
         return self._packer.assemble(self._packer.documents(rows.take(documents)), piece)
-
-
-def _rows_in(placed: Placement) -> int:
-    return int(placed.row.max(initial=-1)) + 1

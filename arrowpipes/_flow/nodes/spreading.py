@@ -53,7 +53,8 @@ def turn_rows(reading: Reading, plan: ReadPlan, turn: Turn, skip: int, lane: Lan
 
 
 def _takes(reading: Reading, turn: Turn, stages: list[tuple[int, int]], pool: Pool) -> Iterator[Job[Rows]]:
-    source, run = reading.source, reading.run
+    source = reading.source
+    run = reading.run
     most = max(1, budgets.LARGE_STEP // (source.gathered_bytes * source.underestimate * reading.sharing))
     least = _FIRST_TAKE_ROWS
     for layer in layers_of(source):
@@ -110,7 +111,8 @@ class _Decoder:
         return self._has_all
 
     def _fill(self, copy: RowCopy, window: int) -> bool:
-        source, slices = self._reading.source, self._turn.window(window)
+        source = self._reading.source
+        slices = self._turn.window(window)
         if self._whole_blocks:
             return self._reading.run.timed(LABEL, partial(fill_blocks, source, copy, np.unique(slices.block)))
         wanted = numbers_in(source, slices)
@@ -125,7 +127,8 @@ class _Decoder:
 
     def _read(self, window: int, rows: int) -> Iterator[Rows]:
         """Blocks stay open from one window to the next."""
-        reading, turn = self._reading, self._turn
+        reading = self._reading
+        turn = self._turn
         if window != self._upcoming:
             step = max(1, budgets.LARGE_STEP // reading.row_bytes)
             wanted = map(turn.window, range(window, turn.windows))

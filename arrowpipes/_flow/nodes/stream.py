@@ -22,7 +22,6 @@ from ..._util import budgets
 from ..._util.cached import cached_property
 from ..lane import Lane, PassContext
 from ..positions import Position, PositionedRows, numbered
-from ..steps.base import rows_in
 from .base import Node
 from .foreign import Foreign, unsharded
 from .same_order import OrderCheck
@@ -76,7 +75,7 @@ class Stream(Node):
             encoder = self._given or RowEncoder.infer(head)
             row_bytes = _row_bytes(encoder.encode(head, range(len(head))))
             if self._given is None:
-                more = rows_in(constants.STREAM_HEAD_BYTES, row_bytes, 0, constants.INFERRED_ROWS - len(head))
+                more = constants.STREAM_HEAD._replace(least=0, most=constants.INFERRED_ROWS - len(head)).rows(row_bytes)
                 head += map(_checked, islice(items, more))
                 encoder = RowEncoder.infer(head)
         return _FirstItems(encoder, encoder.schema, row_bytes)
@@ -99,7 +98,7 @@ class Stream(Node):
     def extent(self) -> int | None:
         """Known if the first few rows are all there are."""
         rows = 0
-        most = rows_in(constants.STREAM_HEAD_BYTES, self.row_bytes, 1, constants.INFERRED_ROWS)
+        most = constants.STREAM_HEAD.rows(self.row_bytes)
         lane = Lane(PassContext(peeking=True))
         with unsharded(lane):
             for item in self._items.iterate(lane):
@@ -169,7 +168,7 @@ class Stream(Node):
             return
         own = islice(compress(enumerate(items), self._own_flags(lane)), skip, None)
         most = constants.MEASURED_PYTHON_ROWS if lane.run.peeking else _ENCODED_ROWS
-        size = rows_in(budgets.STEP, self.row_bytes, 1, most)
+        size = constants.Budget(budgets.STEP, 1, most).rows(self.row_bytes)
         while True:
             with unsharded(lane):
                 chunk = lane.run.timed("upstream", lambda: [(n, _checked(row)) for n, row in islice(own, size)])

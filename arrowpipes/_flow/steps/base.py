@@ -18,6 +18,8 @@ from ..lane import PassContext
 
 
 class Step(ABC):
+    """What a stage does to rows. A subclass sets the fields below that hold for it."""
+
     #: The stage and its options. It goes into states and caches, so it must tell all that the result depends on.
     label: str
     keeps_rows = True

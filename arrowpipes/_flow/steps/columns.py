@@ -51,7 +51,7 @@ class Project(Step):
         if not fields:
             raise ValueError(f"{self.label} leaves no columns.")
         counts = Counter(field.name for field in fields)
-        if twice := [name for name in (renames.values() if renames else self._names) if counts[name] > 1]:
+        if twice := [name for name in renames.values() or self._names if counts[name] > 1]:
             raise ValueError(f"{self.label} gives two columns named {twice[0]!r}.")
         metadata = schema.metadata
         if renames and (features := declared_features(schema)):

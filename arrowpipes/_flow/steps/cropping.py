@@ -21,10 +21,14 @@ STAGE = "arrow_crop"
 
 
 class Crop(Step):
+    """Cuts the lists of `columns` to `length` items, from one random start in each row."""
+
     resizes = needs_keys = is_random = True
 
     def __init__(self, columns: list[str], length: int, label: str) -> None:
-        self._columns, self._length, self.label = columns, length, label
+        self._columns = columns
+        self._length = length
+        self.label = label
         self.changed = columns
         self._schemas = PerSchema(self._make_schema)
 
@@ -32,21 +36,22 @@ class Crop(Step):
         for name in self._columns:
             item_type(schema, name, STAGE)
             field = schema.field(name)
-            kind, item = kinds.storage_type(field.type), kinds.storage_type(field.type).value_field
-            is_fixed = pa.types.is_fixed_size_list(kind)
-            cropped = field.with_type(
-                pa.list_(item, min(kind.list_size, self._length)) if is_fixed else pa.large_list(item)
-            )
+            kind = kinds.storage_type(field.type)
+            if pa.types.is_fixed_size_list(kind):
+                length = min(kind.list_size, self._length)
+                cropped = field.with_type(pa.list_(kind.value_field, length))
+                shape = {"_type": "List", "length": length}
+            else:
+                cropped = field.with_type(pa.large_list(kind.value_field))
+                shape = {"_type": "LargeList"}
             if declared_shape(field):
                 cropped = cropped.remove_metadata()
             # A feature of a list may state its length, and must go on naming the classes of its items.
             feature = declared_features(schema).get(name)
             schema = without_features(schema.set(schema.get_field_index(name), cropped), [name])
             if isinstance(feature, dict) and "feature" in feature:
-                shape = {"_type": "List", "length": cropped.type.list_size} if is_fixed else {"_type": "LargeList"}
-                schema = with_features(
-                    schema, declared_features(schema) | {name: {"feature": feature["feature"], **shape}}
-                )
+                features = declared_features(schema) | {name: {"feature": feature["feature"], **shape}}
+                schema = with_features(schema, features)
         return schema
 
     def schema(self, schema: pa.Schema | None) -> pa.Schema | None:
@@ -58,7 +63,7 @@ class Crop(Step):
     def apply(self, rows: Rows, key: Key, run: PassContext) -> Rows:
         schema = self._schemas(rows.schema)
         if not len(rows):
-            return Rows.of(schema.empty_table(), False, str)
+            return Rows.of(schema.empty_table())
         columns = {name: Sequences(rows, name) for name in self._columns}
         lengths = np.max([lists.length for lists in columns.values()], axis=0)
         kept = np.minimum(lengths, self._length)
@@ -66,21 +71,22 @@ class Crop(Step):
         starts = (draws % (lengths - kept + 1).astype(np.uint64)).astype(np.int64)
         cropped = {}
         for name, lists in columns.items():
-            if len(shorter := np.flatnonzero(lists.valid & (lists.length < lengths))):
-                raise _unequal(columns, int(shorter[0]), rows)
+            is_shorter = lists.valid & (lists.length < lengths)
+            if is_shorter.any():
+                raise _unequal(columns, int(is_shorter.argmax()), rows)
             cropped[name] = _runs(lists, starts, kept, schema.field(name).type)
         return rows.with_columns(schema, cropped)
 
 
 def _runs(lists: Sequences, starts: np.ndarray, sizes: np.ndarray, kind: pa.DataType) -> pa.Array:
     """A null row stays null."""
-    is_fixed = pa.types.is_fixed_size_list(kind)
-    starts = starts * lists.valid
-    sizes = np.full(len(sizes), kind.list_size) if is_fixed else sizes * lists.valid
     buffers = [None if lists.valid.all() else pack_bits(lists.valid)]
-    if not is_fixed:
+    if pa.types.is_fixed_size_list(kind):
+        sizes = np.full(len(sizes), kind.list_size)
+    else:
+        sizes = sizes * lists.valid
         buffers.append(pa.py_buffer(offsets_of(sizes)))
-    items = lists.splice(NO_CONSTANTS, np.arange(len(sizes)), starts, sizes)
+    items = lists.splice(NO_CONSTANTS, np.arange(len(sizes)), starts * lists.valid, sizes)
     return pa.Array.from_buffers(kind, len(sizes), buffers, children=[items])
 
 

@@ -10,17 +10,21 @@ import pyarrow as pa
 from ..._arrow.per_schema import PerSchema
 from ..._arrow.rows import Rows
 from ..._columns.features.base import Operation
+from ..._plan import constants
 from ..._plan.seeds import Key
 from ..lane import PassContext
-from .base import Step, rows_in
+from .base import Step
 
 
 class Operate(Step):
+    """Runs the `Operation` that suits its rows' schema."""
+
     #: Whether its label tells all that it computes, so that a decoded copy may keep the result.
     is_named = True
 
     def __init__(self, operation_for: Callable[[pa.Schema], Operation], label: str, changed: Collection[str]) -> None:
-        self.operation_for, self.label = PerSchema(operation_for), label
+        self.operation_for = PerSchema(operation_for)
+        self.label = label
         self.changed = changed
         self._memory: dict[Any, Any] = {}
 
@@ -31,7 +35,7 @@ class Operate(Step):
         return None if schema is None else self.operation_for(schema).schema
 
     def window(self, row_bytes: int) -> int:
-        return rows_in(8 << 20, row_bytes, 1, 65536)
+        return constants.FEATURE_WINDOW.rows(row_bytes)
 
     def apply(self, rows: Rows, key: Key, run: PassContext) -> Rows:
         return self.operation_for(rows.schema).on_rows(rows, self._memory)

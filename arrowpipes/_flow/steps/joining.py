@@ -24,7 +24,9 @@ from .base import Step
 STAGE = "arrow_join"
 
 
-class _Plan(NamedTuple):
+class _JoinPlan(NamedTuple):
+    """What a join makes of one schema."""
+
     schema: pa.Schema
     #: For a key whose class labels are numbered otherwise on the other side: each label's number there, or null.
     numbers: dict[str, pa.Array]
@@ -40,12 +42,16 @@ class Join(Step):
     def __init__(
         self, other: Lookup, keys: dict[str, str], added: dict[str, str], may_miss: bool, nulls: list[Any], label: str
     ) -> None:
-        self._keys, self._added, self._may_miss, self.label = keys, added, may_miss, label
+        self._keys = keys
+        self._added = added
+        self._may_miss = may_miss
+        self.label = label
         self._lookup = other
         #: Those that the added columns are known to have, as `_flow/nulls.py` lists them.
         self.nulls = nulls
         self.tells_changes = other.source.tells_changes
-        self._other_revision, self._other_bytes = other.source.revision, other.source.gathered_bytes
+        self._other_revision = other.source.revision
+        self._other_bytes = other.source.gathered_bytes
         self._plan = PerSchema(self._make_plan)
 
     @property
@@ -56,12 +62,15 @@ class Join(Step):
     def other(self) -> Source:
         return self._lookup.source
 
-    def _make_plan(self, schema: pa.Schema) -> _Plan:
-        other, numbers, types = self._lookup.schema, {}, {}
+    def _make_plan(self, schema: pa.Schema) -> _JoinPlan:
+        other = self._lookup.schema
+        numbers = {}
+        types = {}
         for name, theirs in self._keys.items():
             field = schema.field(find_column(schema, name, STAGE))
             check_groups(field, STAGE, "on")
-            kind, their_kind = plain_type(field.type), plain_type(other.field(theirs).type)
+            kind = plain_type(field.type)
+            their_kind = plain_type(other.field(theirs).type)
             if code_space(kind) != code_space(their_kind):
                 if _quantity(kind) != _quantity(their_kind):
                     raise TypeError(
@@ -69,11 +78,13 @@ class Join(Step):
                         f"is {their_kind}. Give one of them the other's type, with its reader's schema=."
                     )
                 types[name] = their_kind
-            classes, their_classes = class_names(schema).get((name,)), class_names(other).get((theirs,))
+            classes = class_names(schema).get((name,))
+            their_classes = class_names(other).get((theirs,))
             if classes and their_classes and classes != their_classes:
                 known = {each: number for number, each in enumerate(their_classes)}
                 numbers[name] = pa.array(map(known.get, classes), pa.int64())
-        features, their_features = declared_features(schema), declared_features(other)
+        features = declared_features(schema)
+        their_features = declared_features(other)
         for theirs, name in self._added.items():
             if name in schema.names:
                 raise ValueError(
@@ -84,7 +95,7 @@ class Join(Step):
             schema = schema.append(field.with_name(name).with_nullable(field.nullable or self._may_miss))
             if theirs in their_features:
                 features[name] = their_features[theirs]
-        return _Plan(with_features(schema, features), numbers, types)
+        return _JoinPlan(with_features(schema, features), numbers, types)
 
     def schema(self, schema: pa.Schema | None) -> pa.Schema | None:
         return None if schema is None else self._plan(schema).schema
@@ -95,9 +106,9 @@ class Join(Step):
     def apply(self, rows: Rows, key: Key, run: PassContext) -> Rows:
         schema, numbers, types = self._plan(rows.schema)
         if not len(rows):
-            return Rows.of(schema.empty_table(), False, str)
+            return Rows.of(schema.empty_table())
         rows = rows.compact()
-        keys = {name: rows.column(rows.schema.get_field_index(name)) for name in self._keys}
+        keys = {name: rows.named(name) for name in self._keys}
         found = self._lookup.find(
             [_converted(_renumbered(column, numbers.get(name)), types.get(name)) for name, column in keys.items()]
         )
@@ -111,12 +122,11 @@ class Join(Step):
         parts = [self._lookup.take(found[is_found])] if is_found.any() else []
         if not is_found.all():
             nulls = [pa.nulls(1, field.type) for field in self._lookup.schema]
-            parts.append(Rows.of(pa.Table.from_arrays(nulls, schema=self._lookup.schema), False, str))
+            parts.append(Rows.of(pa.Table.from_arrays(nulls, schema=self._lookup.schema)))
         # Taken by number, the rows are always copied, so no consumer can write to the other side.
         matches = Rows.concat(parts).take(np.where(is_found, is_found.cumsum() - 1, is_found.sum()))
-        return rows.with_columns(
-            schema, {name: _gathered(matches, theirs, run) for theirs, name in self._added.items()}
-        )
+        added = {name: _gathered(matches, theirs, run) for theirs, name in self._added.items()}
+        return rows.with_columns(schema, added)
 
 
 def _quantity(kind: pa.DataType) -> str:

@@ -25,7 +25,9 @@ class Labels(Step):
     changed = (IDS, LABELS, POSITIONS, ATTENTION)
 
     def __init__(self, options: Labeling, label: str) -> None:
-        self._labeler, self.options, self.label = PerSchema(partial(Labeler, options=options)), options, label
+        self._labeler = PerSchema(partial(Labeler, options=options))
+        self.options = options
+        self.label = label
         self.reports_failures = options.max_length is not None
 
     def schema(self, schema: pa.Schema | None) -> pa.Schema | None:
@@ -39,4 +41,6 @@ class Labels(Step):
     ) -> tuple[Rows, Sequence[int]]:
         edges, numbers = np.unique(bounds, return_inverse=True)  # a filter may have emptied some batches
         labeled = self._labeler(rows.schema).label(rows, edges.tolist(), run.allocate, reporter(run))
-        return labeled, numbers.tolist() if self.options.flatten else bounds
+        if self.options.flatten:
+            bounds = numbers.tolist()
+        return labeled, bounds

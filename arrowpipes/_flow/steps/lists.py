@@ -29,7 +29,9 @@ class CopyWindows(Step):
     resizes = True
 
     def __init__(self, offsets: Mapping[str, Sequence[int]], flags: Collection[str], label: str) -> None:
-        self._offsets, self._flags, self.label = offsets, flags, label
+        self._offsets = offsets
+        self._flags = flags
+        self.label = label
         self._schemas = PerSchema(self._make_schema)
 
     def _make_schema(self, schema: pa.Schema) -> pa.Schema:
@@ -50,23 +52,25 @@ class CopyWindows(Step):
     def apply(self, rows: Rows, key: Key, run: PassContext) -> Rows:
         schema = self._schemas(rows.schema)
         if not len(rows):
-            return Rows.of(schema.empty_table(), False, str)
+            return Rows.of(schema.empty_table())
         lists = {}
         starts: dict[Sequence[int], np.ndarray] = {}  # columns with the same offsets have the same windows
         for position, field in enumerate(rows.schema):
-            if (offsets := self._offsets.get(field.name)) is None:
+            if field.name not in self._offsets:
                 continue
+            offsets = self._offsets[field.name]
             kind = pa.list_(field.type.value_field, len(offsets))
-            numbers = rows.frame.remember(
-                ("windows", position), partial(_Numbers.of, rows.frame, position, len(offsets))
-            )
+            find_numbers = partial(_Numbers.of, rows.frame, position, len(offsets))
+            numbers = rows.frame.remember(("windows", position), find_numbers)
             if numbers is None or numbers.items * len(rows) > MOST_ITEMS:
                 copied = pa.chunked_array(_copied(rows, position, kind))
             else:
                 if offsets not in starts:
                     starts[offsets] = numbers.starts(rows)
                 copied = numbers.copy(rows, starts[offsets], kind, run.allocate)
-            lists[field.name] = copied.cast(schema.field(position).type) if field.name in self._flags else copied
+            if field.name in self._flags:
+                copied = copied.cast(schema.field(position).type)
+            lists[field.name] = copied
         return rows.with_columns(schema, lists)
 
 
@@ -75,7 +79,9 @@ class _Numbers:
 
     def __init__(self, views: list[pa.Array], layouts: list[Layout], length: int) -> None:
         _, self._dtype, shape = layouts[0]
-        self._views, self._shape, self.items = views, (length, *shape), length * math.prod(shape)
+        self._views = views
+        self._shape = (length, *shape)
+        self.items = length * math.prod(shape)
         row_bytes = self._dtype.itemsize * math.prod(shape)
         firsts = [len(each.values) - length + 1 for each in views]
         self._windows = Strided([address for address, _, _ in layouts], firsts, row_bytes, length * row_bytes)

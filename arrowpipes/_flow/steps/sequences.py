@@ -33,27 +33,35 @@ def _padder_for(options: Padding, schema: pa.Schema) -> Padder | ImagePadder:
 
 
 class Pad(Step):
+    """Pads lists, or decoded images."""
+
     resizes = True
 
     def __init__(self, options: Padding, label: str) -> None:
-        self._options, self.label = options, label
+        self.options = options
+        self.label = label
         self._padder = PerSchema(partial(_padder_for, options))
-        self.needs_batches, self.makes_spans = options.length is None, options.spans
-        self.changed = (*options.values, *(TARGETS if options.spans else ()))
+        self.needs_batches = options.length is None
+        self.makes_spans = options.spans
+        self.changed = tuple(options.values)
+        if options.spans:
+            self.changed += TARGETS
         self.reports_failures = bool(options.truncate)
 
     @property
     def pads_ids(self) -> bool:
-        return IDS in self._options.values
+        return IDS in self.options.values
 
     def with_spans(self) -> Step:
-        return Pad(replace(self._options, spans=True), self.label) if self.pads_ids else self
+        if not self.pads_ids:
+            return self
+        return Pad(replace(self.options, spans=True), self.label)
 
     def schema(self, schema: pa.Schema | None) -> pa.Schema | None:
         return None if schema is None else self._padder(schema).schema
 
     def window(self, row_bytes: int) -> int:
-        return constants.PAD_WINDOW.rows(row_bytes + 4 * (self._options.length or 0))
+        return constants.PAD_WINDOW.rows(row_bytes + 4 * (self.options.length or 0))
 
     def apply(self, rows: Rows, key: Key, run: PassContext) -> Rows:
         return self._pad(rows, (0, len(rows)), run)
@@ -81,23 +89,21 @@ class Pack(Step):
     def __init__(
         self, options: Packing, rows: int | None, starts_small: bool, report: Callable[[Overflow], None], label: str
     ) -> None:
-        self._options = options
+        self.options = options
         self._rows = rows
         self._report = report
         self.starts_small = starts_small and not rows
         self.in_order = options.strategy == "concat"
         self._packer = PerSchema(partial(Packer, options=options))
         self._cutter = PerSchema(partial(PartCutter, options=options))
-        self.label, self.makes_spans, self.changed = label, options.spans, tuple(options.pad_values)
+        self.label = label
+        self.makes_spans = options.spans
+        self.changed = tuple(options.pad_values)
         self.reports_failures = options.overflow == "truncate"
 
     @property
-    def options(self) -> Packing:
-        return self._options
-
-    @property
     def choice(self) -> str:
-        return f"arrow_pack({list(self._options.pad_values)}, {self._options.bos}, {self._options.eos})"
+        return f"arrow_pack({list(self.options.pad_values)}, {self.options.bos}, {self.options.eos})"
 
     def cut(self, rows: Rows, bounds: np.ndarray) -> Rows:
         """Of each row's document, marks included, the tokens between its two `bounds`."""
@@ -108,17 +114,17 @@ class Pack(Step):
 
     def for_parts(self) -> Pack:
         """For parts of documents, which have their marks already, and of which nothing may be lost."""
-        options = replace(self._options, bos=None, eos=None, overflow="split")
+        options = replace(self.options, bos=None, eos=None, overflow="split")
         return Pack(options, self._rows, False, self._report, self.label)
 
     def with_spans(self) -> Pack:
-        return Pack(replace(self._options, spans=True), self._rows, self.starts_small, self._report, self.label)
+        return Pack(replace(self.options, spans=True), self._rows, self.starts_small, self._report, self.label)
 
     def schema(self, schema: pa.Schema | None) -> pa.Schema | None:
         return None if schema is None else self._packer(schema).schema
 
     def window(self, row_bytes: int) -> int:
-        size = max(constants.PACK_WINDOW.size, self._options.length * constants.PACK_BYTES_PER_TOKEN)
+        size = max(constants.PACK_WINDOW.size, self.options.length * constants.PACK_BYTES_PER_TOKEN)
         return self._rows or constants.PACK_WINDOW._replace(size=size).rows(row_bytes)
 
     def apply(self, rows: Rows, key: Key, run: PassContext) -> Rows:
