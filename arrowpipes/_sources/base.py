@@ -77,6 +77,8 @@ class Source(ABC):
     redraws: bool = False
     #: What a row takes in the batches of `open_loose`, where that is known exactly; else 0.
     loose_row_bytes: int = 0
+    #: About what share of a row a lending cursor decodes. The rest it gives as views of a file.
+    decoded_share: float = 1.0
     #: Whether `revision` changes whenever the rows do, which can't be said of Python's objects and functions.
     tells_changes: bool = True
     #: Identifies the data in a saved state. It survives a move or a copy of the files.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
@@ -27,6 +28,8 @@ _KEPT_BLOCKS = 2048
 _MOST_AHEAD = 256
 #: How many small blocks may share a read.
 _MOST_SHARING = 128
+#: The share is that of a few blocks. This bounds the memory that is taken where the others are unlike them.
+_LEAST_DECODED_SHARE = 0.25
 LABEL = "read"
 
 #: By block: its rows, and the files that they are maps of.
@@ -69,8 +72,12 @@ class Reading(NamedTuple):
 
     @property
     def held_row_bytes(self) -> int:
-        """What a row takes while it waits. Matrices may need far less than their columns were estimated to."""
-        return (self.loose and self.source.loose_row_bytes) or self.row_bytes
+        """What a row takes while it waits. Matrices may need far less than their columns, and views need nothing."""
+        if self.loose and self.source.loose_row_bytes:
+            return self.source.loose_row_bytes
+        if self.lends and not self.seeks:
+            return math.ceil(self.row_bytes * max(self.source.decoded_share, _LEAST_DECODED_SHARE))
+        return self.row_bytes
 
     @property
     def bytes_ahead(self) -> int:

@@ -171,6 +171,7 @@ class Scan(Leaf):
 
     def _streamed(self, reading: Reading, slices: Slices, scatter: ReadPlan, skip: int) -> Iterator[Rows]:
         """Decodes a group's blocks side by side, for one round or for several at a time."""
+        reading = reading._replace(side_by_side=scatter.open_blocks > 1, seeks=scatter.seeks, lends=True)
         together = 1 if reading.run.peeking else self._rounds_together(reading, scatter)
         step = max(1, budgets.LARGE_STEP // reading.row_bytes)
         rounds = _rounds(groups(slices, scatter, skip), together, first_alone=scatter.seeks)
@@ -178,9 +179,7 @@ class Scan(Leaf):
         if sorts:
             rounds = _gathered(rounds, min(scatter.window, budgets.LARGE_STEP // (reading.row_bytes * reading.sharing)))
         plans, early = tee(_plan(some, sorts) for some in rounds)
-        reading = reading._replace(
-            window=together * scatter.window, side_by_side=scatter.open_blocks > 1, seeks=scatter.seeks, lends=True
-        )
+        reading = reading._replace(window=together * scatter.window)
         reads = (read for wanted, _ in early for read in in_steps(reading, wanted, step))
         decoded = read_ahead(reading, reads, slices)
         for wanted, order in plans:
@@ -202,7 +201,7 @@ class Scan(Leaf):
             size = min(4 * size, 2 * size + 3 * scatter.window * row_bytes // 2)
         # Python's work delays the first batch, so it shares no more than keeps a wide plan's reads as large as any.
         most = ceil_div(scatter.open_blocks, constants.DECODED_BLOCKS) if source.holds_gil else _MOST_TOGETHER
-        return max(1, min(size // (scatter.window * row_bytes), most))
+        return max(1, min(size // (scatter.window * reading.held_row_bytes), most))
 
 
 def _rounds(groups: Iterator[tuple[Group, int]], together: int, first_alone: bool) -> Iterator[list[Slices]]:

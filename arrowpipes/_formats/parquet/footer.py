@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import os
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 import pyarrow as pa
@@ -63,7 +64,7 @@ class Chunk:
         stored = fields[3]
         if len(stored.get(16, {}).get(3, ())) not in (0, leaf.max_definition + 1):
             raise thrift.Malformed(f"the histogram of column {leaf.path[0]!r} does not match the schema")
-        self.encodings = set(stored[2])
+        self.encodings = _set_of(*stored[2])
         self.codec: int = stored[4]
         #: How many values it has, nulls and empty lists included.
         self.values: int = stored[5]
@@ -81,6 +82,12 @@ class Chunk:
             self.offset_index = fields[4], fields[4] + fields[5]
         #: For other modules' conclusions from its pages.
         self.known: dict[Hashable, Any] = {}
+
+
+@lru_cache(maxsize=64)
+def _set_of(*encodings: int) -> frozenset[int]:
+    """Chunks share these. Wide files have very many, and each further object is work for the garbage collector."""
+    return frozenset(encodings)
 
 
 class Group(NamedTuple):

@@ -88,12 +88,21 @@ class PagedSource(Source):
             return self.seeks and all(map(self._has_a_page_a_value, spaced(blocks, _SAMPLED_BLOCKS)))
         if len(blocks) > MOST_ENTRIES // 2:
             return False
-        if self.is_parquet:
+        if not self.is_parquet:
+            return self.mapped
+        kept = self.decoded_share * int(self.starts[-1]) * self.row_bytes
+        if self.seeks:
+            kept *= 3  # see `_blobs_in_place`
+        return self.decoded_share <= _DECODED_SHARE and kept <= budgets.MEMORY_CACHE // 2
+
+    @cached_property
+    def decoded_share(self) -> float:  # type: ignore[override]
+        """By a few blocks."""
+        if self.is_parquet and not self.remote:
+            blocks = spaced(np.flatnonzero(self.counts).tolist(), _SAMPLED_BLOCKS)
             with suppress(OSError), unless_unusual():  # A file that is damaged or gone raises if its rows are read.
-                share = max(map(self._decoded_share, spaced(blocks, _SAMPLED_BLOCKS)))
-                kept = share * int(self.starts[-1]) * self.row_bytes * (3 if self.seeks else 1)  # see `_blobs_in_place`
-                return share <= _DECODED_SHARE and kept <= budgets.MEMORY_CACHE // 2
-        return self.mapped
+                return min(1.0, max(map(self._decoded_share, blocks)))
+        return 1.0
 
     def open_loose(self, block: int) -> Cursor:
         file = self._part(block).file
