@@ -77,9 +77,11 @@ bool runs_to_bitmap(Runs *runs, size_t first, size_t count, uint64_t *bitmap);
 bool runs_all_equal(Runs runs, size_t count, uint32_t value);
 bool runs_find_zeros(Runs *runs, size_t count, size_t most, Scratch *places, size_t *found);
 
-/* pages.c */
+/* scratch.c */
 bool reserve(Scratch *scratch, size_t size);
 void release(Scratch *scratch);
+
+/* pages.c */
 bool read_at(const Column *column, int64_t at, size_t size, Scratch *into);
 bool read_header(const Column *column, int64_t at, Page *page);
 bool read_body(Column *column, const Page *page, Scratch *into);

@@ -101,6 +101,9 @@ PyObject *find_documents(PyObject *module, PyObject *arguments);
 /* snappy.c. Both buffers have SLACK. */
 bool snappy_decompress(Bytes stored, uint8_t *out, size_t size);
 
+/* scratch.c. It is called once, before any decoder. */
+bool scratch_start(void);
+
 /* column_type.c */
 extern PyTypeObject ColumnType;
 PyObject *read_columns(PyObject *module, PyObject *arguments);
@@ -115,6 +118,8 @@ PyObject *shuffle_numbers(PyObject *module, PyObject *arguments);
 /* gather.c, stack.c and hash.c */
 PyObject *gather_items(PyObject *module, PyObject *arguments);
 PyObject *gather_runs(PyObject *module, PyObject *arguments);
+PyObject *gather_extents(PyObject *module, PyObject *arguments);
+PyObject *gather_bits(PyObject *module, PyObject *arguments);
 PyObject *stack_columns(PyObject *module, PyObject *arguments);
 PyObject *hash_bytes(PyObject *module, PyObject *arguments);
 

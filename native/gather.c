@@ -147,8 +147,14 @@ static bool copy_runs(Chunks chunks, size_t width, const int64_t *chunk, const i
         int64_t items = length[at];
         if (!items) continue;
         if (!locate(chunks, width, chunk[at], start[at], items, &place) || (size_t)items > room) return false;
-        memcpy(out, place, (size_t)items * width);
-        out += (size_t)items * width;
+        /* For a short string, one move of a fixed size is far quicker than a call. */
+        size_t size = (size_t)items * width, readable = (size_t)(chunks.counts[chunk[at]] - start[at]) * width;
+        if (size <= 16 && readable >= 16 && room * width >= 16) {
+            memcpy(out, place, 16);
+        } else {
+            memcpy(out, place, size);
+        }
+        out += size;
         room -= (size_t)items;
     }
     return room == 0;
@@ -172,6 +178,84 @@ PyObject *gather_runs(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyBuffer_Release(&chunk);
     PyBuffer_Release(&start);
     PyBuffer_Release(&length);
+    PyBuffer_Release(&out);
+    return PyBool_FromLong(sound);
+}
+
+/* Each item is an offset of `width` bytes, and is followed by another. */
+INLINE bool find_extents(Chunks chunks, size_t width, const int64_t *limits, const int64_t *chunk, const int64_t *item,
+                         size_t count, int64_t *start, int64_t *length) {
+    const uint8_t *place;
+    for (size_t at = 0; at < count; at++) {
+        size_t later = least(at + AHEAD, count - 1);
+        if (locate(chunks, width, chunk[later], item[later], 1, &place)) PREFETCH(place);
+        if (!locate(chunks, width, chunk[at], item[at], 1, &place)) return false;
+        int64_t first = width == 4 ? (int32_t)load(place, 4) : (int64_t)load(place, 8);
+        int64_t stop = width == 4 ? (int32_t)load(place + 4, 4) : (int64_t)load(place + 8, 8);
+        if (first < 0 || stop < first || stop > limits[chunk[at]]) return false;
+        start[at] = first;
+        length[at] = stop - first;
+    }
+    return true;
+}
+
+PyObject *gather_extents(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    Py_buffer table, limits, chunk, item, out;
+    Py_ssize_t width;
+    if (!PyArg_ParseTuple(arguments, "y*ny*y*y*w*", &table, &width, &limits, &chunk, &item, &out)) return NULL;
+    size_t count = (size_t)chunk.len / 8;
+    Chunks chunks;
+    bool sound = chunks_of(&table, &chunks) && holds_words(&limits, chunks.chunks) && (width == 4 || width == 8);
+    sound = sound && holds_words(&chunk, count) && holds_words(&item, count) && holds_words(&out, 2 * count);
+    if (sound && count) {
+        int64_t *start = out.buf, *length = start + count;
+        PyThreadState *thread = PyEval_SaveThread();
+        if (width == 4) sound = find_extents(chunks, 4, limits.buf, chunk.buf, item.buf, count, start, length);
+        if (width == 8) sound = find_extents(chunks, 8, limits.buf, chunk.buf, item.buf, count, start, length);
+        PyEval_RestoreThread(thread);
+    }
+    PyBuffer_Release(&table);
+    PyBuffer_Release(&limits);
+    PyBuffer_Release(&chunk);
+    PyBuffer_Release(&item);
+    PyBuffer_Release(&out);
+    return PyBool_FromLong(sound);
+}
+
+/* The chunks are bitmaps, whose rows begin at the bits `firsts`. One at address 0 is absent, and all its bits are set. */
+static bool copy_bits(Chunks chunks, const int64_t *firsts, const int64_t *chunk, const int64_t *item, size_t count,
+                      uint8_t *out) {
+    for (size_t at = 0; at < count; at++) {
+        if ((uint64_t)chunk[at] >= chunks.chunks) return false;
+        uint64_t bit = (uint64_t)firsts[chunk[at]] + (uint64_t)item[at];
+        const uint8_t *place;
+        if (!chunks.addresses[chunk[at]]) {
+            out[at] = 1;
+        } else if (locate(chunks, 1, chunk[at], (int64_t)(bit / 8), 1, &place)) {
+            out[at] = *place >> bit % 8 & 1;
+        } else {
+            return false;
+        }
+    }
+    return true;
+}
+
+PyObject *gather_bits(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    Py_buffer table, firsts, chunk, item, out;
+    if (!PyArg_ParseTuple(arguments, "y*y*y*y*w*", &table, &firsts, &chunk, &item, &out)) return NULL;
+    size_t count = (size_t)out.len;
+    Chunks chunks;
+    bool sound = chunks_of(&table, &chunks) && holds_words(&firsts, chunks.chunks);
+    sound = sound && holds_words(&chunk, count) && holds_words(&item, count);
+    if (sound) {
+        PyThreadState *thread = PyEval_SaveThread();
+        sound = copy_bits(chunks, firsts.buf, chunk.buf, item.buf, count, out.buf);
+        PyEval_RestoreThread(thread);
+    }
+    PyBuffer_Release(&table);
+    PyBuffer_Release(&firsts);
+    PyBuffer_Release(&chunk);
+    PyBuffer_Release(&item);
     PyBuffer_Release(&out);
     return PyBool_FromLong(sound);
 }

@@ -11,6 +11,8 @@ static PyMethodDef functions[] = {
     {"shuffle_numbers", shuffle_numbers, METH_VARARGS, NULL},
     {"gather_items", gather_items, METH_VARARGS, NULL},
     {"gather_runs", gather_runs, METH_VARARGS, NULL},
+    {"gather_extents", gather_extents, METH_VARARGS, NULL},
+    {"gather_bits", gather_bits, METH_VARARGS, NULL},
     {"stack_columns", stack_columns, METH_VARARGS, NULL},
     {"hash_bytes", hash_bytes, METH_VARARGS, NULL},
     {"place_distinct", place_distinct, METH_VARARGS, NULL},
@@ -25,6 +27,7 @@ static PyMethodDef functions[] = {
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_core", .m_size = -1, .m_methods = functions};
 
 PyMODINIT_FUNC PyInit__core(void) {
+    if (!scratch_start()) return PyErr_NoMemory();
     PyObject *module = PyModule_Create(&definition);
     if (module && PyModule_AddType(module, &ColumnType) < 0) Py_CLEAR(module);
     return module;

@@ -13,20 +13,6 @@
 #define FIELDS 8
 #define ABSENT INT64_MIN
 
-/* What the scratch held is lost. */
-bool reserve(Scratch *scratch, size_t size) {
-    if (scratch->data && size <= scratch->capacity) return true;
-    release(scratch);
-    scratch->data = malloc(size + SLACK);
-    if (scratch->data) scratch->capacity = size;
-    return scratch->data != NULL;
-}
-
-void release(Scratch *scratch) {
-    free(scratch->data);
-    *scratch = (Scratch){NULL, 0};
-}
-
 bool read_at(const Column *column, int64_t at, size_t size, Scratch *into) {
     if (size > LARGEST_PAGE || !reserve(into, size)) return false;
 #ifdef _WIN32

@@ -155,6 +155,28 @@ def fuzz_gather(core, sample, file, chance):
     return core.gather_runs(table, width, chunk, item, length, exact(width * int(length.clip(0, 1).sum())))
 
 
+def fuzz_extents(core, sample, file, chance):
+    width, count = chance.choice([4, 8]), chance.randrange(1, 6)
+    chunks = [
+        np.array(sorted(near(50, chance) for _ in range(chance.randint(2, 9)))).astype(f"i{width}") for _ in range(3)
+    ]
+    table = np.array([[each.ctypes.data for each in chunks], [len(each) - 1 for each in chunks]])
+    chunk = np.array([near(3, chance) for _ in range(count)])
+    item = np.array([near(int(table[1, each % 3]), chance) for each in chunk.tolist()])
+    limits = np.array([50, 50, near(60, chance)])
+    return core.gather_extents(table, width, limits, chunk, item, exact(16 * count - 8 * (chance.random() < 0.1)))
+
+
+def fuzz_bits(core, sample, file, chance):
+    count = chance.randrange(1, 6)
+    chunks = [np.frombuffer(bytearray(chance.randint(1, 9)), np.uint8) for _ in range(2)]
+    table = np.array([[*(each.ctypes.data for each in chunks), 0], [*map(len, chunks), 0]])
+    firsts, chunk, item = (
+        np.array([near(limit, chance) for _ in range(size)]) for limit, size in [(9, 3), (3, count), (20, count)]
+    )
+    return core.gather_bits(table, firsts, chunk, item, exact(count + (chance.random() < 0.1)))
+
+
 def fuzz_numbers(core, sample, file, chance):
     count = chance.randrange(40)
     numbers = np.array([near(100, chance) for _ in range(count)], np.int64)
@@ -239,7 +261,7 @@ def main(library, seconds, seed="0"):
         + [fuzz_matrix] * 2
         + [fuzz_thrift, fuzz_gather, fuzz_numbers, fuzz_stack, fuzz_hash, fuzz_resize]
     )
-    targets += [fuzz_distinct, fuzz_clashes, fuzz_fit, fuzz_labels, fuzz_documents]
+    targets += [fuzz_distinct, fuzz_clashes, fuzz_fit, fuzz_labels, fuzz_documents, fuzz_extents, fuzz_bits]
     deadline = time.process_time() + float(seconds)
     with tempfile.TemporaryFile(buffering=0) as file:
         while time.process_time() < deadline:

@@ -118,6 +118,32 @@ class Strided:
             at += size
         return out
 
+    def extents(self, chunk: np.ndarray, item: np.ndarray, limits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For items that are pairs of offsets: their starts and lengths, which must lie within their chunks' `limits`."""
+        if native.core:
+            out = np.empty((2, len(item)), np.int64)
+            places = _int64(chunk), _int64(item)
+            if not native.core.gather_extents(self._table, self._stride, _int64(limits), *places, out):
+                raise Damaged
+            return out[0], out[1]
+        start, stop = self.gather(chunk, item, np.empty((len(item), 2), f"i{self._stride}")).astype(np.int64).T
+        length = stop - start
+        check_extents(start, length, limits[chunk])
+        return start, length
+
+    def bits(self, chunk: np.ndarray, item: np.ndarray, firsts: np.ndarray) -> np.ndarray:
+        """For chunks of bytes: bit `item[i]` of chunk `chunk[i]`, counted from its `firsts`. At address 0, all are set."""
+        out = np.ones(len(item), bool)
+        if native.core:
+            if not native.core.gather_bits(self._table, _int64(firsts), _int64(chunk), _int64(item), out):
+                raise Damaged
+            return out
+        stored = slice(None) if self._table[0].all() else self._table[0][chunk] != 0
+        bit = firsts[chunk[stored]] + item[stored]
+        found = self.gather(chunk[stored], bit >> 3, np.empty(len(bit), np.uint8))
+        out[stored] = found >> (bit & 7).astype(np.uint8) & 1
+        return out
+
     @cached_property
     def _arrays(self) -> list[np.ndarray]:
         item = np.dtype(f"V{self._width}")

@@ -81,6 +81,12 @@ def gather_items(
 def gather_runs(chunks: Buffer, width: int, chunk: Buffer, start: Buffer, length: Buffer, out: Buffer, /) -> bool:
     """As `Strided.runs`."""
 
+def gather_extents(chunks: Buffer, width: int, limits: Buffer, chunk: Buffer, item: Buffer, out: Buffer, /) -> bool:
+    """As `Strided.extents`. `out` gets all starts, and then all lengths."""
+
+def gather_bits(chunks: Buffer, firsts: Buffer, chunk: Buffer, item: Buffer, out: Buffer, /) -> bool:
+    """As `Strided.bits`. `out` gets a byte for each."""
+
 def stack_columns(
     columns: tuple[tuple[Buffer, Buffer | None, int, str], ...], type: str, fills: Buffer, out: Buffer, /
 ) -> bool:

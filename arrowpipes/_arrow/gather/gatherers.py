@@ -67,19 +67,14 @@ def gatherer(arrays: list[pa.Array]) -> Gatherer:
 class _Bits:
     """Buffer `number` of each array, as a bitmap. One that is absent reads as all set."""
 
-    _SET = np.full(1, 255, np.uint8)
-
     def __init__(self, arrays: list[pa.Array], number: int) -> None:
         bases = [address_of(array.buffers()[number]) if number or array.null_count else 0 for array in arrays]
-        self._present = np.array(bases) != 0
         self._offsets = np.array([array.offset for array in arrays])
-        counts = [(array.offset + len(array) + 7) // 8 if base else 1 for array, base in zip(arrays, bases)]
-        self._bytes = Strided([base or self._SET.ctypes.data for base in bases], counts, 1, 1)
+        counts = [(array.offset + len(array) + 7) // 8 if base else 0 for array, base in zip(arrays, bases)]
+        self._bytes = Strided(bases, counts, 1, 1)
 
     def take(self, chunk: np.ndarray, row: np.ndarray) -> np.ndarray:
-        bit = (self._offsets[chunk] + row) * self._present[chunk]
-        found = self._bytes.gather(chunk, bit >> 3, np.empty(len(row), np.uint8))
-        return (found >> (bit & 7).astype(np.uint8) & 1).view(bool)
+        return self._bytes.bits(chunk, row, self._offsets)
 
 
 def _items_of(arrays: list[pa.Array], number: int, stride: int, width: int) -> Strided:
@@ -93,10 +88,7 @@ class _Offsets:
         self._pairs = _items_of(arrays, 1, self._dtype.itemsize, 2 * self._dtype.itemsize)
 
     def extents(self, chunk: np.ndarray, row: np.ndarray, limits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        start, stop = self._pairs.gather(chunk, row, np.empty((len(row), 2), self._dtype)).astype(np.int64).T
-        length = stop - start
-        kinds.check_extents(start, length, limits[chunk])
-        return start, length
+        return self._pairs.extents(chunk, row, limits)
 
     def _ends(self, lengths: np.ndarray) -> np.ndarray:
         offsets = offsets_of(lengths)
