@@ -119,7 +119,7 @@ class Strided:
         return out
 
     def extents(self, chunk: np.ndarray, item: np.ndarray, limits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For items that are pairs of offsets: their starts and lengths, which must lie within their chunks' `limits`."""
+        """For pairs of offsets: their starts and lengths, which must lie within their chunks' `limits`."""
         if native.core:
             out = np.empty((2, len(item)), np.int64)
             places = _int64(chunk), _int64(item)
@@ -132,7 +132,7 @@ class Strided:
         return start, length
 
     def bits(self, chunk: np.ndarray, item: np.ndarray, firsts: np.ndarray) -> np.ndarray:
-        """For chunks of bytes: bit `item[i]` of chunk `chunk[i]`, counted from its `firsts`. At address 0, all are set."""
+        """For bitmaps, whose rows begin at the bits `firsts`. One at address 0 is absent, and reads as all set."""
         out = np.ones(len(item), bool)
         if native.core:
             if not native.core.gather_bits(self._table, _int64(firsts), _int64(chunk), _int64(item), out):

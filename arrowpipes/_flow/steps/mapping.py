@@ -23,6 +23,7 @@ from ..._plan.used import Trace, Used
 from ..._util.failing import note_rows
 from ..lane import PassContext
 from .base import Step
+from .results import Results
 
 #: What the calls whose results are joined may take together, and may make.
 _GROUP_SECONDS = 0.05
@@ -94,11 +95,9 @@ class Map(Step):
     ) -> tuple[Rows, Sequence[int]]:
         whole = rows.table()
         origin = rows.origin()
-        tables: list[pa.Table] = []
         sizes = []
         began = time.perf_counter()
-        # A cheap function's results wait for many more calls, which may write to memory that it keeps.
-        copies = len(bounds) > 2 and len(rows) > constants.FUNCTION_WINDOW.most
+        results = Results(whole, copies=len(bounds) > 2 and len(rows) > constants.FUNCTION_WINDOW.most)
         for number, (start, stop) in enumerate(pairwise(bounds)):
             if start == stop and len(rows):
                 sizes.append(0)
@@ -117,26 +116,23 @@ class Map(Step):
                     f"{self.label} turned {stop - start} rows{where} into {table.num_rows}. If it is meant to change "
                     "the number of rows, pass keeps_rows=False."
                 )
-            if copies and result is not given:
-                table = _copied(table)
-            tables.append(table)
+            results.add(given, table)
+            self._first_schema = self._first_schema or table.schema
+            self._varies = self._varies or table.schema != self._first_schema
             sizes.append(table.num_rows)
-        self._note_cost(rows, tables, time.perf_counter() - began)
+        self._note_cost(rows, table, time.perf_counter() - began)
 
         if not self.keeps_rows:
             origin = partial(_made_from, self.label, origin)
             bounds = [0, *accumulate(sizes)]
-        if len(tables) > 1:
-            return _joined(tables, origin), bounds
+        if len(results) > 1:
+            return results.joined(origin), bounds
         # Any but the columns that were copied may be memory that the function keeps.
-        owned = [isinstance(result, Mapping) and _is_writable_array(result[name]) for name in tables[0].schema.names]
-        return Rows.of(tables[0], owned, origin), bounds
+        owned = [isinstance(result, Mapping) and _is_writable_array(result[name]) for name in table.schema.names]
+        return Rows.of(table, owned, origin), bounds
 
-    def _note_cost(self, rows: Rows, tables: list[pa.Table], seconds: float) -> None:
+    def _note_cost(self, rows: Rows, made: pa.Table, seconds: float) -> None:
         """Each column costs Python time wherever rows are gathered or converted, so cheap calls share that work."""
-        self._first_schema = self._first_schema or tables[0].schema
-        self._varies = self._varies or any(table.schema != self._first_schema for table in tables)
-        made = tables[-1]
         row_bytes = kinds.byte_size(made) // max(1, made.num_rows) + 1
         if self._varies or not self.keeps_rows or row_bytes > _NARROW_BYTES * made.num_columns:
             self.cheap_rows = 0  # joining would change the types of some results, or would cost more than it saves
@@ -187,26 +183,6 @@ def _memory_of(rows: Rows) -> Iterator[Hashable]:
 
 def _made_from(label: str, origin: Origin, row: int) -> str:
     return f"row {row} of what {label} made from {origin(0)} and on"
-
-
-def _copied(table: pa.Table) -> pa.Table:
-    return pa.Table.from_batches([pa.concat_batches([batch]) for batch in table.to_batches()], table.schema)
-
-
-def _joined(tables: list[pa.Table], origin: Origin) -> Rows:
-    """Many small tables as one. That is the copy which a tensor would need anyway, made in a single call."""
-    try:
-        table = pa.concat_tables(tables)
-        copied = [column.num_chunks > 1 for column in table.columns]
-        table = table.combine_chunks()
-        return Rows.of(table, [was and column.num_chunks == 1 for was, column in zip(copied, table.columns)], origin)
-    except pa.ArrowException:  # the schemas differ, or offsets or dictionary indices would overflow
-        firsts = accumulate(map(len, tables), initial=0)
-        return Rows.concat([Rows.of(each, False, partial(_later, origin, at)) for each, at in zip(tables, firsts)])
-
-
-def _later(origin: Origin, first: int, row: int) -> str:
-    return origin(first + row)
 
 
 def _is_writable_array(values: Any) -> bool:

@@ -8,11 +8,14 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
-from ..._arrow.kinds import is_text
+from ..._arrow.kinds import is_text, offsets
 from ..._storage.store import File
 from ..._util import budgets
 from ..entry import MAX_EXPANSION, BadFile
 from .messages import DICTIONARY, RECORD_BATCH, Message
+
+_MANY_STRINGS = 2048
+_SHORT_BYTES = 64
 
 
 def check_expansion(file: File, stored: int, decoded: int) -> None:
@@ -67,11 +70,21 @@ def check_offsets(array: pa.Array) -> None:
     elif types.is_fixed_size_list(kind):
         check_offsets(array.values.slice(array.offset * kind.list_size, len(array) * kind.list_size))
     elif isinstance(array, (pa.ListArray, pa.LargeListArray)):
-        width = "i8" if types.is_large_list(kind) else "i4"
-        offsets = np.frombuffer(array.buffers()[1], width, array.offset + len(array) + 1)[array.offset :]
-        if offsets[0] < 0 or offsets[-1] > len(array.values) or (offsets[1:] < offsets[:-1]).any():
+        ends = offsets(array)
+        if ends[0] < 0 or ends[-1] > len(array.values) or (ends[1:] < ends[:-1]).any():
             raise pa.ArrowInvalid("a list's offsets are out of order or out of bounds")
         if has_unchecked_offsets(kind.field(0).type):
-            check_offsets(array.values.slice(offsets[0], offsets[-1] - offsets[0]))
-    elif has_unchecked_offsets(kind):
+            check_offsets(array.values.slice(ends[0], ends[-1] - ends[0]))
+    elif has_unchecked_offsets(kind) and not _is_sound_ascii(array):
         array.validate(full=True)
+
+
+def _is_sound_ascii(array: pa.Array) -> bool:
+    """Arrow checks each string by itself, which is slow for many short ones."""
+    if array.type not in (pa.string(), pa.large_string()) or len(array) < _MANY_STRINGS:
+        return False
+    array.validate()  # the sizes of its buffers, and the first and last offsets
+    ends = offsets(array)
+    if not 0 < ends[-1] - ends[0] <= _SHORT_BYTES * len(array) or (ends[1:] < ends[:-1]).any():
+        return False
+    return bool(np.frombuffer(array.buffers()[2], np.uint8)[ends[0] : ends[-1]].max() < 0x80)

@@ -1,0 +1,91 @@
+"""Keeping what many calls of a user's function return, and joining it."""
+
+from __future__ import annotations
+
+from functools import partial
+from itertools import accumulate
+
+import pyarrow as pa
+
+from ..._arrow import kinds
+from ..._arrow.rows import Origin, Rows
+from ..._columns.features.base import later
+
+
+class Results:
+    """Of the calls on consecutive slices of `whole`.
+
+    With `copies`, each is copied at once, since later calls may write to memory that the function keeps. Columns that
+    all calls hand on unchanged need no copy: they are taken from `whole`.
+    """
+
+    def __init__(self, whole: pa.Table, copies: bool) -> None:
+        self._whole = whole
+        self._copies = copies
+        #: The first result's.
+        self._schema = whole.schema
+        #: Its columns that every call has handed on, and its others.
+        self._handed_on: list[str] = []
+        self._made: list[str] = []
+        #: For each call: what it was given, and its other columns.
+        self._calls: list[tuple[pa.Table, pa.Table]] = []
+
+    def __len__(self) -> int:
+        return len(self._calls)
+
+    def add(self, given: pa.Table, result: pa.Table) -> None:
+        if self._copies and not self._calls:
+            self._schema = result.schema
+            self._handed_on = _unchanged(given, result)
+            self._made = [name for name in result.schema.names if name not in self._handed_on]
+        elif self._handed_on and not self._is_like_the_first(given, result):
+            self._calls = [(each, self._completed(each, made)) for each, made in self._calls]
+            self._handed_on = []
+        made = result.select(self._made) if self._handed_on else result
+        if self._copies and result is not given and made.num_columns:
+            made = pa.Table.from_batches([pa.concat_batches([batch]) for batch in made.to_batches()], made.schema)
+        self._calls.append((given, made))
+
+    def _is_like_the_first(self, given: pa.Table, result: pa.Table) -> bool:
+        if not result.schema.equals(self._schema, check_metadata=True):
+            return False
+        # Arrow finds a column equal to itself without a look at its values.
+        return result is given or result.select(self._handed_on).equals(given.select(self._handed_on))
+
+    def _completed(self, given: pa.Table, made: pa.Table) -> pa.Table:
+        columns = [(made if name in self._made else given).column(name) for name in self._schema.names]
+        return pa.Table.from_arrays(columns, schema=self._schema)
+
+    def joined(self, origin: Origin) -> Rows:
+        """That is the copy which a tensor would need anyway, made in a single call."""
+        tables = [made for _, made in self._calls]
+        try:
+            table = pa.concat_tables(tables)
+            combined = table.combine_chunks()
+        except pa.ArrowException:  # the schemas differ, or offsets or dictionary indices would overflow
+            if self._handed_on:
+                tables = [self._completed(*call) for call in self._calls]
+            firsts = accumulate(map(len, tables), initial=0)
+            return Rows.concat([Rows.of(each, False, partial(later, origin, at)) for each, at in zip(tables, firsts)])
+        owned = [old.num_chunks > 1 and new.num_chunks == 1 for old, new in zip(table.columns, combined.columns)]
+        if not self._handed_on:
+            return Rows.of(combined, owned, origin)
+        is_owned = dict(zip(self._made, owned))
+        owned = [is_owned.get(name, False) for name in self._schema.names]
+        return Rows.of(self._completed(self._whole, combined), owned, origin)
+
+
+def _unchanged(given: pa.Table, result: pa.Table) -> list[str]:
+    """Only columns for which equal means the same, as it does not for 0.0 and -0.0, or for dictionaries."""
+    if len(set(result.schema.names)) < result.num_columns:
+        return []
+    names = []
+    for field in result.schema:
+        at = given.schema.get_field_index(field.name)
+        if at >= 0 and _is_exact(field.type) and result.column(field.name).equals(given.column(at)):
+            names.append(field.name)
+    return names
+
+
+def _is_exact(kind: pa.DataType) -> bool:
+    return pa.types.is_integer(kind) or pa.types.is_boolean(kind) or kinds.is_time(kind) or kinds.is_text(kind)
