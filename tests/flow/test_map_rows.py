@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 from stage_helpers import numbers, values
 
-from arrowpipes import ArrowLoader
+from arrowpipes import ArrowLoader, ArrowReader
 from arrowpipes._flow.steps import mapping
 
 NARROW = pa.schema({"id": pa.int32()})
@@ -71,3 +71,35 @@ def test_results_whose_types_vary_are_not_joined(monkeypatch):
     monkeypatch.setattr(mapping, "_GROUP_SECONDS", 1000)
     pipe = numbers(40_000).arrow_batch(2000).arrow_map(lambda t: t.cast(NARROW) if t["id"][0].as_py() % 4000 else t)
     assert [batch["id"].type for batch in pipe] == [pa.int64(), pa.int32()] * 10
+
+
+@pytest.mark.parametrize("changed_from", [0, 45_000, 64_000])
+@pytest.mark.parametrize("after_batcher", [False, True])
+def test_a_column_may_be_handed_on_by_some_calls_and_changed_by_others(changed_from, after_batcher):
+    ids = np.arange(64_000)
+    table = pa.table({"id": ids, "text": pa.array(ids).cast(pa.string()), "zero": np.zeros(len(ids)), "number": ids})
+
+    def function(table):
+        result = table.select(["number", "zero", "text", "id"])
+        if table["id"][0].as_py() < changed_from:
+            return result
+        negated = pa.array(-table["number"].to_numpy())
+        return result.set_column(0, "number", negated).set_column(1, "zero", pa.array(np.full(1000, -0.0)))
+
+    pipe = ArrowReader(table)
+    pipe = pipe.arrow_batch(1000).arrow_map(function) if after_batcher else pipe.arrow_map(function, rows=1000)
+    found = pa.concat_tables(pipe.arrow_batch(64_000) if not after_batcher else pipe)
+    assert found.select(["id", "text"]) == table.select(["id", "text"])
+    assert np.array_equal(found["number"], np.where(ids < changed_from, ids, -ids))
+    assert np.array_equal(np.signbit(found["zero"]), ids >= changed_from)
+
+
+@pytest.mark.usefixtures("both_ways")
+def test_a_function_gets_shuffled_strings_and_nulls_as_they_are():
+    rng, ids = np.random.default_rng(0), np.arange(60_000)
+    words = pa.array(["", "é", *("ab" * length for length in range(1, 90))])
+    texts = {f"text{at}": words.take(pa.array(rng.integers(0, 91, len(ids)), mask=ids % at == 0)) for at in (2, 70_000)}
+    table = pa.table({"id": ids, "flag": pa.array(ids % 3 == 0, mask=ids % 5 == 0), **texts})
+    reader = ArrowReader(pa.Table.from_batches(table.to_batches(7001)))
+    [found] = reader.arrow_shuffle().arrow_map(lambda table: table, rows=len(ids)).arrow_batch(len(ids))
+    assert found == table.take(found["id"]) and sorted(found["id"].to_pylist()) == ids.tolist()

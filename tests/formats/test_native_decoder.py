@@ -75,6 +75,17 @@ def test_flat_columns_from_other_writers(tmp_path, writer):
     check(path)
 
 
+@pytest.mark.parametrize("kind", [pa.string(), pa.large_string(), pa.binary()])
+@pytest.mark.parametrize("nulls", [0, 0.3, 1])
+def test_short_strings_are_looked_up_in_their_dictionary(tmp_path, kind, nulls):
+    rng = np.random.default_rng(0)
+    words = pa.array(["", "\u00e9", *("w" * length for length in range(1, 33))], kind)
+    table = pa.table({"word": words.take(pa.array(rng.integers(0, len(words), 9000), mask=rng.random(9000) < nulls))})
+    path = write(tmp_path / "a.parquet", table, group=4500, data_page_size=900)
+    found, numbers = in_pieces(open_source(path)[0], EDGES)
+    assert found == table.take(numbers)
+
+
 @pytest.mark.parametrize("width", range(33))
 def test_indices_of_every_width_in_runs_of_both_kinds(tmp_path, width):
     rng, entries = np.random.default_rng(width), min(1 << width, 1 << 17)

@@ -72,8 +72,11 @@ class Buckets:
     def ids(self, values: pa.Array) -> np.ndarray:
         """For canonical values. A null's id means nothing."""
         hashes = _hashes(values)
-        hashes -= hashes // self._others * self._others  # NumPy divides by one number much faster than `%` does
-        return hashes.view(np.int64) + 1
+        multiples = hashes // self._others  # NumPy divides by one number much faster than `%` does
+        multiples *= self._others
+        hashes -= multiples
+        hashes += np.uint64(1)
+        return hashes.view(np.int64)
 
 
 class Vocabulary:

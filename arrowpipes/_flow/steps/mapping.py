@@ -20,7 +20,9 @@ from ..._columns.encoding.batches import as_column
 from ..._plan import constants
 from ..._plan.seeds import Key, generator
 from ..._plan.used import Trace, Used
+from ..._util import budgets
 from ..._util.failing import note_rows
+from ..._util.threads import Pool
 from ..lane import PassContext
 from .base import Step
 from .results import Results
@@ -93,7 +95,7 @@ class Map(Step):
     def apply_to_batches(
         self, rows: Rows, bounds: Sequence[int], key_of: Callable[[int], Key], run: PassContext
     ) -> tuple[Rows, Sequence[int]]:
-        whole = rows.table()
+        whole = _gathered(rows, run.pool)
         origin = rows.origin()
         sizes = []
         began = time.perf_counter()
@@ -172,6 +174,21 @@ class Map(Step):
             return pa.Table.from_batches([conform(batch, schema) for batch in table.to_batches()], schema)
         except ValueError as error:
             raise ValueError(f"{self.label} returned a table that does not fit schema=. {error}") from None
+
+
+def _gathered(rows: Rows, pool: Pool) -> pa.Table:
+    """The function runs on one thread, but all can gather its columns."""
+    if rows.runs is not None or len(rows.schema) < 2 or len(rows) * rows.row_bytes < budgets.SMALL_STEP:
+        return rows.table()
+    _ = rows.located  # once for all threads
+    columns = {}
+
+    def gather(start: int, stop: int) -> None:
+        for position in range(start, stop):
+            columns[position] = rows.column(position)
+
+    pool.spread(gather, len(rows.schema))
+    return pa.Table.from_arrays([columns[position] for position in sorted(columns)], schema=rows.schema)
 
 
 def _memory_of(rows: Rows) -> Iterator[Hashable]:

@@ -24,9 +24,10 @@ class Results:
         self._copies = copies
         #: The first result's.
         self._schema = whole.schema
-        #: Its columns that every call has handed on, and its others.
-        self._handed_on: list[str] = []
-        self._made: list[str] = []
+        #: For the columns that every call has handed on: from their positions in a result to those in `whole`.
+        self._handed_on: dict[int, int] = {}
+        #: The positions of a result's other columns.
+        self._made: list[int] = []
         #: For each call: what it was given, and its other columns.
         self._calls: list[tuple[pa.Table, pa.Table]] = []
 
@@ -37,10 +38,10 @@ class Results:
         if self._copies and not self._calls:
             self._schema = result.schema
             self._handed_on = _unchanged(given, result)
-            self._made = [name for name in result.schema.names if name not in self._handed_on]
+            self._made = [at for at in range(result.num_columns) if at not in self._handed_on]
         elif self._handed_on and not self._is_like_the_first(given, result):
             self._calls = [(each, self._completed(each, made)) for each, made in self._calls]
-            self._handed_on = []
+            self._handed_on = {}
         made = result.select(self._made) if self._handed_on else result
         if self._copies and result is not given and made.num_columns:
             made = pa.Table.from_batches([pa.concat_batches([batch]) for batch in made.to_batches()], made.schema)
@@ -50,11 +51,12 @@ class Results:
         if not result.schema.equals(self._schema, check_metadata=True):
             return False
         # Arrow finds a column equal to itself without a look at its values.
-        return result is given or result.select(self._handed_on).equals(given.select(self._handed_on))
+        return result is given or result.select(self._handed_on).equals(given.select(self._handed_on.values()))
 
     def _completed(self, given: pa.Table, made: pa.Table) -> pa.Table:
-        columns = [(made if name in self._made else given).column(name) for name in self._schema.names]
-        return pa.Table.from_arrays(columns, schema=self._schema)
+        columns = dict(zip(self._made, made.columns))
+        columns |= {at: given.column(before) for at, before in self._handed_on.items()}
+        return pa.Table.from_arrays([columns[at] for at in sorted(columns)], schema=self._schema)
 
     def joined(self, origin: Origin) -> Rows:
         """That is the copy which a tensor would need anyway, made in a single call."""
@@ -71,20 +73,18 @@ class Results:
         if not self._handed_on:
             return Rows.of(combined, owned, origin)
         is_owned = dict(zip(self._made, owned))
-        owned = [is_owned.get(name, False) for name in self._schema.names]
+        owned = [is_owned.get(at, False) for at in range(len(self._schema))]
         return Rows.of(self._completed(self._whole, combined), owned, origin)
 
 
-def _unchanged(given: pa.Table, result: pa.Table) -> list[str]:
+def _unchanged(given: pa.Table, result: pa.Table) -> dict[int, int]:
     """Only columns for which equal means the same, as it does not for 0.0 and -0.0, or for dictionaries."""
-    if len(set(result.schema.names)) < result.num_columns:
-        return []
-    names = []
-    for field in result.schema:
-        at = given.schema.get_field_index(field.name)
-        if at >= 0 and _is_exact(field.type) and result.column(field.name).equals(given.column(at)):
-            names.append(field.name)
-    return names
+    positions = {}
+    for at, field in enumerate(result.schema):
+        before = given.schema.get_field_index(field.name)
+        if before >= 0 and _is_exact(field.type) and result.column(at).equals(given.column(before)):
+            positions[at] = before
+    return positions
 
 
 def _is_exact(kind: pa.DataType) -> bool:

@@ -1,4 +1,4 @@
-"""Flat columns of numbers, and strings that are wanted as ids or as dictionaries, through the native core."""
+"""Flat columns of numbers, and strings that are stored as dictionaries, through the native core."""
 
 from __future__ import annotations
 
@@ -6,11 +6,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..._util import native
+from ..._arrow import kinds
+from ..._util import budgets, native
 from ..cursor import Cursor
 from .decoder import accepted, can_decode_flat, decoder_of, opened, strings_of, use_tables
-from .dictionaries import is_wanted_coded, numbers_for
+from .dictionaries import STRINGS, is_wanted_coded, numbers_for
 from .footer import Chunk, decoding_pool
+from .pages import INDEXED
 from .wanted import RowGroup
 
 #: The types whose values Parquet stores as Arrow does.
@@ -21,6 +23,10 @@ _AS_STORED = {
     "DOUBLE": (pa.float64(),),
 }
 _ID = pa.int32()
+#: Strings are looked up here only if none is longer, since their pages are then not weighed.
+_SHORT_BYTES = 32
+#: Fewer don't repay a reading of their dictionary by itself.
+_MANY_STRINGS = 4096
 
 
 def claim(group: RowGroup, chunks: list[Chunk]) -> dict[int, Cursor]:
@@ -37,7 +43,7 @@ class FlatCursor(Cursor):
         self._names: list[str] = []
         self._types: list[pa.DataType] = []
         self._decoders: list[Any] = []
-        #: By position, for the columns that are given as dictionaries. All batches share them.
+        #: By position, for the strings that are not given as ids. All batches share them.
         self._dictionaries: dict[int, pa.Array] = {}
         self._position = 0
 
@@ -46,7 +52,7 @@ class FlatCursor(Cursor):
         field = chunk.leaf.field
         if field.type in _AS_STORED.get(chunk.leaf.physical, ()):
             kind, decoder = field.type, decoder_of(chunk, field.type.byte_width)
-        elif is_wanted_coded(self._group.wanted, chunk) and (decoder := self._coded(chunk)):
+        elif (is_wanted_coded(self._group.wanted, chunk) or _may_be_short(chunk)) and (decoder := self._coded(chunk)):
             kind = _ID
         else:
             return False
@@ -62,7 +68,10 @@ class FlatCursor(Cursor):
             [is_coded], strings = strings_of((decoder,), handle.fileno(), field.type)
         if not is_coded:
             return None
-        ids_of = self._group.wanted.dictionaries[field.name]
+        wanted = self._group.wanted.dictionaries
+        if field.name not in wanted and kinds.extents(strings)[1].max(initial=0) > _SHORT_BYTES:
+            return None
+        ids_of = wanted.get(field.name)
         use_tables((decoder,), numbers_for(strings, ids_of))
         if ids_of is None:
             self._dictionaries[len(self._decoders)] = strings
@@ -83,5 +92,20 @@ class FlatCursor(Cursor):
             for kind, buffer, at, count in zip(self._types, buffers, bitmap_starts, nulls)
         ]
         for position, dictionary in self._dictionaries.items():
-            arrays[position] = pa.DictionaryArray.from_arrays(arrays[position], dictionary, safe=False)
+            if self._names[position] in self._group.wanted.dictionaries:
+                arrays[position] = pa.DictionaryArray.from_arrays(arrays[position], dictionary, safe=False)
+            else:
+                arrays[position] = _looked_up(dictionary, arrays[position], pool)
         return [pa.RecordBatch.from_arrays(arrays, self._names)]
+
+
+def _may_be_short(chunk: Chunk) -> bool:
+    is_indexed = chunk.leaf.field.type.id in STRINGS and bool(chunk.encodings & INDEXED)
+    is_small = chunk.size <= min(_SHORT_BYTES * chunk.values, budgets.LARGE_STEP)
+    return is_indexed and is_small and chunk.values >= _MANY_STRINGS
+
+
+def _looked_up(strings: pa.Array, indices: pa.Array, pool: pa.MemoryPool) -> pa.Array:
+    import pyarrow.compute as pc
+
+    return pc.take(strings, indices, boundscheck=False, memory_pool=pool)  # the decoder has checked them

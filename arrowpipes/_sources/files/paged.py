@@ -98,7 +98,8 @@ class PagedSource(Source):
     @cached_property
     def decoded_share(self) -> float:  # type: ignore[override]
         """By a few blocks."""
-        if self.is_parquet and not self.remote:
+        has_lists = any(map(may_hold_vectors, self.schema.types))
+        if self.is_parquet and not self.remote and (has_lists or self.seeks):
             blocks = spaced(np.flatnonzero(self.counts).tolist(), _SAMPLED_BLOCKS)
             with suppress(OSError), unless_unusual():  # A file that is damaged or gone raises if its rows are read.
                 return min(1.0, max(map(self._decoded_share, blocks)))
