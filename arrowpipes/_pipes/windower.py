@@ -13,10 +13,19 @@ from .._flow.nodes.mixed import Mixed
 from .._flow.nodes.repeat import Repeated
 from .._flow.sources import require_counted
 from .._flow.steps.lists import CopyWindows
-from .._flow.views import columns_of, require_fixed, under_shufflers
+from .._flow.views import columns_of, require_fixed, under_shufflers, under_stages
 from .._sources.base import Source
 from .._sources.views.offsets import PAD_SUFFIX, Offsets
-from .._sources.views.series import Series, as_written, check_partitions, check_short, check_time, check_together
+from .._sources.views.series import (
+    Series,
+    as_written,
+    check_partitions,
+    check_short,
+    check_time,
+    check_together,
+    joined_rows,
+)
+from .._sources.views.taken import taken
 from .._sources.views.values import check_groups
 from .._sources.views.windows import Windows
 from .arguments import call, column_names, optional_name, whole
@@ -44,6 +53,7 @@ class ArrowWindower(ArrowPipe[pa.Table]):
         stride: How many rows after one window of `length` the next begins, counted from the start of each series.
         by: Columns that stay scalars. A series ends wherever one changes, and no window crosses that.
         time: A column that must ascend within each series. Without it or `by`, several partitions are an error.
+            With `by`, it also joins the pieces of series that run side by side, as in a partition for each day.
 
     >>> import pyarrow as pa
     >>> from arrowpipes import ArrowReader
@@ -70,7 +80,7 @@ class ArrowWindower(ArrowPipe[pa.Table]):
         pipe = as_pipe(source)
         rows = pipe._program.folded(STAGE)
         require_counted(rows, STAGE)
-        # `time` changes no row, so it is not in the label, on which a state depends.
+        # A state depends on the label, which leaves `time` out. Where that moves rows, their fingerprint shows it.
         lists: dict[str, Sequence[int]]
         flags = {}
         if offsets is None:
@@ -85,12 +95,17 @@ class ArrowWindower(ArrowPipe[pa.Table]):
             lists = _checked(offsets, rows.schema)
             flags = {name + PAD_SUFFIX: own for name, own in lists.items()}
             label = call(STAGE, offsets=lists, by=by)
-        if any(len(own) > 1 or own[0] for own in lists.values()):
+        reached = [0, *map(min, lists.values()), *map(max, lists.values())]
+        span = max(reached) - min(reached) + 1
+        if span > 1:
             refuse_gaps(rows)
         _check_order(rows, has_offsets=bool(flags), has_series=bool(keys))
 
         def windowed(node: Node) -> Node:
             series = Series.by(_columns(node, keys, "by")) if keys else Series.whole(node.length or 0)
+            if time and (numbers := joined_rows(series, _columns(node, [time], "time"), span)) is not None:
+                node = under_stages(node, lambda rows: taken(rows, numbers))
+                series = Series.by(_columns(node, keys, "by"))
             if time:
                 check_time(series, _columns(node, [time], "time"), time, by)
 

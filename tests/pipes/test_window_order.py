@@ -138,6 +138,54 @@ def test_interleaved_series_are_refused(sensors):
     assert len(ArrowReader(table.sort_by("sensor")).arrow_window(4, by="sensor")) == 600 - 3 * 3
 
 
+def readings():
+    """Three sensors with 12 hours each. An id is 100 times the sensor plus the hour."""
+    sensor, hour = np.divmod(np.arange(36), 12)
+    table = pa.table({"id": 100 * sensor + hour, "sensor": sensor, "hour": hour, "day": hour // 4})
+    return table, [range(start, start + 12) for start in (0, 100, 200)]
+
+
+@pytest.mark.parametrize("within_a_day", ["sensor", "hour"])
+@pytest.mark.parametrize("days", ["012", "201"])
+def test_a_series_goes_on_in_the_partition_of_the_next_day(tmp_path, within_a_day, days):
+    table, runs = readings()
+    pq.write_to_dataset(table.sort_by(within_a_day), tmp_path, ["day"], row_group_size=5, use_threads=False)
+    rows = ArrowReader([file for day in days for file in (tmp_path / f"day={day}").iterdir()])
+    for length in (4, 7):
+        assert column(rows.arrow_window(length, by="sensor", time="hour")) == windows(*runs, length=length)
+    items = rows.arrow_window(offsets={"id": [-1, 0]}, by="sensor", time="hour")
+    assert column(items) == [[max(each - 1, run[0]), each] for run in runs for each in run]
+
+
+@pytest.mark.parametrize("rows_a_tick", [1, 30])
+def test_sensors_that_write_to_one_log_at_any_time(rows_a_tick):
+    sensors = np.random.default_rng(0).integers(0, 3, 90)
+    log = ArrowReader(pa.table({"id": range(90), "sensor": sensors, "t": np.arange(90) // rows_a_tick}))
+    runs = [np.flatnonzero(sensors == sensor).tolist() for sensor in dict.fromkeys(sensors)]
+    assert column(log.arrow_window(4, by="sensor", time="t")) == windows(*runs, length=4)
+
+
+def test_joined_series_are_split_shuffled_and_resumed(tmp_path):
+    table, runs = readings()
+    pq.write_to_dataset(table, tmp_path, ["day"], use_threads=False)
+    rows = ArrowReader(tmp_path).arrow_shuffle()
+    whole = rows.arrow_window(6, by="sensor", time="hour")
+    before = [side.arrow_window(6, by="sensor", time="hour") for side in rows.arrow_split(0.3, by="sensor")]
+    for train, validation in (before, whole.arrow_split(0.3, by="sensor")):
+        assert (len(train), len(validation)) == (14, 7)
+        assert sorted(column(train) + column(validation)) == windows(*runs, length=6)
+    first, resumed = ArrowLoader(whole.arrow_batch(4)), ArrowLoader(whole.arrow_batch(5))
+    seen = next(iter(first))["id"].to_pylist()
+    resumed.load_state_dict(first.state_dict())
+    assert sorted(seen + column(resumed)) == windows(*runs, length=6)
+
+
+@pytest.mark.parametrize("times", [np.arange(16), np.arange(16) % 4], ids=["phases", "a name that is used again"])
+def test_a_value_that_comes_back_for_another_reason_begins_a_new_series(times):
+    rows = ArrowReader(pa.table({"id": range(16), "run": np.arange(16) // 4 % 2, "t": times}))
+    assert column(rows.arrow_window(3, by="run", time="t")) == windows(*(range(n, n + 4) for n in (0, 4, 8, 12)))
+
+
 def test_partitions_are_seen_through_a_cache(tmp_path):
     by_day(tmp_path)
     rows = (

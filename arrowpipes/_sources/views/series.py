@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..._plan.ranges import expand
 from ..._util.warn import warn
 from ..base import Source
 from ..contents import layers_of
@@ -65,6 +66,46 @@ def _where_new(values: np.ndarray) -> np.ndarray:
     return np.flatnonzero(np.append(True, values[1:] != values[:-1]))
 
 
+def joined_rows(series: Series, column: Source, span: int) -> np.ndarray | None:
+    """Where series lie in pieces, as in a partition for each day: the rows' numbers with each series in one run.
+
+    Not every value that comes back is such a piece. It may name a phase: a run that is long enough for a window of
+    `span` rows, after which time never falls until the value's next run. Or it may be used again for another series,
+    whose times overlap. What holds for most rows decides.
+    """
+    by_value = np.argsort(series.values, kind="stable")
+    comes_back = series.values[by_value[1:]] == series.values[by_value[:-1]]
+    if not comes_back.any():
+        return None
+    earlier = by_value[:-1][comes_back]
+    later = by_value[1:][comes_back]
+    begins, ends = _ranks_at_ends(series, column)
+    falls_before = np.cumsum(np.append(0, begins[1:] < ends[:-1]))
+    is_phase = (falls_before[later] == falls_before[earlier]) & (series.sizes[earlier] >= span)
+    overlaps = (begins[later] < ends[earlier]) & (begins[earlier] < ends[later])
+    if np.average(is_phase | overlaps, weights=series.sizes[earlier]) >= 0.5:
+        return None
+    _, first_runs, groups = np.unique(series.values, return_index=True, return_inverse=True)
+    order = np.lexsort((begins, first_runs[groups]))
+    return expand(series.starts[order], series.sizes[order])
+
+
+def _ranks_at_ends(series: Series, column: Source) -> np.ndarray:
+    """Two rows of integers that compare as the column does, for each series' first row and for its last."""
+    rows = np.stack([series.starts, series.starts + series.sizes - 1], axis=1).ravel()
+
+    def at_rows(block: int) -> list[pa.Array]:
+        found = []
+        for start, table in tables_of(column, block):
+            first = column.starts[block] + start
+            low, high = rows.searchsorted([first, first + len(table)])
+            found.append(comparable(table.column(0)).take(rows[low:high] - first))
+        return found
+
+    times = pa.concat_arrays([part for _, parts in each_block(column, at_rows, "Checking times") for part in parts])
+    return pc.rank(times, tiebreaker="dense").to_numpy().reshape(-1, 2).T
+
+
 def check_short(series: Series, rows: Source, length: int, by: object) -> None:
     """Warns of series that are too short for a window. Raises if that is because they lie mixed with others."""
     short = np.flatnonzero(series.sizes < length)
@@ -111,7 +152,8 @@ def _refuse_interleaved(
         raise ValueError(
             f"arrow_window follows the rows' order, but the series are interleaved: {by!r} keeps changing and coming "
             f"back, first from {_where(rows, series.starts[scattered[0]])} on, so {affected:,} of {total:,} rows would "
-            f"{fate}. Store the rows sorted by {by!r} and then by time{remedy}"
+            f"{fate}. Name with time= a column that ascends through each series, or store the rows sorted by {by!r} "
+            f"and then by time{remedy}"
         )
 
 
