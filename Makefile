@@ -22,7 +22,7 @@ WARNINGS := -Wall -Wextra -Wpedantic -Wconversion -Wshadow -Wvla -Werror
 FUZZ = LD_PRELOAD="$$($(CC) -print-file-name=libasan.so)" PYTHONMALLOC=malloc \
 	ASAN_OPTIONS=detect_leaks=0:hard_rss_limit_mb=3000 .venv/bin/python tests/fuzz_core.py build/sanitized.so
 
-.PHONY: help demo test lint core fuzz bench test-lowest test-extras
+.PHONY: help demo test test-plain lint core brief-fuzz fuzz bench test-lowest test-extras
 .DELETE_ON_ERROR:
 
 help:
@@ -37,10 +37,14 @@ help:
 demo: .venv/installed-demo
 	.venv/bin/python examples/demo.py
 
-test: lint core build/sanitized.so
-	$(FUZZ) 10
+# The install, mypy and the compiler use one core each, so other steps run beside them.
+test:
+	@$(MAKE) --no-print-directory --jobs 2 .venv/installed-test build/sanitized.so
+	@$(MAKE) --no-print-directory --jobs 2 lint core brief-fuzz $(if $(PYTEST_ARGS),,test-plain)
 	ARROWPIPES_NATIVE=1 .venv/bin/python $(PYTEST)
-	$(if $(PYTEST_ARGS),,ARROWPIPES_NATIVE=0 .venv/bin/python $(PYTEST) $(PLAIN_TESTS))
+
+test-plain: .venv/installed-test
+	ARROWPIPES_NATIVE=0 .venv/bin/python $(PYTEST) $(PLAIN_TESTS)
 
 lint: .venv/installed-test
 	.venv/bin/python -m ruff check .
@@ -48,7 +52,10 @@ lint: .venv/installed-test
 	.venv/bin/python -m mypy
 	$(COMPILE) $(WARNINGS) -fsyntax-only native/*.c
 
-fuzz: build/sanitized.so
+brief-fuzz: .venv/installed-test build/sanitized.so
+	$(FUZZ) 10
+
+fuzz: .venv/installed-test build/sanitized.so
 	$(FUZZ) $(FUZZ_SECONDS) $$(date +%s)
 
 bench: .venv/installed-bench core .venv-peers/installed
@@ -72,7 +79,7 @@ test-extras: .venv/installed-test
 core: | .venv/bin/python
 	ARROWPIPES_NATIVE=1 .venv/bin/python setup.py --quiet build_ext --inplace
 
-build/sanitized.so: $(NATIVE) | .venv/installed-test
+build/sanitized.so: $(NATIVE) | .venv/bin/python
 	@mkdir -p build
 	$(COMPILE) -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fPIC -shared native/*.c -o $@
 

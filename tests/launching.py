@@ -1,10 +1,10 @@
 """Running many checks in one torchrun launch. A script's checks are the functions named `check_*`."""
 
 import ast
+import gc
 import json
 import os
 import socket
-import subprocess
 import sys
 import traceback
 from datetime import timedelta
@@ -12,6 +12,7 @@ from pathlib import Path
 
 import torch.distributed as dist
 from filelock import FileLock
+from forking import python
 
 HERE = Path(__file__).parent
 LOCAL = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "HF_HUB_OFFLINE": "1"}
@@ -22,11 +23,12 @@ def checks_in(script):
     return [each.name for each in functions if each.name.startswith("check_")]
 
 
-def launcher(ranks):
+def launch(ranks, *arguments, cwd=".", **env):
+    """Runs a script under torchrun. Each rank is a new interpreter."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    command = [sys.executable, "-m", "torch.distributed.run", "--master-addr=127.0.0.1", f"--master-port={port}"]
-    return [*command, f"--nproc-per-node={ranks}"]
+    options = ["--master-addr=127.0.0.1", f"--master-port={port}", f"--nproc-per-node={ranks}"]
+    return python("-m", "torch.distributed.run", *options, *arguments, cwd=cwd, env=os.environ | LOCAL | env)
 
 
 def folder_for(script, tmp_path_factory):
@@ -40,12 +42,11 @@ def folder_for(script, tmp_path_factory):
 def torchrun(script, tmp_path_factory, ranks=2, **env):
     """Returns a function that raises unless the named check passed on every rank. pytest's processes share a launch."""
     folder = folder_for(script, tmp_path_factory)
-    command, errors = [*launcher(ranks), HERE / script], folder / "stderr.txt"
+    errors = folder / "stderr.txt"
     with FileLock(f"{folder}.lock"):
         if not errors.exists():
-            done = subprocess.run(command, cwd=folder, env={**os.environ, **LOCAL, **env}, capture_output=True)
-            errors.write_bytes(done.stderr)
-    stderr = errors.read_text(errors="replace")
+            errors.write_text(launch(ranks, HERE / script, cwd=folder, **env).stderr, "utf-8")
+    stderr = errors.read_text("utf-8")
 
     def passed(check):
         reports = [Path(folder, f"{check}-{rank}.json") for rank in range(ranks)]
@@ -57,6 +58,7 @@ def torchrun(script, tmp_path_factory, ranks=2, **env):
 
 def run_checks(namespace):
     """In each rank. After a failure, the ranks may be out of step, so the checks that follow may fail too."""
+    gc.freeze()  # so that the exit does not walk all that was imported
     dist.init_process_group("gloo", timeout=timedelta(seconds=60))
     for name in [name for name in namespace if name.startswith("check_")]:
         failure = None

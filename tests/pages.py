@@ -1,9 +1,9 @@
 """Running the Python blocks of a Markdown page."""
 
 import re
-import subprocess
-import sys
 from pathlib import Path
+
+from forking import python
 
 ROOT = Path(__file__).resolve().parents[1]
 BLOCK = re.compile(r"^( *)```python\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
@@ -24,6 +24,6 @@ def run_script(code, folder, env=None):
     script, empty = folder / "page.py", folder / "empty"
     script.write_text(code, "utf-8")
     empty.mkdir()
-    done = subprocess.run([sys.executable, script], cwd=empty, env=env, capture_output=True, text=True, timeout=240)
+    done = python(script, cwd=empty, env=env)
     assert done.returncode == 0, done.stderr
     return done.stdout

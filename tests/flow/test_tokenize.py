@@ -11,6 +11,7 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 from filelock import FileLock
+from forking import python
 from sources_helpers import write
 from stage_helpers import values, with_workers
 from tokenizer_helpers import PARAGRAPHS, small_tokenizer, wrapped_tokenizer
@@ -187,7 +188,7 @@ CHILD = """
 import pickle, sys, pyarrow as pa, tokenizers
 from arrowpipes import ArrowLoader, ArrowReader
 
-json, texts, expected, label = pickle.load(sys.stdin.buffer)
+json, texts, expected, label = pickle.load(open(sys.argv[1], "rb"))
 tokenizer = tokenizers.Tokenizer.from_str(json)
 tokenizer.padding = tokenizers.Padding(length=30)
 reader = ArrowReader(pa.table({"text": texts}))
@@ -204,11 +205,10 @@ assert sorted(pa.concat_tables(ArrowLoader(pipe, num_workers=2))["input_ids"].to
 """
 
 
-def test_tokenizers_1_gives_the_same_ids_under_the_same_label(tokenizers_1):
+def test_tokenizers_1_gives_the_same_ids_under_the_same_label(tokenizers_1, tmp_path):
     pipe = ArrowReader(pa.table({"text": TEXTS})).arrow_tokenize(small_tokenizer(), max_length=40)
-    given = pickle.dumps((small_tokenizer().to_str(), TEXTS, values(pipe, "input_ids"), str(pipe)))
+    given = tmp_path / "given"
+    given.write_bytes(pickle.dumps((small_tokenizer().to_str(), TEXTS, values(pipe, "input_ids"), str(pipe))))
     path = os.pathsep.join([str(tokenizers_1), str(Path(__file__).resolve().parents[2])])
-    done = subprocess.run(
-        [sys.executable, "-c", CHILD], input=given, env=os.environ | {"PYTHONPATH": path}, capture_output=True
-    )
-    assert done.returncode == 0, done.stderr.decode()
+    done = python("-c", CHILD, given, env=os.environ | {"PYTHONPATH": path})
+    assert done.returncode == 0, done.stderr

@@ -3,8 +3,6 @@
 import datetime
 import random
 import struct
-import subprocess
-import sys
 from decimal import Decimal
 
 import numpy as np
@@ -12,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
+from forking import python
 from sources_helpers import write
 
 from arrowpipes import ArrowReader
@@ -138,4 +137,4 @@ def test_reading_bounds_for_a_shuffle_imports_no_pandas(tmp_path):
     path = write(tmp_path / "a.parquet", {"x": np.arange(9000) // 90, "y": ["a"] * 9000}, group=90)
     sorted_by = f"arrowpipes.ArrowReader({str(path)!r})._program.node.source.sorted_by.column"
     code = f"import sys, arrowpipes; print({sorted_by}, 'pandas' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["x", "False"]
+    assert python("-c", code).stdout.split() == ["x", "False"]

@@ -1,14 +1,12 @@
 """The quick ways through clean text give what the careful ones give, and the batches that saved states count."""
 
 import json
-import os
-import subprocess
-import sys
 import threading
 from pathlib import Path
 
 import pyarrow as pa
 import pytest
+from forking import python
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -119,4 +117,5 @@ def test_reading_text_does_not_import_pandas(tmp_path):
     (tmp_path / "t.jsonl").write_text('{"a": 1, "b": 0.5, "c": "x"}\n')
     code = "import sys, arrowpipes; [list(arrowpipes.ArrowReader(name)) for name in sys.argv[1:]]; "
     code += "sys.exit('pandas' in sys.modules)"
-    subprocess.run([sys.executable, "-c", code, *map(os.fspath, tmp_path.glob("t.*"))], check=True)
+    done = python("-c", code, *tmp_path.glob("t.*"))
+    assert done.returncode == 0, done.stderr

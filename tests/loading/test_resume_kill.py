@@ -2,18 +2,16 @@
 
 import json
 import os
-import subprocess
-import sys
 
 import numpy as np
 import pyarrow.parquet as pq
 import torch
-from launching import HERE, LOCAL, launcher
+from forking import python
+from launching import HERE, LOCAL, launch
 
 
 def test_a_killed_run_ends_with_the_same_weights_and_sees_every_row_on_three_ranks(tmp_path):
-    command = [sys.executable, HERE.parent / "examples" / "resume.py", tmp_path]
-    done = subprocess.run(command, env={**os.environ, **LOCAL}, capture_output=True, text=True)
+    done = python(HERE.parent / "examples" / "resume.py", tmp_path, env=os.environ | LOCAL)
     assert done.returncode == 0 and done.stdout.count(": True") == 2, done.stdout + done.stderr
 
     def weights(run):
@@ -38,8 +36,7 @@ def test_the_language_models_pipeline_gives_every_paragraph_once_a_pass_through_
 
     write_sources(tmp_path)
     for ranks, workers, steps in [(1, 2, 27), (3, 0, 12)]:
-        command = [*launcher(ranks), HERE / "ranks_language_model.py", tmp_path, str(workers), str(steps)]
-        done = subprocess.run(command, env={**os.environ, **LOCAL}, capture_output=True, text=True)
+        done = launch(ranks, HERE / "ranks_language_model.py", tmp_path, workers, steps)
         assert "SIGKILL" in done.stderr, done.stderr
     lines = [line for log in tmp_path.glob("ended-*.jsonl") for line in log.read_text().splitlines()]
     assert len(lines) == 4

@@ -1,16 +1,14 @@
 """The example that edits a run under torchrun."""
 
 import os
-import subprocess
-import sys
 
+from forking import python
 from launching import LOCAL
 from pages import ROOT
 
 
 def test_no_token_comes_twice_and_none_is_missed():
-    command = [sys.executable, ROOT / "examples/edit_a_run.py", "--ranks", "2", "1"]
-    done = subprocess.run(command, env={**os.environ, **LOCAL}, capture_output=True, text=True)
+    done = python(ROOT / "examples/edit_a_run.py", "--ranks", 2, 1, env=os.environ | LOCAL)
     assert done.returncode == 0, done.stdout + done.stderr[-3000:]
     for line in "20 steps of length 32 on 2 ranks", "Files removed: 1.", "0 came twice, and 0 were missed":
         assert line in done.stdout

@@ -3,21 +3,19 @@
 import importlib.util
 import os
 import re
-import socket
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 import torchdata
+from forking import python
+from launching import launch
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 
 
-def run(script, *arguments, launcher=(), code=0, **environment):
-    command = [sys.executable, *launcher, EXAMPLES / script, *map(str, arguments)]
+def run(script, *arguments, code=0, **environment):
     inherited = {name: value for name, value in os.environ.items() if name != "TQDM_DISABLE"}
-    done = subprocess.run(command, env=inherited | environment, capture_output=True, text=True, timeout=240)
+    done = python(EXAMPLES / script, *arguments, env=inherited | environment)
     assert done.returncode == code, done.stderr
     return done
 
@@ -71,15 +69,11 @@ def gpt2_tokenizer():
         pytest.skip(f"GPT-2's tokenizer can't be downloaded: {error}")
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
 def test_the_language_model_learns_and_resumes_on_two_ranks(gpt2_tokenizer, tmp_path):
     def losses():
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            port = free.getsockname()[1]
-        torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
         options = ["--steps", 12, "--save-every", 8, "--length", 32, "--batch-size", 4]
-        launcher = [*torchrun, f"--master-port={port}"]
-        done = run("language_model.py", tmp_path, *options, launcher=launcher, GLOO_SOCKET_IFNAME="lo")
+        done = launch(2, EXAMPLES / "language_model.py", tmp_path, *options)
+        assert done.returncode == 0, done.stderr
         return numbers(r"loss ([\d.]+)", done.stdout)
 
     whole, resumed = losses(), losses()

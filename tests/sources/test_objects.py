@@ -7,8 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.dataset as ds
 import pytest
+from forking import python
 from pyarrow.fs import LocalFileSystem, SubTreeFileSystem
-from sources_helpers import run_python, write
+from sources_helpers import write
 
 from arrowpipes import ArrowLoader, ArrowReader
 from arrowpipes._sources.files.source import FileSource
@@ -57,7 +58,7 @@ for source in (frame, frame.lazy()):
     assert list(ArrowLoader(pipe, batch_size=2, num_workers=1)) == [{"^c$": ["a"], "l": [["u"]]}]
 assert len(ArrowReader(pl.Series([sys.argv[1]]))) == 3
 """
-    done = run_python(program, write(tmp_path / "a.parquet", {"x": [1, 2, 3]}))
+    done = python("-c", program, write(tmp_path / "a.parquet", {"x": [1, 2, 3]}))
     assert done.returncode == 0, done.stderr
 
 

@@ -12,10 +12,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from forking import python
 from media_helpers import recorded, saved
 from pyarrow.fs import LocalFileSystem
 from servers import HttpServer
-from sources_helpers import run_python
 
 from arrowpipes import ArrowLoader, ArrowReader
 from arrowpipes._sources.media import shard_index, tar
@@ -188,7 +188,7 @@ def test_remote_shards_are_indexed_once(tmp_path):
         assert len(rows_of(ArrowReader(url))) == 40
         before = len(server.requests)
         program = "import sys, arrowpipes; print(len(arrowpipes.ArrowReader(sys.argv[1])))"
-        assert run_python(program, url).stdout == "40\n"
+        assert python("-c", program, url).stdout == "40\n"
         assert len(server.requests) == before + 1
 
 
