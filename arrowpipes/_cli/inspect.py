@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._flow.nodes.scan import Scan
-from .._flow.nodes.shuffle import shuffled
+from .._flow.nodes.shuffle import Permute, Shuffled
 from .._formats.detect import suffix
 from .._sources.base import Source
 from .._sources.contents import layers_of
@@ -49,7 +49,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         "sampled_rows": sample.num_rows,
         "columns": describe_columns(sample),
         "buffer_size": args.buffer_size,
-        "advice": shuffled(scan, args.buffer_size, None, 0).advice(),
+        "advice": Shuffled(scan, Permute(args.buffer_size, None, 0)).advice(),
         "files": _files(layers_of(reader._stored)[-1]),
         "skipped": reader.skipped,
     }

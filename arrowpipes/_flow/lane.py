@@ -14,7 +14,6 @@ from .._plan.order import Order
 from .._plan.ranges import dealt_below
 from .._plan.row_sets import RowSet
 from .._plan.seeds import Key
-from .._sources.row_copy import RowCopy
 from .._util import meters
 from .._util.cached import cached_property
 from .._util.threads import NETWORK_THREADS, Pool
@@ -51,7 +50,7 @@ class PassContext:
     #: The files that the pass has mapped.
     maps: MapWatch = field(default_factory=MapWatch)
     #: The decoded copies that last for one pass of a source, each with that pass's key.
-    copies: dict[Any, tuple[Key, RowCopy]] = field(default_factory=dict)
+    copies: dict[Any, tuple[Key, Any]] = field(default_factory=dict)
 
     @cached_property
     def network(self) -> Pool:
@@ -104,6 +103,11 @@ class Lane:
     def pass_number(self) -> int:
         """The sum over the repeats on its way."""
         return sum(int(number) for part, number in pairwise(self.path) if part == "pass")
+
+    @property
+    def is_spread(self) -> bool:
+        """Whether a default shuffle asks for its rows."""
+        return bool(self.scatter and self.scatter.share)
 
     @property
     def in_mix(self) -> bool:

@@ -10,7 +10,8 @@ from torch.utils.data.datapipes.iter.sharding import SHARDING_PRIORITIES
 
 from .._flow.nodes.fetching import claim_copy
 from .._flow.nodes.foreign import enclosing_epoch
-from .._flow.nodes.shuffle import shuffled
+from .._flow.nodes.pooled import spread
+from .._flow.nodes.shuffle import Permute
 from .._flow.program import Program
 from .._flow.versions import repeatable
 from .._plan.ranges import ceil_div
@@ -103,7 +104,7 @@ class LoaderHooks(Generic[T_co]):
 def with_shuffle(program: Program, shuffle: bool) -> Program:
     if shuffle and not program.shuffles:
         warn("shuffle=True, but the pipe has no arrow_shuffle, so a default one is added.")
-        program = program.reordered("arrow_shuffle(seed=0)", lambda node: shuffled(node, None, None, 0))
+        program = program.reordered("arrow_shuffle(seed=0)", lambda node: spread(node, Permute(None, None, 0)))
     return replace(program, shuffle=shuffle)
 
 

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from .._flow.barriers import out_of_reach
-from .._flow.nodes.pooled import with_spread_pools
+from .._flow.nodes.pooled import spread
 from .._flow.nodes.shuffle import Permute, Shuffled
 from .._flow.views import fully_shuffled
 from .._util.warn import warn
@@ -57,8 +56,8 @@ class ArrowShuffler(ArrowPipe[Any]):
         elif rows or size:
             program = pipe._program.reordered(step.label, lambda node: Shuffled(node, step))
         else:
-            program = pipe._program.reordered(step.label, lambda node: Shuffled(with_spread_pools(node, step), step))
+            program = pipe._program.reordered(step.label, lambda node: spread(node, step))
         node = program.node
-        if isinstance(node, Shuffled) and (advice := out_of_reach(node) if node.spreads else node.advice()):
+        if isinstance(node, Shuffled) and (advice := node.advice()):
             warn(advice)
         super().__init__(program, pipe)

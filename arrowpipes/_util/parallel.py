@@ -49,7 +49,7 @@ def _results(work: Callable[[Item], Result], items: Iterator[Item], pool: Pool, 
         yield task.result()
 
 
-def with_progress(results: Iterator[Result], total: int, label: str) -> Iterator[Result]:
+def with_progress(results: Iterator[Result], total: int | None, label: str) -> Iterator[Result]:
     if sys.stderr is None or not sys.stderr.isatty():
         return results
     from tqdm import tqdm  # type: ignore[import-untyped, unused-ignore]

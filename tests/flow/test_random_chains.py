@@ -3,18 +3,22 @@
 import json
 import random
 from collections import Counter
+from dataclasses import replace
+from functools import partial
 from itertools import islice
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
+from edit_helpers import Run
 from stage_helpers import in_lanes, numbers, values
 from view_helpers import resized
 
-from arrowpipes import ArrowLoader, ArrowReader, NestedEncoder, View
+from arrowpipes import ArrowLoader, ArrowPipe, ArrowReader, NestedEncoder, View
 from arrowpipes._flow.lane import Lane, PassContext
 from arrowpipes._flow.positions import Position
+from arrowpipes._plan import constants
 
 STRATEGIES = ("first_exhausted", "all_exhausted", "all_exhausted_without_replacement")
 SCHEMA = pa.schema([("id", pa.int64())])
@@ -107,13 +111,11 @@ def drained(node, lane, position):
     return rows, positions
 
 
-def check_positions(seed, most):
-    rng = random.Random(seed)
-    pipe, allowed = chain(rng, rng.randint(1, 4), exact=False)
+def check_positions(rng, pipe, most):
+    """It returns the ids of the lane that it chose."""
     node, lanes = pipe._program.node, rng.choice([1, 2, 3])
     lane = Lane(PassContext(epoch=rng.randrange(3)), rng.randrange(lanes), lanes)
     rows, positions = drained(node, lane, (None, 0))
-    assert {row["id"] for row in rows} <= set(allowed), pipe
     if node.length is not None:
         assert len(rows) == lane.size_of(node.length), pipe
     for done in range(len(rows), 0, -(len(rows) // most + 1)):
@@ -122,11 +124,46 @@ def check_positions(seed, most):
         assert rest == rows[done:], (pipe, done)
         if rest:  # a resumed run can be resumed
             assert drained(node, lane, json.loads(json.dumps(later[0])))[0] == rest[1:], (pipe, done)
+    return {row["id"] for row in rows}
 
 
 @pytest.mark.parametrize("seed", range(100))
 def test_a_node_continues_exactly_from_its_positions(seed):
-    check_positions(seed, most=24)
+    rng = random.Random(seed)
+    pipe, allowed = chain(rng, rng.randint(1, 4), exact=False)
+    assert check_positions(rng, pipe, most=24) <= set(allowed), pipe
+
+
+def read_in_order(rng, folder):
+    """A chain that ends in a cache, a head or a skip, which can't hand a shuffle on to its sources."""
+    if rng.random() < 0.4:
+        pipe = numbers(60, chunk=rng.choice([7, 100]))
+        pipe = rng.choice([pipe.arrow_filter(pc.field("id") > 20), pipe.arrow_map(doubled, keeps_rows=False)])
+        return pipe.arrow_cache(folder, key="one")
+    pipe = chain(rng, rng.randint(1, 2), exact=True)[0].arrow_mux(numbers(20), stopping_strategy=STRATEGIES[2])
+    return rng.choice([pipe.arrow_head(45), pipe.arrow_skip(5, allow_overlap=True)])
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_default_shuffle_of_a_cache_a_head_or_a_skip_over_many_windows(monkeypatch, tmp_path, seed):
+    monkeypatch.setattr(constants, "SHUFFLE_WINDOW", constants.Budget(1 << 30, 1, 9))
+    rng = random.Random(seed)
+    pipe = read_in_order(rng, tmp_path)
+    pipe = rng.choice([pipe, pipe.arrow_repeat(2), pipe.arrow_mux(numbers(15), stopping_strategy=STRATEGIES[2])])
+    (rows,) = in_lanes(pipe, 1)
+    shuffled = pipe.arrow_shuffle()
+    check_positions(rng, shuffled, most=2)
+    run = Run()
+    for steps in (rng.randrange(4), rng.randrange(4), None):
+        if not (run.state and run.state["epoch"]):
+            run.go(partial(placed, shuffled.arrow_batch(3)), steps, rng.randint(1, 3), changed=False, uneven="ignore")
+    assert Counter(values(run.batches)) == Counter(rows), pipe
+
+
+def placed(pipe, read):
+    """The pipe on the rank that `read` knows."""
+    placement = read(pa.table({"id": [0]}))._program.placement
+    return ArrowPipe(replace(pipe._program, placement=placement))
 
 
 @pytest.mark.parametrize("seed", range(1000, 1030))

@@ -10,13 +10,13 @@ import sys
 import warnings
 from collections import Counter
 from dataclasses import replace
-from itertools import islice
+from itertools import islice, zip_longest
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
-from edit_helpers import Run, tokens_in, tokens_of, write_shard
+from edit_helpers import Run, on_all_ranks, tokens_in, tokens_of, write_shard
 from servers import HttpServer
 from sources_helpers import note_opened, write
 from stage_helpers import with_workers
@@ -329,20 +329,105 @@ def test_a_shuffle_after_a_counted_pack_is_resized_and_edited(tmp_path):
     assert tokens_in(run.batches) == Counter(token for row in range(400) for token in tokens_of(row))
 
 
-BARRIERS = {
-    "arrow_cache": lambda reader, folder: reader.arrow_filter(pc.field("size") > 1).arrow_cache(folder),
-    "arrow_head": lambda reader, folder: reader.arrow_mux(reader).arrow_head(ROWS),
-    "arrow_skip": lambda reader, folder: reader.arrow_mux(reader).arrow_skip(10, allow_overlap=True),
+KEPT = [row for row in range(ROWS) if row % 7]
+
+
+def kept(reader):
+    return reader.arrow_filter(pc.field("size") > 1)
+
+
+def halves_mixed(reader):
+    return reader.arrow_head(ROWS // 2).arrow_mux(reader.arrow_skip(ROWS // 2))
+
+
+#: Stages that can't hand a shuffle on to the reader, each with the rows that it gives.
+IN_ORDER = {
+    "cache of a filter": (lambda reader, folder: kept(reader).arrow_cache(folder), KEPT),
+    "head of a filter": (lambda reader, _: kept(reader).arrow_head(36_000), KEPT[:36_000]),
+    "skip of a filter": (lambda reader, _: kept(reader).arrow_skip(600), KEPT[600:]),
+    "head of a mix": (
+        lambda reader, _: halves_mixed(reader).arrow_head(ROWS - 2),
+        np.delete(range(ROWS), [23_999, -1]),
+    ),
+    "skip of a mix": (lambda reader, _: halves_mixed(reader).arrow_skip(2), np.delete(range(ROWS), [0, 24_000])),
 }
 
 
-@pytest.mark.parametrize("stage", BARRIERS)
-def test_a_stage_that_keeps_rows_from_being_spread_is_named(layouts, small_windows, tmp_path, stage):
-    reader = ArrowReader(layouts["files"])
-    with pytest.warns(UserWarning, match=f"can't spread .* {stage}"):
-        BARRIERS[stage](reader, tmp_path).arrow_shuffle()
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        reader.arrow_head(ROWS - 1).arrow_cache(tmp_path).arrow_shuffle()
-        reader.arrow_mux(reader).arrow_head(WINDOW).arrow_shuffle()
-        reader.arrow_shuffle().arrow_mux(reader.arrow_shuffle()).arrow_head(ROWS).arrow_shuffle()
+def in_order(name, source, folder, ranks=1, state=None):
+    readers = [ArrowReader(source, rank=rank, world_size=ranks) for rank in range(ranks)]
+    pipes = [IN_ORDER[name][0](reader, folder).arrow_shuffle().arrow_batch(120 // ranks) for reader in readers]
+    loaders = [ArrowLoader(pipe, uneven="ignore") for pipe in pipes]
+    for loader in loaders if state else ():
+        loader.load_state_dict(state)
+    return loaders
+
+
+@pytest.mark.parametrize("ranks", [1, 3])
+@pytest.mark.parametrize("name", IN_ORDER)
+def test_after_a_cache_a_head_or_a_skip(layouts, small_windows, tmp_path, name, ranks):
+    loaders = in_order(name, layouts["files"], tmp_path, ranks)
+    batches = list(map(ids, loaders))
+    assert_spread(*batches, rows=IN_ORDER[name][1])
+    if "mix" in name:
+        assert set(map(len, batches)) == {len(loaders[0])}
+    assert not np.array_equal(ids(islice(loaders[0], 1))[0], batches[0][0])
+
+
+@pytest.mark.parametrize("name", ["cache of a filter", "skip of a filter", "head of a mix"])
+def test_those_resume_exactly_and_are_spread_across_resizes(layouts, small_windows, tmp_path, name):
+    def step(count, ranks, state):
+        loaders = in_order(name, layouts["files"], tmp_path, ranks, state)
+        steps = zip_longest(*(ids(islice(loader, count)) for loader in loaders), fillvalue=np.arange(0))
+        steps = list(map(np.concatenate, steps))
+        return steps, on_all_ranks(loaders, lambda loader: loader.state_dict(all_ranks=True))
+
+    first, state = step(20, 2, None)
+    second, later = step(100, 3, state)
+    assert np.array_equal(second[60:], step(40, 3, step(60, 3, state)[1])[0])
+    assert_spread(first + second + step(None, 1, later)[0], rows=IN_ORDER[name][1])
+
+
+@pytest.mark.parametrize("name", ["head of a filter", "head of a mix"])
+def test_a_head_past_the_horizon_comes_in_turns(layouts, small_windows, tmp_path, name):
+    make, rows = IN_ORDER[name]
+    shuffled = make(ArrowReader(layouts["files"]), tmp_path).arrow_shuffle()
+    node = replace(shuffled._program.node, order=Order(horizon_rows=12_000))
+    pipe = ArrowPipe(replace(shuffled._program, node=node), shuffled).arrow_batch(100)
+    first, resumed = ArrowLoader(pipe), ArrowLoader(pipe)
+    batches = iter(first)
+    before = ids(islice(batches, 250))
+    resumed.load_state_dict(json.loads(json.dumps(first.state_dict())))
+    rest = np.concatenate(ids(batches))
+    assert np.array_equal(np.concatenate(ids(resumed)), rest)
+    assert np.array_equal(np.sort(np.concatenate([*before, rest])), rows)
+    assert longest_absence(before[120:240]) <= WELL_SPREAD
+
+
+def test_a_head_keeps_its_order_with_no_room(layouts, small_windows, monkeypatch, tmp_path):
+    def rows():
+        return pa.concat_tables(kept(ArrowReader(layouts["arrow"])).arrow_head(10_000).arrow_shuffle())
+
+    expected = rows()
+    monkeypatch.setenv("ARROWPIPES_CACHE", str(tmp_path))
+    monkeypatch.setenv("ARROWPIPES_CACHE_BYTES", "100000")
+    monkeypatch.setattr(spill, "_rest_until", 0.0)
+    with pytest.warns(RuntimeWarning, match="more time"):
+        assert rows() == expected
+
+
+def test_rows_that_were_set_aside_keep_their_types_their_draws_and_their_places(small_windows, tmp_path):
+    def noted(rows):
+        late = rows["id"][0].as_py() > 6000
+        return rows.append_column("note", pa.array(["late" if late else None] * len(rows)))
+
+    def cropped(pipe):
+        return pa.concat_tables(pipe.arrow_crop("run", 1), promote_options="default").sort_by("id")
+
+    runs = {"id": range(9000), "run": [[1, 2, 3]] * 8999 + [[1, 2, 3, 4]]}
+    path = write(tmp_path / "a.parquet", runs, group=1000)
+    head = ArrowReader(path).arrow_filter(pc.field("id") > 0).arrow_map(noted).arrow_head(8998)
+    assert cropped(head.arrow_shuffle()) == cropped(head)
+    with pytest.raises(ValueError, match=r"a\.parquet, row 8999"):
+        list(
+            ArrowReader(path).arrow_filter(pc.field("id") > 0).arrow_skip(1).arrow_shuffle().arrow_pad("run", length=3)
+        )

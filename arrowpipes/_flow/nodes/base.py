@@ -195,6 +195,11 @@ class Node:
         return False
 
     @property
+    def as_spread(self) -> Node:
+        """What runs in its place under a default shuffle, if it can't hand that on to its children."""
+        return self
+
+    @property
     def stages(self) -> int:
         """How many stages it counts as, in the random keys of the nodes above it."""
         return 1

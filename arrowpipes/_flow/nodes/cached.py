@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -23,10 +23,11 @@ from ..._util.cached import cached_property
 from ..._util.meters import Where, timed
 from ..draws import refuse_random
 from ..fitting import fitted
-from ..lane import Lane, PassContext
-from ..positions import RowReader
+from ..lane import Lane, PassContext, Stop
+from ..positions import Position, PositionedRows, RowReader
 from ..steps.base import Step
 from .base import Node
+from .cached_slots import Slots, cached_row, in_slots
 from .one_ahead import OneWindowAhead
 from .scan import Scan
 from .threaded import ThreadedStep
@@ -66,7 +67,8 @@ def cached(
         return Scan(_Kept(blocks, folder, max_bytes, identity))
     identity = digest(blocks.revision, blocks.counts, str(blocks.schema), identity)
     cache = BlockCache(folder, max_bytes, identity, blocks.schema)
-    return _Fetched(Scan(_BlockNumbers(scan.source)), Fetch(blocks, cache, node))
+    revision = digest(identity, os.path.abspath(folder))  # two folders may hold other rows under one key
+    return _Fetched(Scan(_BlockNumbers(scan.source)), Fetch(blocks, cache, node, revision))
 
 
 class _Kept(CachedSource):
@@ -106,12 +108,15 @@ class _Processed(Source):
         with _turns.setdefault(os.getpid(), threading.RLock()):
             return timed(label, work, where)
 
+    def in_thread(self) -> PassContext:
+        return PassContext(timed=self._one_function_at_a_time)
+
     def reader(self, block: int, run: PassContext) -> RowReader:
         span = int(self._starts[block]), int(self._starts[block + 1])
         return self._node.reader(Lane(run, block, len(self.counts), span))
 
     def open(self, block: int) -> Cursor:
-        reader, done = self.reader(block, PassContext(timed=self._one_function_at_a_time)), 0
+        reader, done = self.reader(block, self.in_thread()), 0
 
         def read(start: int, stop: int) -> list[pa.RecordBatch]:
             nonlocal done
@@ -149,8 +154,19 @@ class Fetch(Step):
     label = "arrow_cache()"
     keeps_rows = False
 
-    def __init__(self, blocks: _Processed, cache: BlockCache, node: Node) -> None:
+    def __init__(self, blocks: _Processed, cache: BlockCache, node: Node, revision: str) -> None:
         self.blocks, self._cache, self.node = blocks, cache, node
+        self._revision = revision
+
+    @cached_property
+    def in_slots(self) -> Node:
+        # A slot holds about what one row had become before any stage cut or joined rows.
+        whole = next(node for node in self.node.walk() if _keeps_rows_whole(node))
+        row_bytes = whole.with_shared_estimates().measured_row_bytes
+        fetch = partial(_fetch_in_thread, self.blocks, self._cache)
+        return in_slots(
+            self.node, Slots(self.blocks, fetch, row_bytes, self.blocks.inner.underestimate, self._revision)
+        )
 
     def schema(self, schema: pa.Schema | None) -> pa.Schema:
         return self.blocks.schema
@@ -159,15 +175,26 @@ class Fetch(Step):
         return 1
 
     def apply(self, rows: Rows, key: Key, run: PassContext) -> Rows:
-        block, schema = rows.column(0)[0].as_py(), self.blocks.schema
-        batches = self._cache.fetch(block, partial(self._produce, block, run))
-        table = pa.Table.from_batches(batches, schema)
-        return Rows.of(table, False, lambda row: f"cached row {row} of the block at {self.blocks.locate(block, 0)}")
+        block = rows.column(0)[0].as_py()
+        table = _fetch(self.blocks, self._cache, block, PassContext(pool=run.pool))
+        return Rows.of(table, False, partial(cached_row, self.blocks, block))
 
-    def _produce(self, block: int, run: PassContext) -> Iterator[pa.RecordBatch]:
-        reader = self.blocks.reader(block, PassContext(pool=run.pool))
+
+def _keeps_rows_whole(node: Node) -> bool:
+    return all(step.keeps_rows or step.only_filters for each in node.walk() for step in each.steps)
+
+
+def _fetch(blocks: _Processed, cache: BlockCache, block: int, run: PassContext) -> pa.Table:
+    def produce() -> Iterator[pa.RecordBatch]:
+        reader = blocks.reader(block, run)
         while piece := reader.take(reader.available()):
-            yield from fitted(piece.rows, self.blocks.schema).table().to_batches()
+            yield from fitted(piece.rows, blocks.schema).table().to_batches()
+
+    return pa.Table.from_batches(cache.fetch(block, produce), blocks.schema)
+
+
+def _fetch_in_thread(blocks: _Processed, cache: BlockCache, block: int) -> pa.Table:
+    return _fetch(blocks, cache, block, blocks.in_thread())
 
 
 class _Fetched(Windowed):
@@ -186,6 +213,16 @@ class _Fetched(Windowed):
     @property
     def extent(self) -> int | None:
         return self.step.node.extent
+
+    @property
+    def as_spread(self) -> Node:
+        return self.step.in_slots
+
+    def pieces(self, lane: Lane, position: Position) -> Iterator[PositionedRows]:
+        return self.as_spread.pieces(lane, position) if lane.is_spread else super().pieces(lane, position)
+
+    def left(self, stops: Sequence[Stop]) -> Node:
+        return self.as_spread.left(stops) if stops[0].lane.is_spread else super().left(stops)
 
     def side(self, side: object) -> Node:
         raise ValueError("A cache of rows that can't be counted can't be split. Call arrow_split before arrow_cache.")

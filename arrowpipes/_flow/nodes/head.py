@@ -16,6 +16,8 @@ from ..._util.cached import cached_property
 from ..lane import Lane
 from ..positions import START, Position, PositionedRows, anchored, limited
 from .base import Node, Unary
+from .set_aside import SetAside
+from .stream import Stream
 
 
 class _HeadAnchor(NamedTuple):
@@ -70,11 +72,29 @@ class Head(Unary):
         child = self.child.with_spans()
         return child and self.over(child)
 
+    @cached_property
+    def _set_aside(self) -> SetAside | None:
+        """A stream's rows are not set aside, since they can't always be read again."""
+        if any(isinstance(node, Stream) for node in self.walk()):
+            return None
+        return SetAside(self.with_children(self.children))  # a copy, since a cycle would delay the sources' end
+
+    @property
+    def as_spread(self) -> Node:
+        return self._set_aside or self
+
     def rows(self, lane: Lane, skip: int) -> Iterator[Rows]:
+        if lane.is_spread and self._set_aside:
+            return self._set_aside.rows(lane, skip)
         start, stop = lane.span_of(self._rows)
         return limited(self.child.rows(_alone(lane), self.first + start + skip), stop - start - skip)
 
     def uncounted_pieces(self, lane: Lane, position: Position) -> Iterator[PositionedRows]:
+        if lane.is_spread and self._set_aside:
+            return self._set_aside.pieces(lane, position)
+        return self._own_pieces(lane, position)
+
+    def _own_pieces(self, lane: Lane, position: Position) -> Iterator[PositionedRows]:
         seen, upstream = position.anchor or (0, START)
         skip = position.offset
         reader = self.child.reader(_alone(lane), Position(*upstream))
@@ -84,7 +104,8 @@ class Head(Unary):
                 return
             passed = min(len(piece.rows), max(0, self.first - seen))
             own = np.arange(passed + (lane.index - seen - passed) % lane.count, len(piece.rows), lane.count)
-            rows = piece.rows.take(own) if lane.count > 1 else piece.rows.slice(passed)
+            # A copy, or a window of a lane's rows would keep those of all lanes alive.
+            rows = piece.rows.take(own).compact() if lane.count > 1 else piece.rows.slice(passed)
             seen += len(piece.rows)
             yield anchored(rows, anchor, skip, _HeadAnchor(seen, reader.position))
             skip = 0

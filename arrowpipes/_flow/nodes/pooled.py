@@ -283,12 +283,17 @@ def _bytes_of(moves: Moves) -> int:
     return sum(each.nbytes for each in moves)
 
 
-def with_spread_pools(node: Node, shuffle: Permute) -> Node:
-    """For a default shuffle that follows. No order of items spreads rows whose pools are runs of neighbours."""
+def spread(node: Node, shuffle: Permute) -> Node:
+    """The node after a default shuffle."""
+    return Shuffled(_with_spread_pools(node, shuffle), shuffle)
+
+
+def _with_spread_pools(node: Node, shuffle: Permute) -> Node:
+    """No order of items spreads rows whose pools are runs of neighbours."""
     if isinstance(node, Pooled):
         is_permuted = any(isinstance(each, Permuted) for each in Chain.of(node.child).shufflers)
         return node if node.spreads or is_permuted else replace(node, later=shuffle).over(node.child)
     if not isinstance(node, (Windowed, Repeated, Mixed)):
         return node
-    children = [with_spread_pools(child, shuffle) for child in node.children]
+    children = [_with_spread_pools(child, shuffle) for child in node.children]
     return node if children == list(node.children) else node.over(*children)

@@ -5,12 +5,12 @@ from __future__ import annotations
 from .scan import Scan
 
 #: A window that holds this part of the rows mixes them well, however they are sorted.
-ENOUGH_SHARE = 0.25
+_ENOUGH_SHARE = 0.25
 
 
 def poor_mix(scan: Scan, window: int) -> str | None:
     """It reads at most some footers."""
-    if window >= ENOUGH_SHARE * scan.length or not (sorting := scan.source.sorted_by):
+    if window >= _ENOUGH_SHARE * scan.length or not (sorting := scan.source.sorted_by):
         return None
     column, classes = sorting
     return (

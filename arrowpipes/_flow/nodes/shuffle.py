@@ -29,6 +29,7 @@ from .mixed import Mixed
 from .poor_mix import poor_mix
 from .repeat import Repeated
 from .scan import Scan
+from .set_aside import SetAside
 from .windowed import Windowed
 
 _ADVISED_SOURCES = 8
@@ -67,7 +68,7 @@ class Shuffled(Windowed):
 
     @property
     def copied(self) -> list[Source]:
-        return [scan.source for scan in _spreading(self.child)] if self.spreads else []
+        return [each.source for each in _spreading(self.child) if isinstance(each, Scan)] if self.spreads else []
 
     def window(self) -> int:
         if self.step.rows:
@@ -78,7 +79,9 @@ class Shuffled(Windowed):
         if self.order.surveys:
             row_bytes = max(row_bytes, self._misjudged_row_bytes())
         window = self._fitting(row_bytes)
-        if self.spreads and any(scan.length > scan.default_window(self.order) for scan in _spreading(self.child)):
+        if self.spreads and any(
+            (each.extent or 0) > each.default_window(self.order) for each in _spreading(self.child)
+        ):
             return max(1, window // constants.FIRST_PASS_SHARE)  # as many rows as one window of a source gives at first
         return window
 
@@ -98,7 +101,7 @@ class Shuffled(Windowed):
         return max(sizes)
 
     def upstream(self, lane: Lane, window: int) -> Lane:
-        if lane.scatter and lane.scatter.share and not self.spreads:
+        if lane.is_spread and not self.spreads:
             return lane  # a later shuffler has the sources spread their rows
         return replace(lane, scatter=Scatter(window, self.step.seed, self.order, Fraction(1) if self.spreads else None))
 
@@ -145,15 +148,18 @@ def _keeps_order(node: Node) -> bool:
     """Whether it gives one source's rows, or some of them, in the order in which that is read."""
     if isinstance(node, Windowed):
         return node.ordered and (node.step.keeps_rows or node.step.only_filters) and _keeps_order(node.child)
-    return _keeps_order(node.child) if isinstance(node, Repeated) else isinstance(node, Leaf)
+    return _keeps_order(node.child) if isinstance(node, Repeated) else isinstance(node.as_spread, (Leaf, SetAside))
 
 
-def _spreading(node: Node) -> list[Scan]:
-    """The scans under a shuffler, if it reaches them all; else none."""
-    nodes = list(node.walk())
-    if not all(isinstance(each, (Leaf, Windowed, Repeated, Mixed)) for each in nodes):
+def _spreading(node: Node) -> list[Scan | SetAside]:
+    """The nodes that carry out a default shuffle above them, if all rows come from such; else none."""
+    node = node.as_spread
+    if isinstance(node, (Scan, SetAside)):
+        return [node]
+    if not isinstance(node, (Leaf, Windowed, Repeated, Mixed)):
         return []
-    return [each for each in nodes if isinstance(each, Scan)]
+    found = list(map(_spreading, node.children))
+    return [each for own in found for each in own] if all(found) else []
 
 
 class Bucket(Step):
@@ -186,7 +192,3 @@ class Bucketed(Windowed):
     even = False
     ordered = False
     aligned = True
-
-
-def shuffled(child: Node, rows: int | None, size: int | None, seed: int) -> Shuffled:
-    return Shuffled(child, Permute(rows, size, seed))
