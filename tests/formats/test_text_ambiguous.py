@@ -30,11 +30,11 @@ def read(tmp_path):
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 @pytest.mark.parametrize("before", [0, 5000])
-def test_a_quote_that_joins_rows_of_a_tsv_is_announced(read, before, newline):
+def test_a_quote_that_joins_rows_of_a_tsv_is_refused(read, before, newline):
     lines = ["x\ts", *["0\t" + LONG] * before, '1\t"It began', "2\tand went on", '3\tand ended."', "4\tNext.", ""]
     content = newline.join(lines)
-    with pytest.warns(UserWarning, match=f"a quote joins line {before + 2} .*'quote': False"):
-        assert read(content, "t.tsv")["x"][before:] == [1, 4]
+    with pytest.raises(ValueError, match=f"a quote joins line {before + 2} .*'quote': False"):
+        read(content, "t.tsv")
     assert read(content, "t.tsv", quote=False)["x"][before:] == [1, 2, 3, 4]
     assert read(content, "t.tsv", quote='"')["x"][before:] == [1, 4]
 
@@ -219,3 +219,34 @@ def test_text_that_only_resembles_dates_is_left_alone(read):
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         read("version,address,note\n1.2.10,10.11.12.13,see 14/03/2024\n2.0.1,10.0.0.1,none\n")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "ham,See you\nspam,You won\nham,Late again\nham,Call me\n",
+        "2024-01-31,rain\n2024-02-01,sun\n2024-02-02,fog\n2024-02-03,hail\n",
+        "img_1.jpg\nimg_20.jpg\nimg_3.jpg\nimg_4.jpg\n",
+        "Ada,1.5\nBob,\nCy,-3\nDi,4\n",
+        "1,NA\n2,5\n3,6\n4,7\n",
+    ],
+)
+def test_a_first_row_that_is_like_the_others_is_not_lost(read, content):
+    with pytest.raises(ValueError, match=r"line 1: the first row has .*'header': False"):
+        read(content)
+    assert len(read(content, header=False)["column_0"]) == 4
+    assert len(next(iter(read(content, header=True).values()))) == 3
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "label,text\nham,a\nlabel,text\nspam,b\nlabel,text\n",
+        "word,day\nword,2024-01-01\nword,2024-01-02\n",
+        "word,count\nword,1\nword,2\n",
+        "country,2019,2020\nPeru,1,\nMali,,2\nChad,3,4\n",
+        "q1,q2\nyes,no\nno,no\n",
+    ],
+)
+def test_a_header_may_be_like_some_values(read, content):
+    assert ",".join(read(content)) == content.splitlines()[0]

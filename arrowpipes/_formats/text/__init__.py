@@ -16,7 +16,7 @@ from ..._util.failing import check_share, log
 from ..._util.warn import warn
 from . import cache, convert
 from .json_chats import has_free_structs
-from .notes import ORDERS, TABLE_NOTE, TOTAL_NOTE, Note, notes_in
+from .notes import ORDERS, QUOTE_NOTE, TABLE_NOTE, TOTAL_NOTE, Note, notes_in
 from .options import Options, Wanted
 
 
@@ -75,13 +75,16 @@ def date_orders(notes: Iterable[Note]) -> dict[str, bool | None]:
 
 
 def _is_still_right(key: str) -> bool:
-    """Whether there is a copy of version 2, with no total, no dates as text and no chats' free parts as structs."""
+    """Whether there is a copy of version 2, with no total, joined lines, dates as text or chats' parts as structs."""
     if not cache.holds(key):
         return False
     path = str(cache.path_of(key))
     with pa.memory_map(path) as handle:
         schema = pa.ipc.open_file(handle).schema
-    doubts = (TOTAL_NOTE in note.message or (note.kind == "doubt" and note.column) for note in notes_in(path))
+    doubts = (
+        TOTAL_NOTE in note.message or QUOTE_NOTE in note.message or (note.kind == "doubt" and note.column)
+        for note in notes_in(path)
+    )
     return not has_free_structs(schema) and not any(doubts)
 
 

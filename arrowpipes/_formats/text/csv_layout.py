@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from .values import MISSING
+
 if TYPE_CHECKING:
     from .stream import Text
 
@@ -19,6 +21,7 @@ _MOST_STEPS_BACK = 100
 # A possessive repeat matches the same here, but keeps no state for each turn. It is sound from this version on.
 _ALL = "*+" if sys.version_info >= (3, 11, 5) else "*"
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|\.\d+)([eE][+-]?\d+)?")
+_SAY = "Pass format_options={'header': False} if it is data, or {'header': True} if these are the names."
 _ROW_NAMES = (
     "the header has one name fewer than the rows have values. If they start with row names, as R writes them, pass "
     "format_options={'row_names': True}; otherwise set ['header'] and name every column in ['column_names']."
@@ -251,22 +254,47 @@ def _is_header(text: Text, rows: list[Row], under_short_header: bool) -> bool:
         return True
     columns = zip(*(row.cells for row in rows[1:20]))
     tops = [top for top, cells in zip(first, columns) if top and all(_NUMBER.fullmatch(c.strip()) for c in cells)]
+    tops = [top for top in tops if top not in MISSING]
     numeric = bool(tops) and all(_NUMBER.fullmatch(top) for top in tops)
     if names is not None:
         if tops and not numeric:
             raise text.error("this looks like a header. Set format_options['header'] to say.", rows[0].start)
         return False
     if not numeric:
+        if not _counts_up(list(filter(_NUMBER.fullmatch, first))) and (top := _like_the_values(rows)):
+            raise text.error(f"the first row has {top!r}, which is like the values below it. {_SAY}", rows[0].start)
         return True
-    # Years, or the 0, 1, 2 of an unnamed data frame.
-    counts_up = all(top.isdecimal() for top in tops) and all(int(b) - int(a) == 1 for a, b in pairwise(tops))
-    if counts_up and len(tops) > 1 and (tops[0] == "0" or 1800 < int(tops[0]) < 2200):
+    if _counts_up(tops):
         text.note("took its first row, of numbers, as the header. Set format_options['header'] to confirm or correct.")
         return True
     if under_short_header:
         raise text.error(f"{_ROW_NAMES} If the line above is a title, set ['header'].", rows[0].start)
     raise text.error(
-        f"the first row has numbers, such as {tops[0]}, where column names are expected. Pass "
-        "format_options={'header': False} if it is data, or {'header': True} if these are the names.",
-        rows[0].start,
+        f"the first row has numbers, such as {tops[0]}, where column names are expected. {_SAY}", rows[0].start
     )
+
+
+def _counts_up(numbers: list[str]) -> bool:
+    """As years do, or the 0, 1, 2 of an unnamed data frame."""
+    if len(numbers) < 2 or not all(number.isdecimal() for number in numbers):
+        return False
+    in_steps = all(int(b) - int(a) == 1 for a, b in pairwise(numbers))
+    return in_steps and (numbers[0] == "0" or 1800 < int(numbers[0]) < 2200)
+
+
+def _like_the_values(rows: list[Row]) -> str | None:
+    """A cell of the first row that comes again below, but for its numbers: a label, a date or a file's name.
+
+    None also if any cell is unlike a column whose values are all alike in that way.
+    """
+    first, found = rows[0].cells, None
+    below = (row.cells for row in rows if row.cells != first)  # files that were joined repeat their header
+    for top, cells in zip(map(str.strip, first), zip(*below)):
+        if top in MISSING:
+            continue
+        shapes = Counter(_NUMBER.sub("0", cell) for cell in map(str.strip, cells) if cell not in MISSING)
+        if shapes[_NUMBER.sub("0", top)] > 1:
+            found = found or top
+        elif len(shapes) == 1 and "0" in next(iter(shapes)):
+            return None
+    return found

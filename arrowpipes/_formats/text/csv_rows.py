@@ -106,7 +106,7 @@ class CsvRows:
                             "left out rows of delimiters only. format_options['keep_blank_rows'] keeps them as nulls."
                         )
                     if quotes_in_doubt and occurrences(b"\n", piece.text.data, piece.size) > len(cells.strings[0]):
-                        quotes_in_doubt = not self._note_merged_lines(piece, cells.strings)
+                        self._refuse_merged_lines(piece, cells.strings)
                     yield piece, cells
         except BadRow as error:
             text = error.text
@@ -119,21 +119,18 @@ class CsvRows:
         lines = data[: data.rfind(b"\n") + 1].splitlines()
         return bool(lines) and all(line.count(b"\t") == len(self._names) - 1 for line in lines if line.strip())
 
-    def _note_merged_lines(self, piece: _WholeRows, strings: list[pa.Array]) -> bool:
+    def _refuse_merged_lines(self, piece: _WholeRows, strings: list[pa.Array]) -> None:
         """Many TSV files quote nothing, and then a quote that opens a sentence joins lines which are rows."""
         if not any(pc.match_substring(column, "\n").true_count for column in strings):
-            return False
+            return
         data = piece.text.data[: piece.size]
         for row in self._dialect.rows(data):
             source = data[row.start : row.stop]
             if len(source.splitlines()) > 1 and self._lines_are_rows(source):
-                self._text.note(
-                    f"a quote joins line {piece.text.line_at(row.start)} and the next into one row, though each looks "
-                    f"like a row. {_QUOTING}; otherwise {{'quote': '\"'}}.",
-                    "doubt",
+                raise ValueError(
+                    f"{self._text.file.name}: a quote joins line {piece.text.line_at(row.start)} and the next into one "
+                    f"row, though each looks like a row. {_QUOTING}; otherwise {{'quote': '\"'}}."
                 )
-                return True
-        return False
 
     def _settle(self) -> None:
         """Decide what needs the whole file."""

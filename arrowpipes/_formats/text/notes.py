@@ -12,7 +12,8 @@ _KEY = b"notes"
 Kind = Literal["guess", "doubt", "correction", "dates", "skipped", "skipped count"]
 #: The message of a note of the kind "dates", by whether the day comes before the month.
 ORDERS = {True: "day first", False: "month first", None: "no doubt"}
-#: Words by which two notes are known.
+#: Words by which some notes are known. The first is only in copies of version 2.
+QUOTE_NOTE = "a quote joins line"
 TOTAL_NOTE = "its last row starts with"
 TABLE_NOTE = "If the object is a whole table"
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from .options import Options
 
 #: Missing values among numbers, booleans and dates. Among text they are text: NA is also Namibia.
-_MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL", "None", "NaT", "\\N")
+MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL", "None", "NaT", "\\N")
 _DATE = r"\d{4}-\d\d-\d\d"
 _DAY = r"(?:0?[1-9]|[12]\d|3[01])"
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
@@ -60,7 +60,7 @@ def without(strings: pa.Array, markers: tuple[str, ...] | list[str]) -> pa.Array
 
 def cleaned(strings: pa.Array, options: Options) -> pa.Array:
     """Strings as every reading but text takes them."""
-    return without(pc.utf8_trim_whitespace(strings), _MISSING if options.null_values is None else ("",))
+    return without(pc.utf8_trim_whitespace(strings), MISSING if options.null_values is None else ("",))
 
 
 def number(strings: pa.Array, type_: pa.DataType, point: str, thousands: str | None, *, guess: bool) -> pa.Array:
