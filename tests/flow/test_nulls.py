@@ -155,6 +155,23 @@ def test_floats_that_a_file_or_a_pipe_lacks_do_not_become_nan_unasked(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:Column")
+def test_nulls_inside_parquet_lists_are_told_from_empty_lists(tmp_path):
+    required = pa.list_(pa.field("item", pa.int64(), nullable=False))
+    table = NESTED.select(["vector", "holes", "nans"]).to_pydict() | {
+        "lookup": pa.array([[("a", None)]] * 4, pa.map_(pa.string(), pa.int8())),
+        "emptied": [[1, 2]] * 2 + [[], []],
+        "required": pa.array([[1]] * 3 + [None], required),
+        "deep": [[[1]]] * 3 + [[None]],
+        "fields": [{"a": [1], "b": [1]}] * 3 + [{"a": [1], "b": [None]}],
+    }
+    reader = ArrowReader(write(tmp_path / "a.parquet", table, group=2))
+    clean, with_nulls = reader.arrow_batch(2).arrow_to_tensor()
+    assert kinds(clean) == kinds(with_nulls)
+    assert all(map(torch.is_tensor, [clean["nans"], clean["emptied"], clean["fields"]["a"]]))
+    assert announced(reader) == announced(ArrowReader(pa.table(table)))
+
+
+@pytest.mark.filterwarnings("ignore:Column")
 def test_a_field_of_a_parquet_struct(tmp_path):
     path = write(tmp_path / "a.parquet", NESTED.select(["box"]), group=2)
     clean, with_nulls = ArrowReader(path).arrow_batch(2).arrow_to_tensor()

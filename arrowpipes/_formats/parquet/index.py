@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-import numpy as np
+from collections.abc import Iterable, Iterator
 
+import numpy as np
+import pyarrow as pa
+
+from ..._arrow import kinds
 from ..._storage.store import File
 from ..entry import Entry, damaged
-from ..nulls import field_paths, numbered
+from ..nulls import FieldPath, field_paths, numbered
 from . import int96
 from .footer import Chunk, Footer, Group
 from .sizes import estimate_sizes, leaf_sizes, rows_are_alike
@@ -26,6 +30,12 @@ class _Columns:
             for leaf, column in enumerate(structure.columns)
             if column.max_definition and not column.max_repetition
         }
+        #: For each leaf inside a list, the field that is null at each definition level.
+        self.in_lists = {
+            leaf: levels
+            for leaf, (column, (levels, top)) in enumerate(zip(structure.columns, _null_levels(structure.schema)))
+            if column.max_repetition and column.max_definition == top
+        }
         names = structure.schema.names
         self._leaves = [structure.leaves.get(name, []) for name in names]
         self._flat = self._leaves == [[leaf] for leaf in range(len(self.sizes))]
@@ -33,6 +43,22 @@ class _Columns:
 
     def summed(self, by_leaf: list[int]) -> list[int]:
         return by_leaf if self._flat else [sum(map(by_leaf.__getitem__, leaves)) for leaves in self._leaves]
+
+
+def _null_levels(
+    fields: Iterable[pa.Field], above: FieldPath = (), level: int = 0
+) -> Iterator[tuple[dict[int, FieldPath], int]]:
+    """For each leaf, the field that is null at each definition level, and the level of a value."""
+    for field in fields:
+        path, kind = (*above, field.name), kinds.storage_type(field.type)
+        own = {level: path} if field.nullable else {}
+        if kinds.is_any_list(kind):  # one more level stands for an empty list
+            leaves = _null_levels([kind.value_field.with_name("")], path, level + len(own) + 1)
+        elif kind.num_fields:
+            leaves = _null_levels(map(kind.field, range(kind.num_fields)), path, level + len(own))
+        else:
+            leaves = iter([({}, level + len(own))])
+        yield from ((own | levels, top) for levels, top in leaves)
 
 
 def index_parquet(file: File, thorough: bool) -> Entry:
@@ -45,12 +71,14 @@ def index_parquet(file: File, thorough: bool) -> Entry:
     footer = Footer(file)
     if thorough:
         footer.metadata  # noqa: B018
-    counts, sizes, with_nulls = [], [], set()
+    columns = footer.structure.known.get(_Columns) or footer.structure.known.setdefault(_Columns, _Columns(footer))
+    counts, sizes = [], []
+    nulls: set[FieldPath] = set()
     measured = None  # the first of the largest
     for group in footer.groups():
         counts.append(group.rows)
         sizes.append(group.size)
-        with_nulls.update(_leaves_with_nulls(group))
+        nulls.update(_fields_with_nulls(group, columns))
         if group.rows > (measured.rows if measured else 0):
             measured = group
     if min(counts, default=0) < 0:
@@ -60,12 +88,11 @@ def index_parquet(file: File, thorough: bool) -> Entry:
         return Entry("parquet", footer.schema, np.array(counts, np.int64), nothing, nothing, footer.digest, False, {})
     rows, total = measured.rows, sum(counts)
     chunks = _readable_chunks(footer, measured)
-    columns = footer.structure.known.get(_Columns) or footer.structure.known.setdefault(_Columns, _Columns(footer))
     decoded, held = map(columns.summed, estimate_sizes(file, rows, columns.sizes, chunks))
     decoded = [size * total // rows for size in decoded]
 
     schema, layout = footer.schema, {}
-    if nulls := {columns.nullable[leaf] for leaf in with_nulls if leaf in columns.nullable}:
+    if nulls:
         layout["nulls"] = numbered(schema, np.array([path in nulls for path in field_paths(schema)]))
     if total > rows and rows_are_alike(counts, sizes):
         layout["alike"] = np.ones(1, np.int64)
@@ -78,9 +105,15 @@ def index_parquet(file: File, thorough: bool) -> Entry:
     return Entry("parquet", schema, *numbers, footer.digest, False, layout)
 
 
-def _leaves_with_nulls(group: Group) -> list[int]:
-    """By the count in each chunk's statistics."""
-    return [leaf for leaf, chunk in enumerate(group.chunks) if chunk.get(3, {}).get(12, {}).get(3)]
+def _fields_with_nulls(group: Group, columns: _Columns) -> Iterator[FieldPath]:
+    """By the count in each chunk's statistics. That includes empty lists, so lists go by the histogram of levels."""
+    for leaf, chunk in enumerate(group.chunks):
+        stored = chunk.get(3, {})
+        if leaf in columns.in_lists:
+            levels, histogram = columns.in_lists[leaf], stored.get(16, {}).get(3, ())
+            yield from (levels[level] for level, count in enumerate(histogram) if count and level in levels)
+        elif stored.get(12, {}).get(3) and leaf in columns.nullable:
+            yield columns.nullable[leaf]
 
 
 def _readable_chunks(footer: Footer, group: Group) -> dict[int, Chunk]:
