@@ -23,9 +23,14 @@ def one_of(name: str, value: Any, choices: Iterable[str]) -> str:
     return value
 
 
-def skips_rows(on_error: Any, max_failed: Any) -> bool:
+def failed_share(max_failed: Any) -> float:
     if not is_share(max_failed):
         raise ValueError(f"max_failed must be a share of the rows, from 0 to 1, not {max_failed!r}.")
+    return max_failed
+
+
+def skips_rows(on_error: Any, max_failed: Any) -> bool:
+    failed_share(max_failed)
     return one_of("on_error", on_error, ("raise", "skip")) == "skip"
 
 

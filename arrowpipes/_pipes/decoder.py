@@ -15,8 +15,9 @@ from .._columns.media.image_codecs import CHANNELS
 from .._columns.media.options import DecodeOptions
 from .._flow.steps.decoding import ON_ERROR, Decode
 from .._flow.steps.mapping import name_of
+from .._util.failing import MAX_FAILED
 from . import decode_arguments as checked
-from .arguments import call, column_names, one_of, optional_whole, seed_of
+from .arguments import call, column_names, failed_share, one_of, optional_whole, seed_of
 from .base import ArrowPipe, Columns
 from .encoder import as_pipe
 from .first_files import refuse_twin_views, sample_for
@@ -40,6 +41,7 @@ class ArrowDecoder(ArrowPipe[pa.Table]):
         mode: Convert images to "RGB", "L" or "RGBA"; or "P" for a palette's numbers.
         sample_rate: Resample audio to this rate. The default is that of the column's `Audio` feature, if it has one.
         on_error: "raise", or "skip" the row, or make the value "null". Both warn, and count in `failures`.
+        max_failed: With those two, it is an error if more than this share of 1,000 or more rows has failed.
         max_pixels: A larger image is refused before it is decoded. The default is 8,192 x 8,192.
         crop: "random", as torchvision's `RandomResizedCrop` to `size`; or "center", after `resize`. For audio, which
             `duration` seconds to keep. For video it also places the clip, which otherwise begins at the start.
@@ -91,6 +93,7 @@ class ArrowDecoder(ArrowPipe[pa.Table]):
         mode: str | None = None,
         sample_rate: int | None = None,
         on_error: str = "raise",
+        max_failed: float = MAX_FAILED,
         max_pixels: int | None = None,
         crop: str | None = None,
         resize: int | None = None,
@@ -166,7 +169,8 @@ class ArrowDecoder(ArrowPipe[pa.Table]):
         sample = sample_for(pipe._program.unbatched, named, options)
         finder = VideoFinder(pipe._program.unbatched, named is not None, storage_options)
         make = partial(MediaDecoder, columns=named, options=options, sample=sample, find=finder)
-        step = Decode(make, options, on_error, seed, label, pipe._program.unbatched.known_schema)
+        given = pipe._program.unbatched.known_schema
+        step = Decode(make, options, on_error, failed_share(max_failed), seed, label, given)
         program = pipe._program.then(step)
         if step.needs_keys:
             refuse_twin_views(pipe._program.unbatched, step)

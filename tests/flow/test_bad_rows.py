@@ -7,10 +7,12 @@ import re
 import traceback
 import warnings
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
+from media_helpers import saved
 from tokenizer_helpers import TEMPLATE, wrapped_tokenizer
 
 from arrowpipes import ArrowLoader, ArrowReader
@@ -107,6 +109,16 @@ def test_too_many_failures_are_an_error():
     assert len(ids_of(numbers(1000).arrow_map(every_fourth, max_failed=0.25, **SKIP))) == 750
     with pytest.raises(ValueError, match="from 0 to 1"):
         numbers().arrow_map(every_fourth, max_failed=10, **SKIP)
+
+
+@pytest.mark.parametrize("on_error", ["skip", "null"])
+def test_too_many_files_that_cannot_be_decoded_are_an_error(on_error):
+    files = [saved(np.zeros((1, 1), np.uint8))] * 3 + [b"not found"]
+    rows = ArrowReader(pa.table({"a": files * 250, "b": files * 250}))
+    with pytest.raises(ValueError, match=r"250 of 1,000 rows .*over 10%.*max_failed="):
+        list(rows.arrow_decode(["a", "b"], on_error=on_error))
+    kept = pa.concat_tables(rows.arrow_decode(["a", "b"], on_error=on_error, max_failed=0.25))
+    assert len(kept.drop_null()) == 750
 
 
 def test_workers_count_their_failures_together():

@@ -16,6 +16,7 @@ from ..._plan.seeds import scramble
 from ..._util.warn import warn
 from ..lane import PassContext
 from .filtering import Selective
+from .skipping import FailureLimit
 
 ON_ERROR = ("raise", "skip", "null")
 
@@ -33,12 +34,14 @@ class Decode(Selective):
         make: Callable[[pa.Schema], MediaDecoder],
         options: DecodeOptions,
         on_error: str,
+        max_failed: float,
         seed: int,
         label: str,
         given: pa.Schema | None,
     ) -> None:
         self.decoder, self.options = PerSchema(make), options
         self.on_error, self.seed, self.label = on_error, seed, label
+        self._limit = None if on_error == "raise" else FailureLimit(max_failed)
         self.opaque = options.calls_user
         #: Whether it crops or flips at random. A function of the user's may draw too.
         self.is_random = options.is_random
@@ -64,20 +67,23 @@ class Decode(Selective):
         keys = scramble(rows.item_keys(), ("decode", self.seed, run.epoch)) if self.needs_keys else None
         columns, failures, losses = decoder.decode_rows(rows, keys, run.pool.spread, run.allocate)
         self.holds_gil = decoder.holds_gil
-        if failures:
-            self._report(failures, rows, run)
+        example = self._report(failures, rows, run) if failures else "in arrow_decode, as the warnings tell"
         for column, row, loss in losses:
             if (column, loss) not in self._warned:
                 self._warned.add((column, loss))
                 warn(f"Column {column!r} at {rows.origin()(row)} {loss}")
         keep = np.ones(len(rows), bool)
         keep[[failure.row for failure in failures]] = False
+        if self._limit:
+            self._limit.count(int(np.count_nonzero(~keep)), len(rows), example, run)
         return rows.with_columns(decoder.schema, columns), None if self.keeps_rows else keep
 
-    def _report(self, failures: list[Finding], rows: Rows, run: PassContext) -> None:
+    def _report(self, failures: list[Finding], rows: Rows, run: PassContext) -> str:
+        """Returns what was wrong with the first."""
         column, row, reason = failures[0]
         problem = f"Cannot decode column {column!r} at {rows.origin()(row)}: {reason.rstrip('.')}."
         if self.on_error == "raise":
             raise ValueError(f'{problem} To go on without it, pass on_error="skip" or "null".')
         if not run.peeking:
             run.on_failure(len(failures), problem)
+        return problem

@@ -18,6 +18,27 @@ from .base import Step
 from .mapping import function_window
 
 
+class FailureLimit:
+    """The share of a rank's rows that may fail in a pass. Its workers count together, as each may have few."""
+
+    def __init__(self, most: float) -> None:
+        self.most = most
+        #: For each worker, of its latest pass: the epoch, the rows that failed, and all that it tried.
+        self._tallies = SharedWords(3 * WORKER_SLOTS)
+
+    def count(self, failed: int, tried: int, example: str, run: PassContext) -> None:
+        own = run.tallies.setdefault(self, [0, 0])
+        own[0] += failed
+        own[1] += tried
+        failed, tried = own
+        worker = get_worker_info()
+        if worker is not None and not run.peeking:
+            tallies = self._tallies.words().reshape(-1, 3)[: worker.num_workers]
+            tallies[worker.id % WORKER_SLOTS] = run.epoch, failed, tried
+            _, failed, tried = tallies[tallies[:, 0] == run.epoch].sum(axis=0).tolist()
+        check_share(failed, tried, self.most, example, "max_failed=")
+
+
 class Skipping(Step):
     """Rows that fail together are tried in halves, down to single ones. So a window still always comes out the same."""
 
@@ -26,18 +47,16 @@ class Skipping(Step):
 
     def __init__(self, step: Step, max_failed: float) -> None:
         self.step = step
-        self._max_failed = max_failed
+        self._limit = FailureLimit(max_failed)
         self.label = step.label
         self.opaque = step.opaque
         self.resizes = step.resizes
         self.is_random = step.is_random
         self.changed = step.changed
         self.traces = not step.opaque
-        #: For each worker, of its latest pass: the epoch, the rows that failed, and all that it tried.
-        self._tallies = SharedWords(3 * WORKER_SLOTS)
 
     def around(self, step: Step) -> Skipping:
-        return Skipping(step, self._max_failed)
+        return Skipping(step, self._limit.most)
 
     def schema(self, schema: pa.Schema | None) -> pa.Schema | None:
         return self.step.schema(schema)
@@ -76,7 +95,6 @@ class Skipping(Step):
         return made, partial(_used, np.delete(np.arange(len(rows)), list(failures)), certain)
 
     def _report(self, failures: dict[int, str], rows: Rows, run: PassContext) -> None:
-        failed, tried = self._tally(len(failures), len(rows), run)
         origin = rows.origin()
         problems = [f"{self.label} skipped {origin(row)}: {why.rstrip('.')}." for row, why in failures.items()]
         if problems and not run.peeking:
@@ -85,20 +103,7 @@ class Skipping(Step):
             others = places(map(origin, list(failures)[1:]))
             run.on_failure(len(problems), f"{problems[0]} It also skipped {others}." if others else problems[0])
         example = problems[0] if problems else f"in {self.label}, as the warnings tell"
-        check_share(failed, tried, self._max_failed, example, "max_failed=")
-
-    def _tally(self, failed: int, tried: int, run: PassContext) -> tuple[int, int]:
-        """The same for this rank's pass so far. Its workers count together, since each may have only a few rows."""
-        own = run.tallies.setdefault(self, [0, 0])
-        own[0] += failed
-        own[1] += tried
-        worker = get_worker_info()
-        if worker is None or run.peeking:
-            return own[0], own[1]
-        tallies = self._tallies.words().reshape(-1, 3)[: worker.num_workers]
-        tallies[worker.id % WORKER_SLOTS] = run.epoch, *own
-        _, failed, tried = tallies[tallies[:, 0] == run.epoch].sum(axis=0).tolist()
-        return failed, tried
+        self._limit.count(len(failures), len(rows), example, run)
 
 
 def unwrapped(step: Step) -> Step:
