@@ -27,6 +27,7 @@ from .._sources.files.listed import Listed, base_name, below, path_of
 from .._sources.files.listing import Listing, list_place
 from .._sources.files.source import FileSource
 from .._sources.files.splits import ALL, by_first_word
+from .._sources.lerobot.frames import RobotFrames
 from .._sources.media.finding import Folder, way_to
 from .._sources.media.folder import FolderSource
 from .._sources.media.formats import CLIPS, MEDIA_FORMATS, format_of_name
@@ -42,7 +43,9 @@ _CLIP_SUFFIXES = {"wav", "flac", "ogg", "oga", "opus", "mp3"}
 
 def advice(source: Source, version: int) -> list[str]:
     """Sentences for the error that refuses a state of this version, since it is for other data."""
-    stored = layers_of(source)[-1]
+    *views, stored = layers_of(source)
+    if any(isinstance(view, RobotFrames) for view in views):
+        return ["It was saved over the stored tables alone. To go on, pass the glob FOLDER/data/**/*.parquet."]
     if isinstance(stored, DatasetSource) and class_names(stored.schema):
         return ["A DatasetDict's labels are now numbered as in its training split. To keep theirs, pass classes=False."]
     opened = stored if isinstance(stored, FileSource) else media_in(stored)

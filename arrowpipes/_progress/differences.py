@@ -78,7 +78,10 @@ def data_difference(saved: Data, program: Program) -> str | None:
     if found := _file_difference(saved.marks, program):
         return found
     if saved.marks:
-        return "the files are the same, so the reader's columns=, filter= or row_index= differs, or a table in memory."
+        return (
+            "the files are the same, so the reader's columns=, filter= or row_index= differs, or a table in memory, or "
+            "what a LeRobot folder has in meta/."
+        )
     return "the files, their order or content, the columns or the filter differ from those it was saved with."
 
 

@@ -136,9 +136,31 @@ def test_a_row_beyond_its_episodes_video_never_shows_the_next_episode(copy):
         list(ArrowReader(copy).arrow_decode())
 
 
-def test_depth_is_not_taken_for_colours(copy):
+def test_a_state_notices_other_tasks_and_other_times_but_not_a_move(robots, copy):
+    def resumes(columns):
+        loader, resumed = (ArrowLoader(ArrowReader(at, columns=columns), batch_size=4) for at in (robots[0][0], copy))
+        next(iter(loader))
+        try:
+            resumed.load_state_dict(loader.state_dict())
+        except ValueError as error:
+            assert "meta/" in str(error)
+            return False
+        return True
+
+    assert resumes(None)
+    pq.write_table(pa.table({"task_index": [0, 1], "task": ["lift 0", "push 0"]}), copy / "meta/tasks.parquet")
+    assert [resumes(columns) for columns in (None, ["task"], [TOP], ["action"])] == [False, False, True, True]
+    [path] = copy.glob("meta/episodes/*/*.parquet")
+    episodes = pq.read_table(path).to_pydict()
+    episodes[f"videos/{TOP}/from_timestamp"][0] += 0.1
+    pq.write_table(pa.table(episodes), path)
+    assert [resumes([camera]) for camera in CAMERAS] == [False, True]
+
+
+@pytest.mark.parametrize("key", ["info", "video_info"])
+def test_depth_is_not_taken_for_colours(copy, key):
     info = json.loads((copy / "meta/info.json").read_text())
-    info["features"][WRIST]["info"] = {"video.is_depth_map": True}
+    info["features"][WRIST][key] = {"video.is_depth_map": True}
     (copy / "meta/info.json").write_text(json.dumps(info))
     row = ArrowReader(copy).arrow_decode().arrow_to_tensor().peek()
     assert row[TOP].shape == (3, 32, 48) and set(row[WRIST]) == {"path", "timestamp"}

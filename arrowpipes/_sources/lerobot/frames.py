@@ -52,10 +52,15 @@ class _Meta:
         self.texts = string_array(list(tasks.values()))
         #: By camera: its column's type, and each episode's video, with the times at which it starts and stops there.
         self.cameras: dict[str, tuple[pa.DataType, pa.Array, np.ndarray, np.ndarray]] = {}
+        #: By added column, a digest of what it is made from. It stays the same when the folder moves.
+        self.contents = {"task": digest(tasks)}
         for name, feature in folder.features("video").items():
+            within = [path.removeprefix(folder.root) for path in episodes[f"{name}/path"]]
+            self.contents[name] = digest(self.episodes, within, episodes[f"{name}/start"], episodes[f"{name}/stop"])
             paths = string_array([printable(store.name(path)) for path in episodes[f"{name}/path"]])
             # Depth is stored in a code of its own, which `arrow_decode` must not take for colours.
-            is_depth = any(key.endswith("is_depth_map") and on for key, on in (feature.get("info") or {}).items())
+            info = (feature.get("video_info") or {}) | (feature.get("info") or {})
+            is_depth = any(key.endswith("is_depth_map") and on for key, on in info.items())
             type = pa.struct({"path" if is_depth else "video": pa.string(), "timestamp": pa.float64()})
             self.cameras[name] = type, paths, np.array(episodes[f"{name}/start"]), np.array(episodes[f"{name}/stop"])
         videos = folder.videos() if self.cameras else []
@@ -116,6 +121,10 @@ class RobotFrames(Transformed):
         self._meta = meta
         inner = stored.select([name for name in stored.schema.names if name in schema.names or name in _KEYS])
         super().__init__(inner, partial(_Describe, meta, schema), digest(meta.revision, schema.names), opaque=False)
+
+    @property
+    def fingerprint(self) -> str:  # type: ignore[override]
+        return digest(self.inner.fingerprint, [self._meta.contents[name] for name in self.operation.outputs])
 
     def videos(self) -> list[File]:
         return self._meta.remote_videos
