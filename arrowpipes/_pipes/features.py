@@ -17,6 +17,8 @@ from .._columns.features.ids import Numberer, Numbering
 from .._columns.features.stack import Stacker, Stacking
 from .._columns.sequences.runs import by_column, find_column
 from .._columns.tensors.casts import STORAGE, TORCH
+from .._flow.nodes.base import Node
+from .._flow.nodes.leaf import leaves
 from .._flow.nodes.repeat import Repeated
 from .._flow.nodes.scan import Scan
 from .._flow.nodes.threaded import ThreadedStep
@@ -28,6 +30,9 @@ from .._flow.steps.mapping import name_of
 from .._runtime.host import Topology
 from .._runtime.run import begin_pass, schedule_for
 from .._sources.base import Ids, Source
+from .._sources.contents import layers_of
+from .._sources.files.source import FileSource
+from .._sources.files.trained_classes import check_typed_as_in_training
 from .._sources.stacked import Stacked
 from .._sources.transformed import Transformed
 from .._util.checks import whole
@@ -90,7 +95,8 @@ class ArrowStacker(ArrowPipe[pa.Table]):
 class ArrowIds(ArrowPipe[pa.Table]):
     """Replaces categories, also inside lists, with int64 ids. 0 stands for a null, and for a value that is unknown.
 
-    An id depends only on the value: not on its column's type or encoding, the file, the process or the release.
+    An id depends only on the value: not on its column's width or encoding, the file, the process or the release. The
+    number 7 and the text "7" are two values.
 
     Args:
         source: The pipe of rows.
@@ -125,7 +131,17 @@ class ArrowIds(ArrowPipe[pa.Table]):
         shown = counts if isinstance(buckets, Mapping) else buckets
         label = call("arrow_ids", names, vocabulary=digests or None, buckets=shown)
         pipe, step = as_pipe(source), Operate(partial(Numberer, numberings=numberings), label, names)
+        _check_hashed(pipe._program.unbatched, list(counts))
         super().__init__(_with_operation(pipe._program, step, partial(_numbered, numberings)), pipe)
+
+
+def _check_hashed(node: Node, names: list[str]) -> None:
+    given = node.known_schema or ()
+    for leaf in leaves(node):
+        stored = layers_of(leaf.source)[-1]
+        as_stored = [field.name for field in given if field.name in names and field in stored.schema]
+        if as_stored and isinstance(stored, FileSource):
+            check_typed_as_in_training(stored, as_stored)
 
 
 def _with_operation(program: Program, step: Operate, at_source: Callable[[Source, Operate], Source]) -> Program:

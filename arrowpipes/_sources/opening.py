@@ -14,7 +14,6 @@ import pyarrow as pa
 from .._arrow.expressions import check_expression
 from .._arrow.features import arrow_schema_of
 from .._formats.detect import BINARY, TEXT
-from .._util.warn import warn
 from . import objects, plugin
 from .base import Source
 from .files.assembling import open_files
@@ -153,7 +152,10 @@ def _open_in_memory(data: Any, request: Request) -> tuple[Source, Matches | None
     if _is_dataset(data):
         kind, found = DatasetSource, data.data.table.schema
         if getattr(data, "_format_type", None) == "custom":
-            warn("The Dataset's transform is not applied. Use arrow_map for it.")
+            raise ValueError(
+                "The Dataset has a transform, which a reader would not apply. Pass dataset.with_format(None), and do "
+                "that work in arrow_map or arrow_decode."
+            )
     elif isinstance(data, plugin.Source):
         if not hasattr(data, "counts"):
             raise TypeError(f"{type(data).__name__}.__init__ must call super().__init__(schema, counts).")

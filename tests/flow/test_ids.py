@@ -221,3 +221,17 @@ def test_nulls_that_get_an_id_are_not_warned_of(tmp_path):
     assert pipe.arrow_select(["a", "b"]).arrow_to_tensor().peek()["b"][0] == 0
     with pytest.warns(UserWarning, match="'n' has nulls"):
         pipe.arrow_to_tensor()
+
+
+@pytest.mark.parametrize("with_zero", ["train", "test"])
+def test_a_code_has_one_id_in_the_csv_files_of_all_splits(tmp_path, with_zero):
+    def first_id(source, **options):
+        return ArrowReader(source, **options).arrow_ids("zip", buckets=10**6).head()["zip"][0]
+
+    for split in ("train", "test"):
+        (tmp_path / f"{split}.csv").write_text(f"zip,y\n12345,1\n{'01234' if split == with_zero else '54321'},0\n")
+    for source, split in [(tmp_path, "test"), (tmp_path / "test.csv", None)]:
+        with pytest.raises(ValueError, match=r"'zip' is \w+ in .*test\.csv but \w+ in .*train\.csv.*column_types"):
+            first_id(source, split=split)
+    as_text = {"format_options": {"column_types": {"zip": "string"}}}
+    assert first_id(tmp_path, split="train", **as_text) == first_id(tmp_path, split="test", **as_text)

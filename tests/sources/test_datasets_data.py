@@ -118,3 +118,10 @@ def test_the_old_sequence_spelling(tmp_path):
     pq.write_table(pa.Table.from_pylist(rows, schema), tmp_path / "old.parquet")
     (batch,) = ArrowReader(tmp_path / "old.parquet").arrow_batch(2).arrow_to_tensor()
     assert (rows_of(batch), batch["ids"].dtype) == (rows, torch.int32)
+
+
+def test_a_transform_is_not_left_out_in_silence():
+    scaled = datasets.Dataset.from_dict({"x": [2, 4]}).with_transform(lambda rows: {"x": [x / 4 for x in rows["x"]]})
+    with pytest.raises(ValueError, match=r"has a transform.*with_format\(None\)"):
+        ArrowReader(scaled)
+    assert ArrowReader(scaled.with_format(None)).head()["x"].to_pylist() == [2, 4]

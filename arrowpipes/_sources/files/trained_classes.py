@@ -1,11 +1,11 @@
-"""The classes of the training split, by which the other splits number theirs."""
+"""The classes and the types of the training split, which those of the other splits must match."""
 
 from __future__ import annotations
 
 import glob
 import posixpath
 import warnings
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -22,10 +22,13 @@ from .data_files import format_of, natural_key
 from .indexing import Indexer
 from .listed import Listed, folder_of, path_of
 from .listing import Listing, list_files
+from .part import Part
+from .source import FileSource
 from .splits import ALL, is_training, words_in
 
 #: So many of a path's last names may tell its split.
 _NEAR_NAMES = 3
+_UNTYPED = ("csv", "tsv")
 
 
 def training_schema(listing: Listing, files: list[File]) -> pa.Schema | None:
@@ -33,18 +36,39 @@ def training_schema(listing: Listing, files: list[File]) -> pa.Schema | None:
     request = listing.request
     if request.classes is False or (request.schema is not None and class_names(request.schema)):
         return None
+    parts = _training_parts(listing, files, BINARY.values())
+    if not parts:
+        return None
+    schemas = {id(part.entry.schema): part.entry.schema for part in parts}.values()
+    names = dict.fromkeys(name for schema in schemas for name in schema.names)
+    return pa.schema([(name, pa.null()) for name in names], merged_metadata(schemas))
+
+
+def check_typed_as_in_training(source: FileSource, names: Iterable[str]) -> None:
+    """For columns that are hashed. A CSV file is typed by itself, and 12345 has another hash than "12345"."""
+    if source.listing is None or not all(part.format in _UNTYPED for part in source.parts):
+        return
+    for part in _training_parts(source.listing, [part.file for part in source.parts], _UNTYPED):
+        for name in set(names).intersection(part.entry.schema.names):
+            own, trained = source.schema.field(name).type, part.entry.schema.field(name).type
+            if pa.string() in (own, trained) and any(map(pa.types.is_integer, (own, trained))):
+                raise ValueError(
+                    f"Column {name!r} is {own} in {source.files[0]} but {trained} in {part.file.name}, so one value "
+                    f"would get two ids. Give both readers format_options={{'column_types': {{{name!r}: 'string'}}}}."
+                )
+
+
+def _training_parts(listing: Listing, files: list[File], formats: Collection[str]) -> list[Part]:
+    """Empty unless `files` are held out, and the training files beside them are all of these formats."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # They would be about files that are not read.
         try:
             found = _training_files(listing, files)
-            if not found or any(item.format not in BINARY.values() for item in found):
-                return None
-            parts = Indexer(replace(request, index=None, skip_bad_files=True)).index_all(found)
+            if not found or any(item.format not in formats for item in found):
+                return []
+            return list(Indexer(replace(listing.request, index=None, skip_bad_files=True)).index_all(found).values())
         except (ValueError, FileNotFoundError, PermissionError, BadFile):  # There is no such split to be had.
-            return None
-    schemas = {id(part.entry.schema): part.entry.schema for part in parts.values()}.values()
-    names = dict.fromkeys(name for schema in schemas for name in schema.names)
-    return pa.schema([(name, pa.null()) for name in names], merged_metadata(schemas))
+            return []
 
 
 def _training_files(listing: Listing, files: list[File]) -> list[Listed]:
