@@ -38,7 +38,7 @@ def tick_until_stopped(seconds: float, tick: Callable[[], None]) -> SimpleQueue[
 
 
 class Board:
-    """Posts are compressed for the sake of zlib's checksum, which tells one that is half written or cut short."""
+    """A slot for each worker. Posts are compressed for zlib's checksum, which tells one that is half written."""
 
     def __init__(self, program: Program, workers: int) -> None:
         self.workers = workers
@@ -50,7 +50,7 @@ class Board:
         return self._shared.words().view(np.uint8).reshape(self.workers, -1)
 
     def posting(self, messages: Iterator[T], worker: int, meter: Meter) -> Iterator[T]:
-        """In a worker. It posts before its first message, before it tells of its end, and now and then between."""
+        """A worker's messages. It posts before the first, before it tells of its end, and now and then between."""
         slot = self._slots()[worker]
         turn = threading.Lock()
 

@@ -17,7 +17,7 @@ _ABSENT = object()
 
 
 def bundle_size(program: Program) -> int:
-    """1 where an item may be slow to make, or of a size that can't be foreseen, or goes to a device on arrival."""
+    """The items in a message: 1 if they may be slow to make or of unforeseen size, or go to a device on arrival."""
     slow = any(step.slow for step in program.steps)
     if slow or device_of(program):
         return 1

@@ -31,7 +31,7 @@ class RankState(NamedTuple):
 
 
 def merged(gathered: list[RankState], own: State, history: History) -> State:
-    """`history` has the edits of the epoch that the slowest rank is in."""
+    """The state of the whole job. `history` has the edits of the epoch that the slowest rank is in."""
     begun = [rank.state for rank in gathered if rank.has_begun]
     if not begun:
         return own
@@ -46,7 +46,7 @@ def merged(gathered: list[RankState], own: State, history: History) -> State:
 
 
 def check_saving_one_rank(loader: object, rank: int, why_uncounted: str) -> None:
-    """For a key that all ranks have, torch.distributed.checkpoint keeps one value, and so loses the other positions."""
+    """Raises or warns under torch.distributed.checkpoint, which keeps one value for a key that all ranks have."""
     frames = list(calling_frames(_SAVER))
     if not frames:
         return

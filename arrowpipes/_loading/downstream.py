@@ -51,7 +51,9 @@ class Downstream:
         return self.other_than(Mapper, Filter, Batcher)
 
     def over(self, items: Iterable[Any]) -> Iterator[Any]:
-        source: Any = _ItemsPipe(items) if self._stages else items
+        if not self._stages:
+            return iter(items)
+        source: IterDataPipe = _ItemsPipe(items)
         for stage, attribute in reversed(self._stages):
             stage = copy.copy(stage)
             setattr(stage, attribute, source)

@@ -39,7 +39,7 @@ class WorkerTraceback(Exception):
 
 
 def with_error(messages: Iterator[Any]) -> Iterator[Any]:
-    """In a worker."""
+    """A worker's messages, and last its error, if torch would change the type of that."""
     try:
         yield from messages
     except Exception as error:
@@ -49,7 +49,7 @@ def with_error(messages: Iterator[Any]) -> Iterator[Any]:
 
 
 def unless_error(message: Any) -> Any:
-    """In the main process."""
+    """The message, in the main process. One that holds an error is raised."""
     if isinstance(message, _Failed):
         raise pickle.loads(message.pickled) from WorkerTraceback(f"In a loader's worker:\n{message.trace}")
     return message

@@ -23,7 +23,7 @@ _WITH_WORKERS = ("prefetch_factor", "multiprocessing_context", "persistent_worke
 
 
 class Launcher:
-    """Workers that persist hear of nothing but the epoch, so any other change starts new ones."""
+    """Starts each pass. Workers that persist hear of nothing but the epoch, so any other change starts new ones."""
 
     def __init__(self, work: WorkerDataset, given_options: Iterable[str]) -> None:
         self._work = work
@@ -37,7 +37,8 @@ class Launcher:
     def start(self, outer: DataLoader[Any], running: Pass, position: History | None) -> Iterator[Any]:
         """The rank's messages from that position on. Hosts such as Lightning may have changed `outer`'s options."""
         work = self._work
-        epoch, topology = running.epoch, running.schedule.topology
+        epoch = running.epoch
+        topology = running.schedule.topology
         work.meter = running.monitor.meter
         work.epochs.pin(epoch)
         work.topology = topology
@@ -49,7 +50,8 @@ class Launcher:
         options = self._options_of(outer)
         if not (outer.num_workers or options.get("pin_memory")):
             # A DataLoader would only add its notes for the profiler, which cost more than a small batch does.
-            self._inner = work.board = None
+            self._inner = None
+            work.board = None
             running.monitor.follow(None)
             return iter(work)
         settings = options, topology, work.collate, work.pins
@@ -79,7 +81,7 @@ class Launcher:
 
 
 def _started(loader: DataLoader[Any]) -> Iterator[Any]:
-    """torch draws the workers' seed on the default device, which must be the generator's."""
+    """The loader's iterator. torch draws the workers' seed on the default device, which must be the generator's."""
     device = loader.generator.device
     if torch.empty(()).device.type == device.type:
         return iter(loader)

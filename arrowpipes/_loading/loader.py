@@ -27,7 +27,7 @@ from .._runtime.guards import PassIterator, check_no_writer_expects_all
 from .._runtime.host import Topology, process_group
 from .._runtime.run import skipped_lines
 from .._runtime.schedule.base import Schedule, item_rows
-from .._runtime.state import Progress, State
+from .._runtime.state import State, StepCount
 from .._runtime.stats import Stats
 from .._util.meters import timed
 from .._util.warn import warn
@@ -96,9 +96,11 @@ class ArrowLoader(DataLoader[T_co]):
             raise ValueError(f"stall_seconds must be over 0, or None for no warning, not {stall_seconds!r}.")
         self.stall_seconds = stall_seconds
         self._monitor: Monitor | None = None
-        self._fixed = None if steps is None else FixedEpochs(whole("steps", steps, 1))
-        if self._fixed and not self._work.program.node.endless:
-            raise ValueError("steps= cuts an endless pipe into epochs. Add arrow_repeat() to the pipe.")
+        self._fixed: FixedEpochs | None = None
+        if steps is not None:
+            self._fixed = FixedEpochs(whole("steps", steps, 1))
+            if not self._work.program.node.endless:
+                raise ValueError("steps= cuts an endless pipe into epochs. Add arrow_repeat() to the pipe.")
         self._pipe = self._work.downstream.pipe
         self._launcher = Launcher(self._work, options)
         #: A state that no pass has used yet, and the one that the latest pass began from.
@@ -165,7 +167,10 @@ class ArrowLoader(DataLoader[T_co]):
         self._pass = None
         if latest and latest.is_unused and self._pipe._epochs.pinned() is None:
             self._pipe._epochs.restore(latest.epoch, pinned=False)
-        return PassIterator(self._watch(self._items()) if self._watch else self._items())
+        items = self._items()
+        if self._watch:
+            items = self._watch(items)
+        return PassIterator(items)
 
     def _fixed_items(self) -> Iterator[T_co]:
         self._load_missed_state()
@@ -193,13 +198,16 @@ class ArrowLoader(DataLoader[T_co]):
             yield held.pop()
 
     def _items(self) -> Iterator[T_co]:
-        self._monitor = monitor = Monitor(self.stall_seconds, self._total_waited)
+        monitor = Monitor(self.stall_seconds, self._total_waited)
+        self._monitor = monitor
         with monitor:
             # A bound method would hold the loader itself, where `self` is a proxy.
             running = timed("planning", partial(ArrowLoader._begin_pass, self, monitor), meter=monitor.meter)
-            items_of = ArrowLoader._uncounted_items if self._work.uncounted else ArrowLoader._counted_items
             checks_restoring = lightning.reads_before_restoring()
-            items = items_of(self, running)
+            if self._work.uncounted:
+                items = ArrowLoader._uncounted_items(self, running)
+            else:
+                items = ArrowLoader._counted_items(self, running)
             yield from islice(items, 1)
             if checks_restoring and running.steps:
                 lightning.check_nothing_was_restored()
@@ -254,7 +262,8 @@ class ArrowLoader(DataLoader[T_co]):
     def _advancing(self, running: Pass) -> Iterator[T_co]:
         items = marked_items(self._launcher.start(self, running, running.behind))
         if self._evens_steps():
-            running.monitor.peers = peers = self._peers()
+            peers = self._peers()
+            running.monitor.peers = peers
             items = in_equal_steps(items, running, peers, shares=self.uneven == "share")
         for item, marks in items:
             running.advance(marks)
@@ -326,16 +335,22 @@ class ArrowLoader(DataLoader[T_co]):
     @property
     def epoch(self) -> int:
         """The epoch that is under way, or else the next. A resumed loop starts here."""
+        if self._fixed:
+            return self._fixed.epoch
         state = self._state()
-        return self._fixed.epoch if self._fixed else state.epoch + state.ended
+        return state.epoch + state.ended
 
     def stats(self) -> Stats:
         """The rows, the time waited and each stage's time of the pass under way, or else the last, on this rank."""
-        return self._monitor.stats() if self._monitor else Stats()
+        if not self._monitor:
+            return Stats()
+        return self._monitor.stats()
 
     @property
     def _total_waited(self) -> float:
-        return self._monitor.waited_before + self.stats().waited if self._monitor else 0.0
+        if not self._monitor:
+            return 0.0
+        return self._monitor.waited_before + self.stats().waited
 
     def skip(self, steps: int) -> None:
         """Leaves out the next `steps` steps of the epoch, also from within the loop. Call it on every rank."""
@@ -392,18 +407,18 @@ class ArrowLoader(DataLoader[T_co]):
             return False
         return self.uneven == "share" and self._evens_steps()
 
-    def _progress(self, state: State) -> Progress:
+    def _progress(self, state: State) -> StepCount:
         if progress := self._progress_if_known(state):
             return progress
         raise ValueError("The loaded state doesn't count its steps, so batch_at works only from the next epoch on.")
 
-    def _progress_if_known(self, state: State) -> Progress | None:
+    def _progress_if_known(self, state: State) -> StepCount | None:
         if state.progress is None and state.position is not None:
             return None
         topology = self._topology()
         program = self._work.program
         shape = [topology.ranks, topology.lanes(program.placement), item_rows(program)]
-        return (state.progress or Progress()).reshaped(shape)
+        return (state.progress or StepCount()).reshaped(shape)
 
     def state_dict(self, all_ranks: bool = False) -> dict[str, Any]:
         """The position after the items delivered so far, as a small dict of plain values.
@@ -444,13 +459,13 @@ class ArrowLoader(DataLoader[T_co]):
             raise ValueError(f"It can't be told exactly what was consumed, because {refusal}.") from None
 
     def _with_sizes(self, state: State) -> State:
-        """A position means something only with its sizes."""
+        """The state with the run's pins, without which a position means nothing."""
         if state.position is not None and self._work.pins.sizes is None:
             self._work.pins = self._schedule(state.position).pins
         return state._replace(pins=self._work.pins.in_epoch(state.epoch))
 
     def _skipped(self, state: State) -> State:
-        """Counted steps are skipped in the position, which then holds on any topology."""
+        """The state after `skip`. Counted steps are skipped in the position, which then holds on any topology."""
         if self._work.uncounted or not self._skipping:
             return state._replace(skipping=self._skipping)
         schedule = self._schedule(state.position)
@@ -462,8 +477,9 @@ class ArrowLoader(DataLoader[T_co]):
         if process_group() is None:
             raise RuntimeError("state_dict(all_ranks=True) needs torch.distributed to be initialised.")
         schedule = self._schedule(state.position)
-        # A rank that has ended the epoch still knows of its edits.
-        history = self._pass.schedule.history if self._pass else schedule.history
+        history = schedule.history
+        if self._pass:  # a rank that has ended the epoch still knows of its edits
+            history = self._pass.schedule.history
         return merged(self._peers().gather(RankState.of(state, schedule)), state, history)
 
     def load_state_dict(self, state: Mapping[str, Any], *, changed: bool = False) -> str | None:
@@ -482,8 +498,9 @@ class ArrowLoader(DataLoader[T_co]):
             loaded = states.read(state, program)
         if loaded.worker and loaded.position is not None:
             raise ValueError(f"The state is that of {loaded.worker}. Load it with the loader that saved it.")
-        cursors = loaded.position.cursors if loaded.position else []
-        if cursors and isinstance(cursors[-1], CountedCursor) == bool(self._work.uncounted):
+        cursors = (loaded.position or History()).cursors
+        is_counted = not self._work.uncounted
+        if cursors and isinstance(cursors[-1], CountedCursor) != is_counted:
             raise ValueError("The state is for another chain: the torch stages after the Arrow pipe differ.")
         # This raises if the position doesn't suit this rank.
         replace(self._work, program=program).schedule(self._topology(), loaded.position)
@@ -493,7 +510,7 @@ class ArrowLoader(DataLoader[T_co]):
         self._work.pins = loaded.pins
         self._skipping = loaded.skipping
         if self._fixed:
-            epoch, done = loaded.fixed or (0, (loaded.progress or Progress()).steps + loaded.skipping)
+            epoch, done = loaded.fixed or (0, (loaded.progress or StepCount()).steps + loaded.skipping)
             self._fixed = FixedEpochs(self._fixed.steps, epoch)
             self._fixed.advance(done)
         return summary

@@ -24,7 +24,7 @@ _RANKS_SHOWN = 8
 
 
 class Monitor:
-    """The pass runs within its `with` block, and its items come through `counted`."""
+    """Counts a pass, and warns of a stall. The pass runs in its `with` block, and items come through `counted`."""
 
     #: Python may have cleared the modules' names by the time it closes a pass.
     _is_exiting = staticmethod(sys.is_finalizing)
@@ -115,7 +115,9 @@ class Monitor:
 
     def _read_posts(self) -> list[dict[str, Any]]:
         """Those that are on the board now. Workers that persist may have left some of an earlier pass."""
-        posts = [post for post in self._board.posts() if post["began"] >= self.meter.began] if self._board else []
+        if not self._board:
+            return []
+        posts = [post for post in self._board.posts() if post["began"] >= self.meter.began]
         self._posts.update({(post["worker"], post["began"]): post for post in posts})
         return posts
 
@@ -129,8 +131,10 @@ class Monitor:
                 total.update(report[name])
         drawn = sums["drawn"]
         all_drawn = drawn.total()
-        shares = [drawn[pipe] / all_drawn for pipe in sorted(drawn)] if all_drawn else []
-        waited = self._waited + (now - asked if asked else 0.0)
+        shares = [drawn[pipe] / all_drawn for pipe in sorted(drawn) if all_drawn]
+        waited = self._waited
+        if asked:
+            waited += now - asked
         seconds = now - self.meter.began
         return Stats(*self._delivered(), seconds, waited, dict(sums["stages"]), shares=shares, **sums["counts"])
 
@@ -164,7 +168,9 @@ class Monitor:
 
 
 def rows_of_each(planned: Iterator[int] | None, items: list[Any]) -> Iterable[int]:
-    return islice(planned, len(items)) if planned else map(_rows_of, items)
+    if planned:
+        return islice(planned, len(items))
+    return map(_rows_of, items)
 
 
 def _rows_of(item: Any) -> int:
@@ -179,4 +185,6 @@ def _length(column: Any) -> int:
         return next(filter(None, map(_length, column.values())), 0)
     if shape := getattr(column, "shape", None):
         return shape[0]
-    return len(column) if isinstance(column, (list, tuple)) else 0
+    if isinstance(column, (list, tuple)):
+        return len(column)
+    return 0

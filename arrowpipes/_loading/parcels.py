@@ -25,12 +25,12 @@ def packed(item: Any) -> bytes:
 
 
 def unpacked(data: bytes | bytearray, device: torch.device | None) -> Any:
-    """Tensors that lay on the sender's device go to this process's. `device` is the pipe's, if it has one."""
+    """The item, with the tensors of the sender's device on this process's. `device` is the pipe's, if it has one."""
     return _ItemUnpickler(io.BytesIO(data), device).load()
 
 
 class _ItemPickler(pickle.Pickler):
-    """A batch is a view of its group's memory, all of which plain pickling would take along."""
+    """Pickles a batch alone. It is a view of its group's memory, all of which plain pickling would take along."""
 
     def persistent_id(self, value: Any) -> str | None:
         return value.type if isinstance(value, torch.device) else None

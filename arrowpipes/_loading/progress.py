@@ -7,16 +7,18 @@ from typing import Any
 
 from .._progress.history import History
 from .._runtime.schedule.base import Schedule
-from .._runtime.state import Progress
+from .._runtime.state import StepCount
 from .monitor import Monitor
 
 
 @dataclass
 class Pass:
+    """One loop over a loader, and how far it has come."""
+
     epoch: int
     schedule: Schedule
     #: None if the state that the pass resumed from didn't say.
-    began_at: Progress | None
+    began_at: StepCount | None
     monitor: Monitor
     #: Whether the consumer has yet to use the latest item, and the position before that item.
     reads_ahead: bool = False
@@ -30,7 +32,7 @@ class Pass:
     @property
     def next_step(self) -> int:
         """The number in the epoch of the next step, as far as it is known."""
-        return self.steps + (self.began_at.steps if self.began_at else 0)
+        return self.steps + (self.began_at or StepCount()).steps
 
     def advance(self, marks: list[Any]) -> None:
         if self.reads_ahead:
@@ -43,9 +45,11 @@ class Pass:
         return self.reads_ahead and self.steps <= 1 and self.behind is None and not self.ended
 
     def position(self) -> History | None:
-        return self.behind if self.reads_ahead else self.schedule.position()
+        if self.reads_ahead:
+            return self.behind
+        return self.schedule.position()
 
-    def progress(self) -> Progress | None:
+    def progress(self) -> StepCount | None:
         return self.began_at and self.began_at.after(max(0, self.steps - self.reads_ahead))
 
 

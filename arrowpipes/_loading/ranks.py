@@ -26,7 +26,9 @@ class Peers:
         self._store = store
         self._ranks = dist.get_process_group_ranks(group)
         #: How many gathers this process has begun, ended, and told the store of.
-        self._begun = self._ended = self._announced = 0
+        self._begun = 0
+        self._ended = 0
+        self._announced = 0
         self._gloo: Any = dist.ProcessGroupGloo(store, self.index, self.count, self.timeout)
         _connected.add(self)
 
@@ -53,7 +55,7 @@ class Peers:
         return data
 
     def announce_wait(self) -> None:
-        """From another thread, while a gather takes long."""
+        """Tells the store that this process waits. Another thread calls it, while a gather takes long."""
         begun = self._begun
         self._announced = self._store.add(f"gathers of {self.index}", begun - self._announced)
 
@@ -81,7 +83,7 @@ _connected: WeakSet[Peers] = WeakSet()
 
 
 def peers_of(group: Any, purpose: str) -> Peers:
-    """Connects at the first call. None stands for the whole job."""
+    """The group's connections, which the first call makes. None stands for the whole job."""
     if group is None:
         group = dist.group.WORLD
     by_purpose = _peers.setdefault(group, {})

@@ -47,6 +47,8 @@ class _Status(NamedTuple):
 
 
 class Rounds:
+    """One rank's side of a write that can go on after a kill."""
+
     def __init__(self, journal: Journal, team: Team, layout: Layout, seconds: float, fit: Fit) -> None:
         self._journal = journal
         self._team = team
@@ -173,7 +175,9 @@ class Rounds:
             raise RuntimeError(f"{self._team.folder} takes one loop over the loader, and this is a second.")
         self._has_looped = True
         with closing(items):
-            for item in () if self._record.finished else items:
+            if self._record.finished:
+                return
+            for item in items:
                 self._check_start()
                 self._in_loop = True
                 yield item
@@ -188,7 +192,8 @@ class Rounds:
         self._finish()
 
     def _check_start(self) -> None:
-        began = self._loader._resumed_from if self._loader is not None else None
+        assert self._loader is not None
+        began = self._loader._resumed_from
         if began and began.position is not self._position and (self._position or not self._partial):
             raise RuntimeError(
                 f"The loader doesn't begin where the rows in {self._team.folder} end. The writer keeps its position, "
@@ -265,15 +270,16 @@ class Rounds:
         size = sum(each.size for each in statuses)
         turns = max(each.turns for each in statuses)
         count = min(team.count, turns, max(1, round(size / self._layout.shard_bytes)))
-        tables = self._traded([turns * shard // count for shard in range(count + 1)] if count else [])
+        tables = self._traded([turns * shard // count for shard in range(count + 1) if count])
         if not (going or record.sizes or any(team.gather(bool(tables)))):
             self.schema = self.schema or next((each.empty for each in statuses if each.empty), None)
             if self.schema is None:
                 raise ValueError(f"Nothing was written to {team.folder}. For a shard without rows, pass schema=.")
-            tables = [self.schema.empty_table()] if team.rank == 0 else []
+            if team.rank == 0:
+                tables = [self.schema.empty_table()]
         number = len(record.sizes) + sum(team.gather(bool(tables))[: team.rank])
         team.on_first(lambda: self._journal.check_own(record))
-        sizes = team.on_all(lambda: self._write_shard(record.name(number), tables) if tables else 0)
+        sizes = team.on_all(lambda: self._write_shard(record.name(number), tables))
         record = replace(record, sizes=[*record.sizes, *filter(None, sizes)], state=state, finished=not going)
         if record.sizes and self.schema:
             record = replace(record, schema=base64.b64encode(self.schema.serialize()).decode())
@@ -299,7 +305,9 @@ class Rounds:
         return [table for turn in turns for table in turn if table.num_rows]
 
     def _write_shard(self, name: str, tables: list[pa.Table]) -> int:
-        """Returns its size."""
+        """Returns its size, or 0 if this rank has none to write."""
+        if not tables:
+            return 0
         assert self.schema is not None
         with tempfile.TemporaryDirectory(prefix="arrowpipes-") as scratch:
             with Shards(scratch, self.schema, self._layout._replace(shard_bytes=sys.maxsize)) as shards:

@@ -16,8 +16,11 @@ class Team:
     def __init__(self, peers: Peers | None, folder: str) -> None:
         self.peers = peers
         self.folder = folder
-        self.rank = peers.index if peers else 0
-        self.count = peers.count if peers else 1
+        self.rank = 0
+        self.count = 1
+        if peers:
+            self.rank = peers.index
+            self.count = peers.count
         self._heartbeat: Heartbeat | None = None
 
     def working(self) -> AbstractContextManager[Any]:
@@ -33,7 +36,9 @@ class Team:
             self._heartbeat.check()
 
     def gather(self, value: T) -> list[T]:
-        return self.peers.gather(value) if self.peers else [value]
+        if self.peers is None:
+            return [value]
+        return self.peers.gather(value)
 
     def on_first(self, work: Callable[[], T]) -> T:
         """Rank 0 does it, and all get the result."""

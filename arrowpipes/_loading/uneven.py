@@ -27,25 +27,27 @@ _FEW_STEPS = 100
 Counts = dict[int, int]
 
 
-class Marked(NamedTuple):
+class MarkedItem(NamedTuple):
     """An item, and what the schedule must hear to move past it."""
 
     item: Any
     marks: list[Any]
 
 
-def marked_items(received: Iterator[tuple[list[Any], Any]]) -> Iterator[Marked]:
+def marked_items(received: Iterator[tuple[list[Any], Any]]) -> Iterator[MarkedItem]:
     """Each item's marks include those of the turns that were missed before it."""
     marks: list[Any] = []
     for found, own in received:
-        marks += json.loads(own) if isinstance(own, str) else own
+        if isinstance(own, str):  # from a worker
+            own = json.loads(own)
+        marks += own
         if found:
-            yield Marked(found[0], marks)
+            yield MarkedItem(found[0], marks)
             marks = []
 
 
-def in_equal_steps(items: Iterator[Marked], running: Pass, peers: Peers, shares: bool) -> Iterator[Marked]:
-    """Unless it `shares`, all ranks end with the first that runs dry."""
+def in_equal_steps(items: Iterator[MarkedItem], running: Pass, peers: Peers, shares: bool) -> Iterator[MarkedItem]:
+    """This rank's item of each step. Unless it `shares`, all ranks end with the first that runs dry."""
     exchange = _Exchange(items, running, peers)
     for takes in _steps(exchange.ranks, exchange.first_step, exchange.read):
         running.has_shared = not all(takes.values())
@@ -96,7 +98,7 @@ def _steps(ranks: Sequence[int], step: int, read: Callable[[Counts], Counts]) ->
 
 
 def _takes(ranks: Sequence[int], left: Counts, step: int) -> Counts | None:
-    """None if the items are too few for a step. `left` has the ranks whose end is known."""
+    """What one step takes from each rank; None if the items are too few. `left` has those whose end is known."""
     takes = dict.fromkeys(ranks, 0)
     givers = deque(ranks)
     givers.rotate(-step)  # so that the extra work goes round
@@ -124,7 +126,7 @@ def _handovers(takes: Counts) -> Iterator[tuple[int, int]]:
 class _Exchange:
     """One process's side of a pass. Several processes may be the same rank, as under tensor parallelism."""
 
-    def __init__(self, items: Iterator[Marked], running: Pass, peers: Peers) -> None:
+    def __init__(self, items: Iterator[MarkedItem], running: Pass, peers: Peers) -> None:
         self._items = items
         self._peers = peers
         self._rank = running.schedule.topology.rank
@@ -136,14 +138,14 @@ class _Exchange:
         self._processes: dict[int, list[int]] = {rank: [] for rank in self.ranks}
         for process, (rank, _) in enumerate(places):
             self._processes[rank].append(process)
-        self.held: deque[Marked] = deque()
+        self.held: deque[MarkedItem] = deque()
 
     def read(self, takes: Counts) -> Counts:
         self.held.extend(islice(self._items, max(0, takes[self._rank] - len(self.held))))
         counts = self._peers.gather_numbers(len(self.held))
         return {rank: min(counts[each][0] for each in processes) for rank, processes in self._processes.items()}
 
-    def hand_over(self, takes: Counts) -> Marked:
+    def hand_over(self, takes: Counts) -> MarkedItem:
         """This rank's item, with the marks of all its own items that the step delivers."""
         item = None
         marks: list[Any] = []
@@ -160,4 +162,4 @@ class _Exchange:
                         self._peers.send(packed(own.item), receiver)
                     elif receiver == self._peers.index:
                         item = unpacked(self._peers.receive(sender), self._device)
-        return Marked(item, marks)
+        return MarkedItem(item, marks)

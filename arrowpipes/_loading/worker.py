@@ -31,7 +31,7 @@ from .errors import with_error
 
 @dataclass
 class WorkerDataset(IterableDataset):
-    """Counted items travel bare or in bundles. Others travel as ([item], marks), with [] for a missed turn."""
+    """A worker's messages: counted items, bare or in bundles, or else ([item], marks), with [] for a missed turn."""
 
     program: Program
     downstream: Downstream
@@ -63,7 +63,9 @@ class WorkerDataset(IterableDataset):
     @property
     def bundle(self) -> int:
         """How many items a worker sends at a time. The user's code may be slow, so its results go one by one."""
-        return 1 if self.uncounted or self.downstream or self.collate else bundle_size(self.program)
+        if self.uncounted or self.downstream or self.collate:
+            return 1
+        return bundle_size(self.program)
 
     def schedule(self, topology: Topology, position: History | None) -> Schedule:
         return schedule_for(self.program, topology, position, self.pins, self.equal_steps, bool(self.uncounted))
@@ -74,20 +76,25 @@ class WorkerDataset(IterableDataset):
             topology = replace(topology, worker=info.id, in_worker=True)
         schedule = self.schedule(topology, self.position)
         self.position = None
-        meter = Meter() if info else self.meter
+        if not info:
+            return self._messages(schedule, self.epochs.upcoming(), self.meter)
+        meter = Meter()
         messages = self._messages(schedule, self.epochs.upcoming(), meter)
-        if info and self.bundle > 1:
+        if self.bundle > 1:
             messages = bundled(messages, self.bundle)
-        if info:
-            messages = with_error(messages)
-        return self.board.posting(messages, info.id, meter) if info and meter and self.board else messages
+        messages = with_error(messages)
+        if self.board:
+            messages = self.board.posting(messages, info.id, meter)
+        return messages
 
     def _messages(self, schedule: Schedule, epoch: int, meter: Meter | None, peeking: bool = False) -> Iterator[Any]:
         failures = None if peeking else self.downstream.pipe._failures
         marks: list[Any] | None = [] if self.uncounted else None
         made = begin_pass(schedule, epoch, failures, marks, row_lists=self.row_lists, peeking=peeking, meter=meter)
         made = self.finished(made, meter)
-        return made if marks is None else self._with_marks(made, marks)
+        if marks is None:
+            return made
+        return self._with_marks(made, marks)
 
     def replayed(self, topology: Topology, position: History | None, epoch: int) -> Iterator[Any]:
         """What a rank would get from all its workers, made in this process."""
@@ -103,19 +110,21 @@ class WorkerDataset(IterableDataset):
         downstream = self.downstream
         if downstream:
             made = _timed_pulls("", made, meter)
-        collate: Callable[[Any], Any] | None
+        collate = self.collate
         if self.row_lists:
             made = (list(downstream.over(rows)) for rows in made)
-            collate = self.collate or self._default_collate()
-        else:
+            collate = collate or self._default_collate()
+        elif downstream:
             made = downstream.over(made)
-            collate = self.collate or (default_convert if downstream else None)
+            collate = collate or default_convert
         if downstream:
             made = _timed_pulls("torch's stages", made, meter)
-        return (timed("collate_fn", partial(collate, item), meter=meter) for item in made) if collate else made
+        if not collate:
+            return made
+        return (timed("collate_fn", partial(collate, item), meter=meter) for item in made)
 
     def _default_collate(self) -> Callable[[list[Any]], Any]:
-        """torch's would lose the keys that keep packed documents apart."""
+        """torch's collator, unless it would lose the keys that keep packed documents apart."""
         if any(isinstance(step, Labels) for step in self.program.tail):
             return partial(collate_rows, self.program.schema)
         return default_collate
@@ -133,7 +142,7 @@ class WorkerDataset(IterableDataset):
 
 
 def _as_json(marks: list[Any]) -> str:
-    """A function among them can't leave the process, so its result does."""
+    """The marks as text. A function among them can't leave the process, so its result does."""
     return json.dumps(marks, default=lambda value: value() if callable(value) else int(value))
 
 

@@ -104,7 +104,9 @@ class ArrowWriter:
         self._all_ranks = all_ranks
         if group is not None and not all_ranks:
             raise ValueError("With all_ranks=False this process writes alone. Leave group= out.")
-        self._group = loader.group if group is None and loader is not None else group
+        if group is None and loader is not None:
+            group = loader.group
+        self._group = group
         self._partial = partial
         self._declared = arrow_schema_of(schema)
         self._block: ExitStack | None = None
@@ -115,14 +117,15 @@ class ArrowWriter:
         if self._block is not None:
             raise RuntimeError("This ArrowWriter is open already.")
         peers = _idle_peers(self._group) if self._all_ranks else None
-        team = self._team = Team(peers, self._folder)
-        self._schema = self._empty_schema = self._declared
+        self._team = Team(peers, self._folder)
+        self._schema = self._declared
+        self._empty_schema = self._declared
         self._sink: Shards | Spool | None = None
         self._rounds: Rounds | None = None
         self._writes = 0
         self._broken = False
         path = os.path.realpath(self._path) if self._files.local else self._path
-        folders = team.on_all(lambda: self._files.name(path))
+        folders = self._team.on_all(lambda: self._files.name(path))
         if len(set(folders)) > 1:
             raise ValueError(
                 f"The ranks name different folders, {sorted(set(folders))[:2]}. Give all one folder, or pass "
@@ -135,9 +138,10 @@ class ArrowWriter:
             if peers:
                 _busy.append(peers)
                 block.callback(_busy.remove, peers)
-            block.enter_context(
-                self._staged(path) if self._loader is None and self._files.local else self._in_rounds(path)
-            )
+            if self._loader is None and self._files.local:
+                block.enter_context(self._staged(path))
+            else:
+                block.enter_context(self._in_rounds(path))
             self._block = block.pop_all()
         return self
 
@@ -152,7 +156,10 @@ class ArrowWriter:
             with team.working():
                 yield
             written = team.on_all(self._close_sink)
-            names = self._sink.names if isinstance(self._sink, Shards) else self._merge(written, self._stage)
+            if isinstance(self._sink, Shards):
+                names = self._sink.names
+            else:
+                names = self._merge(written, self._stage)
             team.on_first(staging.close)
         self.paths = [os.path.join(self._folder, name) for name in names]
 
@@ -160,7 +167,8 @@ class ArrowWriter:
     def _in_rounds(self, path: str) -> Iterator[None]:
         journal = Journal(self._files, path, self._layout.format)
         fit = functools.partial(self._fitted, label=f"A batch for {self._folder}")
-        rounds = self._rounds = Rounds(journal, self._team, self._layout, self._shard_seconds, fit)
+        rounds = Rounds(journal, self._team, self._layout, self._shard_seconds, fit)
+        self._rounds = rounds
         with rounds.writing(self._loader, self._declared, self._overwrite, self._partial):
             self._schema = rounds.schema
             yield
@@ -174,8 +182,8 @@ class ArrowWriter:
         label = f"Batch {self._writes} for {self._folder}"
         table = _as_table(batch, label)
         if table.num_rows:
-            schema = self._schema = self._schema or table.schema
-            table = self._fitted(table, schema, label)
+            self._schema = self._schema or table.schema
+            table = self._fitted(table, self._schema, label)
         if self._rounds:
             self._rounds.write(table)
         elif table.num_rows:
@@ -195,7 +203,7 @@ class ArrowWriter:
         block.__exit__(*error)
 
     def _fitted(self, table: pa.Table, schema: pa.Schema, label: str) -> pa.Table:
-        """Only a schema that the user gave is a reason to cast."""
+        """The table in that schema. Only one that the user gave is a reason to cast."""
         if table.schema.equals(schema):
             return table
         if sorted(table.schema.names) != sorted(schema.names):
@@ -224,7 +232,8 @@ class ArrowWriter:
         if self._broken:
             raise RuntimeError(f"A batch could not be written, so {self._folder} is left as it was.")
         self._open_sink.close()
-        return _Written(self._schema, self._empty_schema, self._sink.spooled if isinstance(self._sink, Spool) else None)
+        spooled = self._sink.spooled if isinstance(self._sink, Spool) else None
+        return _Written(self._schema, self._empty_schema, spooled)
 
     def _merge(self, written: list[_Written], stage: str) -> list[str]:
         """Ranks share the work: each makes shards of a range of turns, from all ranks' spools."""
@@ -257,7 +266,7 @@ class ArrowWriter:
 
 
 def _idle_peers(group: Any) -> Peers | None:
-    """None if this process is the only rank."""
+    """Connections that no open writer uses; None if this process is the only rank."""
     if lacks_process_group():
         raise RuntimeError(
             "This is one of several ranks, but they can't write together before torch.distributed.init_process_group()."

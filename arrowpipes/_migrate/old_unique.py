@@ -34,7 +34,8 @@ def _waiting(rows: list[int], bounds: list[int], values: list[int], size: int) -
         batch = max(row // size, *[earliest[value] for value in own])
         while batch in onward:
             following = onward[batch]
-            onward[batch], batch = onward.get(following, following), following
+            onward[batch] = onward.get(following, following)
+            batch = following
         filled[batch] += 1
         if filled[batch] == size:
             onward[batch] = batch + 1

@@ -21,7 +21,7 @@ from .._plan.order import Order
 from .._progress.cursors import CountedCursor, LaneCursor
 from .._progress.differences import chain_of, labels_of, shortened, sources_of, stage_difference, stages_of
 from .._progress.layout import Json
-from .._progress.record import Record
+from .._progress.record import StateRecord
 from . import old_files
 from .laps import CursorBeforeLaps
 from .old_graphs import OTHER_SIDES, OWN_GROUPS, as_first_built, has_moved_groups
@@ -38,15 +38,15 @@ _ORDER_1 = ", order=1"
 _LABEL_CHARS_1 = 80
 
 
-def upgraded(saved: Mapping[str, Any], program: Program) -> tuple[str, Record]:
+def upgraded(saved: Mapping[str, Any], program: Program) -> tuple[str, StateRecord]:
     """The state's chain and its record."""
     stages = stages_of(saved["chain"])
     if saved["version"] == 1:
         stages = _in_full(stages, program)
         old = {"at": _json(saved["position"]), "pins": {"released_order": True}, "sampled": None}
-        record = Record(b"", [], old)
+        record = StateRecord(b"", [], old)
     else:
-        record = Record.from_text(saved["position"], _json)
+        record = StateRecord.from_text(saved["position"], _json)
     content = dict(record.content)
     content["pins"] = _pins(content["pins"], stages, program, saved["epoch"])
     content["legs"] = []
@@ -71,7 +71,7 @@ def _listing(old: Json | None) -> Json | None:
 
 
 def _in_full(stages: list[str], program: Program) -> list[str]:
-    """Version 1 cut its labels shorter."""
+    """The labels at today's length. Version 1 cut them shorter."""
     whole = {shortened(label, _LABEL_CHARS_1): shortened(label) for label in labels_of(program)}
     return [whole.get(stage, stage) for stage in stages]
 
@@ -82,12 +82,12 @@ def _pins(old: Json, stages: list[str], program: Program, epoch: int) -> Pins:
     for node in program.node.walk():
         if isinstance(node, ORDERED):
             is_first = isinstance(node, Shuffled) and (old["released_order"] or node.step.label in in_order_1)
-            orders.append(ORDERS[1 if is_first else 2])
+            orders.append(ORDERS[1] if is_first else ORDERS[2])
     return Pins(orders, _sizes(old.get("sizes"), program), old.get("bucket_window", 0), epoch)
 
 
 def _sizes(old: list[int] | None, program: Program) -> list[int] | None:
-    """Steps after a full shuffle were nodes above it, each with a size."""
+    """The sizes of today's nodes. Steps after a full shuffle were nodes above it, each with a size."""
     if old is None:
         return None
     sizes = list(old)
@@ -107,7 +107,9 @@ def _ended_legs(plan: Json, at: Any) -> list[Any]:
 def _cursors(at: Any) -> list[Any]:
     if at is None:
         return []
-    return list(_lane_cursors(at) if isinstance(at, dict) else _counted_cursors(at))
+    if isinstance(at, dict):
+        return list(_lane_cursors(at))
+    return list(_counted_cursors(at))
 
 
 def _counted_cursors(legs: list[Any]) -> Iterator[list[Any]]:
@@ -128,7 +130,9 @@ def _lane_cursors(at: Json) -> Iterator[list[Any]]:
 
 
 def _plan(old: Json) -> Json:
-    return {**old, "graph": _node(old["graph"])} if old.get("graph") else old
+    if not old.get("graph"):
+        return old
+    return {**old, "graph": _node(old["graph"])}
 
 
 def _node(old: Json) -> Json:
@@ -156,6 +160,7 @@ def advice(version: int, chain: str, fingerprint: str, program: Program) -> list
     theirs, ours = stages
     found = []
     for stage, option, had_it, argument in _CHANGED_DEFAULTS:
+        # An old state has only the text of its labels.
         is_stage = theirs.startswith(f"{stage}(") and ours.startswith(f"{stage}(")
         if is_stage and (option in theirs, option in ours) == (had_it, not had_it):
             found.append(f"A default has changed since it was saved. To go on, pass {argument} to {stage}.")

@@ -22,7 +22,7 @@ from .._plan.shares import LaneShare
 
 @dataclass(frozen=True)
 class Cursor(ABC):
-    """`whole_batches` says whether each row of the graph is a batch."""
+    """Where the lanes of one leg stand. In its methods, `whole_batches` says that each row of the graph is a batch."""
 
     lanes: int
     batch_size: int
@@ -49,7 +49,7 @@ class Cursor(ABC):
 
 
 def left_by(cursors: Sequence[Cursor], node: Node, run: PassContext, whole_batches: bool) -> Node:
-    """Each topology has dealt what those before it left."""
+    """The remainder after all the cursors. Each topology has dealt what those before it left."""
     for cursor in cursors:
         node = cursor.left(node, run, whole_batches)
     return node
@@ -78,7 +78,8 @@ class CountedCursor(Cursor):
         return Deal(rows, DealSpec(self.lanes, self.group, self.batch_size, self.drop_last))
 
     def lane(self, deal: Deal, index: int, run: PassContext) -> Lane:
-        return Lane(run, index, self.lanes, None if deal.rows is None else deal.span(index), traced=self.traced)
+        span = None if deal.rows is None else deal.span(index)
+        return Lane(run, index, self.lanes, span, traced=self.traced)
 
     def standing(self, node: Node, run: PassContext, whole_batches: bool) -> tuple[Node, list[Stop]]:
         """The rows that it deals, and where its lanes stand in them."""

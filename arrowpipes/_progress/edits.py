@@ -16,33 +16,36 @@ from .._flow.tracer import Refusal, Tracer
 from .cursors import Cursor, left_by
 from .files import Files, names_of
 from .history import History, Leg
-from .layout import Json, Layout, layout_of, numbered, stand_in
+from .layout import ChainLayout, Json, layout_of, numbered, stand_in
 from .ledger import Ledger
 from .listing import as_listing, from_listing
-from .rebuilding import rest_of
+from .rebuilding import remainder_in
 
 
 def after_edits(legs: Sequence[Leg], program: Program, pins: Pins, epoch: int) -> History:
-    """`program` is the chain since the last edit, and `pins` has its sizes."""
+    """The history of these legs, with what they leave of `program`, the chain since the last edit."""
     history = History(tuple(legs))
     ledger = Ledger()
     _replay(ledger, history.edited, epoch)
     _enrol(ledger, layout_of(program, pins))
-    node = rest_of(numbered(sized(program.node, pins)), ledger)
+    node = remainder_in(numbered(sized(program.node, pins)), ledger)
     return replace(history, program=replace(program, node=node), ledger=ledger)
 
 
-def layout_so_far(history: History, program: Program, pins: Pins, epoch: int) -> tuple[Layout, Json | None]:
+def layout_so_far(history: History, program: Program, pins: Pins, epoch: int) -> tuple[ChainLayout, Json | None]:
     """What an edit will need to know of the chain that runs now: its layout, and perhaps a listing of its rest."""
     program = history.substitute or program
     layout = layout_of(program, pins)
     if not (history.cursors and layout.needs_listing):
         return layout, None
-    node = history.program.node if history.program else numbered(sized(program.node, pins))
+    if history.program:
+        node = history.program.node
+    else:
+        node = numbered(sized(program.node, pins))
     try:
         tracer = _traced(node, history.cursors, PassContext(epoch, program.shuffle), program.has_whole_batches)
     except Refusal as refusal:
-        return Layout({"refused": str(refusal)}), None
+        return ChainLayout({"refused": str(refusal)}), None
     return layout, as_listing(tracer)
 
 
@@ -61,12 +64,12 @@ def _replay(ledger: Ledger, legs: Sequence[Leg], epoch: int) -> None:
         elif cursors:
             node = stand_in(layout, files)
             if follows_an_edit:
-                node = rest_of(node, ledger)
+                node = remainder_in(node, ledger)
             ledger.update(_traced(node, cursors, PassContext(epoch, layout.plan["shuffle"]), whole_batches=False))
         cursors = []
 
 
-def _enrol(ledger: Ledger, layout: Layout) -> list[Files]:
+def _enrol(ledger: Ledger, layout: ChainLayout) -> list[Files]:
     layout.check()
     files = list(map(Files.from_text, layout.files))
     ledger.enrol(layout.plan["sources"], files)
@@ -89,7 +92,7 @@ class Consumed(NamedTuple):
 
 
 def consumed(history: History, program: Program, pins: Pins, epoch: int) -> list[Consumed]:
-    ledger = history.ledger.copy() if history.ledger else Ledger()
+    ledger = (history.ledger or Ledger()).copy()
     legs = history.ended(*layout_so_far(history, program, pins, epoch))
     _replay(ledger, legs[len(history.edited) :], epoch)
     if not ledger.counts_rows:
@@ -102,5 +105,7 @@ def consumed(history: History, program: Program, pins: Pins, epoch: int) -> list
 
 
 def shared_path(paths: list[str]) -> str:
-    """`commonpath` would spoil a URL."""
-    return paths[0] if len(paths) == 1 else os.path.dirname(os.path.commonprefix(paths))  # noqa: RUF071
+    """The one file, or the folder of all."""
+    if len(paths) == 1:
+        return paths[0]
+    return os.path.dirname(os.path.commonprefix(paths))  # noqa: RUF071 (commonpath would spoil a URL)

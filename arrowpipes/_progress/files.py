@@ -30,7 +30,7 @@ TABLE = "a table"
 
 
 class Files(NamedTuple):
-    """A table in memory counts as one file."""
+    """A source's files, as digests and counts. A table in memory counts as one file."""
 
     #: For each file, a digest of its content, and one of its name.
     marks: np.ndarray
@@ -66,7 +66,10 @@ def numbers_from_text(text: str, width: int = 8) -> np.ndarray:
     return numbers.view("<i8").reshape(-1)
 
 
-class Described(NamedTuple):
+class SourceLayout(NamedTuple):
+    """What a layout holds of a source."""
+
+    #: Its `Files`.
     text: str
     #: Tells how rows are chosen from the files.
     choice: str
@@ -74,10 +77,10 @@ class Described(NamedTuple):
     by_file: bool
 
 
-_known: weakref.WeakKeyDictionary[Source, Described] = weakref.WeakKeyDictionary()
+_known: weakref.WeakKeyDictionary[Source, SourceLayout] = weakref.WeakKeyDictionary()
 
 
-def described(source: Source) -> Described:
+def described(source: Source) -> SourceLayout:
     if source not in _known:
         _known[source] = _describe(source)
     return _known[source]
@@ -85,22 +88,26 @@ def described(source: Source) -> Described:
 
 def names_of(source: Source) -> list[str]:
     stored = layers_of(source)[-1]
-    return stored.files if isinstance(stored, FileSource) else [TABLE]
+    if isinstance(stored, FileSource):
+        return stored.files
+    return [TABLE]
 
 
-def _describe(source: Source) -> Described:
+def _describe(source: Source) -> SourceLayout:
     *layers, stored = layers_of(source)
     filters = list(map(_filter_of, layers))
     by_file = None not in filters
     blocks = np.array([len(source.counts)])
     if isinstance(stored, FileSource):
-        marks, blocks = list(map(_content, stored.parts)), stored.blocks_per_file if by_file else blocks
+        marks = list(map(_content, stored.parts))
+        if by_file:
+            blocks = stored.blocks_per_file
     else:
         marks = [stored.fingerprint]
     numbers = np.frombuffer(bytes.fromhex("".join([mark[: 2 * _MARK_BYTES] for mark in marks])), "<i8")
     names = np.array([zlib.crc32(name.encode(errors="replace")) for name in names_of(source)])
     choice = digest(*filter(None, filters)) if by_file else source.fingerprint
-    return Described(Files(numbers, names, blocks, source.counts).as_text(), choice, by_file)
+    return SourceLayout(Files(numbers, names, blocks, source.counts).as_text(), choice, by_file)
 
 
 def _content(part: Part) -> str:
@@ -117,4 +124,6 @@ def _filter_of(layer: Source | Selection | None) -> str | None:
         return _filter_of(layer.selection)
     if isinstance(layer, Undeleted):
         return _filter_of(layer._within)
-    return FilterByExpression(layer._expression).label if isinstance(layer, Matches) else None
+    if isinstance(layer, Matches):
+        return FilterByExpression(layer._expression).label
+    return None

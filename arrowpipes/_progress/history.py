@@ -8,22 +8,24 @@ from typing import NamedTuple
 
 from .._flow.program import Program
 from .cursors import Cursor
-from .layout import Json, Layout
+from .layout import ChainLayout, Json
 from .ledger import Ledger
 
 
 class Leg(NamedTuple):
+    """A stretch of the epoch on one chain and one topology."""
+
     #: Where it stopped; None if it took no step, or if `listing` tells.
     cursor: Cursor | None
     #: Where an edit ended it: the chain of this leg, and of those since the edit before.
-    layout: Layout | None = None
+    layout: ChainLayout | None = None
     #: What that chain has left, where it can't be built again without its data.
     listing: Json | None = None
 
 
 @dataclass(frozen=True)
 class History:
-    """A state stores the legs. The rest is worked out from them."""
+    """The legs of an epoch, which a state stores, and what is worked out from them."""
 
     legs: tuple[Leg, ...] = ()
     #: The chain as an earlier release built it, where this epoch began on that and it has other rows than the pipe's.
@@ -45,12 +47,12 @@ class History:
         return [leg.cursor for leg in self.legs[len(self.edited) :] if leg.cursor]
 
     def with_cursors(self, cursors: Sequence[Cursor]) -> History | None:
-        """None stands for the beginning of an epoch."""
+        """The history with these cursors since the last edit; None if that is the beginning of the epoch."""
         if not (cursors or self.edited):
             return None
         return replace(self, legs=(*self.edited, *map(Leg, cursors)))
 
-    def ended(self, layout: Layout, listing: Json | None) -> tuple[Leg, ...]:
+    def ended(self, layout: ChainLayout, listing: Json | None) -> tuple[Leg, ...]:
         """The legs, once an edit has ended the last, which ran on the chain of `layout`."""
         if listing or not self.cursors:
             return *self.edited, Leg(None, layout, listing)

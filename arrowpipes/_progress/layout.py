@@ -45,7 +45,9 @@ _TRAITS = ("keeps_rows", "opaque", "starts_small", "in_order", "cuts")
 _BUCKETED = "bucket_by= orders rows by their lengths, which a state does not hold"
 
 
-class Layout(NamedTuple):
+class ChainLayout(NamedTuple):
+    """A chain as a state describes it."""
+
     #: "graph", "sources" and "shuffle"; or "refused", with the reason. "graph" is None where it can't be built without
     #: the data, and the state then lists the rows that are left.
     plan: Json
@@ -84,17 +86,19 @@ def numbered(node: Node, numbers: Iterator[int] | None = None) -> Node:
     return node.with_children([numbered(child, numbers) for child in node.children])
 
 
-def layout_of(program: Program, pins: Pins) -> Layout:
-    """Without the pins' sizes it serves only to compare files."""
+def layout_of(program: Program, pins: Pins) -> ChainLayout:
+    """The program's layout. Without the pins' sizes it serves only to compare files."""
     describer = _Describer(pins.sizes is not None)
     try:
         _check_batches(program)
         graph: Json | None = describer.describe(sized(program.node, pins), _Above())
     except Refusal as refusal:
-        return Layout({"refused": str(refusal)})
+        return ChainLayout({"refused": str(refusal)})
     if any(isinstance(node, (Pooled, FixedBatches)) for node in program.node.walk()):
         graph = None
-    return Layout({"graph": graph, "sources": describer.sources, "shuffle": program.shuffle}, tuple(describer.files))
+    return ChainLayout(
+        {"graph": graph, "sources": describer.sources, "shuffle": program.shuffle}, tuple(describer.files)
+    )
 
 
 def _check_batches(program: Program) -> None:
@@ -105,6 +109,8 @@ def _check_batches(program: Program) -> None:
 
 
 class _Describer:
+    """Writes a graph as JSON, and collects its sources. It refuses a chain that can't be edited."""
+
     def __init__(self, has_sizes: bool) -> None:
         self.sources: list[Json] = []
         self.files: list[str] = []
@@ -165,7 +171,9 @@ def _pooled(node: Pooled, above: _Above) -> _Above:
         raise Refusal(f"{label} is planned from the rows of a mix, a packer or a full shuffle")
     if node.plan.measures is None:
         raise Refusal(f"{label} is planned from more than {budgets.STAGE >> 20} MiB of lengths or values")
-    return _under(node.steps[0], above) if node.steps else above
+    if not node.steps:
+        return above
+    return _under(node.steps[0], above)
 
 
 def _windowed(node: Windowed, above: _Above) -> tuple[Json, _Above]:
@@ -176,11 +184,14 @@ def _windowed(node: Windowed, above: _Above) -> tuple[Json, _Above]:
     if isinstance(node, Shuffled):
         if uncounted and not node.is_idle(Lane(PassContext())):
             raise Refusal(f"{uncounted}, and arrow_shuffle follows it. Shuffle before that stage")
-        order = node.order if node.spreads else node.order._replace(horizon_rows=0)
+        order = node.order
+        if not node.spreads:
+            order = order._replace(horizon_rows=0)
         return {"is": "shuffle", "depth": node.depth, "seed": node.step.seed, "order": order}, above
     if uncounted and not step.in_order:
         raise Refusal(f"{uncounted}, and {step.label} follows it. Filter with the reader's filter=")
-    return {"is": "step", "depth": node.depth, "traits": [getattr(step, name) for name in _TRAITS]}, _under(step, above)
+    traits = [getattr(step, name) for name in _TRAITS]
+    return {"is": "step", "depth": node.depth, "traits": traits}, _under(step, above)
 
 
 def _under(step: Step, above: _Above) -> _Above:
@@ -194,7 +205,9 @@ def _under(step: Step, above: _Above) -> _Above:
         raise Refusal(f"{above.cutter} follows {step.label}, so a row that it has cut can't be made again")
     if step.choice:
         above = above._replace(stages=(*above.stages, step.choice))
-    return above._replace(cutter=step.label) if step.cuts else above
+    if step.cuts:
+        above = above._replace(cutter=step.label)
+    return above
 
 
 def _mixed(node: Mixed, above: _Above) -> tuple[Json, _Above]:
@@ -241,7 +254,7 @@ class _StandInStep(Step):
         raise NotImplementedError
 
 
-def stand_in(layout: Layout, files: list[Files]) -> Node:
+def stand_in(layout: ChainLayout, files: list[Files]) -> Node:
     """The graph with its sizes and seeds. It can do all that needs no data."""
     plans = [source["plan"] for source in layout.plan["sources"]]
     return numbered(_built(layout.plan["graph"], map(_StandInSource, files, plans)))
@@ -254,9 +267,8 @@ def _built(found: Json, sources: Iterator[Source]) -> Node:
     children = [_built(child, sources) for child in found["of"]]
     size = found["size"]
     if kind == "mix":
-        return replace(
-            mixed(children, *found["options"]), evenly=found["evenly"], order=Order(*found["order"]), pinned_size=size
-        )
+        node = mixed(children, *found["options"])
+        return replace(node, evenly=found["evenly"], order=Order(*found["order"]), pinned_size=size)
     if kind == "repeat":
         return Repeated(children[0], found["times"])
     if kind == "full":

@@ -26,7 +26,7 @@ class Member(NamedTuple):
 
 
 class Ledger:
-    """All files are laid end to end in the order in which they were met, so a row has one number for the epoch."""
+    """The rows that are left. Files are laid end to end as they are met, so a row has one number for the epoch."""
 
     def __init__(self) -> None:
         self.members: list[Member] = []
@@ -39,14 +39,16 @@ class Ledger:
         #: Files' contents, each with a view under which it was last read; once for each time.
         self._views = np.zeros((0, 2), np.int64)
         #: For each entry: its rows, its first pass that no lane has begun, and the passes that went by without it.
-        self._sizes = self._untouched = self._missed = np.zeros(0, np.int64)
+        self._sizes = np.zeros(0, np.int64)
+        self._untouched = np.zeros(0, np.int64)
+        self._missed = np.zeros(0, np.int64)
         #: By pass. Nothing is left of a pass before a file's untouched one, unless it stands here.
         self._left: dict[int, RowSet] = {}
         #: (row, first token, end) for what is left of documents that were cut.
         self._parts = np.zeros((0, 3), np.int64)
 
     def copy(self) -> Ledger:
-        """What two copies share is never changed in place."""
+        """A shallow copy: what the two share is never changed in place."""
         return copy.copy(self)
 
     def enrol(self, sources: list[Json], files: list[Files]) -> None:
@@ -58,7 +60,9 @@ class Ledger:
             # [files, 2]: each file's content, and the source's view.
             own_views = np.stack([own.marks, np.full_like(own.marks, int(about["view"], 16))], axis=1)
             keys.append(_digests(*own_views[: len(size)].T, size))
-            views.append(own_views[size > 0] if about["by_file"] else own_views)
+            if about["by_file"]:
+                own_views = own_views[size > 0]
+            views.append(own_views)
         self._compare_views(np.concatenate(views))
         entries = self._entries_for(_told_apart(np.concatenate(keys)), np.concatenate(sizes))
         by_source = np.split(entries, offsets_of(list(map(len, sizes)))[1:-1])
@@ -151,12 +155,12 @@ class Ledger:
         return int(self._untouched[self.members[source].entries[0]])
 
     def left(self, source: int) -> dict[int, RowSet]:
-        """By pass, in the source's own numbers."""
+        """The source's rows that are left, by pass, in its own numbers."""
         back = self.members[source].moves.back()
         return {number: own for number, rows in self._left.items() if (own := rows.moved(back))}
 
     def parts(self, source: int) -> np.ndarray:
-        """Ascending, in the source's own numbers."""
+        """What is left of the source's rows that were cut, ascending, in its own numbers."""
         old, size, new = self.members[source].moves
         own = []
         for row, start, stop in self._parts.tolist():

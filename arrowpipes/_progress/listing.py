@@ -30,12 +30,14 @@ def as_listing(tracer: Tracer) -> Json:
 
 
 def from_listing(listing: Json, ledger: Ledger) -> Tracer:
-    """The ledger has what was left before the chain ran."""
+    """The tracer that was written out. The ledger has what was left before the chain ran."""
     tracer = Tracer()
     tracer.rows.update({(source, number): [_from_text(text)] for source, number, text in listing["rows"]})
     for source, number, among_left, pools in listing["pools"]:
         rows = _pools_from_json(*pools).rows()
-        tracer.rows[source, number].append(ledger.left(source)[number].picked(rows) if among_left else rows)
+        if among_left:
+            rows = ledger.left(source)[number].picked(rows)
+        tracer.rows[source, number].append(rows)
     tracer.parts = [RowPart(*part) for part in listing["rests"]]
     tracer.untouched = dict(listing["untouched"])
     tracer.accounted = set(listing["accounted"])
@@ -68,7 +70,7 @@ def _mask_as_text(mask: np.ndarray) -> str:
 
 
 def _mask_from_text(text: str) -> np.ndarray:
-    """It is padded to whole bytes."""
+    """The mask, padded to whole bytes."""
     return np.unpackbits(np.frombuffer(base64.b64decode(text), np.uint8)).view(bool)
 
 

@@ -33,9 +33,9 @@ from .._sources.views.taken import taken
 from .ledger import Ledger
 
 
-def rest_of(node: Node, ledger: Ledger) -> Node:
-    """`node` has its sizes, and its leaves are numbered as the ledger's members are."""
-    return _Builder(ledger).rest(node, 0)
+def remainder_in(node: Node, ledger: Ledger) -> Node:
+    """What the ledger leaves of a node that has its sizes, and whose leaves are numbered as the members are."""
+    return _Builder(ledger).remainder(node, 0)
 
 
 class _Builder:
@@ -45,13 +45,13 @@ class _Builder:
         #: By source, the parts of rows that no step has been given yet.
         self._parts = {source: own for source in range(len(self._left)) if len(own := ledger.parts(source))}
 
-    def rest(self, node: Node, number: int) -> Node:
+    def remainder(self, node: Node, number: int) -> Node:
         """What is left of the node's pass `number`."""
         if isinstance(node, Leaf):
             return _reading(node, self._left[node.number].get(number, NO_ROWS))
         if isinstance(node, Repeated):
             return self._passes(node)
-        children = [self.rest(child, number) for child in node.children]
+        children = [self.remainder(child, number) for child in node.children]
         if isinstance(node, Mixed):
             return node.with_children(children, drawn=self._ledger.mixed)
         if not isinstance(node, (Permuted, Pooled)):
@@ -70,7 +70,7 @@ class _Builder:
         if not untouched:
             return node
         begun = sorted({untouched - 1, *(number for source in sources for number in self._left[source])})
-        leftovers = [InPass(self.rest(node.child, number), number) for number in begun]
+        leftovers = [InPass(self.remainder(node.child, number), number) for number in begun]
         return after_leftovers(leftovers, node.from_pass(untouched))
 
     def _after_parts(self, node: Windowed | Pooled, following: Node) -> Node:
@@ -82,7 +82,9 @@ class _Builder:
                 rows = _whole_rows(node.child, source, parts[:, 0])
                 by_place = np.column_stack([np.arange(len(parts)), parts[:, 1:]])
                 leftovers.append(_over_parts(node, RowParts(rows, by_place, node.steps[0])))
-        return after_leftovers(leftovers, following) if leftovers else following
+        if not leftovers:
+            return following
+        return after_leftovers(leftovers, following)
 
 
 def _reading(leaf: Leaf, rows: RowSet) -> Node:
@@ -93,7 +95,7 @@ def _reading(leaf: Leaf, rows: RowSet) -> Node:
 
 
 def _over_parts(node: Windowed | Pooled, parts: RowParts) -> Node:
-    """It is counted if `node` is."""
+    """The node's step over parts of rows. It is counted if `node` is."""
     step = parts.step.for_parts()
     if isinstance(node, Windowed):
         return node.with_children([parts], step=step)

@@ -19,7 +19,9 @@ _PLAIN_CHARS = 1000
 _COMPRESSED = "zip64:"
 
 
-class Record(NamedTuple):
+class StateRecord(NamedTuple):
+    """What a state's "position" holds."""
+
     marks: bytes
     #: For each layout, those of its sources.
     files: list[tuple[str, ...]]
@@ -31,17 +33,14 @@ class Record(NamedTuple):
         return f"{_checksum(text)}:{text}"
 
     @classmethod
-    def from_text(cls, position: str, read_json: Callable[[str], Any] | None = None) -> Record:
+    def from_text(cls, position: str, read_json: Callable[[str], Any] | None = None) -> StateRecord:
         checksum, _, text = position.partition(":")
         if checksum != _checksum(text):
             raise ValueError("the position does not match its checksum")
         files, _, content = text.partition(":")
         marks, *layouts = files.split(",")
-        return cls(
-            base64.b64decode(marks),
-            [tuple(each.split(".")) for each in layouts],
-            (read_json or _json_from_text)(content),
-        )
+        read_json = read_json or _json_from_text
+        return cls(base64.b64decode(marks), [tuple(each.split(".")) for each in layouts], read_json(content))
 
 
 def _json_as_text(value: Any) -> str:

@@ -12,10 +12,10 @@ from .._flow.program import Program
 from .._plan.ranges import are_among
 from .._util.failing import listed
 from .files import TABLE, Files, described, names_of
-from .layout import Layout
+from .layout import ChainLayout
 
 
-def summary(before: Layout | None, chain_before: Sequence[str], program: Program, chain: Sequence[str]) -> str:
+def summary(before: ChainLayout | None, chain_before: Sequence[str], program: Program, chain: Sequence[str]) -> str:
     """A line for each kind of change."""
     lines = []
     if before is not None and "refused" not in before.plan:
@@ -28,7 +28,7 @@ def summary(before: Layout | None, chain_before: Sequence[str], program: Program
     return "\n".join(lines) or "The data differs in its order, its columns or otherwise."
 
 
-def _file_changes(before: Layout, program: Program) -> list[str]:
+def _file_changes(before: ChainLayout, program: Program) -> list[str]:
     sources = [leaf.source for leaf in leaves(program.node)]
     old, old_names = _contents(before.files)
     now, names = _contents([described(source).text for source in sources])

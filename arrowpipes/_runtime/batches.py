@@ -38,6 +38,8 @@ class Sizes(NamedTuple):
 
 
 class BatchBuilder:
+    """Turns a lane's rows into batch groups."""
+
     def __init__(self, program: Program, run: PassContext, maker: GroupMaker) -> None:
         self._program = program
         self._run = run
@@ -47,7 +49,7 @@ class BatchBuilder:
         self._may_span = not any(isinstance(node, Windowed) and node.step.slow for node in program.node.walk())
 
     def groups(self, reader: RowReader, sizes: Sizes, key_at: KeyAt) -> Iterator[BatchGroup]:
-        """A worker makes them ahead too: its loader asks for only a few batches, and would wait for a group."""
+        """The lane's groups, made ahead. So are a worker's, whose loader asks for few batches at a time."""
         limits = Limits(budgets.AHEAD, min(self._run.pool.size, _GROUPS_AHEAD))
         return work_ahead(self._jobs(reader, sizes, key_at), self._run.pool, limits, urgent=True)
 
@@ -104,10 +106,13 @@ class BatchBuilder:
             yield range(0, size + 1, size), 0
 
     def _affordable_rows(self, rows: Rows, row_bytes: int, done: int) -> int:
-        """A group of narrow columns touches most cache lines of its window, so the fewer groups the better."""
+        """The most rows that a group may have."""
         columns = len(rows.schema)
-        is_wide = row_bytes >= _CACHE_LINE * columns
-        most = min(_GROUP_ROWS, min(budgets.GROUP, budgets.STEP * (1 if is_wide else columns)) // row_bytes)
+        most_bytes = budgets.STEP
+        if row_bytes < _CACHE_LINE * columns:
+            # A group of narrow columns touches most cache lines of its window, so the fewer groups the better.
+            most_bytes *= columns
+        most = min(_GROUP_ROWS, min(budgets.GROUP, most_bytes) // row_bytes)
         if self._slow_steps:
             usual = _FUNCTION_ROWS if self._calls_user else _SLOW_STEP_ROWS
             most = min(most, max(usual, min(step.cheap_rows for step in self._slow_steps)))
@@ -118,7 +123,7 @@ class BatchBuilder:
 
 
 def _spanned_rows(rows: Rows, row_bytes: int, window: int) -> int:
-    """Each column of a group has a cost, so small windows share their groups. Shuffled rows are copied anyway."""
+    """The most rows for a group over several small windows. Each column of a group has a cost in Python."""
     if rows.runs is not None or window * row_bytes >= budgets.LARGE_STEP:
         return 0
     if in_large_window(rows):

@@ -44,7 +44,7 @@ def deliver(
 
 
 def _with_index(device: torch.device) -> torch.device:
-    """Fix which GPU is meant, since each thread has a current one of its own."""
+    """The device with the number of its GPU, since each thread has a current one of its own."""
     if device.type != "cuda":
         return device
     if not torch.cuda.is_available():
@@ -52,7 +52,9 @@ def _with_index(device: torch.device) -> torch.device:
             f"device={str(device)!r} needs a GPU, but torch {torch.__version__} finds none. "
             "Install a CUDA build of torch and a driver, or leave `device` out."
         )
-    return torch.device("cuda", torch.cuda.current_device()) if device.index is None else device
+    if device.index is None:
+        return torch.device("cuda", torch.cuda.current_device())
+    return device
 
 
 def _allocate_pinned(device: torch.device, nbytes: int) -> np.ndarray:

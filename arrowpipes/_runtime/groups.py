@@ -28,6 +28,8 @@ KeyAt = Callable[[Position], Key]
 
 
 class BatchGroup(NamedTuple):
+    """Several batches that were gathered and converted together."""
+
     #: One for each batch that still has rows.
     items: Iterable[Any]
     #: Where the batches lay before and after the steps on them.
@@ -37,7 +39,7 @@ class BatchGroup(NamedTuple):
 
 
 class GroupMaker:
-    """With `row_lists`, an item is a list of a batch's rows, for a collate function."""
+    """Makes a group of the rows that it is given. With `row_lists`, an item is a list of rows, for a collator."""
 
     def __init__(
         self, program: Program, run: PassContext, allocate: Allocate, in_worker: bool, row_lists: bool
@@ -88,7 +90,9 @@ class GroupMaker:
         fields = self._converter.convert(rows, self._run.allocate)
         if self._row_lists:
             return (list(fields.rows(start, stop)) for start, stop in pairwise(cuts))
-        return fields.batches(cuts) if self._program.batching else fields.rows(0, len(rows))
+        if self._program.batching:
+            return fields.batches(cuts)
+        return fields.rows(0, len(rows))
 
     def _tables(self, rows: Rows, cuts: Sequence[int]) -> Iterable[Any]:
         if self._in_worker:  # a slice would be pickled with all of its parent's memory

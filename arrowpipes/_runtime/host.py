@@ -19,6 +19,8 @@ from .._util.threads import cpu_budget
 
 @dataclass(frozen=True)
 class Topology:
+    """A process's place among ranks and workers."""
+
     rank: int = 0
     ranks: int = 1
     worker: int = 0
@@ -74,12 +76,15 @@ def callers(module: str) -> Iterator[tuple[Any, str]]:
 
 
 class ShardInfo:
+    """What a host's loader has told a pipe of its shard and its seeds."""
+
     def __init__(self) -> None:
         #: (count, index) by the name of the sharding group.
         self._shards: dict[str, tuple[int, int]] = {}
         #: A spawned worker has no process group, so the one that started it is noted.
         self._inherited_group: tuple[int, int] | None = None
-        self._seedings = self._passes = 0
+        self._seedings = 0
+        self._passes = 0
 
     def shard(self, count: int, index: int, group: str) -> None:
         if not 0 <= index < count:
@@ -99,8 +104,9 @@ class ShardInfo:
         """Tells a pass from the ones before it, and is the same in all its workers."""
         info = get_worker_info()
         self._passes += 1
-        of_loader = (info.seed - info.id, info.num_workers) if info else ()
-        return *of_loader, self._seedings, self._passes
+        if info:
+            return info.seed - info.id, info.num_workers, self._seedings, self._passes
+        return self._seedings, self._passes
 
     def topology(self, placement: Placement) -> Topology:
         if info := get_worker_info():

@@ -29,9 +29,11 @@ def _restored(loop: Any) -> Any:
 
 
 def epochs_done() -> int:
-    """From a checkpoint at an epoch's end, Lightning restores this count, but not the loader's state."""
+    """Lightning's count of epochs. From a checkpoint at an epoch's end it restores that, but no loader's state."""
     loop = _fit_loop()
-    return 0 if loop is None else _restored(loop).epoch_progress.current.processed
+    if loop is None:
+        return 0
+    return _restored(loop).epoch_progress.current.processed
 
 
 def missed_state(loader: object) -> Mapping[str, Any] | None:
@@ -103,15 +105,15 @@ def check_nothing_was_restored() -> None:
 
 
 def reads_ahead() -> bool:
-    """Without a len(), Lightning holds one batch back to learn which is the last."""
+    """Whether Lightning holds one batch back. Without a len(), it learns so which is the last."""
     return any(method == "__iter__" for _, method in callers(_FETCHERS))
 
 
 def begins_an_epoch() -> bool:
-    """With a len(), Lightning ends an epoch by its own count, and never exhausts the loader."""
+    """Whether Lightning has yet to fetch in this epoch. With a len(), it ends epochs by its own count."""
     return not reads_ahead() and any(getattr(fetcher, "fetched", None) == 0 for fetcher, _ in callers(_FETCHERS))
 
 
 def is_saving() -> bool:
-    """Lightning asks every rank for its state, and keeps that of rank 0."""
+    """Whether Lightning is making a checkpoint. It asks every rank for its state, and keeps that of rank 0."""
     return any(method == "dump_checkpoint" for _, method in callers("connectors.checkpoint_connector"))

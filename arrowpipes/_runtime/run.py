@@ -48,8 +48,10 @@ class Failures:
 
     @property
     def total(self) -> int:
-        in_passes = int(self._counts.words().sum()) if self._counts else 0
-        return skipped_lines(self._program) + in_passes
+        total = skipped_lines(self._program)
+        if self._counts:
+            total += int(self._counts.words().sum())
+        return total
 
 
 def skipped_lines(program: Program) -> int:
@@ -67,7 +69,7 @@ def schedule_for(
     equal_steps: bool = True,
     uncounted: bool = False,
 ) -> Schedule:
-    """`uncounted` is for a host whose own stages change the number of items."""
+    """The kind of schedule that suits the program. `uncounted` is for a host whose stages drop or regroup items."""
     padding = next((step for step in program.tail if step.needs_batches), None)
     if padding and program.tensors and not program.batching:
         raise ValueError(f"{padding.label} pads to the longest row of a batch. Add arrow_batch, or give it length=.")
@@ -95,7 +97,8 @@ def begin_pass(
 
     A peek runs on the calling thread alone.
     """
-    program, topology = schedule.program, schedule.topology
+    program = schedule.program
+    topology = schedule.topology
     pool = Pool(0 if peeking or one_thread else topology.threads, yields=not topology.in_worker)
     run = PassContext(epoch, program.shuffle, pool, peeking=peeking)
     if meter:
@@ -104,12 +107,12 @@ def begin_pass(
     if one_thread:
         run.network = run.pool
     device = device_of(program)
-    met: list[int] = []
+    failed: list[int] = []
 
     def on_failure(count: int, first: str) -> None:
-        met.append(count)
+        failed.append(count)
         run.meter.counts["failures"] += count
-        if len(met) <= _FAILURES_SHOWN:
+        if len(failed) <= _FAILURES_SHOWN:
             warn_of_failures(count, first)
 
     run.on_failure = on_failure
@@ -117,9 +120,9 @@ def begin_pass(
     items = run.maps.guard(schedule.items(BatchBuilder(program, run, maker), run, marks))
     try:
         yield from devices.deliver(items, device, topology.in_worker, marks)
-        if met:
-            warn(f"{sum(met)} values could not be decoded or used in this process's part of the epoch.")
+        if failed:
+            warn(f"{sum(failed)} values could not be decoded or used in this process's part of the epoch.")
     finally:
         run.close()
-        if failures and met:
-            failures.add(sum(met), topology)
+        if failures and failed:
+            failures.add(sum(failed), topology)

@@ -27,19 +27,20 @@ from .._progress.differences import (
 from .._progress.edits import after_edits, layout_so_far
 from .._progress.held_out import groups_of, moved_sides
 from .._progress.history import History, Leg
-from .._progress.layout import Json, Layout
-from .._progress.record import Record
+from .._progress.layout import ChainLayout, Json
+from .._progress.record import StateRecord
 from .._progress.summary import summary
 from .schedule.base import Schedule
 
 #: The order of rows is part of the format. Its numbers are stored, and any other change to it needs a new version.
 VERSION = 3
 _DAMAGE = (KeyError, IndexError, TypeError, ValueError, AttributeError, StopIteration, zlib.error)
+_NO_STATE = "This is not a state from arrowpipes' state_dict()"
 _COUNTS = ("progress", "skipping", "fixed")
 _CURSORS = {each.kind: each for each in (CountedCursor, LaneCursor, *earlier.CURSORS)}
 
 
-class Progress(NamedTuple):
+class StepCount(NamedTuple):
     """A loader's count of its steps, which the position doesn't tell once the topology has changed."""
 
     #: Delivered or skipped in this pass.
@@ -48,14 +49,18 @@ class Progress(NamedTuple):
     shape: Any = None
     since: int = 0
 
-    def after(self, steps: int) -> Progress:
+    def after(self, steps: int) -> StepCount:
         return self._replace(steps=self.steps + steps)
 
-    def reshaped(self, shape: list[int]) -> Progress:
-        return self if shape == self.shape else Progress(self.steps, shape, self.steps)
+    def reshaped(self, shape: list[int]) -> StepCount:
+        if shape == self.shape:
+            return self
+        return StepCount(self.steps, shape, since=self.steps)
 
 
 class State(NamedTuple):
+    """Where a run stands."""
+
     epoch: int
     #: Whether `set_epoch` chose the epoch.
     pinned: bool
@@ -66,14 +71,14 @@ class State(NamedTuple):
     #: Whether a pass over `epoch` has ended, which only `set_epoch` makes the next epoch too.
     ended: bool = False
     pins: Pins = Pins()
-    progress: Progress | None = None
+    progress: StepCount | None = None
     #: The steps that `skip` has yet to leave out.
     skipping: int = 0
     #: With `ArrowLoader(steps=)`: its epoch, and the steps of it that are behind.
     fixed: Any = None
 
 
-class Saved(NamedTuple):
+class SavedState(NamedTuple):
     """A state as it is written, before it is compared with any pipe."""
 
     state: State
@@ -81,7 +86,7 @@ class Saved(NamedTuple):
     version: int
     chain: str
     #: None where the files were left out.
-    layout: Layout | None
+    layout: ChainLayout | None
     #: What is left, if the layout can't tell that from the position.
     listing: Json | None
     #: The pipe's program as the release that wrote the state would have built it.
@@ -89,7 +94,7 @@ class Saved(NamedTuple):
 
 
 def write(state: State, program: Program, names_files: bool = True) -> dict[str, Any]:
-    """Without `names_files`, the state's size doesn't grow with their number."""
+    """The state as a dict of plain values. Without `names_files`, its size doesn't grow with their number."""
     data = data_of(program)
     history = state.position or History()
     legs = [[cursor and cursor.as_json(), layout and layout.plan, listing] for cursor, layout, listing in history.legs]
@@ -106,29 +111,31 @@ def write(state: State, program: Program, names_files: bool = True) -> dict[str,
         layout, listing = layout_so_far(history, program, state.pins, state.epoch)
         content["layout"] = [layout.plan, listing]
         files.append(layout.files)
+    marks = data.marks if names_files else b""
     return {
         "version": VERSION,
         "data": data.fingerprint,
         "chain": chain_of(stages_in(program)),
         "epoch": state.epoch,
         "pinned": state.pinned,
-        "position": Record(data.marks if names_files else b"", files, content).as_text(),
+        "position": StateRecord(marks, files, content).as_text(),
         "worker": state.worker,
         "ended": state.ended,
     }
 
 
-def _parse(saved: Mapping[str, Any], program: Program) -> Saved:
+def _parse(saved: Mapping[str, Any], program: Program) -> SavedState:
     if saved["version"] == VERSION:
         chain = str(saved["chain"])
-        record = Record.from_text(saved["position"])
+        record = StateRecord.from_text(saved["position"])
+        first_built = record.content.get("first_built")
     else:
         chain, record = earlier.upgraded(saved, program)
+        first_built = {"with_sides": False}
     content = record.content
     files = iter(record.files)
     legs = [Leg(_cursor(cursor), _layout(plan, files), listing) for cursor, plan, listing in content["legs"]]
     plan, listing = content.get("layout", (None, None))
-    first_built = content.get("first_built") if saved["version"] == VERSION else {"with_sides": False}
     substitute = as_first_built(program, **first_built) if first_built else None
     state = State(
         epoch=int(saved["epoch"]),
@@ -137,7 +144,7 @@ def _parse(saved: Mapping[str, Any], program: Program) -> Saved:
         worker=str(saved["worker"]),
         ended=bool(saved["ended"]),
         pins=Pins.from_json(*content["pins"]),
-        progress=Progress(*content["progress"]) if "progress" in content else None,
+        progress=StepCount(*content["progress"]) if "progress" in content else None,
         skipping=content.get("skipping", 0),
         fixed=content.get("fixed"),
     )
@@ -145,8 +152,10 @@ def _parse(saved: Mapping[str, Any], program: Program) -> Saved:
         raise ValueError("the epoch is negative")
     versions = tuple(Version(*each) for each in content.get("versions", ()))
     data = Data(saved["data"], content["sampled"], record.marks, versions, content.get("groups", ()))
-    compared = program if saved["version"] == VERSION else substitute or program
-    return Saved(state, data, saved["version"], chain, _layout(plan, files), listing, compared)
+    compared = program
+    if substitute and saved["version"] < VERSION:
+        compared = substitute
+    return SavedState(state, data, saved["version"], chain, _layout(plan, files), listing, compared)
 
 
 def _cursor(values: list[Any] | None) -> Cursor | None:
@@ -156,13 +165,15 @@ def _cursor(values: list[Any] | None) -> Cursor | None:
     return _CURSORS[kind].from_json(*fields)
 
 
-def _layout(plan: Json | None, files: Iterator[tuple[str, ...]]) -> Layout | None:
-    """Each layout of a state takes the next of its lists of files."""
-    return Layout(plan, next(files)) if plan else None
+def _layout(plan: Json | None, files: Iterator[tuple[str, ...]]) -> ChainLayout | None:
+    """The plan's layout, which takes the next of the state's lists of files."""
+    if not plan:
+        return None
+    return ChainLayout(plan, next(files))
 
 
-def _remedy(saved: Saved, program: Program) -> str:
-    """No advice may deliver rows again without saying so."""
+def _remedy(saved: SavedState, program: Program) -> str:
+    """How to go on after a refusal. No advice may deliver rows again without saying so."""
     state = saved.state
     if program.node.endless:
         return (
@@ -188,11 +199,12 @@ def as_saved(saved: Any, program: Program) -> Program:
     return at_versions(program, versions)
 
 
-def parse(saved: Any, program: Program) -> Saved:
-    if not isinstance(saved, Mapping) or not isinstance(saved.get("version"), int):
-        found = f"a dict with the keys {list(saved)[:8]}" if isinstance(saved, Mapping) else type(saved).__name__
-        raise ValueError(f"This is not a state from arrowpipes' state_dict(): it is {found}.")
-    version = saved["version"]
+def _checked(saved: Any, program: Program) -> SavedState:
+    if not isinstance(saved, Mapping):
+        raise ValueError(f"{_NO_STATE}: it is {type(saved).__name__}.")
+    version = saved.get("version")
+    if not isinstance(version, int):
+        raise ValueError(f"{_NO_STATE}: it is a dict with the keys {list(saved)[:8]}.")
     if not 1 <= version <= VERSION:
         raise ValueError(
             f"The state has format version {version}, and this release reads versions 1 to {VERSION}. "
@@ -204,7 +216,7 @@ def parse(saved: Any, program: Program) -> Saved:
         raise ValueError(f"The state is damaged ({error!r}). Load an earlier checkpoint.") from None
 
 
-def _difference(saved: Saved, program: Program) -> str | None:
+def _difference(saved: SavedState, program: Program) -> str | None:
     if stages := stage_difference(saved.chain, program):
         found = f"The state is for another chain: it has {stages[0]} where this pipe has {stages[1]}."
     elif data := data_difference(saved.data, saved.compared):
@@ -217,7 +229,7 @@ def _difference(saved: Saved, program: Program) -> str | None:
 
 
 def _resumed(state: State, program: Program) -> State:
-    """For the chain and the data that it was saved with."""
+    """The state with its edits replayed, for the chain and the data that it was saved with."""
     history = state.position
     if not (history and history.edited):
         return state
@@ -226,7 +238,7 @@ def _resumed(state: State, program: Program) -> State:
 
 
 def read(state: Any, program: Program) -> State:
-    saved = parse(state, program)
+    saved = _checked(state, program)
     if found := _difference(saved, program):
         if saved.layout:
             found += (
@@ -237,9 +249,9 @@ def read(state: Any, program: Program) -> State:
 
 
 def read_changed(state: Any, fresh: Schedule) -> tuple[State, str]:
-    """Also says what has changed. `fresh` is the schedule of a whole epoch of the new pipe."""
+    """The state after an edit, and what has changed. `fresh` is the schedule of a whole epoch of the new pipe."""
     program = fresh.program
-    saved = parse(state, program)
+    saved = _checked(state, program)
     # The fingerprint comes first, since naming a difference takes a look at every file.
     if saved.data.fingerprint == saved.compared.fingerprint and not _difference(saved, program):
         return _resumed(_traceable(saved), program), "Nothing has changed."
@@ -257,7 +269,7 @@ def read_changed(state: Any, fresh: Schedule) -> tuple[State, str]:
     return loaded, summary(saved.layout, stages_of(saved.chain), program, stages_in(program))
 
 
-def _on_old_sides(saved: Saved, program: Program) -> State | None:
+def _on_old_sides(saved: SavedState, program: Program) -> State | None:
     state = saved.state
     if saved.version == VERSION or state.position is None or stage_difference(saved.chain, program):
         return None
@@ -268,8 +280,8 @@ def _on_old_sides(saved: Saved, program: Program) -> State | None:
     return _resumed(state._replace(position=history, pins=state.pins._replace(epoch=state.epoch)), program)
 
 
-def _traceable(saved: Saved) -> State:
-    """A run that passes `changed` may be edited later, so a resize now must leave rows that can be traced."""
+def _traceable(saved: SavedState) -> State:
+    """The state, marked so that a resize leaves rows that can be traced: a run with `changed` may be edited later."""
     history = saved.state.position
     if not (history and history.cursors and saved.layout):
         return saved.state
@@ -277,7 +289,7 @@ def _traceable(saved: Saved) -> State:
     return saved.state._replace(position=history.with_cursors([*before, replace(last, traced=True)]))
 
 
-def _edited(saved: Saved, fresh: Schedule) -> State:
+def _edited(saved: SavedState, fresh: Schedule) -> State:
     state = saved.state
     program = fresh.program
     if state.position is None:

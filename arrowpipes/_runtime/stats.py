@@ -58,7 +58,9 @@ class Stats:
     @property
     def waited_share(self) -> float:
         """The part of the time, from 0 to 1, that the loop has waited."""
-        return self.waited / self.seconds if self.seconds else 0.0
+        if not self.seconds:
+            return 0.0
+        return self.waited / self.seconds
 
     @property
     def slowest(self) -> str | None:
@@ -115,7 +117,7 @@ class Profile:
 
 
 def profile(program: Program, epoch: int, count: int | None) -> Profile:
-    """Runs on the calling thread alone, so that the times add up."""
+    """The times of one pass. It runs on the calling thread alone, so that they add up."""
     meter = Meter()
     items = begin_pass(schedule_for(program, Topology()), epoch, meter=meter, one_thread=True)
     made = timed(_REST, lambda: sum(1 for _ in islice(items, count)), meter=meter)

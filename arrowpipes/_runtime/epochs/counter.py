@@ -19,10 +19,10 @@ _COUNT_BITS = 32
 
 
 class EpochCounter:
-    """Passes are numbered as they begin. Each worker notes its latest few as (token, passes so far) in one word.
+    """The count of a pipe's passes, in memory that it shares with its workers.
 
-    The token is the same for all workers of a pass. A worker that finds its token under a number that it has not used
-    joins that pass, and else it begins the next.
+    Each worker notes its latest few as (token, passes so far) in one word. The token is the same for all workers of a
+    pass. A worker that finds its token under a number that it has not used joins that pass, and else begins the next.
     """
 
     def __init__(self, upstream: Sequence[EpochCounter] = ()) -> None:

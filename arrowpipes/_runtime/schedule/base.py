@@ -28,7 +28,7 @@ def item_rows(program: Program) -> int:
 
 
 class Schedule(ABC):
-    """The same arguments give the same schedule in a worker and in the process that receives its items."""
+    """A process's part of an epoch. It comes out alike in a worker and in the process that receives its items."""
 
     def __init__(self, program: Program, topology: Topology, history: History | None, pins: Pins) -> None:
         self.program = program
@@ -39,9 +39,13 @@ class Schedule(ABC):
         self._whole = self.history.substitute or program
         self._running = self.history.program or self._whole
         cursors = self.history.cursors
-        self._given_pins = pins if cursors else pins._replace(bucket_window=0)
-        #: The batch size with which the epoch began, which `bucket_by` keeps.
-        self._first_size = cursors[0].batch_size if cursors else item_rows(self._running)
+        if cursors:
+            self._given_pins = pins
+            #: The batch size with which the epoch began, which `bucket_by` keeps.
+            self._first_size = cursors[0].batch_size
+        else:
+            self._given_pins = pins._replace(bucket_window=0)
+            self._first_size = item_rows(self._running)
 
     @cached_property
     def pins(self) -> Pins:
@@ -80,7 +84,7 @@ class Schedule(ABC):
 
     @abstractmethod
     def position(self) -> History | None:
-        """From it a new schedule goes on. None at the beginning."""
+        """The history from which a new schedule goes on; None at the beginning."""
 
     def move(self, steps: int) -> int:
         """Moves the position by so many steps, reading nothing, as far as it can. Returns how far that was."""

@@ -75,12 +75,14 @@ class CountedSchedule(Schedule):
         for option in (spec, spec._replace(group=self.topology.ranks)):
             if can_deal(rows, option):
                 return option
-        if batching and self._equal_steps:
+        if not batching:
+            return spec._replace(group=1, batch_size=1)
+        if self._equal_steps:
             raise ValueError(
                 f"{rows} rows can't give each of {self.topology.ranks} ranks the same number of batches of 1 to {size} "
                 'rows. Pass drop_last=True or another batch size to arrow_batch, or use ArrowLoader(uneven="ignore").'
             )
-        return spec._replace(group=1, batch_size=size if batching else 1)
+        return spec._replace(group=1)
 
     @property
     def steps(self) -> int:
@@ -110,7 +112,9 @@ class CountedSchedule(Schedule):
         return [*self._earlier, replace(self._cursor, delivered=self._delivered)]
 
     def position(self) -> History | None:
-        return self.history.with_cursors(self.cursors() if self._delivered else self._earlier)
+        if not self._delivered:
+            return self.history.with_cursors(self._earlier)
+        return self.history.with_cursors(self.cursors())
 
     def items(self, builder: BatchBuilder, run: PassContext, marks: list[Any] | None) -> Iterator[Any]:
         node = self._rows_left(run)
@@ -147,7 +151,6 @@ class CountedSchedule(Schedule):
         given = deal.given(lane, batch)
         reader = RowReader(numbered(node.rows(self._cursor.lane(deal, lane, run), given), given))
         resizes = len(self._earlier)
-        groups = builder.groups(
-            reader, Sizes(deal.spec.batch_size, full, short), lambda end: (resizes, lane, end.offset)
-        )
+        sizes = Sizes(deal.spec.batch_size, full, short)
+        groups = builder.groups(reader, sizes, lambda end: (resizes, lane, end.offset))
         return chain.from_iterable(map(attrgetter("items"), groups))

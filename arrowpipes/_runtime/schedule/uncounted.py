@@ -66,7 +66,8 @@ class UncountedSchedule(Schedule):
         self._earlier.pop()
         self._begun = True
         self._traced = saved.traced
-        rank, ranks = self.topology.rank, self.topology.ranks
+        rank = self.topology.rank
+        ranks = self.topology.ranks
         if saved.lanes == self.lanes:
             self._split = saved.split
             self._shares = {lane: saved.shares[lane] for lane in self._own}
@@ -80,7 +81,8 @@ class UncountedSchedule(Schedule):
             self._shares = dict(zip(self._own, deal_shares(saved.every_share, len(self._own))))
 
     def _check_suits(self, saved: LaneCursor) -> None:
-        rank, ranks = self.topology.rank, self.topology.ranks
+        rank = self.topology.rank
+        ranks = self.topology.ranks
         if not saved.is_of_all_ranks and (saved.ranks != ranks or rank not in saved.turns):
             raise ValueError(
                 f"The state holds the position of rank {min(saved.turns)} of {saved.ranks} alone, and this is rank "
@@ -108,16 +110,19 @@ class UncountedSchedule(Schedule):
 
     def advance(self, marks: list[Any], per_worker: bool) -> None:
         topology = self.topology
+        turns = topology.workers - topology.worker if per_worker else 1
         for lane, left in marks:
             self._begun = True
-            self._turn = lane // topology.ranks + (topology.workers - topology.worker if per_worker else 1)
+            self._turn = lane // topology.ranks + turns
             if left is not None:
                 self._latest[lane] = left
 
     def _shares_left(self) -> dict[int, list[LaneShare]]:
         shares = dict(self._shares)
         for lane, left in dict(self._latest).items():  # a copy, since another thread may be the one that advances
-            shares[lane] = [LaneShare(*each) for each in (left() if callable(left) else left)]
+            if callable(left):
+                left = left()
+            shares[lane] = [LaneShare(*each) for each in left]
         return shares
 
     def _cursor(self) -> LaneCursor:
@@ -129,14 +134,17 @@ class UncountedSchedule(Schedule):
         return [*self._earlier, self._cursor()]
 
     def position(self) -> History | None:
-        return self.history.with_cursors(self.cursors() if self._begun else self._earlier)
+        if not self._begun:
+            return self.history.with_cursors(self._earlier)
+        return self.history.with_cursors(self.cursors())
 
     def items(self, builder: BatchBuilder, run: PassContext, marks: list[Any] | None) -> Iterator[Any]:
         node = self._graph()
         if self.program.ordered:
             node = dealt(node, Deal(None, DealSpec(self.lanes, 1, self._first_size, drop_last=False)))
         node = left_by(self._earlier, node, run, self.program.has_whole_batches)
-        first, own = self._turn + self.topology.worker, self._own
+        first = self._turn + self.topology.worker
+        own = self._own
         lanes = [own[turn % len(own)] for turn in range(first, first + len(own), self.topology.workers)]
         shares = self._shares_left()
         live = {lane: self._lane_items(node, shares[lane], builder, run) for lane in lanes}
@@ -159,18 +167,23 @@ class UncountedSchedule(Schedule):
         reader = RowReader(shared_pieces(node, shares, partial(self._cursor().old_lane, run)))
         empty_in_a_row = 0
         for items, bounds, kept, after in builder.groups(reader, sizes, self._batch_key):
-            empty_in_a_row = 0 if kept[-1] else empty_in_a_row + len(bounds) - 1
-            if empty_in_a_row:
+            if kept[-1]:
+                empty_in_a_row = 0
+            else:
+                empty_in_a_row += len(bounds) - 1
                 step = next(step for step in self.program.tail if not step.keeps_rows)
                 check_progress(self.program.node, step, empty_in_a_row, sizes.size)
             each = iter(items)
             for number in range(1, len(bounds)):
-                yield next(each) if kept[number] > kept[number - 1] else _NOTHING, after, bounds[number]
+                item = next(each) if kept[number] > kept[number - 1] else _NOTHING
+                yield item, after, bounds[number]
 
     def _batch_key(self, end: Position) -> Key:
         share = end.anchor[0]
         key = share.lane, share.low, share.passed
-        return ("resized", len(self._earlier), *key) if self._earlier else key
+        if self._earlier:
+            return "resized", len(self._earlier), *key
+        return key
 
 
 def _anchor(after: Callable[[int], Position], taken: int) -> Any:
@@ -178,12 +191,14 @@ def _anchor(after: Callable[[int], Position], taken: int) -> Any:
 
 
 def of_all_ranks(gathered: list[list[Cursor]], done: list[bool]) -> list[Cursor]:
-    """From each rank's cursors. A rank that is `done` has ended the epoch, and so has nothing left of it."""
+    """The cursors of the whole job, from each rank's. A rank that is `done` has nothing left of the epoch."""
     *earlier, last = gathered[done.index(False)]
     turns: dict[int, int] = {}
     shares: dict[int, list[LaneShare]] = {}
     for cursors, is_done in zip(gathered, done):
         own = cast(LaneCursor, cursors[-1])
         turns |= own.turns
-        shares |= {lane: [] for lane in own.shares} if is_done else own.shares
+        shares |= own.shares
+        if is_done:
+            shares |= {lane: [] for lane in own.shares}
     return [*earlier, replace(cast(LaneCursor, last), turns=turns, shares=shares)]

@@ -122,13 +122,12 @@ def _before_fork() -> None:
 
 
 def _after_fork_in_parent() -> None:
-    fork = _forking.pop() if _forking else None
-    if fork:
-        os.close(fork[1])
-    _lock.release()
-    if not fork:
+    if not _forking:
+        _lock.release()
         return
-    reading, _, held = fork
+    reading, writing, held = _forking.pop()
+    os.close(writing)
+    _lock.release()
 
     def let_go() -> None:
         for segment, slots in held:

@@ -128,7 +128,9 @@ class SharedArena(Arena):
         for segment in self._segments:
             if segment.end + size <= segment.size:
                 return segment
-        total = 2 * self._segments[-1].size if self._segments else block_size(FIRST_SEGMENT_BYTES)
+        total = block_size(FIRST_SEGMENT_BYTES)
+        if self._segments:
+            total = 2 * self._segments[-1].size
         while total < 2 * size:
             total *= 2
         self._segments.append(_OwnSegment(total, self._lifeline))

@@ -95,7 +95,9 @@ def reduce(tensor: torch.Tensor) -> Reduction:
     shape = tuple(tensor.shape)
     if 0 in shape:
         return _from_bytes, (b"", code, shape, None)
-    strides = None if tensor.is_contiguous() else tuple(step * tensor.itemsize for step in tensor.stride())
+    strides = None
+    if not tensor.is_contiguous():
+        strides = tuple(step * tensor.itemsize for step in tensor.stride())
     address = tensor.data_ptr()
     if _shared and (loan := _shared.lend(address)):
         return _from_loan, (*loan, code, shape, strides)
@@ -132,13 +134,17 @@ def _reduce_to_copy(
 def _from_loan(name: str, slot: int, offset: int, code: int, shape: Any, strides: Any) -> torch.Tensor:
     carrier, dtype = _CARRIERS[code]
     # A storage of its own, so that torch.save and share_memory_ see this tensor's bytes alone.
-    tensor = torch.from_numpy(borrow(name, slot, offset, shape, carrier, strides))
-    return tensor if dtype is None else tensor.view(dtype)
+    return _as_tensor(borrow(name, slot, offset, shape, carrier, strides), dtype)
 
 
 def _from_bytes(data: bytes, code: int, shape: Any, strides: Any) -> torch.Tensor:
     carrier, dtype = _CARRIERS[code]
-    array = np.ndarray(shape, carrier, bytearray(data), 0, strides) if data else np.empty(shape, carrier)
+    if not data:
+        return _as_tensor(np.empty(shape, carrier), dtype)
+    return _as_tensor(np.ndarray(shape, carrier, bytearray(data), 0, strides), dtype)
+
+
+def _as_tensor(array: np.ndarray, dtype: torch.dtype | None) -> torch.Tensor:
     tensor = torch.from_numpy(array)
     return tensor if dtype is None else tensor.view(dtype)
 
