@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from .._plan.open_pools import PoolRows
 from .._plan.ranges import dealt_below
-from .._plan.row_sets import FOREVER, RowSet
+from .._plan.row_sets import FOREVER, NO_ROWS, RowSet
 from .lane import Lane, LaneRows, Stop
+from .positions import Position
 
 if TYPE_CHECKING:
     from typing import Protocol
@@ -51,6 +52,7 @@ class RowPart(NamedTuple):
     source: int
     row: int
     start: int
+    #: FOREVER stands for the row's end.
     stop: int
 
 
@@ -106,6 +108,28 @@ class Tracer:
         elif stops:
             node.origins_after(stops, whole, self)
 
+    def follow_until(self, node: Traced, stop: Stop, end: Position, in_order: bool) -> None:
+        """Collects what one lane has yet to deliver before `end`: all that it has left, less what it leaves there.
+
+        `in_order` says that the parts of a row go in their order, so that those which are left reach its end.
+        """
+        last = Stop(stop.lane, end)
+        now = _CountedRowsLeft(node, [stop, last])  # with both, it shows all passes that have begun by the end
+        later = _CountedRowsLeft(node, [last])
+        for counted, (lane, rows) in now.found:
+            rows = rows.minus(later.rows_of(counted, lane))
+            for row, items in later.items_of(counted, lane).items():
+                if rows.between(row, row + 1):  # it is whole now, and cut by then
+                    rows = rows.minus(RowSet.span(row, row + 1))
+                    size = int(items.stops[-1]) if in_order else FOREVER
+                    now.follow_part(counted, lane, row, 0, size)
+            if rows:
+                self.follow(counted, [LaneRows(lane, rows)], whole=False)
+        for counted, lane, row, items in now.cut:
+            items = items.minus(later.items_of(counted, lane)[row])
+            for first, after_last in items.edges().reshape(-1, 2).tolist():
+                self.follow_part(counted, lane, row, first, after_last)
+
     def follow_part(self, node: Traced, lane: Lane, row: int, start: int, stop: int) -> None:
         """Collects items `start` to `stop` of a row of a counted node, which may itself be a part of a row."""
         one = Tracer(self._plans)
@@ -113,7 +137,7 @@ class Tracer:
         found = [RowPart(source, int(rows[0].starts[0]), 0, FOREVER) for (source, _), rows in one.rows.items()]
         found += [RowPart(left.source, int(left.rows.rows().starts[0]), 0, FOREVER) for left in one.pools]
         (outer,) = found + one.parts
-        self.parts.append(outer._replace(start=outer.start + start, stop=outer.start + stop))
+        self.parts.append(outer._replace(start=outer.start + start, stop=min(outer.stop, outer.start + stop)))
 
     def within(self, share: BatchShare) -> Tracer:
         """A tracer for that part of a batch, which collects into the same rows."""
@@ -136,3 +160,31 @@ class Tracer:
         if node not in self._plans or self._plans[node][0] != name:
             self._plans[node] = name, make()
         return self._plans[node][1]
+
+
+class _CountedRowsLeft(Tracer):
+    """What some stops leave of the highest counted nodes. It follows them no further."""
+
+    def __init__(self, node: Traced, stops: Sequence[Stop]) -> None:
+        super().__init__()
+        self.found: list[tuple[Traced, LaneRows]] = []
+        #: Each part that is left: its node, its lane, its row and its items.
+        self.cut: list[tuple[Traced, Lane, int, RowSet]] = []
+        self.follow_stops(node, stops, whole=True)
+
+    def follow(self, node: Traced, parts: Sequence[LaneRows], whole: bool) -> None:
+        self.found += [(node, part) for part in parts]
+
+    def follow_part(self, node: Traced, lane: Lane, row: int, start: int, stop: int) -> None:
+        self.cut.append((node, lane, row, RowSet.span(start, stop)))
+
+    def rows_of(self, node: Traced, lane: Lane) -> RowSet:
+        return RowSet.union(part.rows for other, part in self.found if other is node and part.lane == lane)
+
+    def items_of(self, node: Traced, lane: Lane) -> dict[int, RowSet]:
+        """By row, what is left of those that were cut."""
+        found: defaultdict[int, RowSet] = defaultdict(lambda: NO_ROWS)
+        for other, other_lane, row, items in self.cut:
+            if other is node and other_lane == lane:
+                found[row] = RowSet.union([found[row], items])
+        return found

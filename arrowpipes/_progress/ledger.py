@@ -172,7 +172,9 @@ class Ledger:
         """The rows that have gone of the files that the source has now, over all passes."""
         entries = self.members[source].entries
         begun = int((self._sizes * (self._untouched - self._missed))[entries].sum())
-        return begun - sum(rows.size for rows in self.left(source).values())
+        left = sum(rows.size for rows in self.left(source).values())
+        left_in_parts = np.count_nonzero(self.parts(source)[:, 1] == 0)  # a row that was cut goes with its first item
+        return begun - left - int(left_in_parts)
 
 
 def _digests(*columns: np.ndarray) -> np.ndarray:

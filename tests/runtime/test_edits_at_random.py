@@ -44,6 +44,7 @@ class Scenario:
         if self.shuffles == "the mix" and (self.packs == "each" or self.filter == "stage"):
             self.shuffles = "before"
         self.maps, self.repeats_last = rng.random() < 0.3, rng.random() < 0.25 and self.shuffles != "after"
+        self.function, self.maps_packed = unchanged, False
         self.plans = plans
         if plans:
             self.filter = self.filter and "reader"
@@ -77,7 +78,8 @@ class Scenario:
 
     def packed(self, pipe):
         options = {"strategy": self.strategy, "buffer_size": self.documents, "counted": self.plans == "pack"}
-        return pipe.arrow_pack("tokens", self.length, bos=BOS, eos=EOS, **options)
+        pipe = pipe.arrow_pack("tokens", self.length, bos=BOS, eos=EOS, **options)
+        return pipe.arrow_map(self.function, rows=13) if self.maps_packed else pipe
 
     def repeated(self, pipe):
         return pipe if self.times == 1 else pipe.arrow_repeat(self.times)
@@ -90,7 +92,7 @@ class Scenario:
         pipe = pipe if self.repeats_last else self.repeated(pipe)
         pipe = pipe.arrow_shuffle(self.buffer) if self.shuffles == "after" else pipe
         pipe = pipe.arrow_filter(kept) if self.filter == "stage" else pipe
-        pipe = pipe.arrow_map(unchanged, rows=11) if self.maps and self.plans != "budget" else pipe
+        pipe = pipe.arrow_map(self.function, rows=11) if self.maps and self.plans != "budget" else pipe
         pipe = self.packed(pipe) if self.packs == "each" else pipe
         return self.repeated(pipe) if self.repeats_last else pipe
 
@@ -133,6 +135,22 @@ class SequenceScenario(Scenario):
         return pipe.arrow_batch(self.total // 30, by="kind")
 
 
+class FunctionScenario(Scenario):
+    """A function that hands no column on follows its filters or its packers."""
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.function, self.maps, self.maps_packed = copied, True, True
+        if self.shuffles == "the mix":
+            self.shuffles = "before"
+        if self.packs != "the mix" and self.rng.random() < 0.7:
+            self.filter, self.strategy = "stage", "concat"
+
+
+def copied(table):
+    return table.take(list(range(len(table))))
+
+
 def unchanged(table):
     return table
 
@@ -173,13 +191,18 @@ def test_the_same_holds_for_offsets_joins_crops_and_batches_of_one_key(shards, s
         assert not plans or len({row % 4 for row in ids_of([batch])}) == 1
 
 
-def check_random_run(shards, seed, plans, buffers=(5, 33, 500), kind=Scenario):
+@pytest.mark.parametrize("seed", SEEDS[::3])
+def test_the_same_holds_for_plain_resizes_within_the_windows_of_a_function(shards, seed):
+    check_random_run(shards, 3000 + seed, None, kind=FunctionScenario, edits=0.3)
+
+
+def check_random_run(shards, seed, plans, buffers=(5, 33, 500), kind=Scenario, edits=0.7):
     rng = random.Random(seed)
     scenario, run = kind(rng, shards, plans, buffers), Run()
     # A file that is there from the start to the end has a part in every pass.
     always = None
     for leg in range(rng.randint(2, 5)):
-        is_edit = rng.random() < 0.7 or plans == "batches"  # the sizes of a mix's batches are part of its chain
+        is_edit = rng.random() < edits or plans == "batches"  # the sizes of a mix's batches are part of its chain
         if leg and is_edit:
             scenario.edit()
         present = {row for source in scenario.files for row in scenario.rows(source)}

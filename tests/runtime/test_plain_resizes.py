@@ -82,6 +82,46 @@ def test_resizes_are_followed_by_consumed_and_by_an_edit(files, name, times):
     assert name == "filter" or marks[BOS] == marks[EOS]
 
 
+def copied(pipe):
+    """No column is handed on, so nothing shows that the rows have kept their order."""
+    return pipe.arrow_map(lambda table: {"tokens": table["tokens"].take(list(range(len(table))))}, rows=70)
+
+
+@pytest.mark.parametrize(
+    "stages",
+    [
+        lambda pipe: copied(CHAINS["filter"](pipe)),
+        lambda pipe: packed(copied(CHAINS["filter"](pipe))),
+        lambda pipe: copied(packed(pipe)),
+        lambda pipe: copied(packed(pipe, "best_fit")),
+    ],
+    ids=["after a filter", "before a packer", "after a packer", "after best fit"],
+)
+def test_the_same_holds_within_the_windows_of_a_function_that_hands_no_column_on(files, stages):
+    def chain(paths):
+        return lambda read: stages(read(paths).arrow_shuffle(50)).arrow_batch(8)
+
+    run, consumed = Run(), []
+    for ranks, steps in (2, 3), (5, 1), (3, 0), (4, 2):
+        run.go(chain(files[:1]), steps, ranks=ranks, changed=False)
+        consumed += [each.rows for each in run.consumed()]
+    assert 0 < consumed[0] < consumed[1] == consumed[2] < consumed[3]
+    run.go(chain(files), uneven="ignore")
+    assert without_marks(run.batches) == all_tokens()
+    assert tokens_in(run.batches)[BOS] == tokens_in(run.batches)[EOS]
+
+
+def test_consumed_is_exact_within_such_windows(files):
+    def make(read):
+        kept = read(files).arrow_shuffle(50).arrow_repeat().arrow_filter(pc.field("id") > 0)
+        return kept.arrow_map(lambda table: {"id": pc.add(table["id"], 0)}, rows=100).arrow_batch(8)
+
+    run = Run()
+    for ranks, steps in (2, 3), (5, 1), (1, 9), (3, 20), (2, 1):
+        run.go(make, steps, ranks=ranks, changed=False)
+        assert run.consumed()[0].rows == len(ids_of(run.batches))
+
+
 def test_a_function_that_sorts_its_rows_after_a_filter_loses_none(files):
     def backwards(table):
         return table.sort_by([("id", "descending")])

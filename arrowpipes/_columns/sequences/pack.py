@@ -13,6 +13,7 @@ from ..._arrow.rows import Origin, Rows
 from ..._plan import packing
 from ..._plan.packing import Placement
 from ..._plan.ranges import ceil_div, offsets_of
+from ..._plan.row_sets import FOREVER
 from ..._plan.seeds import Key, permutation
 from ..._util import native
 from .documents import STAGE, Documents, Packing, documents_of, layout_for
@@ -197,16 +198,18 @@ class PartCutter:
         self.schema = pa.schema([*fields, *map(schema.field, options.keep)])
 
     def cut(self, rows: Rows, bounds: np.ndarray) -> Rows:
-        """`bounds` has each row's first token and its end."""
-        documents, numbers = self._packer.documents(rows), np.arange(len(rows))
+        """`bounds` has each row's first token and its end, which is FOREVER for the document's own."""
+        documents = self._packer.documents(rows)
         start, stop = np.asarray(bounds, np.int64).T
+        stop = np.where(stop == FOREVER, np.maximum(documents.sizes, start), stop)
         if (is_short := documents.sizes < stop).any():
             row = int(is_short.argmax())
             raise ValueError(
                 f"The document at {rows.origin()(row)} had at least {stop[row]:,} tokens when the state was saved, and "
                 f"now has {documents.sizes[row]:,}. The stages before arrow_pack must give the same tokens each time."
             )
-        placed = documents.split_at_cuts(Placement(numbers, start, stop - start, numbers))
+        filled = np.flatnonzero(start < stop)
+        placed = documents.split_at_cuts(Placement(filled, start[filled], (stop - start)[filled], filled))
         items = self._packer.items(documents, placed, np.zeros_like(placed.size))
         columns = {name: lists_of(each, stop - start) for name, each in zip(self._names, items)}
         if self._tells_documents:

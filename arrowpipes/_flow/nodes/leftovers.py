@@ -154,8 +154,11 @@ class SharesLeft(Leftover):
     def _shares_at(self, stop: Stop) -> list[LaneShare]:
         """The one under way comes first."""
         if stop.position.anchor is None:
-            return deal_shares(list(self.shares), stop.lane.count)[stop.lane.index]
+            return self._dealt_to(stop.lane)
         return [LaneShare(*share) for share in stop.position.anchor]
+
+    def _dealt_to(self, lane: Lane) -> list[LaneShare]:
+        return deal_shares(list(self.shares), lane.count)[lane.index]
 
     def _old_stop(self, share: LaneShare) -> Stop:
         return Stop(self.lanes[share.lane].lane, Position(*share.position))
@@ -164,7 +167,7 @@ class SharesLeft(Leftover):
         return shared_pieces(self.child, self._shares_at(Stop(lane, position)), lambda share: self.lanes[share.lane])
 
     def left(self, stops: Sequence[Stop]) -> Node:
-        return SharesLeft(self.child, self.lanes, [share for stop in stops for share in self._shares_at(stop)])
+        return replace(self, shares=[share for stop in stops for share in self._shares_at(stop)])
 
     def origins_after(self, stops: Sequence[Stop], whole: bool, tracer: Tracer) -> None:
         shares = [share for stop in stops for share in self._shares_at(stop)]

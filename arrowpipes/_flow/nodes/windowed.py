@@ -17,6 +17,7 @@ from ..._plan import constants
 from ..._plan.ranges import even_size
 from ..._plan.row_sets import RowSet
 from ..._plan.seeds import Key
+from ..._plan.shares import LaneShare
 from ..._plan.used import Trace, Used
 from ..._util.cached import cached_property
 from ..._util.warn import warn
@@ -26,9 +27,9 @@ from ..steps.base import Step
 from ..tracer import UNTOLD, Refusal, Tracer
 from .base import Node, RowForRow
 from .in_sequence import after_leftovers
-from .leftovers import RowsLeft, remainder
+from .leftovers import OldLane, RowsLeft, remainder
 from .row_parts import LatestRow, LatestRows, RowParts
-from .windows_left import BegunWindows, WindowsLeft
+from .windows_left import BegunWindows, WholeWindowsLeft, WindowsLeft
 
 #: An endless pipe is given up after so many passes, and at least so many windows, that all came out empty.
 _EMPTY_PASSES = 8
@@ -301,8 +302,12 @@ class Windowed(RowForRow):
         row_by_row = self.ordered and not self.uncounted and not self.step.opaque
         if row_by_row or self.is_idle(stops[0].lane):
             return self._resized(remainder(self.child, self.inner_stops(stops)))
-        if self.uncounted and all(map(self._tells_its_input, stops)):
+        if not (self.uncounted and all(map(self._tells_its_input, stops))):
+            return self._after_open_windows(stops)
+        if not any(map(_may_be_reordered, stops)):
             return self._over_unused_rows(list(map(self._input_left, stops)))
+        if self.step.keeps_rows:
+            return self._after_whole_windows(stops)
         return self._after_open_windows(stops)
 
     def _resized(self, child: Node, step: Step | None = None) -> Node:
@@ -314,7 +319,7 @@ class Windowed(RowForRow):
         if not stop.position.offset:
             return True
         used = WindowAnchor.of(stop.position).used
-        return used is not None and used.certain and (self.step.in_order or not self.child.uncounted)
+        return used is not None and (self.step.in_order or not self.child.uncounted)
 
     def _input_left(self, stop: Stop) -> _Input:
         lane = self.windows_of(stop.lane)[0]
@@ -356,6 +361,20 @@ class Windowed(RowForRow):
         else:
             whole_rows = RowsLeft(self.child, rows, is_partial=True)
         return RowParts(whole_rows, np.concatenate(parts), self.step)
+
+    def _after_whole_windows(self, stops: Sequence[Stop]) -> Node:
+        """The windows that were begun are made again, each by one lane."""
+        child_stops = [self._finish_windows(stop, 0)[1] for stop in stops]
+        lanes = []
+        shares: list[LaneShare] = []
+        ends = []
+        for (lane, position), child_stop in zip(stops, child_stops):
+            if position.offset:
+                lanes.append(OldLane(lane, end=self.windows_of(lane)[1] - position.offset))
+                shares.append(LaneShare(len(shares), len(stops), position))
+                ends.append(Position(WindowAnchor(upstream=child_stop.position)))
+        following = self._resized(remainder(self.child, child_stops))
+        return after_leftovers([WholeWindowsLeft(self, lanes, shares, ends)], following)
 
     def _after_open_windows(self, stops: Sequence[Stop]) -> Node:
         """The windows that were begun are made again, and shared."""
@@ -417,6 +436,11 @@ class Windowed(RowForRow):
             return super().latest_input(stop)
         last_used = WindowAnchor.of(stop.position).last_used or START
         return self.child, Stop(self.windows_of(stop.lane)[0], last_used)
+
+
+def _may_be_reordered(stop: Stop) -> bool:
+    used = WindowAnchor.of(stop.position).used
+    return used is not None and not used.certain
 
 
 def _with_used(

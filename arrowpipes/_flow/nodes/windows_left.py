@@ -15,16 +15,36 @@ from ..._arrow.rows import Rows
 from ..._plan import constants
 from ..._plan.ranges import Overlap, overlaps
 from ..._plan.row_sets import RowSet
-from ..._plan.shares import spread_part
+from ..._plan.shares import LaneShare, spread_part
 from ..._util.cached import cached_property
 from ..lane import Lane, LaneRows, Stop
 from ..positions import Position, PositionedRows, anchored
 from ..tracer import SHARED_LANES, Refusal, Tracer
 from .base import Node
-from .leftovers import Leftover, shared_out
+from .leftovers import Leftover, SharesLeft, shared_out
 
 #: The rests that were made for the group at hand. After quick resizes, many ways lead to the same old window.
 _made: ContextVar[dict[tuple[int, int], Rows | None] | None] = ContextVar("made", default=None)
+
+
+@dataclass(frozen=True, eq=False)
+class WholeWindowsLeft(SharesLeft):
+    """The open windows of a function whose rows can't be counted, and may have changed their order.
+
+    One new lane finishes each, so the old lane's position still tells which rows are left.
+    """
+
+    #: For each old lane, its position after the window.
+    ends: Sequence[Position]
+
+    def _dealt_to(self, lane: Lane) -> list[LaneShare]:
+        return list(self.shares[lane.index :: lane.count])
+
+    def origins_after(self, stops: Sequence[Stop], whole: bool, tracer: Tracer) -> None:
+        in_order = all(step.in_order for node in self.walk() for step in node.steps)
+        for stop in stops:
+            for share in self._shares_at(stop):
+                tracer.follow_until(self.child, self._old_stop(share), self.ends[share.lane], in_order)
 
 
 class BegunWindows(NamedTuple):
