@@ -124,6 +124,26 @@ PyTypeObject ColumnType = {
     .tp_methods = methods,
 };
 
+/* The decoders of a tuple, for one call. */
+typedef struct {
+    Column **columns;
+    size_t count;
+} Claimed;
+
+static bool claim_all(PyObject *tuple, int descriptor, Claimed *claimed) {
+    claimed->count = (size_t)PyTuple_GET_SIZE(tuple);
+    claimed->columns = calloc(claimed->count + 1, sizeof(Column *));
+    for (size_t at = 0; claimed->columns && at < claimed->count; at++)
+        if (!(claimed->columns[at] = claim(PyTuple_GET_ITEM(tuple, (Py_ssize_t)at), descriptor))) return false;
+    return claimed->columns != NULL;
+}
+
+/* Unless the call was `sound`, they stay spent. */
+static void give_back(Claimed *claimed, bool sound) {
+    for (size_t at = 0; sound && at < claimed->count; at++) object_of(claimed->columns[at])->in_use = false;
+    free(claimed->columns);
+}
+
 /* One column's part of a call of read_columns. Its buffer has the values and then, from a multiple of 8, the bitmap. */
 typedef struct {
     Column *column;
@@ -131,8 +151,8 @@ typedef struct {
     size_t bitmap_at, bitmap_bytes, nulls;
 } Target;
 
-static bool claim_target(Target *target, PyObject *column, PyObject *out, int descriptor, size_t count) {
-    if (!(target->column = claim(column, descriptor))) return false;
+static bool aim_target(Target *target, Column *column, PyObject *out, size_t count) {
+    target->column = column;
     if (PyObject_GetBuffer(out, &target->out, PyBUF_WRITABLE) < 0) return false;
     target->bitmap_at = (count * target->column->width + 7) / 8 * 8;
     target->bitmap_bytes = target->column->repeated ? 0 : 8 * (count / 64 + 2);
@@ -160,9 +180,10 @@ PyObject *read_columns(PyObject *Py_UNUSED(module), PyObject *arguments) {
         return PyErr_Format(PyExc_ValueError, "no such rows, or not an output for each column");
     Target *targets = calloc((size_t)size + 1, sizeof(Target));
     if (!targets) return PyErr_NoMemory();
-    bool sound = true;
+    Claimed claimed;
+    bool sound = claim_all(columns, descriptor, &claimed);
     for (Py_ssize_t at = 0; sound && at < size; at++)
-        sound = claim_target(&targets[at], PyTuple_GET_ITEM(columns, at), PyTuple_GET_ITEM(outs, at), descriptor, (size_t)count);
+        sound = aim_target(&targets[at], claimed.columns[at], PyTuple_GET_ITEM(outs, at), (size_t)count);
 
     PyThreadState *thread = PyEval_SaveThread();
     for (Py_ssize_t at = 0; sound && at < size; at++) sound = fill_target(&targets[at], (size_t)skip, (size_t)count);
@@ -171,32 +192,12 @@ PyObject *read_columns(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *nulls = sound ? PyList_New(size) : NULL;
     for (Py_ssize_t at = 0; at < size; at++) {
         PyBuffer_Release(&targets[at].out);
-        if (sound) object_of(targets[at].column)->in_use = false;
         PyObject *number = nulls ? PyLong_FromSize_t(targets[at].nulls) : NULL;
         if (!number || PyList_SetItem(nulls, at, number) < 0) Py_CLEAR(nulls);
     }
     free(targets);
+    give_back(&claimed, sound);
     return nulls ? nulls : refusal();
-}
-
-/* The decoders of a tuple, for one call. */
-typedef struct {
-    Column **columns;
-    size_t count;
-} Claimed;
-
-static bool claim_all(PyObject *tuple, int descriptor, Claimed *claimed) {
-    claimed->count = (size_t)PyTuple_GET_SIZE(tuple);
-    claimed->columns = calloc(claimed->count + 1, sizeof(Column *));
-    for (size_t at = 0; claimed->columns && at < claimed->count; at++)
-        if (!(claimed->columns[at] = claim(PyTuple_GET_ITEM(tuple, (Py_ssize_t)at), descriptor))) return false;
-    return claimed->columns != NULL;
-}
-
-/* Unless the call was `sound`, they stay spent. */
-static void give_back(Claimed *claimed, bool sound) {
-    for (size_t at = 0; sound && at < claimed->count; at++) object_of(claimed->columns[at])->in_use = false;
-    free(claimed->columns);
 }
 
 PyObject *read_dictionaries(PyObject *Py_UNUSED(module), PyObject *arguments) {

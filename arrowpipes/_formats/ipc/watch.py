@@ -115,7 +115,8 @@ class MapWatch:
         """Returns when to look again."""
         with self._lock:
             files = list(self._users)
-            self._users = {file: users for file, users in self._users.items() if users}
+            for unused in [file for file, users in self._users.items() if not users]:
+                del self._users[unused]
         for file in files:
             file.check()
         return time.monotonic() + PAUSE_SECONDS + PAUSE_SECONDS_A_FILE * len(files)
