@@ -39,7 +39,7 @@ def renumbered_rows(rows: Rows, wanted: pa.Schema) -> Rows:
     if not changes or not len(rows):
         return rows
     names = list(dict.fromkeys(path[0] for path in changes))
-    labels = pa.table({name: rows.column(rows.schema.get_field_index(name)) for name in names})
+    labels = pa.table({name: rows.named(name) for name in names})
     labels = renumbered(labels, changes)
     return rows.with_columns(rows.schema.with_metadata(wanted.metadata), dict(zip(names, labels.columns)))
 

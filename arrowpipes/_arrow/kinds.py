@@ -6,8 +6,9 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
+from .._plan.ranges import offsets_of
 from .memory import Damaged as Damaged
-from .memory import address_of, unpack_bits, view
+from .memory import address_of, pack_bits, unpack_bits, view
 from .memory import check_extents as check_extents
 
 _NUMBERS = {
@@ -129,3 +130,13 @@ def extents(array: pa.Array) -> tuple[np.ndarray, np.ndarray]:
         return numbers(array.offsets, dtype).astype(np.int64), numbers(array.sizes, dtype).astype(np.int64)
     ends = offsets(array).astype(np.int64)
     return ends[:-1], np.diff(ends)
+
+
+def list_array(kind: pa.DataType, items: pa.Array, lengths: np.ndarray, valid: np.ndarray | None = None) -> pa.Array:
+    """Lists of any kind, from their items laid end to end."""
+    buffers = [None if valid is None or valid.all() else pack_bits(valid)]
+    if not types.is_fixed_size_list(kind):
+        buffers.append(pa.py_buffer(offsets_of(lengths).astype(offset_dtype(kind), copy=False)))
+    if is_list_view(kind):
+        buffers.append(pa.py_buffer(lengths.astype(offset_dtype(kind))))
+    return pa.Array.from_buffers(kind, len(lengths), buffers, children=[items])

@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from .gather.dense import Dense, Pieces, as_arrow, layout_of
+from .gather.dense import Dense, Pieces, layout_of
 from .memory import heap
 
 
@@ -74,9 +74,8 @@ def in_schema(batch: Batch, schema: pa.Schema) -> pa.RecordBatch:
 
 
 def _array_of(pieces: Pieces, kind: pa.DataType) -> pa.Array:
-    """Several pieces are copied, and so is one that may be a view of a file. Those have a list for an owner."""
-    if not isinstance(pieces.owner, list):
+    """Pages are copied, since they may be several, or views of a file."""
+    if not pieces.pages:
         return pieces.as_arrays(kind)[0]
     rows = sum(pieces.counts)
-    values = Dense([pieces]).gather(np.zeros(rows, np.int64), np.arange(rows), heap)
-    return as_arrow(kind, values.shape, pa.py_buffer(values))
+    return Dense([pieces]).gather_array(kind, np.zeros(rows, np.int64), np.arange(rows), heap)

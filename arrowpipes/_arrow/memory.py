@@ -164,6 +164,8 @@ def runs_of(values: np.ndarray, start: np.ndarray, length: np.ndarray) -> np.nda
 
 def arrow_integers(numbers: np.ndarray) -> pa.Array:
     """Like `pa.array`, which would import pandas."""
+    if numbers.dtype == bool:
+        return pa.Array.from_buffers(pa.bool_(), len(numbers), [None, pack_bits(numbers)], 0)
     numbers = np.ascontiguousarray(numbers)
     return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), len(numbers), [None, pa.py_buffer(numbers)], 0)
 

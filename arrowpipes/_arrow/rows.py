@@ -13,7 +13,7 @@ import pyarrow as pa
 from .._plan.seeds import entropy
 from .._util.cached import cached_property
 from . import kinds
-from .gather.dense import MOST_ITEMS, Dense, Layout, Pieces, as_arrow, layout_of, view_of
+from .gather.dense import MOST_ITEMS, Dense, Layout, Pieces, layout_of, view_of
 from .gather.gatherers import Gatherer, Lists, TooLarge, gatherer
 from .gather.places import find_parts
 from .loose import Batch, LooseBatch, as_record_batch, parts_of
@@ -88,6 +88,10 @@ class Frame:
         self.schema, self.chunks = schema, [chunk for chunk in chunks if chunk.rows]
         self.starts = [0, *accumulate(chunk.rows for chunk in self.chunks)]
         self._known: dict[Hashable, Any] = {}
+
+    @cached_property
+    def types(self) -> list[pa.DataType]:
+        return self.schema.types
 
     def remember(self, key: Hashable, work_out: Callable[[], T]) -> T:
         if key not in self._known:
@@ -200,8 +204,10 @@ class Rows:
             return self.keys
         return np.array([entropy((self._origin(row),)) >> 64 for row in range(len(self))], np.uint64)
 
-    def select(self, positions: Sequence[int], schema: pa.Schema) -> Rows:
-        """The columns at `positions`, under the names of `schema`."""
+    def select(self, positions: Sequence[int], schema: pa.Schema | None = None) -> Rows:
+        """The columns at `positions`, under the names of `schema` if that is given."""
+        if schema is None:
+            schema = pa.schema(map(self.schema.field, positions))
         chunks = self.frame.remember(
             ("select", *positions),
             lambda: [
@@ -260,31 +266,26 @@ class Rows:
         """Whether a consumer may write to what `column` returns."""
         return self._owned[column]
 
-    def column(self, column: int) -> pa.ChunkedArray:
+    def column(self, column: int, allocate: Allocate = heap) -> pa.ChunkedArray:
         """Consecutive rows as they lie, and others gathered: into one array, unless that would overflow."""
-        kind = self.schema.field(column).type
-        if self.runs is not None:
-            parts = [chunk.batch.column(column).slice(start, count) for chunk, start, count in self.runs]
-        elif kinds.stored_as(kind) is not None and (found := self.numpy(column, heap)):  # the faster gather
-            parts = [pa.Array.from_buffers(kind, len(self), [None, pa.py_buffer(found[0])], 0)]
-        else:
-            parts = self.gather(column)
-        return pa.chunked_array(parts, kind)
+        if self.runs is None:
+            return pa.chunked_array(self.gather(column, allocate), self.frame.types[column])
+        parts = [chunk.batch.column(column).slice(start, count) for chunk, start, count in self.runs]
+        return pa.chunked_array(parts, self.frame.types[column])
 
-    def named(self, name: str) -> pa.ChunkedArray:
+    def named(self, name: str, allocate: Allocate = heap) -> pa.ChunkedArray:
         """The column with this name."""
-        return self.column(self.schema.get_field_index(name))
+        return self.column(self.schema.get_field_index(name), allocate)
 
-    def gather(self, column: int) -> list[pa.Array]:
-        """A fresh copy, in as many arrays as its type needs."""
-        dense = self.frame.dense(column) if self.frame.loose(column) else None
-        if dense and len(self) * dense.row_items <= MOST_ITEMS:
-            values = dense.gather(*self.located, heap)
-            return [as_arrow(self.schema.field(column).type, values.shape, pa.py_buffer(values))]
-        if dense:
-            return self.slice(0, len(self) // 2).gather(column) + self.slice(len(self) // 2).gather(column)
-        rows, position = self._by_piece(column)
+    def gather(self, column: int, allocate: Allocate = heap) -> list[pa.Array]:
+        """A fresh copy, in as many arrays as its type needs. Numbers of one shape go into memory from `allocate`."""
         try:
+            dense = self.frame.dense(column)
+            if dense and len(self) * dense.row_items <= MOST_ITEMS:
+                return [dense.gather_array(self.frame.types[column], *self.located, allocate)]
+            if dense and self.frame.loose(column):
+                return self.slice(0, len(self) // 2).gather(column) + self.slice(len(self) // 2).gather(column)
+            rows, position = self._by_piece(column)
             return _gather(rows.frame.gatherer(position), *rows.located)
         except kinds.Damaged as damage:
             raise damage.at(self.schema.field(column).name, self.origin()(0)) from None

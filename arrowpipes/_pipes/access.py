@@ -11,7 +11,6 @@ import pyarrow as pa
 import torch
 from torch.utils.data import Dataset
 
-from .._arrow.gather.tables import table_of
 from .._arrow.rows import Rows
 from .._columns.tensors.converter import Converter
 from .._columns.tensors.options import TensorOptions
@@ -103,7 +102,7 @@ class RandomAccess:
         return next(devices.deliver(iter([item]), self._device, in_worker=False))
 
     def take(self, indices: Any) -> Any:
-        return self.batch(indices) if self._tensors else table_of(self._rows(indices))
+        return self.batch(indices) if self._tensors else self._rows(indices).table()
 
     def batch(self, indices: Any) -> dict[str, Any]:
         rows = self._rows(indices)

@@ -12,6 +12,8 @@ Key = tuple[int | str, ...]
 #: NumPy holds the GIL as it shuffles. For fewer numbers that takes less time than to hand it over.
 _LEAST_NATIVE = 4096
 _DRAWN_WORDS = 1 << 18
+#: The increment of SplitMix64.
+GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
 def entropy(key: Key) -> int:
@@ -36,8 +38,15 @@ def generator(key: Key) -> np.random.Generator:
 
 
 def scramble(numbers: np.ndarray, key: Key) -> np.ndarray:
-    """A 64-bit hash of each number (the SplitMix64 finaliser)."""
-    bits = numbers.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(entropy(key) >> 64)
-    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return bits ^ (bits >> np.uint64(31))
+    """A 64-bit hash of each number."""
+    return split_mix(numbers.astype(np.uint64) * GOLDEN + np.uint64(entropy(key) >> 64))
+
+
+def split_mix(words: np.ndarray) -> np.ndarray:
+    """The finalizer of SplitMix64, in place. The order of rows and the ids of `arrow_ids` depend on it."""
+    words ^= words >> np.uint64(30)
+    words *= np.uint64(0xBF58476D1CE4E5B9)
+    words ^= words >> np.uint64(27)
+    words *= np.uint64(0x94D049BB133111EB)
+    words ^= words >> np.uint64(31)
+    return words

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -77,8 +77,10 @@ class Pieces(NamedTuple):
     dtype: np.dtype
     #: Whether the dtype is int64, and the pieces hold int32.
     narrow: bool
-    #: Keeps the memory alive.
-    owner: Any
+    #: What keeps the memory alive, unless `pages` do.
+    owner: object = None
+    #: For the pages of a Parquet column, which may be views of its file: the buffer of each piece.
+    pages: Sequence[pa.Buffer] = ()
 
     @classmethod
     def of(cls, layout: Layout, count: int, owner: object) -> Pieces:
@@ -97,7 +99,7 @@ class Pieces(NamedTuple):
     def as_arrays(self, kind: pa.DataType) -> list[pa.Array]:
         """An array of type `kind` on each piece. Only narrow ones are copied."""
         stored = np.dtype(np.int32) if self.narrow else self.dtype
-        views = (view(at, (count, *self.shape), stored, self.owner) for at, count in zip(self.addresses, self.counts))
+        views = (view(at, (count, *self.shape), stored, self) for at, count in zip(self.addresses, self.counts))
         return [as_arrow(kind, each.shape, pa.py_buffer(each.astype(self.dtype, copy=False))) for each in views]
 
 
@@ -122,3 +124,8 @@ class Dense:
             chunk, row = find_parts(self._piece_starts, self._chunk_starts.take(chunk) + row)
         out = empty((len(row), *self._like.shape), self._like.dtype, allocate)
         return self._rows.gather(chunk, row, out, self._like.narrow)
+
+    def gather_array(self, kind: pa.DataType, chunk: np.ndarray, row: np.ndarray, allocate: Allocate) -> pa.Array:
+        """The same as an array of type `kind`, whose offsets are made up."""
+        values = self.gather(chunk, row, allocate)
+        return as_arrow(kind, values.shape, pa.py_buffer(values))

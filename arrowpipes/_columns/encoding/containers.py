@@ -11,8 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..._arrow.gather.gatherers import TooLarge
-from ..._arrow.kinds import is_list_view, offset_dtype
-from ..._arrow.memory import pack_bits
+from ..._arrow.kinds import list_array, offset_dtype
 from ..._plan.ranges import offsets_of
 from .base import NONE, Encode, Misfit, Values, dtype_of, is_image, items_of, kinds_of, plain
 
@@ -65,8 +64,8 @@ def lists(type: pa.DataType, child: Encode, length: int | None, values: Values) 
         length = type.list_size
     if length is not None and (lengths[~nulls] != length).any():
         raise ValueError(f"expected {length} items, found {lengths[0]}")
-    offsets, width = offsets_of(lengths), offset_dtype(type)
-    if offsets[-1] > np.iinfo(width).max and not is_fixed:
+    offsets = offsets_of(lengths)
+    if offsets[-1] > np.iinfo(offset_dtype(type)).max and not is_fixed:
         raise TooLarge
     try:
         items = child(_flatten(sequences))
@@ -75,12 +74,7 @@ def lists(type: pa.DataType, child: Encode, length: int | None, values: Values) 
     except Misfit as misfit:
         owner = int(np.searchsorted(offsets, misfit.index, "right")) - 1
         raise misfit.within(owner, f"[{misfit.index - offsets[owner]}]") from None
-    buffers = [pack_bits(~nulls) if nulls.any() else None]
-    if not is_fixed:
-        buffers.append(pa.py_buffer(offsets.astype(width)))
-    if is_list_view(type):
-        buffers.append(pa.py_buffer(lengths.astype(width)))
-    return pa.Array.from_buffers(type, len(lengths), buffers, children=[items])
+    return list_array(type, items, lengths, ~nulls)
 
 
 def _lengths(sequences: Values) -> np.ndarray:

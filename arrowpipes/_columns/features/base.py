@@ -32,9 +32,8 @@ class Operation(ABC):
         return pa.RecordBatch.from_arrays(columns, schema=self.schema)
 
     def on_rows(self, rows: Rows, memory: dict[Any, Any]) -> Rows:
-        needed = rows.select(self.inputs, pa.schema([rows.schema.field(at) for at in self.inputs]))
         parts, first = [], 0
-        for batch in needed.table().to_batches():
+        for batch in rows.select(self.inputs).table().to_batches():
             if batch.num_rows:
                 parts.append(self._computed(batch.columns, partial(later, rows.origin(), first), memory))
                 first += batch.num_rows

@@ -16,25 +16,15 @@ import pyarrow as pa
 
 from ..._arrow import kinds
 from ..._plan.ranges import expand, offsets_of
+from ..._plan.seeds import GOLDEN, split_mix
 from ..._util import native
 
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 #: For each number of bytes up to eight, the mask that keeps so many.
 _MASKS = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
 
 
-def _mix(words: np.ndarray) -> np.ndarray:
-    """In place."""
-    words ^= words >> np.uint64(30)
-    words *= np.uint64(0xBF58476D1CE4E5B9)
-    words ^= words >> np.uint64(27)
-    words *= np.uint64(0x94D049BB133111EB)
-    words ^= words >> np.uint64(31)
-    return words
-
-
 def hash_integers(integers: np.ndarray) -> np.ndarray:
-    return _mix(integers.astype(np.uint64) + _GOLDEN)
+    return split_mix(integers.astype(np.uint64) + GOLDEN)
 
 
 def hash_bytes(array: pa.Array) -> np.ndarray:
@@ -48,7 +38,7 @@ def hash_bytes(array: pa.Array) -> np.ndarray:
     start, length = kinds.extents(array)
     kinds.check_extents(start, length, 0 if data is None else data.size)
     if not length.any():
-        return _mix(length.astype(np.uint64))
+        return split_mix(length.astype(np.uint64))
     low, high = int(start[0]), int(start[-1] + length[-1])
     padded = np.zeros(high - low + 8, np.uint8)  # so that the last word can be read whole
     padded[: high - low] = np.frombuffer(data, np.uint8, high - low, low)
@@ -56,15 +46,15 @@ def hash_bytes(array: pa.Array) -> np.ndarray:
     start = start - low
 
     if length.max() <= 8:  # at most one word each
-        sums = _mix((word_at[start] & _MASKS[length]) + _GOLDEN)
+        sums = split_mix((word_at[start] & _MASKS[length]) + GOLDEN)
         sums *= length > 0
     else:
         counts = (length + 7) // 8
         number = expand(np.zeros_like(counts), counts)
         words = word_at[np.repeat(start, counts) + 8 * number]
         words &= _MASKS[np.minimum(np.repeat(length, counts) - 8 * number, 8)]
-        words += (number + 1).astype(np.uint64) * _GOLDEN
+        words += (number + 1).astype(np.uint64) * GOLDEN
         running = np.zeros(len(words) + 1, np.uint64)
-        np.cumsum(_mix(words), out=running[1:])
+        np.cumsum(split_mix(words), out=running[1:])
         sums = np.diff(running[offsets_of(counts)])
-    return _mix(sums + length.astype(np.uint64))
+    return split_mix(sums + length.astype(np.uint64))

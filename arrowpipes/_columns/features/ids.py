@@ -12,9 +12,8 @@ from pyarrow import types
 from ..._arrow import kinds
 from ..._arrow.features import without_features
 from ..._arrow.gather.gatherers import decode
-from ..._arrow.memory import address_of, empty, heap, pack_bits
+from ..._arrow.memory import address_of, arrow_integers, empty, heap
 from ..._arrow.rows import Origin
-from ..._plan.ranges import offsets_of
 from ..sequences.runs import find_column
 from .base import Operation
 from .categories import Buckets, Given, NotWhole, Vocabulary, canonical, check_categories
@@ -60,7 +59,7 @@ class Numberer(Operation):
             return self._in_lists(array, name, memory)
         else:
             ids = self._of_values(array, name)
-        return pa.Array.from_buffers(_ID, len(ids), [None, pa.py_buffer(ids)], 0)
+        return arrow_integers(ids)
 
     def _of_values(self, array: pa.Array, name: str) -> np.ndarray:
         numbering = self._numberings[name]
@@ -89,20 +88,20 @@ class Numberer(Operation):
 
     def _in_lists(self, array: pa.Array, name: str, memory: dict[Any, Any]) -> pa.Array:
         """A null list stays null."""
-        kind, valid = _id_type(array.type), kinds.validity(array)
+        kind = _id_type(array.type)
+        valid = kinds.validity(array)
         if types.is_fixed_size_list(kind):
-            offsets, buffers = np.arange(len(array) + 1) * kind.list_size, []
-            items = array.values.slice(array.offset * kind.list_size, offsets[-1])
+            lengths = np.full(len(array), kind.list_size)
+            items = array.values.slice(array.offset * kind.list_size, len(array) * kind.list_size)
         else:
-            start, length = kinds.extents(array)
-            kinds.check_extents(start, length, len(array.values))
-            offsets, items = offsets_of(length if valid is None else length * valid), array.flatten()
-            buffers = [pa.py_buffer(offsets.astype(kinds.offset_dtype(kind), copy=False))]
+            starts, lengths = kinds.extents(array)
+            kinds.check_extents(starts, lengths, len(array.values))
+            lengths = _without_nulls(lengths, array)
+            items = array.flatten()
         try:
-            ids = self._ids(items, name, memory)
+            return kinds.list_array(kind, self._ids(items, name, memory), lengths, valid)
         except NotWhole as unfit:
-            raise NotWhole(int(np.searchsorted(offsets, unfit.index, "right")) - 1, unfit.value) from None
-        return pa.Array.from_buffers(kind, len(array), [pack_bits(valid), *buffers], children=[ids])
+            raise NotWhole(int(np.searchsorted(lengths.cumsum(), unfit.index, "right")), unfit.value) from None
 
 
 def _identity_of(dictionary: pa.Array) -> tuple[int, ...]:

@@ -110,12 +110,7 @@ class Stacker(Operation):
             self._stack(columns, matrix, origin)
         if count:
             matrix = self.transformed(matrix, origin)
-        flat = matrix.reshape(-1)
-        if self._dtype == _BOOL:
-            items = pa.Array.from_buffers(pa.bool_(), len(flat), [None, pack_bits(flat)])
-        else:
-            items = arrow_integers(flat)
-        return [pa.Array.from_buffers(self._type, count, [None], children=[items])]
+        return [pa.Array.from_buffers(self._type, count, [None], children=[arrow_integers(matrix.reshape(-1))])]
 
     def _stacked_natively(self, columns: list[pa.Array], matrix: np.ndarray) -> bool:
         """False for other types than the core's, and where a value may be changed or a null refused."""

@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from ..._arrow.features import without_features
-from ..._arrow.memory import arrow_integers, pack_bits
+from ..._arrow.kinds import list_array
+from ..._arrow.memory import arrow_integers
 from ..._arrow.rows import Rows
-from ..._plan.ranges import offsets_of
 from ..tensors.leaves import PADDED
 from .runs import Constants, Sequences, item_type
 from .spans import PACKED_PAD, SPANS, Layout
@@ -85,7 +85,7 @@ class Padder:
             source = self._pairs(np.arange(len(rows)), np.full(len(rows), -1))
             start = sequences.length - kept if options.truncate == "left" else np.zeros_like(kept)
             items = sequences.splice(fill, source, np.repeat(start, 2), self._pairs(kept, width - kept))
-            columns[name] = self._lists(name, items, width)
+            columns[name] = list_array(self.schema.field(name).type, items, width)
             if name == IDS and (targets or self._layout):
                 tokens = Tokens(rows, IDS, STAGE)
                 tokens.report_emptied(targets, start, kept, report)
@@ -103,8 +103,7 @@ class Padder:
             _, kept, width = first
             real = self._pairs(np.ones(len(rows), bool), np.zeros(len(rows), bool))
             flags = np.repeat(real, self._pairs(kept, width - kept))
-            items = pa.Array.from_buffers(pa.bool_(), len(flags), [None, pack_bits(flags)])
-            columns[options.mask] = self._lists(options.mask, items, width)
+            columns[options.mask] = list_array(self.schema.field(options.mask).type, arrow_integers(flags), width)
         return rows.with_columns(self.schema, columns)
 
     def _per_token(self, rows: Rows) -> list[str]:
@@ -137,9 +136,3 @@ class Padder:
 
     def _pairs(self, content: np.ndarray, padding: np.ndarray) -> np.ndarray:
         return np.stack((padding, content) if self._options.left else (content, padding), axis=1).reshape(-1)
-
-    def _lists(self, name: str, items: pa.Array, width: np.ndarray) -> pa.Array:
-        kind = self.schema.field(name).type
-        if self._options.length is None:
-            return pa.LargeListArray.from_arrays(arrow_integers(offsets_of(width)), items, kind)
-        return pa.Array.from_buffers(kind, len(width), [None], children=[items])

@@ -20,7 +20,7 @@ from ..._plan.used import Trace, Used
 from ..._sources.views.values import NULL, check_groups, codes, has_codes, joint_codes
 from ..lane import PassContext
 from ..nodes.shuffle import Bucket
-from ..steps.base import Step
+from ..steps.base import TracedStep
 from . import placing
 from .base import Joiner, Maker
 from .items import ITEMS, as_items
@@ -204,11 +204,9 @@ class KeyJoiner(ValueJoiner):
         return self._delivered(grouping.batches(measures, self.rows, key))
 
 
-class JoinBatches(Step):
+class JoinBatches(TracedStep):
     """Makes batches a window of `rows` at a time, where they can't be counted."""
 
-    keeps_rows = False
-    traces = True
     in_order = False
     choice = None
 
@@ -223,9 +221,6 @@ class JoinBatches(Step):
 
     def window(self, row_bytes: int) -> int:
         return self._rows
-
-    def apply(self, rows: Rows, key: Key, run: PassContext) -> Rows:
-        return self.traced(rows, key, run)[0]
 
     def traced(self, rows: Rows, key: Key, run: PassContext) -> tuple[Rows, Trace]:
         measures = self.joiner.measure(rows, self.joiner.columns)

@@ -131,9 +131,6 @@ class Branch(RowForRow):
     def with_spans(self) -> Node:
         return self.over(self.child.with_spans() or self.child)
 
-    def rows(self, lane: Lane, skip: int) -> Iterator[Rows]:
-        return map(partial(move_branches, by=self.first), self.child.rows(lane, skip))
-
     def pieces(self, lane: Lane, position: Position) -> Iterator[PositionedRows]:
         def marked(piece: PositionedRows) -> PositionedRows:
             return piece._replace(rows=move_branches(piece.rows, self.first))

@@ -162,9 +162,6 @@ class InPass(RowForRow):
     def inner(self, lane: Lane) -> Lane:
         return lane.into("pass", self.number)
 
-    def rows(self, lane: Lane, skip: int) -> Iterator[Rows]:
-        return self.child.rows(self.inner(lane), skip)
-
     def pieces(self, lane: Lane, position: Position) -> Iterator[PositionedRows]:
         return self.child.pieces(self.inner(lane), position)
 

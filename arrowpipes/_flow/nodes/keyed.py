@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -47,9 +46,6 @@ class _Keyed(RowForRow):
     """Runs `running` in the place of the child, which it looks like, and makes its rows' keys those of the pass."""
 
     running: Node
-
-    def rows(self, lane: Lane, skip: int) -> Iterator[Rows]:
-        return map(partial(self._with_keys, lane=lane), self.running.rows(lane, skip))
 
     def pieces(self, lane: Lane, position: Position) -> Iterator[PositionedRows]:
         def with_keys(piece: PositionedRows) -> PositionedRows:

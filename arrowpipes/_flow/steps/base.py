@@ -45,8 +45,6 @@ class Step(ABC):
     reports_failures = False
     #: The columns whose values it makes or changes. One that is new, or whose type changes, need not be listed.
     changed: Collection[str] = ()
-    #: The columns by which it drops rows.
-    judged: Collection[str] = ()
     #: Whether a lane's first windows are smaller, so that its first rows come soon.
     starts_small = False
     #: Whether `revision` changes whenever any other data that it reads does.
@@ -147,3 +145,13 @@ class BatchStep(Step):
 
 def rows_in(size: int, row_bytes: int, least: int, most: int) -> int:
     return constants.Budget(size, least, most).rows(row_bytes)
+
+
+class TracedStep(Step):
+    """A step that changes the number of rows, and is written as `traced`."""
+
+    keeps_rows = False
+    traces = True
+
+    def apply(self, rows: Rows, key: Key, run: PassContext) -> Rows:
+        return self.traced(rows, key, run)[0]

@@ -7,12 +7,10 @@ import pyarrow as pa
 
 from ..._arrow import kinds
 from ..._arrow.features import declared_features, declared_shape, with_features, without_features
-from ..._arrow.memory import pack_bits
 from ..._arrow.per_schema import PerSchema
 from ..._arrow.rows import Rows
 from ..._columns.sequences.runs import NO_CONSTANTS, Sequences, item_type
 from ..._plan import constants
-from ..._plan.ranges import offsets_of
 from ..._plan.seeds import Key, scramble
 from ..lane import PassContext
 from .base import Step
@@ -80,14 +78,12 @@ class Crop(Step):
 
 def _runs(lists: Sequences, starts: np.ndarray, sizes: np.ndarray, kind: pa.DataType) -> pa.Array:
     """A null row stays null."""
-    buffers = [None if lists.valid.all() else pack_bits(lists.valid)]
     if pa.types.is_fixed_size_list(kind):
         sizes = np.full(len(sizes), kind.list_size)
     else:
         sizes = sizes * lists.valid
-        buffers.append(pa.py_buffer(offsets_of(sizes)))
     items = lists.splice(NO_CONSTANTS, np.arange(len(sizes)), starts * lists.valid, sizes)
-    return pa.Array.from_buffers(kind, len(sizes), buffers, children=[items])
+    return kinds.list_array(kind, items, sizes, lists.valid)
 
 
 def _unequal(columns: dict[str, Sequences], row: int, rows: Rows) -> ValueError:

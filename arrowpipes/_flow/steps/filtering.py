@@ -19,11 +19,11 @@ from ..._plan.seeds import Key, generator
 from ..._plan.used import Trace, used_by_kept
 from ..._util.failing import note_rows
 from ..lane import PassContext
-from .base import Step
+from .base import BatchStep
 from .mapping import function_window, name_of, takes_rng
 
 
-class Selective(Step):
+class Selective(BatchStep):
     """A step that drops rows, and decides about each by itself, so that many batches can go through at once."""
 
     traces = True
@@ -36,9 +36,6 @@ class Selective(Step):
         self, rows: Rows, bounds: Sequence[int], key_of: Callable[[int], Key], run: PassContext
     ) -> tuple[Rows, np.ndarray | None]:
         return self.judge(rows, run)
-
-    def apply(self, rows: Rows, key: Key, run: PassContext) -> Rows:
-        return _kept(*self.judge_batches(rows, (0, len(rows)), lambda number: key, run))
 
     def traced(self, rows: Rows, key: Key, run: PassContext) -> tuple[Rows, Trace | None]:
         if self.keeps_rows:
@@ -84,8 +81,7 @@ class FilterByExpression(Selective):
 
     def judge(self, rows: Rows, run: PassContext) -> tuple[Rows, np.ndarray]:
         positions = [rows.schema.get_field_index(name) for name in self._needed(rows.schema)]
-        needed = rows.select(positions, pa.schema([rows.schema.field(at) for at in positions]))
-        return rows, evaluate(self.expression, needed.table())
+        return rows, evaluate(self.expression, rows.select(positions).table())
 
 
 class FilterByFunction(Selective):

@@ -9,7 +9,6 @@ import pyarrow as pa
 
 from ..._arrow.class_names import class_names
 from ..._arrow.features import declared_features, with_features
-from ..._arrow.gather.tables import MOST_ITEMS, as_arrow
 from ..._arrow.per_schema import PerSchema
 from ..._arrow.rows import Rows
 from ..._columns.sequences.runs import find_column
@@ -125,7 +124,7 @@ class Join(Step):
             parts.append(Rows.of(pa.Table.from_arrays(nulls, schema=self._lookup.schema)))
         # Taken by number, the rows are always copied, so no consumer can write to the other side.
         matches = Rows.concat(parts).take(np.where(is_found, is_found.cumsum() - 1, is_found.sum()))
-        added = {name: _gathered(matches, theirs, run) for theirs, name in self._added.items()}
+        added = {name: matches.named(theirs, run.allocate) for theirs, name in self._added.items()}
         return rows.with_columns(schema, added)
 
 
@@ -159,12 +158,3 @@ def _renumbered(labels: pa.ChunkedArray, numbers: pa.Array | None) -> pa.Chunked
     import pyarrow.compute as pc
 
     return pc.take(numbers, pc.index_in(labels.cast(pa.int64()), pa.array(range(len(numbers)), pa.int64())))
-
-
-def _gathered(rows: Rows, name: str, run: PassContext) -> pa.Array | pa.ChunkedArray:
-    """Numbers of one shape go straight into a batch's memory."""
-    column = rows.schema.get_field_index(name)
-    dense = rows.numpy(column, run.allocate)
-    if dense is None or dense[0].size > MOST_ITEMS:
-        return rows.column(column)
-    return as_arrow(rows.schema.field(column).type, dense[0].shape, pa.py_buffer(dense[0]))

@@ -14,11 +14,11 @@ from ..._columns.sequences.labels import Labeler, Labeling
 from ..._columns.sequences.targets import ATTENTION, IDS, LABELS, POSITIONS
 from ..._plan.seeds import Key
 from ..lane import PassContext
-from .base import Step
+from .base import BatchStep
 from .sequences import reporter
 
 
-class Labels(Step):
+class Labels(BatchStep):
     """With `flatten` it makes one row of each batch. It still counts as keeping rows, since no batch ends empty."""
 
     resizes = needs_batches = True
@@ -32,9 +32,6 @@ class Labels(Step):
 
     def schema(self, schema: pa.Schema | None) -> pa.Schema | None:
         return None if schema is None else self._labeler(schema).schema
-
-    def apply(self, rows: Rows, key: Key, run: PassContext) -> Rows:
-        return self._labeler(rows.schema).label(rows, (0, len(rows)), run.allocate, reporter(run))
 
     def apply_to_batches(
         self, rows: Rows, bounds: Sequence[int], key_of: Callable[[int], Key], run: PassContext

@@ -24,12 +24,11 @@ from ..._util import budgets
 from ..._util.failing import note_rows
 from ..._util.threads import Pool
 from ..lane import PassContext
-from .base import Step
+from .base import BatchStep
 from .results import Results
 
-#: What the calls whose results are joined may take together, and may make.
+#: What the calls whose results are joined may take together.
 _GROUP_SECONDS = 0.05
-_GROUP_BYTES = 32 << 20
 #: Up to this size of a value, a column's cost in Python exceeds that of copying it.
 _NARROW_BYTES = 64
 
@@ -52,7 +51,7 @@ def takes_rng(function: Callable[..., Any]) -> bool:
         return False
 
 
-class Map(Step):
+class Map(BatchStep):
     opaque = resizes = slow = True
 
     def __init__(
@@ -79,9 +78,6 @@ class Map(Step):
 
     def window(self, row_bytes: int) -> int:
         return self._rows or function_window(row_bytes)
-
-    def apply(self, rows: Rows, key: Key, run: PassContext) -> Rows:
-        return self.apply_to_batches(rows, (0, len(rows)), lambda number: key, run)[0]
 
     def traced(self, rows: Rows, key: Key, run: PassContext) -> tuple[Rows, Trace | None]:
         if not self.keeps_rows:
@@ -140,7 +136,7 @@ class Map(Step):
             self.cheap_rows = 0  # joining would change the types of some results, or would cost more than it saves
         else:
             in_time = int(len(rows) * _GROUP_SECONDS / max(seconds, 1e-6))
-            self.cheap_rows = min(in_time, _GROUP_BYTES // max(row_bytes, rows.row_bytes))
+            self.cheap_rows = min(in_time, budgets.GROUP // max(row_bytes, rows.row_bytes))
 
     def _from_columns(self, result: Mapping[str, Any]) -> pa.Table:
         columns = {}

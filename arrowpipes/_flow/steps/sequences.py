@@ -19,7 +19,7 @@ from ..._plan import constants
 from ..._plan.seeds import Key
 from ..._plan.used import Trace, used_in_any_order, used_in_order
 from ..lane import PassContext
-from .base import Step
+from .base import BatchStep, Step, TracedStep
 
 
 def reporter(run: PassContext) -> Report:
@@ -32,7 +32,7 @@ def _padder_for(options: Padding, schema: pa.Schema) -> Padder | ImagePadder:
     return Padder(schema, options)
 
 
-class Pad(Step):
+class Pad(BatchStep):
     """Pads lists, or decoded images."""
 
     resizes = True
@@ -63,27 +63,20 @@ class Pad(Step):
     def window(self, row_bytes: int) -> int:
         return constants.PAD_WINDOW.rows(row_bytes + 4 * (self.options.length or 0))
 
-    def apply(self, rows: Rows, key: Key, run: PassContext) -> Rows:
-        return self._pad(rows, (0, len(rows)), run)
-
     def apply_to_batches(
         self, rows: Rows, bounds: Sequence[int], key_of: Callable[[int], Key], run: PassContext
     ) -> tuple[Rows, Sequence[int]]:
-        return self._pad(rows, np.unique(bounds).tolist(), run), bounds
-
-    def _pad(self, rows: Rows, bounds: Sequence[int], run: PassContext) -> Rows:
         padder = self._padder(rows.schema)
+        edges = np.unique(bounds).tolist()  # a filter may have emptied some batches
         if isinstance(padder, ImagePadder):
-            return padder.pad(rows, bounds)
-        return padder.pad(rows, bounds, reporter(run))
+            return padder.pad(rows, edges), bounds
+        return padder.pad(rows, edges, reporter(run)), bounds
 
 
-class Pack(Step):
+class Pack(TracedStep):
     """`report` is told what each window lost. With `starts_small`, the first windows hold fewer documents."""
 
-    keeps_rows = False
     resizes = True
-    traces = True
     cuts = True
 
     def __init__(
@@ -126,9 +119,6 @@ class Pack(Step):
     def window(self, row_bytes: int) -> int:
         size = max(constants.PACK_WINDOW.size, self.options.length * constants.PACK_BYTES_PER_TOKEN)
         return self._rows or constants.PACK_WINDOW._replace(size=size).rows(row_bytes)
-
-    def apply(self, rows: Rows, key: Key, run: PassContext) -> Rows:
-        return self.traced(rows, key, run)[0]
 
     def traced(self, rows: Rows, key: Key, run: PassContext) -> tuple[Rows, Trace]:
         packer = self._packer(rows.schema)

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from ..._arrow import kinds
 from ..._arrow.features import without_features
-from ..._arrow.memory import arrow_integers, pack_bits
+from ..._arrow.memory import arrow_integers
 from ..._arrow.per_schema import PerSchema
 from ..._arrow.rows import Rows
 from ..._arrow.written import as_written, is_json
@@ -25,11 +25,11 @@ from ..._columns.sequences.runs import find_column
 from ..._columns.sequences.targets import IDS, LOSS_MASK, MASK_OF, MASKS
 from ..._columns.sequences.tokens import Tokens, middles
 from ..._columns.tensors.leaves import decoded_type
-from ..._plan.ranges import offsets_of
+from ..._plan import constants
 from ..._plan.seeds import Key
 from ..._util.cpus import usable_cpus
 from ..lane import PassContext
-from .base import Step, rows_in
+from .base import Step
 
 _IDS = pa.list_(pa.int32())
 _FLAGS = pa.list_(pa.bool_())
@@ -138,7 +138,9 @@ class Tokenize(Step):
         return None if schema is None else self._schema(schema)
 
     def window(self, row_bytes: int) -> int:
-        return rows_in(1 << 20, row_bytes, 1, 64 if self.holds_gil else 4096)
+        if self.holds_gil:
+            return constants.PYTHON_TOKENIZER_WINDOW.rows(row_bytes)
+        return constants.TOKENIZER_WINDOW.rows(row_bytes)
 
     def apply(self, rows: Rows, key: Key, run: PassContext) -> Rows:
         if os.getpid() != self._process or (not run.peeking and run.pool.size < self._cpus):
@@ -146,14 +148,13 @@ class Tokenize(Step):
             stop_library_threads()
         schema = self._schema(rows.schema)
         valid, whole, tokens = self.tokens(rows)
-        made = {self._options.name: _lists(_IDS, arrow_integers(tokens.ids), tokens.lengths, valid)}
+        made = {self._options.name: _lists(_IDS, tokens.ids, tokens.lengths, valid)}
         if self._types_name:
             assert tokens.types is not None
-            made[self._types_name] = _lists(_IDS, arrow_integers(tokens.types), tokens.lengths, valid)
+            made[self._types_name] = _lists(_IDS, tokens.types, tokens.lengths, valid)
         if mask_name := self.mask_name(rows.schema):
             assert tokens.mask is not None
-            flags = pa.Array.from_buffers(pa.bool_(), len(tokens.mask), [None, pack_bits(tokens.mask)])
-            made[mask_name] = _lists(_FLAGS, flags, tokens.lengths, valid)
+            made[mask_name] = _lists(_FLAGS, tokens.mask, tokens.lengths, valid)
             idle = np.flatnonzero(~tokens.learnt() & (whole.lengths > 0))
             if len(idle) and not run.sampling:
                 where = rows.origin()(int(np.flatnonzero(valid)[idle[0]]))
@@ -200,7 +201,7 @@ class Tokenize(Step):
     def _values(self, rows: Rows, name: str, as_json: bool) -> list[Any]:
         if name not in rows.schema.names:
             return [None] * len(rows)
-        values = rows.column(rows.schema.get_field_index(name))
+        values = rows.named(name)
         read: Callable[[pa.ChunkedArray], list[Any]] = as_written if as_json else pa.ChunkedArray.to_pylist
         try:
             return read(values)
@@ -249,12 +250,10 @@ class Tokenize(Step):
         return tokens._replace(mask=middles(shared, tokens.lengths - shared, 0))
 
 
-def _lists(kind: pa.DataType, items: pa.Array, lengths: np.ndarray, valid: np.ndarray) -> pa.Array:
+def _lists(kind: pa.DataType, items: np.ndarray, lengths: np.ndarray, valid: np.ndarray) -> pa.Array:
     """`lengths` has only the valid rows."""
     if len(items) >= 1 << 31:
         raise ValueError(f"{STAGE} can't hold {len(items):,} tokens at once. Split the texts, or use smaller batches.")
     sizes = np.zeros(len(valid), np.int64)
     sizes[valid] = lengths
-    offsets = pa.py_buffer(offsets_of(sizes).astype(np.int32))
-    validity = None if valid.all() else pack_bits(valid)
-    return pa.Array.from_buffers(kind, len(sizes), [validity, offsets], children=[items])
+    return kinds.list_array(kind, arrow_integers(items), sizes, valid)

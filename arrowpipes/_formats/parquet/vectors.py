@@ -62,7 +62,8 @@ class VectorReader:
 
     def read(self, start: int, stop: int) -> Pieces:
         """Calls only move forward."""
-        addresses, counts, owners = [], [], []
+        counts = []
+        pages = []
         with opened(self.file) as handle:
             while start < stop:
                 first = start * self._length
@@ -71,16 +72,15 @@ class VectorReader:
                     numbers = self._numbers(handle.fileno(), first, rows * self._length)
                 else:
                     rows, numbers = 1, self._across_pages(handle.fileno(), first)
-                addresses.append(numbers.address)
                 counts.append(rows)
-                owners.append(numbers)
+                pages.append(numbers)
                 start += rows
-        if views := [each for each in owners if not each.is_mutable]:
+        if views := [each for each in pages if not each.is_mutable]:
             assert self._mapped
             self._mapped.load(
                 views[0].address - self._mapped.base, views[-1].address + views[-1].size - self._mapped.base
             )
-        return Pieces(addresses, counts, (self._length,), self._dtype, False, owners)
+        return Pieces([page.address for page in pages], counts, (self._length,), self._dtype, narrow=False, pages=pages)
 
     def _turn_to(self, descriptor: int, number: int) -> None:
         while number >= self._page_stop:

@@ -230,5 +230,5 @@ class PagedSource(Source):
 def _private_bytes(batches: list[Batch]) -> int:
     """Views of a file are read-only."""
     parts = [part for batch in batches for part in parts_of(batch)]
-    buffers = [buffer for part in parts for buffer in (part.owner if isinstance(part, Pieces) else part.buffers())]
+    buffers = [buffer for part in parts for buffer in (part.pages if isinstance(part, Pieces) else part.buffers())]
     return sum(buffer.size for buffer in buffers if buffer is not None and buffer.is_mutable)
