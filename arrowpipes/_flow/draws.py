@@ -12,7 +12,6 @@ import torch
 
 from .._arrow.streams import as_stream, from_stream
 from .._plan import constants
-from .lane import Lane, PassContext
 from .nodes.base import Node
 from .nodes.keyed import keyed_if_needed
 from .steps.base import Step
@@ -47,8 +46,7 @@ def _draws_when_tried(node: Node) -> bool:
 
 
 def _first_rows(node: Node, epoch: int) -> pa.Table:
-    run = PassContext(epoch=epoch, shuffle=False, peeking=True, sampling=True)
-    piece = keyed_if_needed(node).reader(Lane(run)).take(constants.MEASURED_ROWS)
+    piece = keyed_if_needed(node).sample_reader(epoch).take(constants.MEASURED_ROWS)
     if piece is None:
         return pa.table({})
     # A copy, since a function may fill its arrays again.

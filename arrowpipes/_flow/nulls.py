@@ -136,11 +136,12 @@ def _in_node(node: Node) -> list[Null]:
     if isinstance(node, Leaf):
         return _in_source(node.source)
     if isinstance(node, Windowed):
-        return _after_step(node.step, node.children[0], node)
+        return _after_step(node.step, node.child, node)
     nulls = []
     for child in node.children:
         nulls += _in_node(child)
-        if len(node.children) > 1 and (after := node.known_schema) is not None:
+        if len(node.children) > 1 and node.known_schema is not None:
+            after = node.known_schema
             missing: list[tuple[str, ...]] = [(name,) for name in after.names if name not in child.schema.names]
             missing += _missing_fields(after, child.schema)
             nulls += [Null(path, "one of the pipes of the mix", lacking=True) for path in missing]

@@ -14,7 +14,7 @@ from .nodes.shuffle import Shuffled
 
 def source_under(node: Node, through_full: bool = True) -> Source | None:
     while isinstance(node, (Shuffled, Repeated)) or (through_full and isinstance(node, Permuted)):
-        node = node.children[0]
+        node = node.child
     return node.source if type(node) is Scan else None
 
 

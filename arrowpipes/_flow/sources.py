@@ -45,7 +45,7 @@ def as_source(node: Node) -> Source:
     if isinstance(node, (Scan, ViewScan)):
         return finer(node.source)
     if isinstance(node, Windowed) and node.ordered:
-        return Stepped(as_source(node.children[0]), node)
+        return Stepped(as_source(node.child), node)
     return Sequenced(node)
 
 
@@ -186,8 +186,7 @@ def _over_sources(node: Node, change: Callable[[Source], Source]) -> Node:
     if isinstance(node, Leaf):
         source = change(node.source)
         return node if source is node.source else type(node)(source)
-    children = [_over_sources(child, change) for child in node.children]
-    return node if children == list(node.children) else node.over(*children)
+    return node.over_changed(partial(_over_sources, change=change))
 
 
 def changes_each_epoch(node: Node) -> bool:

@@ -116,24 +116,13 @@ class ArrowPipe(LoaderHooks[T_co], IterDataPipe[T_co]):
     arrow_cache = _Chained(lambda: pipes.ArrowCacher)
     arrow_window = _Chained(lambda: pipes.ArrowWindower)
     arrow_crop = _Chained(lambda: pipes.ArrowCropper)
+    arrow_mux = _Chained(lambda: pipes.ArrowMultiplexer)
     arrow_join = _Chained(lambda: pipes.ArrowJoiner)
 
     arrow_shuffle = _Rearranging(lambda: pipes.ArrowShuffler)
     arrow_batch = _Rearranging(lambda: pipes.ArrowBatcher)
     arrow_repeat = _Rearranging(lambda: pipes.ArrowRepeater)
     arrow_sample = _Rearranging(lambda: pipes.ArrowSampler)
-
-    def arrow_mux(
-        self,
-        *others: Iterable[Any],
-        probabilities: Sequence[float] | Mapping[int, Sequence[float]] | None = None,
-        seed: int = 0,
-        stopping_strategy: str | None = None,
-    ) -> pipes.ArrowMultiplexer:
-        """See `ArrowMultiplexer`."""
-        return pipes.ArrowMultiplexer(
-            self, *others, probabilities=probabilities, seed=seed, stopping_strategy=stopping_strategy
-        )
 
     def vocabulary(self, columns: Columns, *, min_count: int = 1, max_size: int | None = None) -> dict[str, list[Any]]:
         """Each column's values for `arrow_ids`, the most common first. It reads all rows, whatever the rank.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -23,12 +22,11 @@ from .._flow.nodes.repeat import Repeated
 from .._flow.nodes.scan import Scan
 from .._flow.nodes.threaded import ThreadedStep
 from .._flow.nulls import places_lacking
-from .._flow.program import Placement, Program
+from .._flow.program import Program
 from .._flow.pushdown import over_source, source_under
 from .._flow.steps.features import Operate
 from .._flow.steps.mapping import name_of
-from .._runtime.host import Topology
-from .._runtime.run import begin_pass, schedule_for
+from .._runtime.run import begin_pass
 from .._sources.base import Ids, Source
 from .._sources.contents import layers_of
 from .._sources.files.source import FileSource
@@ -37,7 +35,7 @@ from .._sources.stacked import Stacked
 from .._sources.transformed import Transformed
 from .._util.checks import whole
 from .arguments import call, column_names, optional_whole
-from .base import ArrowPipe, Columns
+from .base import ArrowPipe, Columns, on_one_rank
 from .encoder import as_pipe
 
 
@@ -222,12 +220,10 @@ def vocabulary(pipe: ArrowPipe[Any], columns: Columns, min_count: int, max_size:
         check_categories(pipe.schema.field(find_column(pipe.schema, name, "vocabulary")), "vocabulary")
     repeats = any(isinstance(node, Repeated) for node in program.node.walk())
     source = None if program.tail or repeats else source_under(program.node)
-    if source is None:
-        program = replace(program, tensors=None, placement=Placement())
-    else:  # only these columns are read, and in file order
+    if source is not None:  # only these columns are read, and in file order
         program = Program(Scan(source.select(names).as_dictionaries(names)), program.shown, program.chain)
     counts = {name: Counts(name) for name in names}
-    for table in begin_pass(schedule_for(program, Topology()), pipe._epochs.upcoming()):
+    for table in begin_pass(on_one_rank(program), pipe._epochs.upcoming()):
         for name in names:
             for array in table[name].chunks:
                 counts[name].add(array)

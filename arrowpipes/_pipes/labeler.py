@@ -11,7 +11,6 @@ from .._arrow.memory import heap
 from .._columns.sequences.labels import STAGE, Labeler, Labeling
 from .._columns.sequences.spans import Layout
 from .._columns.sequences.targets import IGNORED, LABELS, Tokens
-from .._flow.first_rows import first_rows
 from .._flow.masks import with_known_masks
 from .._flow.program import Program
 from .._flow.steps.labels import Labels
@@ -77,7 +76,7 @@ def check_something_is_learnt(program: Program, options: Labeling) -> None:
     for branch in program.branches or [program]:
         if not Labeler(branch.schema, options).targets:
             return
-        for rows in first_rows(branch.unbatched, SEARCHED_ROWS):
+        for rows in branch.unbatched.first_rows(SEARCHED_ROWS):
             labeler = Labeler(rows.schema, options)
             labeled = labeler.label(rows, (0, len(rows)), heap, lambda count, first: None)
             if (Tokens(labeled, LABELS, STAGE).ids() != IGNORED).any():

@@ -13,7 +13,6 @@ from .._columns.sequences.documents import STAGE, Packing, documents_of, layout_
 from .._columns.sequences.pack import OVERFLOW, STRATEGIES, Overflow
 from .._columns.sequences.runs import Sequences, by_column
 from .._columns.sequences.targets import ATTENTION, IDS, LOSS_MASK, Tokens, list_items, pad_values, targets_in
-from .._flow.first_rows import first_rows
 from .._flow.joiners.packed import PackJoiner
 from .._flow.masks import with_known_masks
 from .._flow.nodes.base import Node
@@ -220,7 +219,7 @@ def _trimming(node: Node, options: Packing) -> tuple[Packing, bool]:
         return options, False
     options = replace(options, reads_layout=True)
     layout = layout_for(node.schema, options)
-    rows = next(first_rows(node), None) if layout or options.marks else None
+    rows = next(node.first_rows(), None) if layout or options.marks else None
     if rows is None:
         return options, False
     documents = documents_of(rows, [IDS], layout, options)

@@ -13,8 +13,6 @@ from .._arrow.written import as_written
 from .._columns.sequences.chat import ARGUMENTS, TOOLS, template_digest
 from .._columns.sequences.messages import ROLES, holds_messages, is_chat_as_json
 from .._columns.tensors.leaves import decoded_type
-from .._flow.first_rows import first_rows
-from .._flow.lane import Lane, PassContext
 from .._flow.nodes.base import Node
 from .._flow.nodes.threaded import ThreadedStep
 from .._flow.steps.skipping import Skipping
@@ -133,7 +131,7 @@ def _holds_json_chats(node: Node, column: str) -> bool:
 
     if column == "text" or (node.known_schema is not None and not has_strings(node.known_schema)):
         return False
-    for rows in first_rows(node, sum(_CHECKED_ROWS)):
+    for rows in node.first_rows(sum(_CHECKED_ROWS)):
         if not has_strings(rows.schema):
             break
         try:
@@ -153,7 +151,7 @@ def _adapts_chats(node: Node, column: str) -> bool:
 
     if column == "text" or (node.known_schema is not None and not has_messages(node.known_schema)):
         return False
-    rows = next(first_rows(node), None)
+    rows = next(node.first_rows(), None)
     if rows is None or not has_messages(rows.schema):
         return False
     if TOOLS in rows.schema.names or ARGUMENTS in rows.schema.names:
@@ -170,7 +168,7 @@ def _check_learning(node: Node, step: Tokenize) -> None:
     """Raises if the first rows have a mask that is false throughout. Every rank finds the same."""
     if node.known_schema is not None and not step.mask_name(node.known_schema):
         return
-    reader = node.reader(Lane(PassContext(shuffle=False, peeking=True, sampling=True)))
+    reader = node.sample_reader()
     seen, truncated = 0, False
     for size in _CHECKED_ROWS:
         if (piece := reader.take(size)) is None:

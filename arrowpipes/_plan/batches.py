@@ -15,6 +15,8 @@ from .ranges import expand, offsets_of
 
 
 class Batches(NamedTuple):
+    """Rows that are arranged into batches."""
+
     #: The rows, batch after batch.
     order: np.ndarray
     sizes: np.ndarray

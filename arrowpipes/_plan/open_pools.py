@@ -15,6 +15,8 @@ _COMPARED_RANGES = 8
 
 
 class PoolRows(NamedTuple):
+    """Some of the rows of some pools."""
+
     groups: list[PoolGroup]
     #: A mask over the pools of all groups, and for some others a mask over their rows.
     whole: np.ndarray

@@ -33,6 +33,13 @@ def permutation(count: int, key: Key) -> np.ndarray:
     return numbers
 
 
+def order_of(count: int, key: Key, shuffle: bool) -> np.ndarray:
+    """A permutation, or unless `shuffle` the numbers in order."""
+    if shuffle:
+        return permutation(count, key)
+    return np.arange(count)
+
+
 def generator(key: Key) -> np.random.Generator:
     return np.random.Generator(np.random.PCG64(entropy(key)))
 

@@ -78,11 +78,13 @@ class Turn:
 
     def origins(self, rows: RowSet, block_starts: np.ndarray) -> RowSet:
         """The source's rows that these rows of the turn are."""
-        places = RowSet.span(0, self.size) if rows.size == self.size else self._places_of(rows)
+        places = self._places_of(rows)
         firsts = block_starts[self._reading.block] + self._reading.start
         return places.moved(Moves(self._offsets[:-1], self._reading.sizes, firsts))
 
     def _places_of(self, rows: RowSet) -> RowSet:
+        if rows.size == self.size:
+            return RowSet.span(0, self.size)
         wanted = np.diff(rows.count_before(self.stage_starts))
         is_wanted = np.zeros(self.size, bool)
         for stage in np.flatnonzero(wanted).tolist():

@@ -12,6 +12,8 @@ from .packing import Placement
 
 
 class Used(NamedTuple):
+    """How far a step has got in the rows of a window."""
+
     #: No row from this one on has been begun.
     rows: int
     #: A bit for each row before that, in base 64, which is set if it has not been begun either. Empty if all have.
@@ -45,7 +47,9 @@ def used_by_kept(kept: np.ndarray | None, made: int) -> Used:
         return Used(made)
     row = int(kept[made - 1])
     first, end = kept.searchsorted([row, row + 1]).tolist()
-    return Used(row + 1, parts=[(row, made - first, end - first)] if made < end else ())
+    if made == end:
+        return Used(row + 1)
+    return Used(row + 1, parts=[(row, made - first, end - first)])
 
 
 def used_in_order(placed: Placement, made: int) -> Used:

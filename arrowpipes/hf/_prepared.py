@@ -12,7 +12,6 @@ import numpy as np
 from .._columns.sequences.labels import too_long_to_cut
 from .._columns.sequences.spans import SEQ_LENGTHS, Layout
 from .._columns.sequences.targets import IDS, LABELS, targets_in
-from .._flow.first_rows import first_rows
 from .._flow.masks import with_known_masks
 from .._flow.nodes.base import Node
 from .._flow.program import Program
@@ -87,7 +86,7 @@ class Prepared:
         schema = self.data.schema
         if not (self.preparation.for_sft and has_ids(schema)):
             return False
-        first = next(first_rows(self.data._program.unbatched), None)
+        first = next(self.data._program.unbatched.first_rows(), None)
         has_several = first is not None and SEQ_LENGTHS in self.preparation.given(first)[0]
         return has_several or Layout(schema).was_packed
 
@@ -99,7 +98,7 @@ class Prepared:
 
     def _judged(self, node: Node, most: int) -> Iterator[tuple[np.ndarray, str]]:
         """For a few rows at a time, which are kept, and where the first lies that is not."""
-        for rows in first_rows(node, most):
+        for rows in node.first_rows(most):
             keep = self.preparation.keeps(rows)
             yield keep, rows.origin()(int(keep.argmin()))
 
@@ -166,7 +165,7 @@ def for_trl(data: Any, for_sft: bool, max_length: int | None, has_collator: bool
         if for_sft and is_tokenized:
             program = _with_layout(program, max_length)
         data = data if program == data._program else ArrowPipe(program, data)
-    first = next(first_rows(program.unbatched), None)
+    first = next(program.unbatched.first_rows(), None)
     if first is None:
         raise ValueError(f"The trainer needs at least one row, and {data!r} has none.")
     first_row = preparation.given(first.slice(0, 1))[0]

@@ -12,15 +12,14 @@ import pytest
 from edit_helpers import Run, tokens_of, write_shard
 
 from arrowpipes import ArrowPipe
-from arrowpipes._flow.steps.base import Step
+from arrowpipes._flow.steps.base import TracedStep
 from arrowpipes._plan.used import used_by_kept
 
 
-class Explode(Step):
+class Explode(TracedStep):
     """Gives a row for each item of a list column."""
 
-    keeps_rows = False
-    traces = cuts = True
+    cuts = True
 
     def __init__(self, column):
         self.column = column
@@ -34,9 +33,6 @@ class Explode(Step):
 
     def window(self, row_bytes):
         return 40
-
-    def apply(self, rows, key, run):
-        return self.traced(rows, key, run)[0]
 
     def traced(self, rows, key, run):
         lists = rows.table()[self.column].combine_chunks()

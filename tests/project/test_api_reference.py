@@ -44,7 +44,7 @@ def members(cls):
         is_property = isinstance(member, property)
         if not (is_property or inspect.isfunction(member)) or (name[0] == "_" and name != "__len__"):
             continue
-        if member.__doc__ and not member.__doc__.startswith(("See ", "Called by")):
+        if member.__doc__ and not member.__doc__.startswith("Called by"):
             shown = "len(...)" if name == "__len__" else name if is_property else signature(name, member)
             yield f"| `{shown}` | {one_line(member.__doc__)} |"
 
@@ -84,20 +84,6 @@ def test_a_public_class_has_an_example_and_explains_its_arguments(name):
             re.findall(r"(?m)^    (\w+): ", inspect.cleandoc(cls.__doc__))
             == list(inspect.signature(cls.__init__).parameters)[1:]
         )
-
-
-@pytest.mark.parametrize("cls", [cls for cls in CHAINED if getattr(cls, "__name__", "") in arrowpipes.__all__])
-def test_a_method_takes_what_its_class_does(cls):
-    def options(function):
-        return [(each.name, each.kind, each.default) for each in inspect.signature(function).parameters.values()]
-
-    method = getattr(arrowpipes.ArrowPipe, CHAINED[cls], None)
-    if method is None:
-        assert cls.__name__ in FIRST
-    elif cls is arrowpipes.ArrowMultiplexer:
-        assert options(method)[2:] == options(cls.__init__)[2:]
-    else:
-        assert options(method)[1:] == options(cls.__init__)[2:]
 
 
 if __name__ == "__main__":

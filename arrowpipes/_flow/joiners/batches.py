@@ -15,7 +15,7 @@ from ..._plan import budget, constants, distinct, grouping
 from ..._plan.batches import Batches
 from ..._plan.packing import Placement
 from ..._plan.ranges import offsets_of
-from ..._plan.seeds import Key, permutation
+from ..._plan.seeds import Key, order_of
 from ..._plan.used import Trace, Used
 from ..._sources.views.values import NULL, check_groups, codes, has_codes, joint_codes
 from ..lane import PassContext
@@ -75,7 +75,7 @@ class BatchJoiner(Joiner):
 
     def turns(self, count: int, key: Key, shuffle: bool) -> np.ndarray:
         """The order of a pool's batches."""
-        return permutation(count, (*key, "batches")) if shuffle else np.arange(count)
+        return order_of(count, (*key, "batches"), shuffle)
 
     def in_turn(self, measures: np.ndarray, origin: Origin, key: Key, shuffle: bool) -> Batches:
         """The batches in the order in which they are delivered."""

@@ -11,7 +11,7 @@ from ..._arrow.rows import Origin, Rows
 from ..._columns.sequences.documents import documents_of
 from ..._columns.sequences.pack import Overflow, Packer
 from ..._plan.packing import Placement
-from ..._plan.seeds import Key, permutation
+from ..._plan.seeds import Key, order_of
 from ..steps.sequences import Pack
 from .base import Joiner, Maker
 
@@ -57,7 +57,7 @@ class PackJoiner(Joiner):
         return self._packer.count(measures)
 
     def placed(self, measures: np.ndarray, key: Key, shuffle: bool) -> Placement:
-        order = permutation(len(measures), (*key, "documents")) if shuffle else np.arange(len(measures))
+        order = order_of(len(measures), (*key, "documents"), shuffle)
         placed = self._packer.place(measures[order], key)
         return placed._replace(document=order[placed.document])
 

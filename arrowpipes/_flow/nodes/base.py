@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar, TypeVar
 
@@ -108,7 +108,9 @@ class Node:
 
     def lane_key(self, lane: Lane) -> Key:
         """Tells a lane from the others, and from those before a resize."""
-        return ("resized", self.resizes, lane.index) if self.resizes else (lane.index,)
+        if self.resizes:
+            return "resized", self.resizes, lane.index
+        return (lane.index,)
 
     # Estimates. The order of rows depends on them.
 
@@ -136,10 +138,20 @@ class Node:
         """The node's window, or what else its order takes from an estimate of a row's bytes; 0 if there is nothing."""
         return self.estimate_size() if self.pinned_size is None else self.pinned_size
 
+    def sample_reader(self, epoch: int = 0) -> RowReader:
+        """For a look at the first rows. They are unshuffled, and the same on every rank."""
+        return self.reader(Lane(PassContext(epoch, shuffle=False, peeking=True, sampling=True)))
+
+    def first_rows(self, most: int = constants.MEASURED_ROWS) -> Iterator[Rows]:
+        """A few at a time."""
+        reader = self.sample_reader()
+        for _ in range(0, most, constants.MEASURED_ROWS):
+            if piece := reader.take(constants.MEASURED_ROWS):
+                yield piece.rows
+
     def sample(self) -> pa.Table | None:
         """The first few rows, unshuffled; None if there are none."""
-        piece = self.reader(Lane(PassContext(shuffle=False, peeking=True, sampling=True))).take(constants.MEASURED_ROWS)
-        return None if piece is None else piece.rows.table()
+        return next(map(Rows.table, self.first_rows()), None)
 
     @cached_property
     def sampled(self) -> tuple[pa.Schema, int] | None:
@@ -162,6 +174,13 @@ class Node:
     def over(self, *children: Node) -> Node:
         """The stage planned anew for other rows."""
         return replace(self, **self._child_fields(children))
+
+    def over_changed(self, change: Callable[[Node], Node]) -> Node:
+        """The same over what `change` makes of each child. The node itself, if that leaves them as they are."""
+        children = list(map(change, self.children))
+        if children == list(self.children):
+            return self
+        return self.over(*children)
 
     def with_shared_estimates(self) -> Node:
         """The same rows, with estimates that come out alike in every process."""
@@ -239,8 +258,13 @@ class Node:
 
     def rows_from(self, lane: Lane, first: int) -> LaneRows:
         """For a counted node."""
-        end = FOREVER if self.length is None else lane.size_of(self.length)
-        return LaneRows(lane, RowSet.span(first, end))
+        return LaneRows(lane, RowSet.span(first, self.rows_in(lane)))
+
+    def rows_in(self, lane: Lane) -> int:
+        """How many rows of a counted node the lane has; FOREVER if they don't end."""
+        if self.length is None:
+            return FOREVER
+        return lane.size_of(self.length)
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from ..._arrow.rows import Rows
 from ..._plan.ranges import ceil_div
-from ..._plan.row_sets import FOREVER, RowSet
+from ..._plan.row_sets import RowSet
 from ..._util.cached import cached_property
 from ..joiners.items import ITEMS, as_items, move_branches, sizes_only_items
 from ..lane import Lane, LaneRows, Stop
@@ -105,7 +105,7 @@ class FixedBatches(Following):
     def _members(self, lane: Lane, items: RowSet, tracer: Tracer) -> LaneRows:
         """The rows of the lane's batches. While a part of a batch is followed, there is one batch or none."""
         inner = self.inner(lane)
-        end = FOREVER if self.child.length is None else inner.size_of(self.child.length)
+        end = self.child.rows_in(inner)
         batches = end // self.batch_size + 1  # so that FOREVER can't overflow
         starts, stops = (np.minimum(np.minimum(edges, batches) * self.batch_size, end) for edges in items)
         if not (tracer.shares and items):

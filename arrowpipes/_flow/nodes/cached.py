@@ -25,6 +25,7 @@ from ..draws import refuse_random
 from ..fitting import fitted
 from ..lane import Lane, PassContext, Stop
 from ..positions import Position, PositionedRows, RowReader
+from ..sources import cursor_over
 from ..steps.base import Step
 from .base import Node
 from .cached_slots import Slots, cached_row, in_slots
@@ -43,7 +44,7 @@ def cached(
     node: Node, folder: str | os.PathLike[str], max_bytes: int | None, key: str | None, keep_draws: bool
 ) -> Node:
     *stages, scan = node.walk()
-    if stages and isinstance(view := stages[-1], ViewScan) and not view.source.varies:  # such as windows
+    if stages and isinstance(stages[-1], ViewScan) and not stages[-1].source.varies:  # such as windows
         stages.pop()
     steps = [stage.step for stage in stages if type(stage) in _STEP_NODES]  # type: ignore[attr-defined]
     if not isinstance(scan, Scan) or len(steps) < len(stages):
@@ -89,13 +90,15 @@ class _Processed(Source):
     owned = False
 
     def __init__(self, node: Node, source: Source, functions: set[str]) -> None:
-        self._node, self.inner, self._starts, self._functions = node, source, offsets_of(source.counts), functions
-        self.schema, self.counts, self.row_bytes = (
-            node.schema,
-            source.counts,
-            node.with_shared_estimates().measured_row_bytes,
-        )
-        self.fingerprint, self.open_bytes = source.fingerprint, source.open_bytes
+        self._node = node
+        self.inner = source
+        self._starts = offsets_of(source.counts)
+        self._functions = functions
+        self.schema = node.schema
+        self.counts = source.counts
+        self.row_bytes = node.with_shared_estimates().measured_row_bytes
+        self.fingerprint = source.fingerprint
+        self.open_bytes = source.open_bytes
 
     @property
     def revision(self) -> str:
@@ -116,15 +119,7 @@ class _Processed(Source):
         return self._node.reader(Lane(run, block, len(self.counts), span))
 
     def open(self, block: int) -> Cursor:
-        reader, done = self.reader(block, self.in_thread()), 0
-
-        def read(start: int, stop: int) -> list[pa.RecordBatch]:
-            nonlocal done
-            reader.take(start - done)
-            piece, done = reader.take(stop - start), stop
-            return fitted(piece.rows, self.schema).table().to_batches() if piece else []
-
-        return FunctionCursor(read)
+        return cursor_over(self.reader(block, self.in_thread()), self.schema)
 
     def locate(self, block: int, row: int) -> str:
         return self.inner.locate(block, row)
@@ -138,8 +133,10 @@ class _BlockNumbers(Source):
     mapped = True
 
     def __init__(self, source: Source) -> None:
-        self.inner, self._blocks = source, np.flatnonzero(source.counts)
-        self.counts, self.fingerprint = np.array([len(self._blocks)]), source.fingerprint
+        self.inner = source
+        self._blocks = np.flatnonzero(source.counts)
+        self.counts = np.array([len(self._blocks)])
+        self.fingerprint = source.fingerprint
 
     def open(self, block: int) -> Cursor:
         return FunctionCursor(lambda start, stop: [pa.record_batch([self._blocks[start:stop]], schema=self.schema)])
@@ -155,7 +152,9 @@ class Fetch(Step):
     keeps_rows = False
 
     def __init__(self, blocks: _Processed, cache: BlockCache, node: Node, revision: str) -> None:
-        self.blocks, self._cache, self.node = blocks, cache, node
+        self.blocks = blocks
+        self._cache = cache
+        self.node = node
         self._revision = revision
 
     @cached_property
@@ -198,6 +197,8 @@ def _fetch_in_thread(blocks: _Processed, cache: BlockCache, block: int) -> pa.Ta
 
 
 class _Fetched(Windowed):
+    """A cache of rows that can't be counted. Its child gives the blocks' numbers."""
+
     step: Fetch
 
     @cached_property
@@ -219,10 +220,14 @@ class _Fetched(Windowed):
         return self.step.in_slots
 
     def pieces(self, lane: Lane, position: Position) -> Iterator[PositionedRows]:
-        return self.as_spread.pieces(lane, position) if lane.is_spread else super().pieces(lane, position)
+        if lane.is_spread:
+            return self.as_spread.pieces(lane, position)
+        return super().pieces(lane, position)
 
     def left(self, stops: Sequence[Stop]) -> Node:
-        return self.as_spread.left(stops) if stops[0].lane.is_spread else super().left(stops)
+        if stops[0].lane.is_spread:
+            return self.as_spread.left(stops)
+        return super().left(stops)
 
     def side(self, side: object) -> Node:
         raise ValueError("A cache of rows that can't be counted can't be split. Call arrow_split before arrow_cache.")

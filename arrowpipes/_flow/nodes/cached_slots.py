@@ -100,6 +100,8 @@ class _BlockByBlock(Scan):
 
 
 class _Unpack(Step):
+    """Puts the rows of each slot in its place."""
+
     label = "arrow_cache()"
     keeps_rows = False
 

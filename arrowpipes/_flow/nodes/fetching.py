@@ -81,4 +81,6 @@ def fill_blocks(source: Source, copy: RowCopy, blocks: np.ndarray) -> bool:
     def fill(piece: Slices) -> bool:
         return copy.fill(numbers_in(source, piece), partial(read_blocks, source, piece.block.tolist(), loose=True))
 
-    return all(map(fill, pieces) if source.holds_gil else in_parallel(fill, pieces, "Decoding", source.remote))
+    if source.holds_gil:
+        return all(map(fill, pieces))
+    return all(in_parallel(fill, pieces, "Decoding", source.remote))

@@ -100,12 +100,14 @@ class Head(Unary):
         reader = self.child.reader(_alone(lane), Position(*upstream))
         while True:
             anchor = _HeadAnchor(seen, reader.position)
-            if (piece := reader.take(min(self.size, self.first + self._rows - seen))) is None:
+            piece = reader.take(min(self.size, self.first + self._rows - seen))
+            if piece is None:
                 return
             passed = min(len(piece.rows), max(0, self.first - seen))
-            own = np.arange(passed + (lane.index - seen - passed) % lane.count, len(piece.rows), lane.count)
-            # A copy, or a window of a lane's rows would keep those of all lanes alive.
-            rows = piece.rows.take(own).compact() if lane.count > 1 else piece.rows.slice(passed)
+            rows = piece.rows.slice(passed)
+            if lane.count > 1:  # A copy, or a window of a lane's rows would keep those of all lanes alive.
+                first_own = (lane.index - seen - passed) % lane.count
+                rows = rows.take(np.arange(first_own, len(rows), lane.count)).compact()
             seen += len(piece.rows)
             yield anchored(rows, anchor, skip, _HeadAnchor(seen, reader.position))
             skip = 0

@@ -122,7 +122,7 @@ class InSequence(Node):
         for lane, rows in parts:
             start = 0
             for child, inner, own in zip(self.parts, self._lanes(lane), by_child):
-                stop = FOREVER if child.length is None else start + inner.size_of(child.length)
+                stop = min(FOREVER, start + child.rows_in(inner))
                 own.append(LaneRows(inner, rows.between(start, stop)))
                 start = stop
         for child, own in zip(self.parts, by_child):

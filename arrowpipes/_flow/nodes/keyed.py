@@ -62,6 +62,8 @@ class _Keyed(RowForRow):
 
 
 class _KeyedByNumber(_Keyed):
+    """The same for a source, whose rows bring their numbers in a last column."""
+
     def _with_keys(self, rows: Rows, lane: Lane) -> Rows:
         schema = self.schema
         numbers = kinds.numbers(rows.column(len(schema)).combine_chunks(), np.dtype(np.int64))  # to_numpy loads pandas

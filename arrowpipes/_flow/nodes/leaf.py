@@ -15,6 +15,8 @@ from .base import Node
 
 @dataclass(frozen=True, eq=False)
 class Leaf(Node):
+    """A node that reads a source."""
+
     source: Source
     _: KW_ONLY
     #: Which of the chain's sources it reads, once an edit has numbered them.

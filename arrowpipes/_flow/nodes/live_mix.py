@@ -85,6 +85,8 @@ class LiveMix(Mixed):
 
 
 class MixAnchor(NamedTuple):
+    """The start of a window of draws."""
+
     #: How many draws lie before the window.
     drawn: int
     #: Where each source stood at the window's start.
@@ -96,6 +98,8 @@ class MixAnchor(NamedTuple):
 
 
 class _MixedWindow(NamedTuple):
+    """The rows of a window of draws."""
+
     rows: Rows | None
     #: Whether the mix ends with these rows.
     ended: bool

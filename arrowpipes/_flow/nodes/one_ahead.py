@@ -17,6 +17,8 @@ from .windowed import Windowed
 
 
 class OneWindowAhead(Windowed):
+    """Makes its next window in a thread, unless the user's code lies under it."""
+
     def pieces(self, lane: Lane, position: Position) -> Iterator[PositionedRows]:
         pieces = super().pieces(lane, position)
         if not all(map(_may_run_in_a_thread, self.walk())):

@@ -28,6 +28,8 @@ MOST_TRACED_ROWS = 50_000_000
 
 @dataclass(frozen=True, eq=False)
 class Permuted(Numbering):
+    """The child's rows in a new permutation for each pass."""
+
     seed: int
     #: The child's rows.
     by_number: Source
@@ -55,7 +57,9 @@ class Permuted(Numbering):
 
     def rows(self, lane: Lane, skip: int) -> Iterator[Rows]:
         source = self.by_number.drawn(lane.key())
-        order = Permutation(self.length, lane.key("full", self.seed)) if lane.run.shuffle else None
+        order = None
+        if lane.run.shuffle:
+            order = Permutation(self.length, lane.key("full", self.seed))
 
         def job(number: int, positions: range) -> Job[Rows]:
             work = partial(lane.run.timed, "read", partial(self._take, source, order, positions, lane))
@@ -68,13 +72,15 @@ class Permuted(Numbering):
     def _runs(self, start: int, stop: int, skip: int) -> Iterator[range]:
         """The positions that are taken at a time. The runs begin small, and don't depend on `skip`."""
         most = constants.FULL_SHUFFLE_TAKE.rows(self.by_number.gathered_bytes)
-        first, size = start + skip, max(1, most >> constants.FULL_SHUFFLE_DOUBLINGS)
+        first = start + skip
+        size = max(1, most >> constants.FULL_SHUFFLE_DOUBLINGS)
         while start < stop:
             if size == most and start + size <= first:
                 start = first - (first - start) % size
-            if max(start, first) < (end := min(stop, start + size)):
-                yield range(max(start, first), end)
-            start, size = start + size, min(most, 2 * size)
+            if run := range(max(start, first), min(stop, start + size)):
+                yield run
+            start += size
+            size = min(most, 2 * size)
 
     def _take(self, source: Source, order: Permutation | None, positions: range, lane: Lane) -> Rows:
         numbers = np.arange(positions.start, positions.stop)

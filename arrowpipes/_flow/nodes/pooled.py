@@ -21,7 +21,7 @@ from ..._plan.packing import Placement
 from ..._plan.pools import interleaved
 from ..._plan.ranges import expand, offsets_of
 from ..._plan.row_sets import Moves, RowSet
-from ..._plan.seeds import Key, permutation, scramble
+from ..._plan.seeds import Key, order_of, scramble
 from ..._sources.base import Source
 from ..._util import budgets
 from ..._util.cached import cached_property
@@ -57,6 +57,8 @@ class _PoolItems(NamedTuple):
 
 
 class _Course(NamedTuple):
+    """A lane's items, in their order."""
+
     #: With pools in the place of blocks.
     items: Slices
     #: The turn that each of those lies in.
@@ -65,6 +67,8 @@ class _Course(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Pooled(Numbering):
+    """The items that `joiner` makes of the child's rows, a pool at a time."""
+
     joiner: Joiner
     plan: PoolPlan
     #: For whole batches: whether the items only tell their sizes, so that nothing is read.
@@ -186,10 +190,9 @@ class Pooled(Numbering):
         return key, (self.shuffles and lane.run.shuffle) or lane.scatter is not None
 
     def _course(self, lane: Lane) -> _Course:
-        """The lane's items, in their order."""
         plan = self.plan
         key, shuffle = self._order_in(lane)
-        groups = permutation(len(plan.groups), key) if shuffle else np.arange(len(plan.groups))
+        groups = order_of(len(plan.groups), key, shuffle)
         sizes = np.diff(plan.first_pools)[groups]
         pools = expand(plan.first_pools[groups], sizes)
         is_spread = self.spreads and shuffle
@@ -208,9 +211,8 @@ class Pooled(Numbering):
         items, turns = self._course(lane)
         left = items.between(skip, self.length)
         turns = turns[len(turns) - len(left.block) :]
-        for pool, start, stop, is_new in zip(
-            *(each.tolist() for each in (*left, np.diff(turns, prepend=turns[:1]) > 0))
-        ):
+        begins_a_turn = np.diff(turns, prepend=turns[:1]) > 0
+        for pool, start, stop, is_new in zip(*(each.tolist() for each in (*left, begins_a_turn))):
             yield _PoolItems(*self.plan.group_of(pool), start, stop, is_new)
 
     def origins(self, parts: Sequence[LaneRows], whole: bool, tracer: Tracer) -> None:
@@ -234,10 +236,11 @@ class Pooled(Numbering):
     def _moves(self, lane: Lane) -> Moves:
         items = self._course(lane).items
         firsts = offsets_of(self.plan.counts)[items.block] + items.start
-        return Moves(offsets_of(items.sizes)[:-1], items.sizes, firsts).joined()
+        return Moves.from_runs(firsts, items.sizes).joined()
 
     def _follow_items(self, lane: Lane, items: RowSet, tracer: Tracer) -> None:
-        plan, base = self.plan, Chain.of(self.child).base
+        plan = self.plan
+        base = Chain.of(self.child).base
         in_base = replace(lane, span=(0, base.length or 0), scatter=None, turn=Fraction(0))
         offsets = offsets_of(plan.counts)
         wanted = np.diff(items.count_before(offsets))
@@ -292,8 +295,9 @@ def _with_spread_pools(node: Node, shuffle: Permute) -> Node:
     """No order of items spreads rows whose pools are runs of neighbours."""
     if isinstance(node, Pooled):
         is_permuted = any(isinstance(each, Permuted) for each in Chain.of(node.child).shufflers)
-        return node if node.spreads or is_permuted else replace(node, later=shuffle).over(node.child)
+        if node.spreads or is_permuted:
+            return node
+        return replace(node, later=shuffle).over(node.child)
     if not isinstance(node, (Windowed, Repeated, Mixed)):
         return node
-    children = [_with_spread_pools(child, shuffle) for child in node.children]
-    return node if children == list(node.children) else node.over(*children)
+    return node.over_changed(partial(_with_spread_pools, shuffle=shuffle))

@@ -269,7 +269,10 @@ class _Block:
     def _open(self, stays_open: bool) -> Cursor:
         reading = self._reading
         with lending(reading.lends):
-            cursor = reading.source.open_loose(self._number) if reading.loose else reading.source.open(self._number)
+            if reading.loose:
+                cursor = reading.source.open_loose(self._number)
+            else:
+                cursor = reading.source.open(self._number)
         if reading.source.mapped or not stays_open or not (reading.side_by_side or reading.sharing > 1):
             return cursor
         window_bytes = reading.window * reading.row_bytes * reading.sharing

@@ -189,6 +189,8 @@ def _spread(lane: Lane, span: tuple[int, int], times: int, first: int, skip: int
 
 
 class PassAnchor(NamedTuple):
+    """A place in one of several passes."""
+
     pass_number: int = 0
     #: The anchor of the node that is repeated.
     inner: Any = None

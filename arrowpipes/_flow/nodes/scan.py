@@ -39,6 +39,8 @@ _SMALL_BLOCK_BYTES = 2 << 20
 
 @dataclass(frozen=True, eq=False)
 class Scan(Leaf):
+    """A source's rows."""
+
     #: Shuffled rows are only ever copied out, so their maps can serve the next pass and spare it the page faults.
     _maps: Maps = field(default_factory=dict, repr=False)
 
@@ -110,21 +112,15 @@ class Scan(Leaf):
         return turns_of(slices, plan, horizon, skip, lane.key("spread", seed, *lane.span_of(self.length)))
 
     def rows(self, lane: Lane, skip: int) -> Iterator[Rows]:
-        source, run = self.source, lane.run
         start, stop = lane.span_of(self.length)
         if start + skip >= stop:
             return
         if lane.scatter is None:
-            size = min(budgets.SMALL_STEP, budgets.GROUP // lane.sharing)
-            step = self.length if source.mapped else max(1, size // source.row_bytes)
-            step = min(step, 32 * constants.MEASURED_ROWS) if run.peeking else step
-            reading = Reading(source, run, source.row_bytes, lane.sharing)
-            for first, end in lane.runs_of(self.length, skip):
-                slices = Slices.whole(source.counts).between(first, end)
-                yield from read_ahead(reading, in_steps(reading, slices, step), slices)
+            yield from self._in_file_order(lane, skip)
             return
+
         scatter, slices = self._scattered(lane)
-        reading = Reading(source, run, self.row_bytes_in(lane.scatter.order), lane.sharing, loose=True)
+        reading = Reading(self.source, lane.run, self.row_bytes_in(lane.scatter.order), lane.sharing, loose=True)
         if lane.scatter.share:
             for first, turn in self._turns(lane, scatter, slices, skip):
                 yield from turn_rows(reading, scatter, turn, max(0, skip - first), lane, turn.size == stop - start)
@@ -152,11 +148,25 @@ class Scan(Leaf):
             own = ((turn, rows.between(first, first + turn.size)) for first, turn in turns)
             return RowSet.union(turn.origins(some, self.source.starts) for turn, some in own if some)
         read = in_reading_order(slices, plan, rows)
-        return rows.moved(Moves(offsets_of(read.sizes)[:-1], read.sizes, self.source.starts[read.block] + read.start))
+        return rows.moved(Moves.from_runs(self.source.starts[read.block] + read.start, read.sizes))
+
+    def _in_file_order(self, lane: Lane, skip: int) -> Iterator[Rows]:
+        source = self.source
+        step = self.length
+        if not source.mapped:
+            size = min(budgets.SMALL_STEP, budgets.GROUP // lane.sharing)
+            step = max(1, size // source.row_bytes)
+        if lane.run.peeking:
+            step = min(step, 32 * constants.MEASURED_ROWS)
+        reading = Reading(source, lane.run, source.row_bytes, lane.sharing)
+        for first, end in lane.runs_of(self.length, skip):
+            slices = Slices.whole(source.counts).between(first, end)
+            yield from read_ahead(reading, in_steps(reading, slices, step), slices)
 
     def _resident(self, reading: Reading, group: Group, skip: int) -> Iterator[Rows]:
         """Holds the group's blocks whole, so that a round is only a list of row numbers."""
-        counts, blocks = self.source.counts, np.unique(group.slices.block)
+        counts = self.source.counts
+        blocks = np.unique(group.slices.block)
         whole = Slices(blocks, np.zeros_like(blocks), counts[blocks])
         reading = reading._replace(window=int(whole.sizes.sum()))
         reads = list(in_steps(reading, whole, reading.window))
@@ -184,11 +194,15 @@ class Scan(Leaf):
         decoded = read_ahead(reading, reads, slices)
         for wanted, order in plans:
             parts = limited(decoded, int(wanted.sizes.sum()))
-            yield from parts if order is None else [Rows.concat(list(parts)).take(expand(*order))]
+            if order is None:
+                yield from parts
+            else:
+                yield Rows.concat(list(parts)).take(expand(*order))
 
     def _rounds_together(self, reading: Reading, scatter: ReadPlan) -> int:
         """Each column of each read has a cost, so small rounds share their reads. Only speed depends on the answer."""
-        source, row_bytes = self.source, reading.row_bytes
+        source = self.source
+        row_bytes = reading.row_bytes
         block_rows = ceil_div(self.length, int(np.count_nonzero(source.counts)))
         # Small blocks are decoded whole, which holds little more than their open pages would.
         share = constants.WIDE_BYTES // (scatter.open_blocks * reading.sharing)
@@ -221,7 +235,8 @@ def _gathered(rounds: Iterator[list[Slices]], most_rows: int) -> Iterator[list[S
         rows = sum(int(each.sizes.sum()) for each in some)
         if joined and total + rows > most_rows:
             yield joined
-            joined, total = [], 0
+            joined = []
+            total = 0
         joined += some
         total += rows
     if joined:

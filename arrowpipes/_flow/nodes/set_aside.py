@@ -60,7 +60,8 @@ class SetAside(RowForRow):
     def _sizes(self, lane: Lane) -> tuple[int, int]:
         """The rows of a window, and the most of a turn."""
         assert lane.scatter and lane.scatter.share
-        order, share = lane.scatter.order, lane.scatter.share
+        order = lane.scatter.order
+        share = lane.scatter.share
         window = max(1, int(self.default_window(order) * share))
         if any(node.endless for node in self.walk()) and sum(leaf.length for leaf in leaves(self)) <= window:
             return window, window  # more would only hold the same rows again

@@ -16,7 +16,7 @@ from ..._columns.sequences.runs import find_column, lengths
 from ..._plan import constants
 from ..._plan.order import Order, spaced
 from ..._plan.origins import before_shuffle
-from ..._plan.row_sets import FOREVER, RowSet
+from ..._plan.row_sets import RowSet
 from ..._plan.seeds import Key, permutation
 from ..._sources.base import Source
 from ..lane import Lane, LaneRows, PassContext, Scatter
@@ -36,6 +36,8 @@ _ADVISED_SOURCES = 8
 
 
 class Permute(Step):
+    """Puts a window's rows in random order. A buffer was given as `rows`, as `size` in bytes, or not at all."""
+
     def __init__(self, rows: int | None, size: int | None, seed: int) -> None:
         self.rows = rows
         self.size = size
@@ -56,6 +58,8 @@ class Permute(Step):
 
 @dataclass(frozen=True, eq=False)
 class Shuffled(Windowed):
+    """Asks its sources for scattered rows, and permutes each window of them."""
+
     step: Permute
     order: Order = field(default=Order(), kw_only=True)
 
@@ -68,7 +72,9 @@ class Shuffled(Windowed):
 
     @property
     def copied(self) -> list[Source]:
-        return [each.source for each in _spreading(self.child) if isinstance(each, Scan)] if self.spreads else []
+        if not self.spreads:
+            return []
+        return [each.source for each in _spreading(self.child) if isinstance(each, Scan)]
 
     def window(self) -> int:
         if self.step.rows:
@@ -86,8 +92,9 @@ class Shuffled(Windowed):
         return window
 
     def _fitting(self, row_bytes: int) -> int:
-        rows = max(1, (self.step.size or constants.SHUFFLE_WINDOW.size) // row_bytes)
-        return rows if self.step.size else min(rows, constants.SHUFFLE_WINDOW.most)
+        if self.step.size:
+            return max(1, self.step.size // row_bytes)
+        return constants.SHUFFLE_WINDOW.rows(row_bytes)
 
     def _misjudged_row_bytes(self) -> int:
         """The true size of the sources' rows, where the rows that were measured are far smaller. Else 0."""
@@ -95,8 +102,10 @@ class Shuffled(Windowed):
         by_first_rows = any(isinstance(node, Windowed) and node.step.resizes for node in nodes)
         sizes = [0]
         for scan in (node for node in nodes if isinstance(node, Scan)):
-            sampled = scan.sampled if by_first_rows and not scan.source.varies else None
-            if scan.true_row_bytes >= constants.MISJUDGED_FACTOR * (sampled[1] if sampled else scan.row_bytes):
+            assumed = scan.row_bytes
+            if by_first_rows and not scan.source.varies and scan.sampled:
+                _, assumed = scan.sampled
+            if scan.true_row_bytes >= constants.MISJUDGED_FACTOR * assumed:
                 sizes.append(scan.true_row_bytes)
         return max(sizes)
 
@@ -137,10 +146,9 @@ class Shuffled(Windowed):
             key = self.window_key(lane, number)
             return tracer.planned(self, (size, key), partial(self.step.order, size, key))
 
-        if self.length is not None:
-            end = lane.size_of(self.length)
-        else:
-            end = int(rows.stops[-1]) if rows.is_endless else FOREVER
+        end = self.rows_in(lane)
+        if rows.is_endless:
+            end = int(rows.stops[-1])
         return LaneRows(upstream, before_shuffle(rows, window, end, order_of))
 
 
@@ -148,7 +156,9 @@ def _keeps_order(node: Node) -> bool:
     """Whether it gives one source's rows, or some of them, in the order in which that is read."""
     if isinstance(node, Windowed):
         return node.ordered and (node.step.keeps_rows or node.step.only_filters) and _keeps_order(node.child)
-    return _keeps_order(node.child) if isinstance(node, Repeated) else isinstance(node.as_spread, (Leaf, SetAside))
+    if isinstance(node, Repeated):
+        return _keeps_order(node.child)
+    return isinstance(node.as_spread, (Leaf, SetAside))
 
 
 def _spreading(node: Node) -> list[Scan | SetAside]:
@@ -159,12 +169,17 @@ def _spreading(node: Node) -> list[Scan | SetAside]:
     if not isinstance(node, (Leaf, Windowed, Repeated, Mixed)):
         return []
     found = list(map(_spreading, node.children))
-    return [each for own in found for each in own] if all(found) else []
+    if not all(found):
+        return []
+    return [each for own in found for each in own]
 
 
 class Bucket(Step):
+    """Sorts a window's rows by length, and puts its full batches in random order."""
+
     def __init__(self, column: str, batch_size: int) -> None:
-        self._column, self._batch_size = column, batch_size
+        self._column = column
+        self._batch_size = batch_size
         self.label = f"bucket_by({column!r})"
 
     def schema(self, schema: pa.Schema | None) -> pa.Schema | None:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
 
-from ..._arrow.features import METADATA_KEY, declared_features
+from ..._arrow.features import declared_features, with_features
 from ..._arrow.per_schema import PerSchema
 from ..._arrow.rows import Rows
 from ..._columns.sequences.runs import find_column
@@ -53,11 +52,11 @@ class Project(Step):
         counts = Counter(field.name for field in fields)
         if twice := [name for name in renames.values() or self._names if counts[name] > 1]:
             raise ValueError(f"{self.label} gives two columns named {twice[0]!r}.")
-        metadata = schema.metadata
-        if renames and (features := declared_features(schema)):
-            renamed = {renames.get(name, name): feature for name, feature in features.items()}
-            metadata = {**metadata, METADATA_KEY: json.dumps({"info": {"features": renamed}}).encode()}
-        return positions, pa.schema(fields, metadata)
+        projected = pa.schema(fields, schema.metadata)
+        if renames:
+            features = declared_features(schema)
+            projected = with_features(projected, {renames.get(name, name): each for name, each in features.items()})
+        return positions, projected
 
     def schema(self, schema: pa.Schema | None) -> pa.Schema | None:
         return None if schema is None else self._plan(schema)[1]

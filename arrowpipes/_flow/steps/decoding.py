@@ -39,8 +39,11 @@ class Decode(Selective):
         label: str,
         given: pa.Schema | None,
     ) -> None:
-        self.decoder, self.options = PerSchema(make), options
-        self.on_error, self.seed, self.label = on_error, seed, label
+        self.decoder = PerSchema(make)
+        self.options = options
+        self.on_error = on_error
+        self.seed = seed
+        self.label = label
         self._limit = None if on_error == "raise" else FailureLimit(max_failed)
         self.opaque = options.calls_user
         #: Whether it crops or flips at random. A function of the user's may draw too.

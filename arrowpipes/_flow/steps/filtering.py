@@ -47,7 +47,9 @@ class Selective(BatchStep):
         self, rows: Rows, bounds: Sequence[int], key_of: Callable[[int], Key], run: PassContext
     ) -> tuple[Rows, Sequence[int]]:
         rows, keep = self.judge_batches(rows, bounds, key_of, run)
-        return _kept(rows, keep), bounds if keep is None else np.searchsorted(np.flatnonzero(keep), bounds).tolist()
+        if keep is not None:
+            bounds = np.searchsorted(np.flatnonzero(keep), bounds).tolist()
+        return _kept(rows, keep), bounds
 
 
 def _kept(rows: Rows, keep: np.ndarray | None) -> Rows:
@@ -59,6 +61,8 @@ def _kept(rows: Rows, keep: np.ndarray | None) -> Rows:
 
 
 class FilterByExpression(Selective):
+    """Keeps the rows for which an Arrow expression is true."""
+
     keeps_rows = False
     only_filters = True
 
@@ -85,13 +89,18 @@ class FilterByExpression(Selective):
 
 
 class FilterByFunction(Selective):
+    """Keeps the rows for which a function of the user's is true."""
+
     keeps_rows = False
     only_filters = True
     opaque = slow = True
 
     def __init__(self, function: Callable[..., Any], seed: int) -> None:
-        self._function, self._seed, self.is_random = function, seed, takes_rng(function)
-        self.label = f"arrow_filter({name_of(function)}, seed={seed})" if seed else f"arrow_filter({name_of(function)})"
+        self._function = function
+        self._seed = seed
+        self.is_random = takes_rng(function)
+        options = f", seed={seed}" if seed else ""
+        self.label = f"arrow_filter({name_of(function)}{options})"
 
     def window(self, row_bytes: int) -> int:
         return function_window(row_bytes)
@@ -100,7 +109,8 @@ class FilterByFunction(Selective):
         self, rows: Rows, bounds: Sequence[int], key_of: Callable[[int], Key], run: PassContext
     ) -> tuple[Rows, np.ndarray]:
         rows = rows.compact()
-        table, masks = rows.table(), [np.zeros(0, bool)]
+        table = rows.table()
+        masks = [np.zeros(0, bool)]
         for number, (start, stop) in enumerate(pairwise(bounds)):
             if start < stop:
                 options = {"rng": generator(("filter", self._seed, *key_of(number)))} if self.is_random else {}

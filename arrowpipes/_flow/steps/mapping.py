@@ -52,6 +52,8 @@ def takes_rng(function: Callable[..., Any]) -> bool:
 
 
 class Map(BatchStep):
+    """Calls a function of the user's on each window or batch."""
+
     opaque = resizes = slow = True
 
     def __init__(

@@ -14,7 +14,7 @@ from ..._plan.used import Trace, Used, used_by_kept
 from ..._util.failing import check_share, log, places, sifted
 from ..._util.shared import WORKER_SLOTS, SharedWords
 from ..lane import PassContext
-from .base import Step
+from .base import Step, TracedStep
 from .mapping import function_window
 
 
@@ -39,10 +39,9 @@ class FailureLimit:
         check_share(failed, tried, self.most, example, "max_failed=")
 
 
-class Skipping(Step):
+class Skipping(TracedStep):
     """Rows that fail together are tried in halves, down to single ones. So a window still always comes out the same."""
 
-    keeps_rows = False
     slow = reports_failures = True
 
     def __init__(self, step: Step, max_failed: float) -> None:
@@ -62,11 +61,8 @@ class Skipping(Step):
         return self.step.schema(schema)
 
     def window(self, row_bytes: int) -> int | None:
-        """Windows are now part of a state, and a tokenizer's own depend on its engine."""
+        """Windows are part of a state, and a tokenizer's own depend on its engine."""
         return self.step.window(row_bytes) if self.opaque else function_window(row_bytes)
-
-    def apply(self, rows: Rows, key: Key, run: PassContext) -> Rows:
-        return self.traced(rows, key, run)[0]
 
     def traced(self, rows: Rows, key: Key, run: PassContext) -> tuple[Rows, Trace | None]:
         if not len(rows):
@@ -89,7 +85,7 @@ class Skipping(Step):
             parts.append(part)
             certain = certain and trace is not None and trace(1).certain
         self._report(failures, rows, run)
-        made = Rows.concat(parts) if parts else Rows.of((schema or rows.schema).empty_table(), False, str)
+        made = Rows.concat(parts or [Rows.of((schema or rows.schema).empty_table())])
         if not self.step.keeps_rows:
             return made, None
         return made, partial(_used, np.delete(np.arange(len(rows)), list(failures)), certain)

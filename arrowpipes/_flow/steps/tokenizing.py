@@ -37,6 +37,8 @@ _FLAGS = pa.list_(pa.bool_())
 
 @dataclass(frozen=True)
 class TokenizeOptions:
+    """The arguments of `arrow_tokenize`."""
+
     #: One column, a prompt and its completion, or a pair of texts.
     columns: tuple[str, ...]
     name: str
@@ -51,6 +53,8 @@ class TokenizeOptions:
 
 
 class Tokenize(Step):
+    """Replaces one or two columns of texts or chats with their ids."""
+
     slow = True
 
     def __init__(self, tokenizer: Any, options: TokenizeOptions) -> None:
@@ -65,7 +69,9 @@ class Tokenize(Step):
         self._process = os.getpid()
         self._cpus = usable_cpus()  # once, since it reads several files
         may_pair = options.columns[1:] not in ((), ("completion",)) and not options.mask_name
-        pairing = self.encoder.pairing() if may_pair and not self._template.exists else None
+        pairing = None
+        if may_pair and not self._template.exists:
+            pairing = self.encoder.pairing()
         self._pairing = pairing and pairing.framed(options.add_special_tokens, options.eos)
         self._types_name = None
         if pairing and TOKEN_TYPES in getattr(tokenizer, "model_input_names", [TOKEN_TYPES] * any(pairing.types)):
@@ -129,7 +135,8 @@ class Tokenize(Step):
         for field in schema:
             if field.name == columns[0]:
                 fields += made.values()
-                fields += [pa.field(self._types_name, _IDS)] if self._types_name else []
+                if self._types_name:
+                    fields.append(pa.field(self._types_name, _IDS))
             elif field.name not in columns:
                 fields.append(field)
         return without_features(pa.schema(fields, schema.metadata), list(columns))
@@ -217,7 +224,8 @@ class Tokenize(Step):
             raise
 
     def _conversations(self, rows: Rows, present: list[int], columns: list[list[Any]]) -> Tokens:
-        template, paired = self._template, len(columns) > 1
+        template = self._template
+        paired = len(columns) > 1
         tools = self._values(rows, TOOLS, as_json=True)
         arguments = self._values(rows, ARGUMENTS, as_json=True)
         systems = self._values(rows, SYSTEM, as_json=False)
@@ -237,7 +245,9 @@ class Tokenize(Step):
                 where = rows.origin()(row)
                 raise ValueError(f"{STAGE} can't use the conversation in {names} at {where}. {error}") from error
         firsts, seconds = ([pair[side] for pair in rendered] for side in (0, 1))
-        return self._completed(firsts, seconds) if paired else self.encoder.encode_spans(firsts, seconds)
+        if paired:
+            return self._completed(firsts, seconds)
+        return self.encoder.encode_spans(firsts, seconds)
 
     def _completed(self, prompts: list[str], wholes: list[str]) -> Tokens:
         """As in TRL, the completion starts at the first token that the prompt alone doesn't have."""
