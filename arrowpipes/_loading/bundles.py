@@ -7,11 +7,11 @@ from itertools import islice, zip_longest
 from typing import Any
 
 from .._flow.program import Program
-from .._flow.steps.base import rows_in
+from .._plan.constants import Budget
 from .._runtime.run import device_of
 from .._runtime.schedule.base import item_rows
+from .._util import budgets
 
-_BUNDLE_BYTES = 2 << 20
 _MOST_ITEMS = 32
 _ABSENT = object()
 
@@ -21,7 +21,7 @@ def bundle_size(program: Program) -> int:
     slow = any(step.slow for step in program.steps)
     if slow or device_of(program):
         return 1
-    return rows_in(_BUNDLE_BYTES, item_rows(program) * program.node.row_bytes, 1, _MOST_ITEMS)
+    return Budget(budgets.MESSAGE, 1, _MOST_ITEMS).rows(item_rows(program) * program.node.row_bytes)
 
 
 def bundled(items: Iterator[Any], size: int) -> Iterator[list[Any]]:

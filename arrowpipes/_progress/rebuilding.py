@@ -129,10 +129,7 @@ class _Fit(Step):
     label = "arrow_mux"
 
     def __init__(self, schema: pa.Schema) -> None:
-        self._schema = schema
-
-    def schema(self, schema: pa.Schema | None) -> pa.Schema:
-        return self._schema
+        self.fixed_schema = schema
 
     def apply(self, rows: Rows, key: Key, run: PassContext) -> Rows:
-        return fitted(renumbered_rows(rows, self._schema), self._schema)
+        return fitted(renumbered_rows(rows, self.fixed_schema), self.fixed_schema)

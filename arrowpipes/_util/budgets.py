@@ -39,6 +39,8 @@ AHEAD_IN_FILE = 32 * MIB
 
 #: Less is not worth a thread, a file or a path of its own.
 LEAST_WORK = 256 * KIB
+#: Small items that a worker sends together.
+MESSAGE = 2 * MIB
 #: A step whose result should still be in the CPU's cache when it is used.
 SMALL_STEP = 4 * MIB
 #: A step of copying or gathering.

@@ -117,9 +117,6 @@ class Dropping(Selective):
     def __init__(self, preparation: Preparation) -> None:
         self._preparation = preparation
 
-    def schema(self, schema: pa.Schema | None) -> pa.Schema | None:
-        return schema
-
     def window(self, row_bytes: int) -> int:
         return function_window(row_bytes)
 

@@ -26,8 +26,6 @@ class Explode(TracedStep):
         self.label = f"arrow_explode({column!r})"
 
     def schema(self, schema):
-        if schema is None:
-            return None
         field = schema.field(self.column)
         return schema.set(schema.get_field_index(self.column), field.with_type(field.type.value_type))
 

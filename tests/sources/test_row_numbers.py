@@ -173,7 +173,7 @@ class ShowKeys(Step):
     label, needs_keys = "keys", True
 
     def schema(self, schema):
-        return None if schema is None else schema.append(pa.field("key", pa.uint64()))
+        return schema.append(pa.field("key", pa.uint64()))
 
     def apply(self, rows, key, run):
         return rows.with_columns(self.schema(rows.schema), {"key": pa.array(rows.item_keys())})

@@ -59,7 +59,7 @@ class BatchJoiner(Joiner):
     def sizes_for(self, measures: np.ndarray, origin: Origin) -> np.ndarray:
         return self.arrange(measures, origin, None).sizes
 
-    def schema(self, schema: pa.Schema | None) -> pa.Schema:
+    def schema(self, schema: pa.Schema) -> pa.Schema:
         return ITEMS
 
     def least_rows(self, sample: np.ndarray, row_bytes: int) -> int:
@@ -209,15 +209,13 @@ class JoinBatches(TracedStep):
 
     in_order = False
     choice = None
+    fixed_schema = ITEMS
 
     def __init__(self, joiner: BatchJoiner, rows: int, shuffle: bool) -> None:
         self.joiner = joiner
         self._rows = rows
         self._shuffle = shuffle
         self.label = joiner.label
-
-    def schema(self, schema: pa.Schema | None) -> pa.Schema:
-        return ITEMS
 
     def window(self, row_bytes: int) -> int:
         return self._rows

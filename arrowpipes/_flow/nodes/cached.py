@@ -155,6 +155,7 @@ class Fetch(Step):
         self.blocks = blocks
         self._cache = cache
         self.node = node
+        self.fixed_schema = blocks.schema
         self._revision = revision
 
     @cached_property
@@ -166,9 +167,6 @@ class Fetch(Step):
         return in_slots(
             self.node, Slots(self.blocks, fetch, row_bytes, self.blocks.inner.underestimate, self._revision)
         )
-
-    def schema(self, schema: pa.Schema | None) -> pa.Schema:
-        return self.blocks.schema
 
     def window(self, row_bytes: int) -> int:
         return 1

@@ -107,9 +107,7 @@ class _Unpack(Step):
 
     def __init__(self, blocks: Source) -> None:
         self._blocks = blocks
-
-    def schema(self, schema: pa.Schema | None) -> pa.Schema:
-        return self._blocks.schema
+        self.fixed_schema = blocks.schema
 
     def apply(self, rows: Rows, key: Key, run: PassContext) -> Rows:
         return Rows.concat([self._unpacked(slots) for slots in rows.column(0).chunks])

@@ -182,13 +182,12 @@ class Bucket(Step):
         self._batch_size = batch_size
         self.label = f"bucket_by({column!r})"
 
-    def schema(self, schema: pa.Schema | None) -> pa.Schema | None:
-        if schema is not None:
-            kind = schema.field(find_column(schema, self._column, "bucket_by")).type
-            text = kinds.is_text(kind) or kinds.is_bytes(kind)
-            numeric = pa.types.is_integer(kind) or pa.types.is_floating(kind)
-            if not (kinds.is_any_list(kinds.storage_type(kind)) or text or numeric):
-                raise TypeError(f"bucket_by needs lists, strings or lengths, but {self._column!r} is {kind}.")
+    def schema(self, schema: pa.Schema) -> pa.Schema:
+        kind = schema.field(find_column(schema, self._column, "bucket_by")).type
+        text = kinds.is_text(kind) or kinds.is_bytes(kind)
+        numeric = pa.types.is_integer(kind) or pa.types.is_floating(kind)
+        if not (kinds.is_any_list(kinds.storage_type(kind)) or text or numeric):
+            raise TypeError(f"bucket_by needs lists, strings or lengths, but {self._column!r} is {kind}.")
         return schema
 
     def window(self, row_bytes: int) -> int:

@@ -118,17 +118,22 @@ class Windowed(RowForRow):
 
     @cached_property
     def known_schema(self) -> pa.Schema | None:
-        return self.step.schema(self.child.known_schema)
+        given = self.child.known_schema
+        if given is None:
+            return self.step.fixed_schema
+        return self.step.schema(given)
 
     @cached_property
     def schema(self) -> pa.Schema:
         if self.known_schema is not None:
             return self.known_schema
-        if not self.step.opaque and (told := self.step.schema(self.child.schema)) is not None:
-            return told
+        if not self.step.opaque:
+            told = self.step.schema(self.child.schema)
+            if told is not None:
+                return told
         if self.sampled:
             return self.sampled[0]
-        return self.step.apply(Rows.of(self.child.schema.empty_table(), False, str), (), PassContext()).schema
+        return self.step.apply(Rows.of(self.child.schema.empty_table()), (), PassContext()).schema
 
     # Estimates.
 

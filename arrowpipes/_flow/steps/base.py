@@ -25,6 +25,8 @@ class Step(ABC):
     keeps_rows = True
     #: Whether it calls the user's code, which runs on the consumer's thread, and whose result can't be foreseen.
     opaque = False
+    #: The schema of its rows, if that is the same whatever it gets.
+    fixed_schema: pa.Schema | None = None
     #: Whether it changes the size of rows so much that it must be measured.
     resizes = False
     #: Whether a row's result depends on the others in its batch.
@@ -78,9 +80,9 @@ class Step(ABC):
             return None
         return name
 
-    def schema(self, schema: pa.Schema | None) -> pa.Schema | None:
-        """The schema after the step, if it can be told; raises if the step doesn't suit the one given."""
-        return schema
+    def schema(self, schema: pa.Schema) -> pa.Schema | None:
+        """That of the rows that it makes; None if only running it can tell. Raises if it doesn't suit the columns."""
+        return schema if self.fixed_schema is None else self.fixed_schema
 
     def window(self, row_bytes: int) -> int | None:
         """How many rows it takes at a time. None means any number, and is for steps that keep rows and cost nothing."""
@@ -141,10 +143,6 @@ class BatchStep(Step):
 
     def apply(self, rows: Rows, key: Key, run: PassContext) -> Rows:
         return self.apply_to_batches(rows, (0, len(rows)), lambda number: key, run)[0]
-
-
-def rows_in(size: int, row_bytes: int, least: int, most: int) -> int:
-    return constants.Budget(size, least, most).rows(row_bytes)
 
 
 class TracedStep(Step):

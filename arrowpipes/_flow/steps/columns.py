@@ -58,8 +58,8 @@ class Project(Step):
             projected = with_features(projected, {renames.get(name, name): each for name, each in features.items()})
         return positions, projected
 
-    def schema(self, schema: pa.Schema | None) -> pa.Schema | None:
-        return None if schema is None else self._plan(schema)[1]
+    def schema(self, schema: pa.Schema) -> pa.Schema:
+        return self._plan(schema)[1]
 
     def apply(self, rows: Rows, key: Key, run: PassContext) -> Rows:
         return rows.select(*self._plan(rows.schema))

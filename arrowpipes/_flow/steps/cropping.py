@@ -52,8 +52,8 @@ class Crop(Step):
                 schema = with_features(schema, features)
         return schema
 
-    def schema(self, schema: pa.Schema | None) -> pa.Schema | None:
-        return None if schema is None else self._schemas(schema)
+    def schema(self, schema: pa.Schema) -> pa.Schema:
+        return self._schemas(schema)
 
     def window(self, row_bytes: int) -> int:
         return constants.PAD_WINDOW.rows(row_bytes)

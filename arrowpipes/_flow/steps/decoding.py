@@ -59,8 +59,8 @@ class Decode(Selective):
         self.suits_batches = gains and self.keeps_rows and not self.opaque
         self._warned: set[tuple[str, str]] = set()
 
-    def schema(self, schema: pa.Schema | None) -> pa.Schema | None:
-        return None if schema is None else self.decoder(schema).schema
+    def schema(self, schema: pa.Schema) -> pa.Schema:
+        return self.decoder(schema).schema
 
     def window(self, row_bytes: int) -> int:
         return constants.DECODE_WINDOW.rows(row_bytes)

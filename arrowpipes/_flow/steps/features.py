@@ -31,8 +31,8 @@ class Operate(Step):
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_memory": {}}
 
-    def schema(self, schema: pa.Schema | None) -> pa.Schema | None:
-        return None if schema is None else self.operation_for(schema).schema
+    def schema(self, schema: pa.Schema) -> pa.Schema:
+        return self.operation_for(schema).schema
 
     def window(self, row_bytes: int) -> int:
         return constants.FEATURE_WINDOW.rows(row_bytes)

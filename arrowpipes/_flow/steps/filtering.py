@@ -75,9 +75,8 @@ class FilterByExpression(Selective):
             text = f"{text[:60]} #{digest(expression.__reduce__()[1][0].to_pybytes())[:12]}"
         self.label = f"arrow_filter({text})"
 
-    def schema(self, schema: pa.Schema | None) -> pa.Schema | None:
-        if schema is not None:
-            self._needed(schema)
+    def schema(self, schema: pa.Schema) -> pa.Schema:
+        self._needed(schema)
         return schema
 
     def window(self, row_bytes: int) -> int:

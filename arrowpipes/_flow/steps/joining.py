@@ -96,8 +96,8 @@ class Join(Step):
                 features[name] = their_features[theirs]
         return _JoinPlan(with_features(schema, features), numbers, types)
 
-    def schema(self, schema: pa.Schema | None) -> pa.Schema | None:
-        return None if schema is None else self._plan(schema).schema
+    def schema(self, schema: pa.Schema) -> pa.Schema:
+        return self._plan(schema).schema
 
     def window(self, row_bytes: int) -> int:
         return constants.PAD_WINDOW.rows(row_bytes + self._other_bytes)

@@ -30,8 +30,8 @@ class Labels(BatchStep):
         self.label = label
         self.reports_failures = options.max_length is not None
 
-    def schema(self, schema: pa.Schema | None) -> pa.Schema | None:
-        return None if schema is None else self._labeler(schema).schema
+    def schema(self, schema: pa.Schema) -> pa.Schema:
+        return self._labeler(schema).schema
 
     def apply_to_batches(
         self, rows: Rows, bounds: Sequence[int], key_of: Callable[[int], Key], run: PassContext

@@ -66,7 +66,7 @@ class Map(BatchStep):
         label: str,
     ) -> None:
         self._function = function
-        self._schema = schema
+        self.fixed_schema = schema
         self.keeps_rows = keeps_rows
         self._seed = seed
         self._rows = rows
@@ -75,8 +75,8 @@ class Map(BatchStep):
         self._varies = False
         self.is_random = takes_rng(function)
 
-    def schema(self, schema: pa.Schema | None) -> pa.Schema | None:
-        return self._schema
+    def schema(self, schema: pa.Schema) -> pa.Schema | None:
+        return self.fixed_schema
 
     def window(self, row_bytes: int) -> int:
         return self._rows or function_window(row_bytes)
@@ -163,7 +163,7 @@ class Map(BatchStep):
             raise TypeError(
                 f"{self.label} must return a pyarrow.Table or a dict of columns, not {type(result).__name__}."
             )
-        schema = self._schema
+        schema = self.fixed_schema
         if schema is None or table.schema.equals(schema, check_metadata=True):
             return table
         if set(table.schema.names) != set(schema.names):

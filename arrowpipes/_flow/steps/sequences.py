@@ -57,8 +57,8 @@ class Pad(BatchStep):
             return self
         return Pad(replace(self.options, spans=True), self.label)
 
-    def schema(self, schema: pa.Schema | None) -> pa.Schema | None:
-        return None if schema is None else self._padder(schema).schema
+    def schema(self, schema: pa.Schema) -> pa.Schema:
+        return self._padder(schema).schema
 
     def window(self, row_bytes: int) -> int:
         return constants.PAD_WINDOW.rows(row_bytes + 4 * (self.options.length or 0))
@@ -113,8 +113,8 @@ class Pack(TracedStep):
     def with_spans(self) -> Pack:
         return Pack(replace(self.options, spans=True), self._rows, self.starts_small, self._report, self.label)
 
-    def schema(self, schema: pa.Schema | None) -> pa.Schema | None:
-        return None if schema is None else self._packer(schema).schema
+    def schema(self, schema: pa.Schema) -> pa.Schema:
+        return self._packer(schema).schema
 
     def window(self, row_bytes: int) -> int:
         size = max(constants.PACK_WINDOW.size, self.options.length * constants.PACK_BYTES_PER_TOKEN)

@@ -49,6 +49,7 @@ class Skipping(TracedStep):
         self._limit = FailureLimit(max_failed)
         self.label = step.label
         self.opaque = step.opaque
+        self.fixed_schema = step.fixed_schema
         self.resizes = step.resizes
         self.is_random = step.is_random
         self.changed = step.changed
@@ -57,7 +58,7 @@ class Skipping(TracedStep):
     def around(self, step: Step) -> Skipping:
         return Skipping(step, self._limit.most)
 
-    def schema(self, schema: pa.Schema | None) -> pa.Schema | None:
+    def schema(self, schema: pa.Schema) -> pa.Schema | None:
         return self.step.schema(schema)
 
     def window(self, row_bytes: int) -> int | None:

@@ -141,8 +141,8 @@ class Tokenize(Step):
                 fields.append(field)
         return without_features(pa.schema(fields, schema.metadata), list(columns))
 
-    def schema(self, schema: pa.Schema | None) -> pa.Schema | None:
-        return None if schema is None else self._schema(schema)
+    def schema(self, schema: pa.Schema) -> pa.Schema:
+        return self._schema(schema)
 
     def window(self, row_bytes: int) -> int:
         if self.holds_gil:
