@@ -11,10 +11,11 @@ from .._columns.sequences.runs import find_column
 from .._flow.nodes.base import Node
 from .._flow.nodes.mixed import Mixed
 from .._flow.nodes.repeat import Repeated
-from .._flow.sources import require_counted
+from .._flow.sources import as_source, require_counted
 from .._flow.steps.lists import CopyWindows
-from .._flow.views import columns_of, require_fixed, under_shufflers, under_stages
+from .._flow.views import Chain, columns_of, require_fixed, under_shufflers, under_stages
 from .._sources.base import Source
+from .._sources.views.gaps import gaps_in
 from .._sources.views.offsets import PAD_SUFFIX, Offsets
 from .._sources.views.series import (
     Series,
@@ -28,7 +29,7 @@ from .._sources.views.series import (
 from .._sources.views.taken import taken
 from .._sources.views.values import check_groups
 from .._sources.views.windows import Windows
-from .arguments import call, column_names, optional_name, whole
+from .arguments import call, column_names, one_of, optional_name, whole
 from .base import ArrowPipe, Columns
 from .encoder import as_pipe
 from .leaks import refuse_gaps
@@ -54,6 +55,8 @@ class ArrowWindower(ArrowPipe[pa.Table]):
         by: Columns that stay scalars. A series ends wherever one changes, and no window crosses that.
         time: A column that must ascend within each series. Without it or `by`, several partitions are an error.
             With `by`, it also joins the pieces of series that run side by side, as in a partition for each day.
+        gaps: Where the reader's `filter=` leaves out rows within a series, "split" ends the series there, and "close"
+            makes the rows around the gap neighbours. By default that is an error, unless `time` shows no longer step.
 
     >>> import pyarrow as pa
     >>> from arrowpipes import ArrowReader
@@ -73,7 +76,9 @@ class ArrowWindower(ArrowPipe[pa.Table]):
         stride: int = 1,
         by: Columns | None = None,
         time: str | None = None,
+        gaps: str | None = None,
     ) -> None:
+        splits = gaps is not None and one_of("gaps", gaps, ("split", "close")) == "split"
         stride, time = whole("stride", stride), optional_name("time", time)
         keys = [] if by is None else column_names(by)
         by = as_written(keys)
@@ -88,13 +93,13 @@ class ArrowWindower(ArrowPipe[pa.Table]):
                 raise TypeError(f"{STAGE} needs a length, which must be an integer, or offsets=.")
             size = whole("length", length)
             lists = dict.fromkeys((name for name in rows.schema.names if name not in keys), range(size))
-            label = call(STAGE, size, stride=stride, by=by)
+            label = call(STAGE, size, stride=stride, by=by, gaps=splits and gaps)
         elif length is not None or stride != 1:
             raise ValueError("With offsets= there is one item for each row, so give no length or stride.")
         else:
             lists = _checked(offsets, rows.schema)
             flags = {name + PAD_SUFFIX: own for name, own in lists.items()}
-            label = call(STAGE, offsets=lists, by=by)
+            label = call(STAGE, offsets=lists, by=by, gaps=splits and gaps)
         reached = [0, *map(min, lists.values()), *map(max, lists.values())]
         span = max(reached) - min(reached) + 1
         if span > 1:
@@ -102,24 +107,39 @@ class ArrowWindower(ArrowPipe[pa.Table]):
         _check_order(rows, has_offsets=bool(flags), has_series=bool(keys))
 
         def windowed(node: Node) -> Node:
+            stored = as_source(Chain.of(node).base)
             series = Series.by(_columns(node, keys, "by")) if keys else Series.whole(node.length or 0)
-            if time and (numbers := joined_rows(series, _columns(node, [time], "time"), span)) is not None:
+            numbers = joined_rows(series, _columns(node, [time], "time"), span) if time else None
+            if numbers is not None:
                 node = under_stages(node, lambda rows: taken(rows, numbers))
                 series = Series.by(_columns(node, keys, "by"))
+            times = None
             if time:
-                check_time(series, _columns(node, [time], "time"), time, by)
+                times = _columns(node, [time], "time")
+                check_time(series, times, time, by)
+
+            def pieces(rows: Source) -> Series:
+                if span == 1 or gaps == "close":
+                    return series
+                found = gaps_in(series, stored, numbers, times)
+                if len(found) and not splits:
+                    raise ValueError(
+                        f"{STAGE}: filter= leaves out rows before {rows.locate_number(int(found[0]))}, so a window "
+                        'would jump over them. Pass gaps="split" to end a series at each such gap. To make the rows '
+                        'that are left neighbours, or to go on from a state that did, pass gaps="close".'
+                    )
+                return series.cut_at(found)
 
             def view(rows: Source) -> Source:
                 if not flags:
                     if size > 1 and not time:
                         check_partitions(series, rows, by)
                     check_short(series, rows, size, by)
-                    return Windows(rows, series, size, stride, keys)
-                items = Offsets(rows, series, lists, keys)
-                if items.overlap and not time:
+                    return Windows(rows, pieces(rows), size, stride, keys)
+                if span > 1 and not time:
                     check_partitions(series, rows, by)
-                check_together(series, rows, items.span, by)
-                return items
+                check_together(series, rows, span, by)
+                return Offsets(rows, pieces(rows), lists, keys)
 
             return under_shufflers(node, view)
 

@@ -186,6 +186,58 @@ def test_a_value_that_comes_back_for_another_reason_begins_a_new_series(times):
     assert column(rows.arrow_window(3, by="run", time="t")) == windows(*(range(n, n + 4) for n in (0, 4, 8, 12)))
 
 
+@pytest.mark.parametrize("kind", ["table", "files", "days"])
+@pytest.mark.parametrize("dropped", [[5], [4, 5, 6, 7]], ids=["a row", "a day"])
+@pytest.mark.parametrize("time", [None, "at"])
+def test_no_window_jumps_over_rows_that_a_filter_leaves_out(tmp_path, kind, dropped, time):
+    table, runs = readings()
+    source = table = table.append_column("at", table["hour"].cast(pa.int32()).cast(pa.date32()))
+    if kind == "days":
+        pq.write_to_dataset(table, source := tmp_path, ["day"], use_threads=False)
+        time = time or "hour"
+    elif kind == "files":
+        source = stored(tmp_path, table, group=5)
+    wanted = pc.field("hour") != 5 if len(dropped) == 1 else pc.field("day") != 1
+    rows = ArrowReader(source, filter=wanted).arrow_select("id", "sensor", "hour", "at")
+    series = {"by": "sensor", "time": time}
+    for shape in ({"length": 3}, {"offsets": {"id": [0, 1]}}):
+        with pytest.raises(ValueError, match=r'filter= leaves out rows before .*row \d.*"split".*"close"'):
+            rows.arrow_window(**shape, **series)
+    pieces = [piece for run in runs for piece in (run[: dropped[0]], run[dropped[-1] + 1 :])]
+    assert column(rows.arrow_window(3, gaps="split", **series)) == windows(*pieces)
+    items = rows.arrow_window(offsets={"id": [0, 1]}, gaps="split", **series)
+    assert column(items) == [[each, min(each + 1, piece[-1])] for piece in pieces for each in piece]
+    closed = [[each for each in run if each % 100 not in dropped] for run in runs]
+    assert column(rows.arrow_window(3, gaps="close", **series)) == windows(*closed)
+
+
+@pytest.mark.parametrize("order", ["sensor", "hour"])
+def test_a_filter_that_chooses_series_or_a_period_leaves_no_gap(tmp_path, order):
+    table, runs = readings()
+    wanted = (pc.field("sensor") != 1) & (pc.field("hour") > 1) & (pc.field("hour") < 10)
+    rows = ArrowReader(stored(tmp_path, table.sort_by(order), group=5), filter=wanted)
+    time = "hour" if order == "hour" else None
+    assert column(rows.arrow_window(3, by="sensor", time=time)) == windows(runs[0][2:10], runs[2][2:10])
+
+
+def test_gaps_are_told_in_a_delta_table_and_in_a_side_of_a_split(tmp_path):
+    table, runs = readings()
+    deltalake.write_deltalake(tmp_path, table)
+    rows = ArrowReader(tmp_path, filter=pc.field("hour") != 5).arrow_shuffle()
+    sides = [side.arrow_window(3, by="sensor", gaps="split") for side in rows.arrow_split(0.3, by="sensor")]
+    pieces = [piece for run in runs for piece in (run[:5], run[6:])]
+    assert sorted(column(sides[0]) + column(sides[1])) == windows(*pieces)
+
+
+def test_split_and_closed_gaps_share_no_cache_and_no_state(tmp_path):
+    table, _ = readings()
+    rows = ArrowReader(stored(tmp_path / "data", table[:12]), filter=pc.field("hour") != 5)
+    pipes = [rows.arrow_window(offsets={"id": [0, 1]}, gaps=gaps) for gaps in ("split", "close")]
+    assert [column(pipe.arrow_cache(tmp_path / "cache"))[4] for pipe in pipes] == [[4, 4], [4, 6]]
+    with pytest.raises(ValueError, match="another chain"):
+        ArrowLoader(pipes[0]).load_state_dict(ArrowLoader(pipes[1]).state_dict())
+
+
 def test_partitions_are_seen_through_a_cache(tmp_path):
     by_day(tmp_path)
     rows = (

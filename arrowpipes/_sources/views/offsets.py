@@ -98,7 +98,7 @@ class Offsets(Windows):
 
     @property
     def revision(self) -> str:
-        return digest(self.inner.revision, self._offsets, self._by)
+        return digest(self.inner.revision, self._offsets, self._by, *self.series.marks)
 
     def first_change(self, column: Source) -> str | None:
         """Where a column of these rows changes within a series, so that items with either value share rows."""

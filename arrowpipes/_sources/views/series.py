@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..._arrow.digests import digest
 from ..._plan.ranges import expand
 from ..._util.warn import warn
 from ..base import Source
@@ -30,6 +31,8 @@ class Series(NamedTuple):
     values: np.ndarray
     #: The columns that tell them apart, if there are any.
     columns: Source | None = None
+    #: Digests of whatever else does, for a cache's key.
+    marks: tuple[str, ...] = ()
 
     @classmethod
     def whole(cls, rows: int) -> Series:
@@ -51,6 +54,14 @@ class Series(NamedTuple):
         starts, values = map(np.concatenate, zip(*by_block))
         firsts = _where_new(values)  # a run may go on in the next block
         return cls(starts[firsts], np.diff(starts[firsts], append=column.starts[-1]), values[firsts], column)
+
+    def cut_at(self, rows: np.ndarray) -> Series:
+        """With a new series from each of these rows on."""
+        if not len(rows):
+            return self
+        starts = np.union1d(self.starts, rows)
+        values = self.values[self.starts.searchsorted(starts, "right") - 1]
+        return Series(starts, np.diff(starts, append=self.sizes.sum()), values, self.columns, (digest(rows),))
 
     def goes_on_at(self, rows: Any) -> np.ndarray:
         """Whether each of these rows is in the same series as the row before it."""

@@ -33,7 +33,7 @@ _Numbering = Callable[[np.ndarray], np.ndarray]
 def side_of(source: Source, side: Side) -> Source:
     if not isinstance(side, RowSide):
         return Subset(finer(source), Members(side.grouping.columns[source], side))
-    numbering = _numbering(source)
+    numbering = numbering_of(source)
     if numbering and (rows := RenumberedRows(source, side, numbering)).is_renumbered:
         return Subset(source, rows)
     return Subset(source, PartRows(source.counts, side))
@@ -100,7 +100,7 @@ class RenumberedRows(Selection):
         return np.flatnonzero(self.part.holds(self._numbering(rows))).take
 
 
-def _numbering(source: Source) -> _Numbering | None:
+def numbering_of(source: Source) -> _Numbering | None:
     """None where rows go by their own numbers."""
     if isinstance(source, FileSource):
         starts = source.unfiltered_starts()
@@ -108,7 +108,7 @@ def _numbering(source: Source) -> _Numbering | None:
     _, *under = layers_of(source)
     if not under or isinstance(source, Windows):
         return None
-    inner = _numbering(under[0])
+    inner = numbering_of(under[0])
     if isinstance(source, Taken):
         return partial(_through, source.numbers_of, inner)
     if not isinstance(source, Subset):

@@ -76,7 +76,7 @@ class Windows(Derived):
 
     @property
     def revision(self) -> str:
-        return digest(self.inner.revision, self._length, self._stride, self._by)
+        return digest(self.inner.revision, self._length, self._stride, self._by, *self.series.marks)
 
     def _windows_before(self, rows: np.ndarray) -> np.ndarray:
         if not len(self._series_starts):
