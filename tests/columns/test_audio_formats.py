@@ -190,6 +190,18 @@ def test_a_cut_late_in_a_long_file_is_not_read_as_its_end(make):
             decoded(data[: int(len(data) * share)], crop="center", duration=0.1)
 
 
+@pytest.mark.parametrize("tag", [b"", b"ID3\4\0\0\0\0\0\x10" + bytes(16)])
+def test_aac_that_is_cut_anywhere_inside_a_frame(tag):
+    data = encoded(sweep(1), "adts", "aac")
+    with av.open(io.BytesIO(data)) as container:
+        last = [packet.pos for packet in container.demux() if packet.size][-1]
+    whole, _ = decoded(tag + data)
+    assert np.array_equal(decoded(data + b"TAG" + bytes(125))[0], whole)
+    for kept in (*range(1, 9), len(data) - last - 1):
+        with pytest.raises(ValueError, match="row 0: the audio file is truncated"):
+            decoded(tag + data[: last + kept])
+
+
 def test_a_playlist_opens_no_other_file(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "a.wav").write_bytes(written(sweep(1), "WAV"))

@@ -70,7 +70,7 @@ def looks_like_audio(data: bytes) -> bool:
 def read(data: bytes, choose: Choose) -> Clip:
     """The part that `choose` picks. Where the format allows it, no other is decoded."""
     starts = _starts(data)
-    last = data[starts[-1] :] if starts else data
+    last = data[starts[-1] if starts else _tag_size(data) :]
     if len(last) < stated_size(lambda start, stop: last[start:stop], len(last)):
         raise ValueError(f"the audio file is truncated: it ends after {len(data):,} bytes")
     if len(starts) == 1 and (clip := _by_soundfile(data[starts[0] :], choose)):
@@ -85,11 +85,16 @@ def read(data: bytes, choose: Choose) -> Clip:
     return Clip(samples if count == len(samples) else samples[first : first + count].copy(), rate)
 
 
+def _tag_size(data: bytes) -> int:
+    """It is written in four bytes of seven bits."""
+    if not data.startswith(b"ID3"):
+        return 0
+    return 10 + sum(byte << shift for byte, shift in zip(data[6:10], (21, 14, 7, 0)))
+
+
 def _starts(data: bytes) -> list[int]:
     """Where each of the joined files begins, if they are of a format for soundfile."""
-    first = 0
-    if data.startswith(b"ID3"):  # a tag, whose size is written in four bytes of seven bits
-        first = 10 + sum(byte << shift for byte, shift in zip(data[6:10], (21, 14, 7, 0)))
+    first = _tag_size(data)
     for header in _HEADERS:
         if header.match(data, first):
             return [each.start() for each in header.finditer(data, first)]

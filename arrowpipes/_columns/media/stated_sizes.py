@@ -14,6 +14,7 @@ FIRST_BOXES = (b"ftyp", b"moov", b"mdat", b"free", b"wide", b"skip")
 MATROSKA = b"\x1aE\xdf\xa3"
 _FRAGMENT_BOXES = (b"moof", b"mdat", b"styp", b"sidx", b"prft", b"emsg", b"free")
 _SEGMENT = b"\x18\x53\x80\x67"
+_AAC_FRAME = re.compile(rb"\xff(?:[\xf0\xf1\xf8\xf9]|\Z)")
 #: Where a header has the whole file's size, in eight bytes: in RF64, less those before "WAVE"; in W64; and in WMA.
 _SIZE_FIELD = re.compile(
     rb"(?:RF64.{4}WAVEds64.{4}|riff\x2e\x91\xcf\x11.{8}|0&\xb2u.*?\xa1\xdc\xab\x8c.{36})(.{8})", re.S
@@ -35,6 +36,8 @@ def stated_size(read: Read, size: int) -> int:
         return _of_pages(read, size)
     if head.startswith(b"caff"):
         return _of_chunks(read, size)
+    if _AAC_FRAME.match(head):
+        return _of_frames(read, size)
     if head[8:12] == b"AVI ":
         return 8 + int.from_bytes(head[4:8], "little")
     if head.startswith(b"NIST_1A") and b"embedded" not in head:  # that is, compressed
@@ -92,6 +95,14 @@ def _of_pages(read: Read, size: int) -> int:
     while at < size and b"OggS".startswith(read(at, at + 4)):
         count = sum(read(at + 26, at + 27))
         at += 27 + count + sum(read(at + 27, at + 27 + count))
+    return at
+
+
+def _of_frames(read: Read, size: int) -> int:
+    """AAC without a container. A frame's header has 7 bytes, and in 13 of their bits the frame's size."""
+    at = 0
+    while at < size and _AAC_FRAME.match(head := read(at, at + 6)):
+        at += max(7, int.from_bytes(head[3:], "big") >> 5 & 0x1FFF)
     return at
 
 
