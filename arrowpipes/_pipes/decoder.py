@@ -66,6 +66,7 @@ class ArrowDecoder(ArrowPipe[pa.Table]):
         pad: Fit the whole image into the middle of `size`, and fill the rest with this value. Masks get 0.
         views: A dict from a new column's name to its own `size`, `crop`, `resize`, `flip`, `scale`, `ratio`,
             `interpolation`, `pad` and `transform`. The views share one decode, replace its column, and draw apart.
+            Masks, boxes and keypoints follow each, into columns named `<view>_<column>`.
         frames: How many frames to take from a video. Without `fps` they span it.
         fps: How many frames to take for each second. Without `frames` they run to the video's end.
         times: Take the frames that are shown at these seconds, or at each row's in the column of this name.

@@ -51,6 +51,29 @@ def test_padding_is_pillows_and_annotations_follow(shape, flip):
     assert row["box"].tolist() == pytest.approx([across.min(), down.min(), across.max() + 1, down.max() + 1], abs=1e-4)
 
 
+@pytest.mark.parametrize("in_one_struct", [False, True])
+def test_annotations_follow_each_view(in_one_struct):
+    mask = np.zeros((48, 64), np.uint8)
+    mask[8:32, 16:40] = 1
+    row = {"x": saved(np.dstack([mask * 255] * 3)), "objects": {"mask": saved(mask), "box": [16, 8, 40, 32]}}
+    rows = ArrowReader(pa.Table.from_pylist([{"all": row} if in_one_struct else row] * 12))
+    image, masks, boxes = ("all." * in_one_struct + name for name in ("x", "objects.mask", "objects.box"))
+    views = {"x": {"size": (40, 40)}, "small": {"size": (20, 30)}}
+    pipe = rows.arrow_decode(image, crop="random", scale=(0.7, 1), flip=0.5, views=views, masks=masks, boxes=boxes)
+    corners = set()
+    for row in pipe.arrow_to_tensor():
+        assert list(row) == ["x", "small", "x_objects", "small_objects"][: 2 if in_one_struct else 4]
+        for name, view in views.items():
+            pixels, objects = row[name].values() if in_one_struct else (row[name], row[f"{name}_objects"])
+            assert objects["mask"].shape == (1, *view["size"])
+            assert ((pixels[0] > 127) != objects["mask"][0]).float().mean() < 0.03
+            down, across = np.nonzero(objects["mask"][0].numpy())
+            box = [across.min(), down.min(), across.max() + 1, down.max() + 1]
+            assert objects["box"].tolist() == pytest.approx(box, abs=0.6)
+            corners.add(tuple(box))
+    assert len(corners) > 12
+
+
 def test_views_share_one_decode_and_draw_apart(monkeypatch):
     calls, decode = [], simplejpeg.decode_jpeg
     monkeypatch.setattr(simplejpeg, "decode_jpeg", lambda *a, **k: calls.append(1) or decode(*a, **k))
@@ -104,7 +127,7 @@ def test_batches_of_one_size_are_one_tensor(decodes_first):
         ({"views": {"size": {}}}, "the data has already"),
         ({"views": {"a": {"crop": "random"}}}, "needs size="),
         ({"views": {"a": {}}, "columns": ["x", "y"]}, "of one column"),
-        ({"views": {"a": {}}, "masks": "y"}, "can't follow several views"),
+        ({"views": {"a": {}, "a_y": {}}, "masks": "y"}, "would make 'a_y'"),
         ({"pad": 0}, "so it needs that"),
         ({"pad": True, "size": (4, 4)}, "value to fill with"),
         ({"pad": 300, "size": (4, 4)}, "no value that images of uint8"),

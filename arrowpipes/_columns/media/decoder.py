@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from itertools import chain, cycle
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ from .finding import KINDS, file_paths, find_media, first_dtype, first_rate, nam
 from .geometry import Cut
 from .image_reading import ImageReader
 from .images import ImageCodec
-from .leaves import Path, depth_of, feature_at, item_type, leaf_at, leaves_of, shown, type_at, with_leaf
+from .leaves import Leaves, Path, depth_of, feature_at, item_type, leaf_at, leaves_of, shown, type_at, with_leaf
 from .nesting import array_field
 from .options import DecodeOptions
 from .rendering import Renderer
@@ -66,7 +67,7 @@ class MediaDecoder:
         media = find_media(schema, columns, masks, sample, suggested)
         _check_kinds(options, media)
         _check_clips(schema, options, media)
-        _check_views(schema, options, media)
+        _check_views(options, media)
         self._options = options
         self._size_columns = {look.size_column for _, look in options.looks if look.size_column}
         for name in self._size_columns:
@@ -92,8 +93,8 @@ class MediaDecoder:
                 self._codecs[path] = ImageCodec(ImageReader(options, views, mode, dtype, path in dtypes))
         for path in masks:
             dtype = dtypes.get(path, _BYTE)
-            view = Renderer(options, None, None, dtype, leads=False, is_mask=True)
-            self._codecs[path] = ImageCodec(ImageReader(options, [view], None, dtype, is_mask=True))
+            views = self._views(path, None, dtype, is_mask=True)
+            self._codecs[path] = ImageCodec(ImageReader(options, views, None, dtype, is_mask=True))
         #: Where the files are that are decoded, but for the masks.
         self.media = list(media)
         self.has_video = "video" in media.values()
@@ -103,34 +104,44 @@ class MediaDecoder:
         self._fields: dict[Path, list[pa.Field]] = {}
         self.schema = self._decoded_schema(schema)
 
-    def _views(self, path: Path, mode: str | None, dtype: np.dtype) -> list[Renderer]:
+    def _views(self, path: Path, mode: str | None, dtype: np.dtype, is_mask: bool = False) -> list[Renderer]:
         leads = path == self._leader
-        return [Renderer(look, name, mode, dtype, leads, is_mask=False) for name, look in self._options.looks]
+        return [Renderer(look, name, mode, dtype, leads, is_mask) for name, look in self._options.looks]
 
     def _decoded_schema(self, schema: pa.Schema) -> pa.Schema:
         leaves = {path: codec.fields for path, codec in self._codecs.items()}
-        leaves |= {path: [pa.field("", pa.from_numpy_dtype(each.dtype))] for path, each in self._followers.items()}
+        for path, follower in self._followers.items():
+            leaves[path] = [pa.field("", pa.from_numpy_dtype(follower.dtype))] * len(self._options.looks)
         fields = [[field] for field in schema]
         for path, own in leaves.items():
             at = schema.get_field_index(path[0])
             is_boxes = shown(path) in self._options.boxes and _is_list_of_open_lists(type_at(schema, path))
             metadata = array_field(pa.null(), (0, 4)).metadata if is_boxes else None
             self._fields[path] = fields[at] = [
-                with_leaf(fields[at][0], path[1:], leaf, metadata).with_name(name)
-                for name, leaf in zip(self._options.views or path[:1], own)
+                with_leaf(field, path[1:], leaf, metadata).with_name(name)
+                for field, name, leaf in zip(cycle(fields[at]), self._names(path[0]), own)
             ]
         decoded = pa.schema([field for each in fields for field in each], schema.metadata)
+        for field in chain(*self._fields.values()) if self._options.views else ():
+            if len(decoded.get_all_field_indices(field.name)) > 1:
+                raise ValueError(f"views= would make {field.name!r}, which the data has already. Choose other names.")
         return without_features(decoded, [path[0] for path in leaves])
+
+    def _names(self, column: str) -> list[str]:
+        """Those of the columns that replace it."""
+        views = self._options.views
+        return [view if column == self.media[0][0] else f"{view}_{column}" for view in views] or [column]
 
     def decode_rows(self, rows: Rows, keys: np.ndarray | None, spread: Spread, allocate: Allocate) -> Decoded:
         """`keys` has a uint64 for each row, from which its random numbers come; None if nothing is random."""
         decoded = Decoded({}, [], [])
-        cuts: list[Cut | None] = []
+        cuts: list[list[Cut] | None] = []
         sizes = {name: sizes_in(rows, name, self._options.max_pixels) for name in self._size_columns}
         for path, codec in self._codecs.items():
             at = rows.schema.get_field_index(path[0])
             is_plain = len(path) == 1 and not depth_of(rows.schema.field(at).type) and not isinstance(codec, VideoCodec)
-            leaves = None if is_plain else leaves_of(_column(rows, path[0], decoded), path[1:])
+            by_view = [None if is_plain else _leaves(rows, path, field, decoded) for field in self._fields[path]]
+            leaves = by_view[0]
             row_of = leaves.rows if leaves else np.arange(len(rows))
             files = files_of(leaves.values) if leaves else files_in(rows, at)
             work = Work(files, spread, allocate, Draws(None if keys is None else keys[row_of]), self._options.views)
@@ -147,16 +158,18 @@ class MediaDecoder:
             self.holds_gil = work.holds_gil
             if path == self._leader:
                 cuts = work.cuts
-            for field, values in zip(self._fields[path], columns):
-                decoded.columns[field.name] = leaves.rebuild(values, field.type) if leaves else values
+            for field, own, values in zip(self._fields[path], by_view, columns):
+                decoded.columns[field.name] = own.rebuild(values, field.type) if own else values
             decoded.failures.extend(Finding(shown(path), int(row_of[index]), why) for index, why in work.failures)
             decoded.losses.extend(Finding(shown(path), int(row_of[index]), loss) for loss, index in work.losses.items())
         for path, follower in self._followers.items():
-            leaves = leaves_of(_column(rows, path[0], decoded), path[1:])
-            try:
-                decoded.columns[path[0]] = leaves.rebuild(follower.follow(leaves, cuts), self._fields[path][0].type)
-            except Refused as refusal:
-                raise refusal.at(shown(path), rows.origin()(int(refusal.index))) from None
+            for view, field in enumerate(self._fields[path]):
+                leaves = _leaves(rows, path, field, decoded)
+                try:
+                    moved = follower.follow(leaves, [each[view] if each else None for each in cuts])
+                except Refused as refusal:
+                    raise refusal.at(shown(path), rows.origin()(int(refusal.index))) from None
+                decoded.columns[field.name] = leaves.rebuild(moved, field.type)
         return decoded
 
 
@@ -165,12 +178,12 @@ def _is_list_of_open_lists(type: pa.DataType) -> bool:
     return depth_of(type) == 2 and not pa.types.is_fixed_size_list(kinds.storage_type(type).value_type)
 
 
-def _column(rows: Rows, name: str, decoded: Decoded) -> pa.Array:
-    """As the paths so far have left it."""
-    if name in decoded.columns:
-        return decoded.columns[name]
-    column = rows.named(name)
-    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+def _leaves(rows: Rows, path: Path, made: pa.Field, decoded: Decoded) -> Leaves:
+    """In the column that is being made, as the paths so far have left it."""
+    if made.name in decoded.columns:
+        return leaves_of(decoded.columns[made.name], path[1:])
+    column = rows.named(path[0])
+    return leaves_of(column.chunk(0) if column.num_chunks == 1 else column.combine_chunks(), path[1:])
 
 
 def _check_kinds(options: DecodeOptions, media: dict[Path, str]) -> None:
@@ -195,14 +208,9 @@ def _check_clips(schema: pa.Schema, options: DecodeOptions, media: dict[Path, st
         )
 
 
-def _check_views(schema: pa.Schema, options: DecodeOptions, media: dict[Path, str]) -> None:
-    if not options.views:
-        return
-    path, *others = media
-    if others:
+def _check_views(options: DecodeOptions, media: dict[Path, str]) -> None:
+    if options.views and len(media) > 1:
         raise ValueError(f"views= are of one column, but {list(map(shown, media))} are to be decoded. Name one.")
-    if taken := [name for name in options.views if name in schema.names and name != path[0]]:
-        raise ValueError(f"views= names {taken}, which the data has already. Choose other names.")
 
 
 def _leader(schema: pa.Schema, media: dict[Path, str]) -> Path:

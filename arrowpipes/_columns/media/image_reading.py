@@ -48,9 +48,10 @@ class ImageReader:
         return stored, cuts
 
     def read_mask(self, data: bytes, index: int, work: Work) -> tuple[Stored, list[Cut]] | None:
-        """The labels, and their image's cut. The two may differ in size."""
-        if (cut := work.cuts[index]) is None:
+        """The labels, and their image's cuts. The two may differ in size."""
+        if (cuts := work.cuts[index]) is None:
             return None
+        cut = cuts[0]
         labels, orientation = self._stored_labels(data)
         if orientation == 1 and cut.orientation != 1 and self._lies_as_stored(labels, cut, index):
             labels = TURNS[cut.orientation].upright(labels)
@@ -60,7 +61,7 @@ class ImageReader:
                 f"the mask has {cut.width} x {cut.height} pixels and its upright image {cut.height} x {cut.width}, so "
                 "one of them lies on its side. Store both the same way up",
             )
-        return Stored(labels), [cut]
+        return Stored(labels), cuts
 
     def _lies_as_stored(self, mask: np.ndarray, cut: Cut, index: int) -> bool:
         """Whether a mask was drawn on the pixels as they are stored, and not on the upright image."""

@@ -40,7 +40,7 @@ class ImageCodec:
             stored, cuts = found
             for view, cut, column in zip(self._reader.views, cuts, columns):
                 view.draw(stored, cut, index, work, partial(column.room, index))
-            work.cuts[index] = cuts[0]
+            work.cuts[index] = cuts
             return True
 
         filled = work.map(draw)

@@ -96,8 +96,6 @@ class DecodeOptions:
             raise ValueError("pad= fits the whole image into size=, so it needs that, and takes no crop= or resize=.")
         if self.times is not None and (self.frames or self.fps):
             raise ValueError("times= says which frames to take, so it goes without frames= and fps=.")
-        if self.views and self.has_followers:
-            raise ValueError("masks=, boxes= and keypoints= can't follow several views. Decode each view by itself.")
         if self.duration and not self.crop:
             raise ValueError("duration= needs crop='random' or crop='center', to say which part of a clip to keep.")
         if (self.scale or self.ratio) and not (self.crop == "random" and self.has_size):

@@ -54,8 +54,8 @@ class Work:
         self.sizes: dict[str, list[Size]] = {}
         #: For videos, each one's times in seconds, where columns give them.
         self.times: list[Any] = []
-        #: What was taken from each image; for a mask, what is to be taken.
-        self.cuts: list[Cut | None] = [None] * len(files)
+        #: What each view took from each image; for a mask, what it is to take.
+        self.cuts: list[list[Cut] | None] = [None] * len(files)
         #: The index of each file that failed, and why.
         self.failures: list[tuple[int, str]] = []
         #: What the user should be warned of, with the index of a file that it concerns.
