@@ -36,7 +36,8 @@ class ArrowDecoder(ArrowPipe[pa.Table]):
         source: The pipe of encoded files.
         columns: The columns to decode, or a dict from name to "image", "audio" or "video". By default, a
             robot's cameras and what `datasets` marked as media. Files may lie inside lists and structs;
-            "column.field" names a struct's field. A struct of `video` and `timestamp` is one frame.
+            "column.field" names a struct's field. A struct of `video` and `timestamp` is one frame. A depth
+            camera gives float32 millimetres, which are cut as masks are.
         size: Resize images to (height, width), or to each row's own size in the column of this name.
         mode: Convert images to "RGB", "L" or "RGBA"; or "P" for a palette's numbers.
         sample_rate: Resample audio to this rate. The default is that of the column's `Audio` feature, if it has one.

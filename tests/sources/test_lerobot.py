@@ -5,6 +5,7 @@ import pickle
 import random
 import shutil
 
+import av
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -157,8 +158,44 @@ def test_a_state_notices_other_tasks_and_other_times_but_not_a_move(robots, copy
     assert [resumes([camera]) for camera in CAMERAS] == [False, True]
 
 
+def with_depth(folder, millimetres, use_log):
+    """Makes the wrist's a depth camera whose frame `n` of a file shows `millimetres + 20 n`, coded as LeRobot does."""
+    info = json.loads((folder / "meta/info.json").read_text())
+    scale = {"video.depth_min": 0.01, "video.depth_max": 10, "video.shift": 3.5, "video.use_log": use_log}
+    info["features"][WRIST]["info"] = {"is_depth_map": True, **scale}
+    (folder / "meta/info.json").write_text(json.dumps(info))
+    warp = (lambda metres: np.log(metres + 3.5)) if use_log else np.asarray
+    for path in folder.glob(f"videos/{WRIST}/*/*.mp4"):
+        with av.open(path, "w", "matroska") as file:
+            stream = file.add_stream("ffv1", 30, width=48, height=32, pix_fmt="gray12le")
+            for number in range(28):
+                share = (warp((millimetres + 20 * number) / 1000) - warp(0.01)) / (warp(10) - warp(0.01))
+                codes = np.rint(4095 * share).astype(np.uint16)
+                file.mux(stream.encode(av.VideoFrame.from_ndarray(codes, "gray12le")))
+            file.mux(stream.encode())
+    return ArrowReader(folder, columns=[TOP, WRIST, "index", "episode_index"])
+
+
+def test_depth_comes_in_millimetres_by_each_robots_own_scale(copy, tmp_path):
+    scene = np.where(np.arange(48) < 25, 500, 4000) + np.zeros((32, 1))
+    robots = with_depth(copy, scene, True), with_depth(shutil.copytree(copy, tmp_path / "other"), scene, False)
+    one, other = (rows.arrow_window(offsets={WRIST: [0]}, by="episode_index") for rows in robots)
+    pipe = one.arrow_mux(other).arrow_shuffle().arrow_decode(size=(16, 24), flip=1, mode="RGB", dtype="uint8")
+    [batch] = pipe.arrow_batch(100).arrow_to_tensor()
+    assert (batch[WRIST].shape, batch[WRIST].numpy().dtype) == ((100, 1, 1, 16, 24), np.float32)
+    index = batch["index"].numpy()
+    wanted = scene[1::2, 1::2][:, ::-1] + 20 * np.where(index < 22, index, index - 22)[:, None, None]
+    assert np.abs(batch[WRIST][:, 0, 0].numpy() - wanted).max() <= 2
+
+
+def test_depth_and_colours_under_one_name_are_refused(robots, copy):
+    mix = with_depth(copy, np.ones((32, 48)), True).arrow_mux(ArrowReader(robots[0][1], columns=[WRIST]))
+    with pytest.raises(ValueError, match="the row is of an ordinary camera"):
+        list(mix.arrow_decode(WRIST))
+
+
 @pytest.mark.parametrize("key", ["info", "video_info"])
-def test_depth_is_not_taken_for_colours(copy, key):
+def test_depth_in_an_unknown_code_is_not_taken_for_colours(copy, key):
     info = json.loads((copy / "meta/info.json").read_text())
     info["features"][WRIST][key] = {"video.is_depth_map": True}
     (copy / "meta/info.json").write_text(json.dumps(info))

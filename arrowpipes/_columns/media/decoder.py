@@ -15,6 +15,7 @@ from ..._arrow.memory import Allocate
 from ..._arrow.rows import Rows
 from .annotations import Follower
 from .audio import AudioCodec
+from .depth import is_depth
 from .draws import Draws
 from .files import files_in, files_of, is_frame
 from .finding import KINDS, file_paths, find_media, first_dtype, first_rate, named_path
@@ -75,7 +76,9 @@ class MediaDecoder:
         self._followers = _followers(schema, options)
         #: The images that masks, boxes and keypoints follow.
         self._leader = _leader(schema, media) if options.has_followers else None
-        dtypes = _dtypes(schema, options, [path for path in media if media[path] != "audio"], masks)
+        depths = [path for path in media if is_depth(leaf_at(schema, path))]
+        pictures = [path for path in media if media[path] != "audio" and path not in depths]
+        dtypes = _dtypes(schema, options, pictures, masks)
         # Masks come last, since they need their images' cuts.
         self._codecs: dict[Path, ImageCodec | AudioCodec | VideoCodec] = {}
         for path, kind in media.items():
@@ -83,6 +86,9 @@ class MediaDecoder:
             if kind == "audio":
                 rate = options.sample_rate or recorded.get("sampling_rate")
                 self._codecs[path] = AudioCodec(options, rate, None if rate else first_rate(sample, path))
+            elif path in depths:  # Blending would invent distances at the edges of things.
+                views = self._views(path, "L", np.dtype(np.float32), is_mask=True)
+                self._codecs[path] = VideoCodec(options, views, schema, path, find)
             elif kind == "video":
                 views = self._views(path, options.mode or "RGB", dtypes.get(path, _BYTE))
                 self._codecs[path] = VideoCodec(options, views, schema, path, find)
@@ -150,6 +156,7 @@ class MediaDecoder:
                 work.cuts = [cuts[row] for row in row_of]
             if leaves and isinstance(codec, VideoCodec):
                 work.times = codec.times_in(rows, leaves)
+                work.scales = codec.scales_in(leaves)
             try:
                 columns = codec.decode(work)
             except Refused as refusal:

@@ -17,7 +17,7 @@ Files = Sequence[bytes | str | None]
 
 def is_frame(type: pa.DataType) -> bool:
     """Whether this is the struct that points to one frame of a video."""
-    return pa.types.is_struct(type) and set(type.names) == {"video", "timestamp"}
+    return pa.types.is_struct(type) and set(type.names) - {"depth"} == {"video", "timestamp"}
 
 
 def files_of(array: pa.Array | pa.ChunkedArray) -> list[bytes | str | None]:

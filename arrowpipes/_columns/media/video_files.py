@@ -19,6 +19,7 @@ import numpy as np
 
 from ..._util.cached import cached_property
 from ..._util.extras import require
+from .depth import CODES
 from .geometry import TURNS, Uprighting
 from .image_codecs import check_size
 from .stated_sizes import FIRST_BOXES, MATROSKA, stated_size
@@ -27,7 +28,7 @@ from .stated_sizes import FIRST_BOXES, MATROSKA, stated_size
 _EARLY = 1e-3
 #: Up to so many seconds ahead, reading on is cheaper than a seek.
 _NEAR = 1.0
-_FORMATS = {"RGB": "rgb24", "L": "gray"}
+_FORMATS = {"RGB": "rgb24", "L": "gray", "depth": CODES}
 
 
 @functools.cache

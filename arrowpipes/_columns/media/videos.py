@@ -18,6 +18,7 @@ from ..._arrow.rows import Rows
 from ..._util import budgets
 from ..._util.memory_cache import MemoryCache
 from .arrays import Arrays
+from .depth import is_depth, millimetres
 from .draws import CLIP_START
 from .files import is_frame
 from .geometry import TURNS
@@ -60,6 +61,8 @@ class VideoCodec:
         self._mode = options.mode or "RGB"
         if self._mode not in ("RGB", "L"):
             raise ValueError(f'Column {shown(path)!r} is video, whose mode is "RGB" or "L", not {self._mode!r}.')
+        if is_depth(leaf_at(schema, path)):
+            self._mode = "depth"
         self._has_frames = is_frame(leaf_at(schema, path))
         #: Whether the rows say which frames to take. Many then tend to share a file.
         self._rows_have_times = self._has_frames or isinstance(options.times, str)
@@ -68,7 +71,7 @@ class VideoCodec:
         if not self._has_frames:
             self._frames = _first_axis(options, schema, shown(path))
         for view in views:
-            _check_bytes((*self._frames, CHANNELS[self._mode], *(view.options.size or (0,))))
+            _check_bytes((*self._frames, CHANNELS[view.mode or "RGB"], *(view.options.size or (0,))))
         self._types = [view.array_type(*self._frames) for view in views]
         self.fields = [type.field for type in self._types]
 
@@ -79,6 +82,9 @@ class VideoCodec:
             return []
         times = rows.named(self._options.times).to_pylist()
         return [times[row] for row in leaves.rows]
+
+    def scales_in(self, leaves: Leaves) -> list[Any]:
+        return leaves.values.field("depth").to_pylist() if self._mode == "depth" else []
 
     def decode(self, work: Work) -> list[pa.Array]:
         """The values that name one file are decoded together, in the order of their times."""
@@ -118,6 +124,9 @@ class VideoCodec:
         requests = sorted((time, index, slot) for index in indices for slot, time in enumerate(times[index]))
         for (_, index, slot), pixels in zip(requests, video.frames_at([time for time, _, _ in requests])):
             turn = TURNS[video.orientation]
+            if work.scales:
+                pixels = turn.upright(millimetres(pixels, work.scales[index]))
+                turn = TURNS[1]
             height, width = pixels.shape[1::-1] if turn.swaps else pixels.shape[:2]
             for view, column in zip(self._views, columns):
                 room = partial(_frame_of, column, index, len(times[index]), slot)

@@ -54,6 +54,8 @@ class Work:
         self.sizes: dict[str, list[Size]] = {}
         #: For videos, each one's times in seconds, where columns give them.
         self.times: list[Any] = []
+        #: For frames of depth, what each one's codes stand for.
+        self.scales: list[Any] = []
         #: What each view took from each image; for a mask, what it is to take.
         self.cuts: list[list[Cut] | None] = [None] * len(files)
         #: The index of each file that failed, and why.

@@ -16,6 +16,7 @@ from ..._arrow.features import declared_features, with_features
 from ..._arrow.memory import arrow_integers, string_array
 from ..._arrow.rows import Origin
 from ..._columns.features.base import Operation
+from ..._columns.media.depth import SCALE
 from ..._storage.store import File
 from ..._util.warn import warn
 from ..base import Ids, Place, Source, narrowed
@@ -52,21 +53,28 @@ class _Meta:
         self.texts = string_array(list(tasks.values()))
         #: By camera: its column's type, and each episode's video, with the times at which it starts and stops there.
         self.cameras: dict[str, tuple[pa.DataType, pa.Array, np.ndarray, np.ndarray]] = {}
+        #: By depth camera, what its codes stand for.
+        self.scales: dict[str, dict[str, Any]] = {}
         #: By added column, a digest of what it is made from. It stays the same when the folder moves.
         self.contents = {"task": digest(tasks)}
         for name, feature in folder.features("video").items():
             within = [path.removeprefix(folder.root) for path in episodes[f"{name}/path"]]
-            self.contents[name] = digest(self.episodes, within, episodes[f"{name}/start"], episodes[f"{name}/stop"])
+            starts, stops = np.array(episodes[f"{name}/start"]), np.array(episodes[f"{name}/stop"])
             paths = string_array([printable(store.name(path)) for path in episodes[f"{name}/path"]])
-            # Depth is stored in a code of its own, which `arrow_decode` must not take for colours.
             info = (feature.get("video_info") or {}) | (feature.get("info") or {})
-            is_depth = any(key.endswith("is_depth_map") and on for key, on in info.items())
-            type = pa.struct({"path" if is_depth else "video": pa.string(), "timestamp": pa.float64()})
-            self.cameras[name] = type, paths, np.array(episodes[f"{name}/start"]), np.array(episodes[f"{name}/stop"])
+            fields = {"video": pa.string(), "timestamp": pa.float64()}
+            if any(key.endswith("is_depth_map") and on for key, on in info.items()):
+                scale = {key: info.get(f"video.{key}") for key in SCALE.names}
+                if None in scale.values():  # an unknown code, which `arrow_decode` must not take for colours
+                    fields = {"path": pa.string(), "timestamp": pa.float64()}
+                else:
+                    fields["depth"], self.scales[name] = SCALE, scale
+            self.cameras[name] = pa.struct(fields), paths, starts, stops
+            self.contents[name] = digest(self.episodes, within, starts.tolist(), stops.tolist(), self.scales.get(name))
         videos = folder.videos() if self.cameras else []
         #: Local ones are found by their paths.
         self.remote_videos = [] if store.local else videos
-        self.revision = digest(episodes, tasks, sorted((file.path, file.size, file.stamp) for file in videos))
+        self.revision = digest(episodes, self.contents, sorted((file.path, file.size, file.stamp) for file in videos))
 
 
 class _Describe(Operation):
@@ -97,6 +105,8 @@ class _Describe(Operation):
             # What the file shows from then on is another episode's. Decoding fails for such a row.
             times[~is_listed | (times > stops[episode] - 1e-3)] = np.nan
             children = [paths.take(arrow_integers(episode)), arrow_integers(times)]
+            if scale := self._meta.scales.get(name):
+                children.append(pa.repeat(pa.scalar(scale, SCALE), len(times)))
             made.append(pa.StructArray.from_arrays(children, fields=list(type)))
         return made
 
