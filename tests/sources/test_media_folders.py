@@ -342,6 +342,16 @@ def test_a_lone_json_file_is_read_with_a_word_of_the_images(tmp_path):
         assert rows_of(ArrowReader(tmp_path)) == [{"mean": 3}]
 
 
+def test_a_table_of_labels_beside_the_folders_of_the_splits(tmp_path):
+    (lay_out(tmp_path, "train/a.png", "test/b.png") / "labels.csv").write_text("id,age\na,3\n")
+    with pytest.raises(ValueError, match=r'labels\.csv.*format="imagefolder".*leave split= out'):
+        ArrowReader(tmp_path, split="train")
+    with pytest.warns(UserWarning, match=r"labels\.csv"):
+        assert len(ArrowReader(tmp_path, split="train", format="imagefolder")) == 1
+    (tmp_path / "labels.csv").rename(tmp_path / "train.csv")
+    assert rows_of(ArrowReader(tmp_path, split="train")) == [{"id": "a", "age": 3}]
+
+
 def test_splits_whose_word_begins_at_a_capital(tmp_path):
     for folder in "imgTrain/cat", "imgTrain/dog", "imgTest/dog":
         (tmp_path / folder).mkdir(parents=True)

@@ -10,6 +10,7 @@ from ..._storage.store import File
 from ..._util.warn import warn
 from ..files.data_files import is_side_file, tables_in
 from ..files.listed import Listed, base_name, below, path_of, some_names
+from ..files.splits import ALL, words_in
 from ..request import Request
 from .formats import FOLDERS, SHARDS, VIDEOS, format_of_name
 from .labels import labelled
@@ -43,7 +44,7 @@ def way_to(path: str) -> Way:
 
 def find_folder(files: Sequence[File], root: str, request: Request, where: str) -> Folder | None:
     """None if the files are to be read in another way. Unless `format` is given, a table beside them means that."""
-    format = request.format or _only_format(files, root, where)
+    format = request.format or _only_format(files, root, request.split, where)
     if format not in FOLDERS:
         return None
     visible = {path: file for file in files if not _is_hidden(path := below(root, file))}
@@ -96,7 +97,7 @@ def _starts(way: Way) -> list[Way]:
     return [way[:depth] for depth in range(len(way) + 1)]
 
 
-def _only_format(files: Sequence[File], root: str, where: str) -> str | None:
+def _only_format(files: Sequence[File], root: str, split: str | None, where: str) -> str | None:
     examples: dict[str, File] = {}
     unknown = []
     for file in files:
@@ -110,6 +111,11 @@ def _only_format(files: Sequence[File], root: str, where: str) -> str | None:
         return None
     tables = tables_in([file for file in unknown if not is_side_file(file, root)])
     if not all(map(_is_metadata, tables)):
+        if split and _only_media_have(split, files, tables, root):
+            raise ValueError(
+                f"{where} holds {some_names(tables)}, which would be read, but only the files beside that have the "
+                f'split {split!r}. For those, pass format="{min(examples)}". For the table, leave split= out.'
+            )
         # Tables of labels or paths often lie beside images, but a lone JSON file may only describe them.
         if len(tables) == 1 < len(files) - len(unknown) and path_of(tables[0]).endswith(".json"):
             format = min(examples)
@@ -119,6 +125,14 @@ def _only_format(files: Sequence[File], root: str, where: str) -> str | None:
         choices = " or ".join(f'format="{format}"' for format in sorted(examples))
         raise ValueError(f"{where} holds {some_names(list(examples.values()))}. Choose what to read with {choices}.")
     return next(iter(examples))
+
+
+def _only_media_have(split: str, files: Sequence[File], tables: list[File], root: str) -> bool:
+    """As with labels.csv beside the folders train and test."""
+    paths = [below(root, table) for table in tables]
+    if split == ALL or any(split in path or words_in(path.replace("/", "_")) for path in paths):
+        return False
+    return any(split in way_to(below(root, file)) for file in files if format_of_name(path_of(file)) in FOLDERS)
 
 
 def _is_metadata(file: File) -> bool:
