@@ -78,7 +78,7 @@ class ArrowDataset(IterableDataset[T_co]):
         if loaded and loaded.position is not None and loaded.worker != _name(topology):
             raise ValueError(
                 f"The state is that of {loaded.worker or 'a whole rank'}, and this is {_name(topology) or 'one'}. "
-                "To resume on another topology, save and load the state with ArrowLoader."
+                "To resume on other ranks or workers, save and load the state with ArrowLoader."
             )
         if loaded and topology.in_worker and not self._loaded_in_worker:
             raise ValueError(
