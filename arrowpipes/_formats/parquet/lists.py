@@ -11,14 +11,12 @@ import pyarrow as pa
 from pyarrow import types
 
 from ..._arrow import kinds
-from ..._arrow.memory import heap
 from ..._storage.store import File
-from ..._util import native
 from ..cursor import Cursor
 from ..ipc.watch import may_lend
-from .decoder import STORED_AS, accepted, can_decode, decoder_of, opened
-from .footer import UNCOMPRESSED, Chunk, decoding_pool
-from .mapped import map_range
+from .decoder import can_decode, opened
+from .footer import UNCOMPRESSED, Chunk
+from .list_pages import ListPages
 from .pages import DICTIONARY, PLAIN, Unusual, pages_of
 from .wanted import RowGroup, rough_bytes
 from .weights import check_expansion
@@ -54,17 +52,19 @@ def list_lengths(file: File, chunk: Chunk) -> np.ndarray:
     if not is_list_of_numbers(file, chunk):
         raise Unusual
     check_expansion(file, chunk, pages_of(file, chunk))
-    decoder = decoder_of(chunk, STORED_AS[chunk.leaf.physical].itemsize)
-    starts, before = [], 0
+    pages = ListPages(file, chunk, lends=False)
+    starts = []
     with opened(file) as handle:
-        while before < chunk.values:
-            edges = np.frombuffer(accepted(decoder.turn(handle.fileno(), chunk.rows))[0], np.int64)
-            starts.append(before + edges[:-1])
-            before += int(edges[-1])
-    edges = np.concatenate([*starts, [before]])
-    if len(edges) != chunk.rows + 1 or edges[0]:
+        while pages.stop < chunk.values:
+            pages.turn(handle.fileno())
+            starts.append(pages.start + _edges_of(pages)[:-1])
+    if pages.stop_row != chunk.rows:
         raise Unusual
-    return np.diff(edges)
+    return np.diff(np.concatenate([*starts, [pages.stop]]))
+
+
+def _edges_of(pages: ListPages) -> np.ndarray:
+    return np.frombuffer(pages.edges, np.int64)
 
 
 class ListCursor(Cursor):
@@ -72,64 +72,41 @@ class ListCursor(Cursor):
 
     def __init__(self, file: File, chunk: Chunk) -> None:
         self._file, self._chunk = file, chunk
-        self._dtype = STORED_AS[chunk.leaf.physical]
         self._field = chunk.leaf.field
         self._type = kinds.storage_type(self._field.type)
         self._item_type = self._type.value_type
-        self._decoder = decoder_of(chunk, self._dtype.itemsize)
-        self._mapped = map_range(file, chunk.start, chunk.stop) if may_lend() else None
-        #: How many numbers the pages that are still to come have.
-        self._unseen = chunk.values
-        #: Of the current page: where each row that begins in it does, and then its end; the number of the first such
-        #: row; where its numbers lie in the file, or 0; and how many of them the decoder has passed.
-        self._edges = np.zeros(1, np.int64)
-        self._first_row = 0
-        self._place = 0
-        self._passed = 0
+        self._pages = ListPages(file, chunk, may_lend())
 
     def read(self, start: int, stop: int) -> list[pa.RecordBatch]:
         batches = []
         with opened(self._file) as handle:
             while start < stop:
-                if start >= self._first_row + len(self._edges) - 1:
-                    self._turn_page(handle.fileno())
-                    continue
-                array = self._rows_of_page(handle.fileno(), start - self._first_row, stop - self._first_row)
+                while start >= self._pages.stop_row:
+                    self._pages.turn(handle.fileno())
+                array = self._rows_of_page(handle.fileno(), start, stop)
                 batches.append(pa.RecordBatch.from_arrays([array], [self._field.name]))
                 start += len(array)
         return batches
 
-    def _turn_page(self, descriptor: int) -> None:
-        self._first_row += len(self._edges) - 1
-        edges, self._place = accepted(self._decoder.turn(descriptor, self._chunk.rows - self._first_row))
-        self._edges, self._passed = np.frombuffer(edges, np.int64), 0
-        if self._unseen == self._chunk.values and self._edges[0]:  # The first number begins no row.
-            raise Unusual
-        self._unseen -= int(self._edges[-1])
-
     def _rows_of_page(self, descriptor: int, start: int, stop: int) -> pa.Array:
         """The page's last row may go on in later pages."""
-        offsets = self._edges[start : stop + 1] - self._edges[start]
-        parts = [self._numbers(descriptor, int(self._edges[start]), int(offsets[-1]))]
-        at_end = stop >= len(self._edges) - 1
-        while at_end and self._unseen:
-            self._turn_page(descriptor)
-            at_end = len(self._edges) == 1
-            if rest := int(self._edges[0]):
-                parts.append(self._numbers(descriptor, 0, rest))
+        pages = self._pages
+        edges = _edges_of(pages)[start - pages.first_row : stop - pages.first_row + 1]
+        offsets = edges - edges[0]
+        parts = [self._numbers(descriptor, pages.start + int(edges[0]), int(offsets[-1]))]
+        may_go_on = stop >= pages.stop_row
+        while may_go_on and pages.stop < self._chunk.values:
+            pages.turn(descriptor)
+            may_go_on = pages.first_row == pages.stop_row
+            if rest := int(_edges_of(pages)[0]):
+                parts.append(self._numbers(descriptor, pages.start, rest))
                 offsets[-1] += rest
         return self._array(offsets, np.concatenate(parts) if len(parts) > 1 else parts[0])
 
     def _numbers(self, descriptor: int, first: int, count: int) -> np.ndarray:
-        size = count * self._dtype.itemsize
-        if self._mapped and self._place:
-            start = self._place + first * self._dtype.itemsize
-            self._mapped.load(start, start + size)
-            return np.frombuffer(self._mapped.slice(start, start + size), self._dtype)
-        out = heap((size + 7) // 8 * 8, decoding_pool())
-        accepted(native.core.read_columns((self._decoder,), descriptor, first - self._passed, count, (out,)))
-        self._passed = first + count
-        return out[:size].view(self._dtype)
+        numbers = self._pages.numbers(descriptor, first, count)
+        self._pages.load([numbers])
+        return np.frombuffer(numbers, self._pages.dtype, count)
 
     def _array(self, offsets: np.ndarray, numbers: np.ndarray) -> pa.Array:
         kind = self._type
