@@ -8,9 +8,10 @@ import pyarrow as pa
 
 from ..._storage.store import File
 from ..._util import native
+from ..._util.cached import cached_property
 from .decoder import STORED_AS, accepted, decoder_of
-from .footer import Chunk, decoding_pool
-from .mapped import map_range
+from .footer import Chunk
+from .mapped import Mapped, map_range
 from .pages import Unusual
 
 
@@ -18,10 +19,9 @@ class ListPages:
     """It only moves forward. If it `lends`, numbers that are stored as they are come as read-only views of the file."""
 
     def __init__(self, file: File, chunk: Chunk, lends: bool) -> None:
+        self._file, self._chunk, self._lends = file, chunk, lends
         self.dtype = STORED_AS[chunk.leaf.physical]
-        self._rows = chunk.rows
         self._decoder = decoder_of(chunk, self.dtype.itemsize)
-        self._mapped = map_range(file, chunk.start, chunk.stop) if lends else None
         #: The current page's range of the chunk's numbers.
         self.start = self.stop = 0
         #: How many rows begin before it, and before its end.
@@ -33,9 +33,14 @@ class ListPages:
         #: The number that the decoder would give next.
         self._position = 0
 
+    @cached_property
+    def _mapped(self) -> Mapped | None:
+        """Made only for a page that lies in place, since a file that is mapped has to be watched."""
+        return map_range(self._file, self._chunk.start, self._chunk.stop) if self._lends else None
+
     def turn(self, descriptor: int) -> None:
         """Goes on to the next page."""
-        self.edges, self._place = accepted(self._decoder.turn(descriptor, self._rows - self.stop_row))
+        self.edges, self._place = accepted(self._decoder.turn(descriptor, self._chunk.rows - self.stop_row))
         if not self.stop and any(self.edges[:8]):  # The first number begins no row.
             raise Unusual
         self.start = self._position = self.stop
@@ -46,10 +51,10 @@ class ListPages:
     def numbers(self, descriptor: int, first: int, count: int) -> pa.Buffer:
         """Some that lie in the current page. Those that are decoded may have a few bytes to spare."""
         size = count * self.dtype.itemsize
-        if self._mapped and self._place:
+        if self._place and self._mapped:
             at = self._place + (first - self.start) * self.dtype.itemsize
             return self._mapped.slice(at, at + size)
-        out = pa.allocate_buffer((size + 7) // 8 * 8, decoding_pool())
+        out = pa.allocate_buffer((size + 7) // 8 * 8)  # on huge pages, where Arrow's pool has them
         accepted(native.core.read_columns((self._decoder,), descriptor, first - self._position, count, (out,)))
         self._position = first + count
         return out
