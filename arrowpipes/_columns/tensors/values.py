@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from itertools import islice, pairwise, repeat
+from itertools import islice, pairwise, repeat, starmap
 from typing import Any
 
 import numpy as np
@@ -55,17 +55,17 @@ class NumberValues(Values):
     ) -> None:
         self.array, self.dtype, self.valid, self._on_null = array, dtype, valid, on_null
         # Each batch is a tensor of its own, not a view, so that saving or resizing it involves no other batch.
-        self._tensor: Any = _bfloat16 if dtype is torch.bfloat16 else torch.from_numpy
+        self.to_tensor: Any = _bfloat16 if dtype is torch.bfloat16 else torch.from_numpy
 
     def tensor(self, stacked: np.ndarray) -> torch.Tensor:
-        return self._tensor(stacked)
+        return self.to_tensor(stacked)
 
     def stack(self, start: int, stop: int) -> np.ndarray | None:
         return self.array[start:stop] if self.valid is None or self.valid[start:stop].all() else None
 
     def batch(self, start: int, stop: int) -> Any:
         if (stacked := self.stack(start, stop)) is not None:
-            return self._tensor(stacked)
+            return self.to_tensor(stacked)
         if self.array.ndim > 1:
             return list(self.rows(start, stop))
         return self._with_nulls(self.array[start:stop].tolist(), start, stop)
@@ -73,16 +73,16 @@ class NumberValues(Values):
     def batches(self, bounds: Sequence[int]) -> Iterable[Any]:
         if self.valid is not None or not isinstance(bounds, range) or not self.array.flags.c_contiguous:
             return super().batches(bounds)
-        return map(self._tensor, self.array.reshape(len(bounds) - 1, bounds.step, *self.array.shape[1:]))
+        return map(self.to_tensor, self.array.reshape(len(bounds) - 1, bounds.step, *self.array.shape[1:]))
 
     def lists(self, offsets: list[int]) -> Iterable[Any]:
         if self.valid is not None:
             return super().lists(offsets)
-        return map(self._tensor, map(self.array.__getitem__, map(slice, offsets, offsets[1:])))
+        return map(self.to_tensor, map(self.array.__getitem__, map(slice, offsets, offsets[1:])))
 
     def rows(self, start: int, stop: int) -> Iterable[Any]:
         array = self.array[start:stop]
-        rows: Iterable[Any] = map(self._tensor, array) if array.ndim > 1 else self._tensor(array).unbind()
+        rows: Iterable[Any] = map(self.to_tensor, array) if array.ndim > 1 else self.to_tensor(array).unbind()
         return rows if self.stack(start, stop) is not None else self._with_nulls(rows, start, stop)
 
     def _with_nulls(self, rows: Iterable[Any], start: int, stop: int) -> list[Any]:
@@ -133,6 +133,22 @@ class ListValues(Values):
                 max_seqlen=int(lengths.max()),
             )
         return list(self.rows(start, stop))
+
+    def batches(self, bounds: Sequence[int]) -> Iterable[Any]:
+        """Those of padded numbers are made by C iterators alone, so that a batch costs no Python frame."""
+        child, edges = self.child, np.asarray(bounds)
+        if not isinstance(child, NumberValues) or child.valid is not None or not self._all_stack(edges):
+            return super().batches(bounds)
+        counts = np.diff(edges)
+        starts = self._offsets[edges]
+        shapes = zip(counts.tolist(), (np.diff(starts) // counts).tolist(), *map(repeat, child.array.shape[1:]))
+        contents = map(child.array.__getitem__, starmap(slice, pairwise(starts.tolist())))
+        return map(child.to_tensor, map(np.ndarray.reshape, contents, shapes))
+
+    def _all_stack(self, edges: np.ndarray) -> bool:
+        if self._ragged != "auto" or self.valid is not None or not np.diff(edges).all():
+            return False
+        return np.array_equal(self._length_changes[edges[:-1]], self._length_changes[edges[1:] - 1])
 
     def rows(self, start: int, stop: int) -> Iterable[Any]:
         rows = self.child.lists(self._offsets[start : stop + 1].tolist())
