@@ -23,10 +23,14 @@ from .cpus import usable_cpus
 
 T = TypeVar("T")
 _EXIT_SECONDS = 5.0
+_THREAD_NAME = "arrowpipes"
 #: Threads that only wait on a network don't count against the CPUs.
 NETWORK_THREADS = 32
-#: While its consumer waits, and for so long after, a pool uses the consumer's CPU too.
+#: While its consumer waits, a pool uses the consumer's CPU too. It goes on for so long after, if it has fallen behind.
 _HURRY_SECONDS = 0.5
+#: It has if the waits exceed this share of the consumer's own time by so many seconds.
+_WAITING_SHARE = 0.02
+_BEHIND_SECONDS = 0.05
 
 
 def cpu_budget(ranks: int = 1, workers: int = 1) -> int:
@@ -34,6 +38,10 @@ def cpu_budget(ranks: int = 1, workers: int = 1) -> int:
     stated = os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("SLURM_NTASKS_PER_NODE") or ""
     neighbours = int(stated) if stated.isdigit() else min(ranks, 8)
     return usable_cpus() // (workers * max(1, neighbours))
+
+
+def is_pool_thread() -> bool:
+    return threading.current_thread().name == _THREAD_NAME
 
 
 class Task(Generic[T]):
@@ -94,7 +102,9 @@ class Pool:
         self._tasks: deque[Task[Any]] = deque()
         self._wake: SimpleQueue[bool] = SimpleQueue()  # safe to use from a finalizer, unlike a Condition
         self._wake_last: SimpleQueue[bool] = SimpleQueue()
-        self._hurried_until = time.monotonic() + _HURRY_SECONDS
+        self._hurried_until = 0.0
+        self._behind = 0.0
+        self._last_wait = time.monotonic()
         self._threads: list[threading.Thread] = []
         self._process = os.getpid()
         _pools.add(self)
@@ -119,7 +129,7 @@ class Pool:
                 self._wake_last.put(True)
         if len(self._threads) < self.size:
             is_last = self._yields and len(self._threads) == self.size - 1
-            thread = threading.Thread(target=self._help if is_last else self._serve, name="arrowpipes", daemon=True)
+            thread = threading.Thread(target=self._help if is_last else self._serve, name=_THREAD_NAME, daemon=True)
             self._threads.append(thread)
             thread.start()
 
@@ -167,12 +177,21 @@ class Pool:
         if threading.current_thread() in self._threads:
             yield
             return
+        began = time.monotonic()
         self._hurried_until = math.inf
         self._wake_last.put(True)
         try:
             yield
         finally:
-            self._hurried_until = time.monotonic() + _HURRY_SECONDS
+            self._note_wait(began, time.monotonic())
+
+    def _note_wait(self, began: float, ended: float) -> None:
+        own_time = max(0.0, began - self._last_wait)  # the waits of two threads may overlap
+        self._last_wait = ended
+        # A wait counts no more than the work before it: that for the first batch says nothing of the pace.
+        waited = min(ended - began, own_time)
+        self._behind = max(0.0, min(self._behind, _BEHIND_SECONDS) - _WAITING_SHARE * own_time) + waited
+        self._hurried_until = ended + _HURRY_SECONDS if self._behind > _BEHIND_SECONDS else ended
 
 
 def _keep_torch_on_this_thread() -> None:

@@ -212,3 +212,29 @@ def test_tokenizers_1_gives_the_same_ids_under_the_same_label(tokenizers_1, tmp_
     path = os.pathsep.join([str(tokenizers_1), str(Path(__file__).resolve().parents[2])])
     done = python("-c", CHILD, given, env=os.environ | {"PYTHONPATH": path})
     assert done.returncode == 0, done.stderr
+
+
+THREADS_CHILD = """
+import sys, threading, pyarrow as pa, tokenizers
+from arrowpipes import ArrowReader
+from arrowpipes._flow.steps import tokenizing
+from arrowpipes._util import threads
+
+threads.usable_cpus = tokenizing.usable_cpus = lambda: 2
+set_max_threads, turned_off = tokenizers.set_max_threads, threading.Event()
+set_max_threads(3)
+tokenizers.set_max_threads = lambda count: (set_max_threads(count), count == 1 and turned_off.set())
+tokenizer = tokenizers.Tokenizer.from_file(sys.argv[1])
+batches = iter(ArrowReader(pa.table({"text": ["some words"] * 2000})).arrow_tokenize(tokenizer).arrow_batch(10))
+next(batches)
+assert turned_off.wait(60)
+assert len(list(batches)) == 199
+assert tokenizers.get_max_threads() == 3
+"""
+
+
+def test_tokenizers_1_has_its_threads_off_only_while_the_pipes_own_encode(tokenizers_1, tmp_path):
+    small_tokenizer().save(str(tmp_path / "tokenizer.json"))
+    path = os.pathsep.join([str(tokenizers_1), str(Path(__file__).resolve().parents[2])])
+    done = python("-c", THREADS_CHILD, tmp_path / "tokenizer.json", env=os.environ | {"PYTHONPATH": path})
+    assert done.returncode == 0, done.stderr

@@ -8,6 +8,7 @@ import os
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from itertools import accumulate, chain, pairwise
 from typing import Any
@@ -17,6 +18,7 @@ import numpy as np
 from ..._arrow.digests import digest
 from ..._plan.ranges import offsets_of
 from ..._util.cached import cached_property
+from ..._util.threads import is_pool_thread
 from . import engine
 from .pairs import Pairing
 from .tokens import Ends, Span, Tokens, overlapping
@@ -122,6 +124,21 @@ def stop_library_threads() -> None:
         os.environ["TOKENIZERS_PARALLELISM"] = "false"
 
 
+@contextmanager
+def _without_library_threads() -> Iterator[None]:
+    """For tokenizers 1.x, whose threads would crowd ours. Of calls that overlap, the first puts the setting back."""
+    import tokenizers
+
+    before = tokenizers.get_max_threads()
+    if before > 1:
+        tokenizers.set_max_threads(1)
+    try:
+        yield
+    finally:
+        if before > 1:
+            tokenizers.set_max_threads(before)
+
+
 def _sampled(size: int, token_of: Callable[[int], Any], added: dict[int, Any]) -> Any:
     spread = [token_of(number) for number in range(0, size, size // _PROBED_IDS + 1)]
     return size, spread, sorted((number, token.content) for number, token in added.items())
@@ -151,7 +168,8 @@ class _Compiled(Encoder):
         return None
 
     def encode(self, texts: list[str]) -> Tokens:
-        encodings = self._compiled.encode_batch(texts, add_special_tokens=False, padding=None, truncation=None)
+        with _without_library_threads() if is_pool_thread() else nullcontext():
+            encodings = self._compiled.encode_batch(texts, add_special_tokens=False, padding=None, truncation=None)
         lengths = np.array(list(map(len, encodings)), np.int64)
         offsets = offsets_of(lengths)
         ids = np.empty(offsets[-1], np.int32)
