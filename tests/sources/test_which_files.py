@@ -213,9 +213,18 @@ def test_a_tables_files_are_read_when_named(tmp_path):
     path, _ = numbered(tmp_path, "a.parquet", ".hoodie/a.commit")
     with pytest.raises(ValueError, match="Hudi tables are not read"):
         open_source(tmp_path)
-    for source in ([path], f"{tmp_path}/*.parquet"):
+    for source, format in (([path], None), (f"{tmp_path}/*.parquet", "parquet")):
         with pytest.warns(UserWarning, match="Hudi table"):
-            assert xs(source) == [0]
+            assert xs(source, format=format) == [0]
+
+
+def test_a_glob_gives_no_rows_that_a_table_has_deleted(tmp_path):
+    deltalake = pytest.importorskip("deltalake")
+    deltalake.write_deltalake(tmp_path, pa.table({"x": [0, 1]}))
+    deltalake.DeltaTable(tmp_path).delete("x = 0")
+    with pytest.raises(ValueError, match=r'glob matches files of the Delta Lake table.*own folder.*format="parquet"'):
+        xs(f"{tmp_path}/*.parquet")
+    assert xs(tmp_path) == [1]
 
 
 def test_saved_data_sets_at_any_depth(tmp_path):

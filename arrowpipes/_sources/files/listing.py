@@ -73,6 +73,9 @@ def list_files(listing: Listing) -> list[Listed] | TableFolder:
     _refuse_unfinished(listed, folders)
     warn_of_repeats(listed)
     if table := table_holding([item.file for item in listed if item.on_purpose]):
+        if request.format is None and {item for item in listed if item.on_purpose}.difference(named):
+            refusal = table.refusal("The glob matches files of")
+            raise ValueError(f'{refusal} To read the files as they are, also for an old state, pass format="parquet".')
         warn(
             f"The source names files of {table}. They are read as they are, with any rows that were deleted or "
             f"replaced. {table.remedy}"

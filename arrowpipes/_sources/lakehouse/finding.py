@@ -26,6 +26,11 @@ class Unsupported(Exception):
     """Why a table can't be read right, as the rest of a sentence that begins with its name."""
 
 
+class _InTable(Unclear):
+    def with_glob(self, store: Store, folder: str) -> ValueError:
+        return ValueError(f'{super().with_glob(store, folder)} With it, pass format="parquet".')
+
+
 @dataclass(frozen=True)
 class TableFolder:
     format: str
@@ -61,7 +66,7 @@ class TableFolder:
         return "Pass the table's own folder as the whole source, and choose partitions with filter=."
 
     def refusal(self, subject: str) -> Unclear:
-        return Unclear(f"{subject} {self}, whose files also hold deleted and replaced rows. {self.remedy}")
+        return _InTable(f"{subject} {self}, whose files also hold deleted and replaced rows. {self.remedy}")
 
 
 def table_of_metadata(file: File) -> TableFolder | None:
