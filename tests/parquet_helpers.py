@@ -98,7 +98,7 @@ def write_lists_across_pages(path, lengths, cuts, kind):
         page = pages.Page(0, 0, len(body), kind, len(body), stop - start, pages.PLAIN, None, rows, *sizes)
         made += [pages.header_of(page), body]
     elements = [thrift.struct({1: thrift.i32(1), 3: thrift.i32(2), 4: thrift.binary(b"x")})]
-    column = excerpts.Column(elements, "INT32", footer.UNCOMPRESSED, len(repetitions), made)
+    column = excerpts.ExcerptColumn(elements, "INT32", footer.UNCOMPRESSED, len(repetitions), made)
     path.write_bytes(excerpts.file_of([column], len(lengths)))
     return path
 

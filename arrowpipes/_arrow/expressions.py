@@ -74,16 +74,16 @@ def evaluate(expression: Any, table: pa.Table | pa.RecordBatch) -> np.ndarray:
     names = mentioned_columns(expression, table.schema.names)
     columns = []
     for column in table.select(names).columns:
-        plain = comparable(column.type)
+        plain = filtered_type(column.type)
         columns.append(column if plain == column.type else pa.chunked_array([cast(c, plain) for c in column.chunks]))
     narrow = pa.table(columns, names=names) if names else pa.table({"": pa.nulls(table.num_rows)})
     return _project(expression, narrow).fill_null(False).to_numpy()
 
 
-def comparable(kind: pa.DataType) -> pa.DataType:
+def filtered_type(kind: pa.DataType) -> pa.DataType:
     """The type that a column is filtered as, since views and dictionaries lack many kernels."""
     if pa.types.is_dictionary(kind):
-        return comparable(kind.value_type)
+        return filtered_type(kind.value_type)
     if pa.types.is_string_view(kind):
         return pa.large_string()
     if pa.types.is_binary_view(kind):
@@ -92,7 +92,7 @@ def comparable(kind: pa.DataType) -> pa.DataType:
 
 
 def _result_type(expression: Any, fields: list[pa.Field]) -> pa.DataType:
-    schema = pa.schema([(field.name, comparable(field.type)) for field in fields])
+    schema = pa.schema([(field.name, filtered_type(field.type)) for field in fields])
     return _project(expression, pa.Table.from_batches([], schema)).type
 
 

@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from .gather.dense import Dense, Pieces, layout_of
+from .gather.dense import Dense, Pieces, dense_layout
 from .memory import heap
 
 
@@ -27,7 +27,7 @@ class LooseBatch:
         parts = batch.columns
         narrow = [at for at, kind in enumerate(schema.types) if parts[at].type != kind]
         for at in narrow:
-            if (layout := layout_of(parts[at])) is None:
+            if (layout := dense_layout(parts[at])) is None:
                 return batch.cast(schema)
             parts[at] = Pieces.of(layout, batch.num_rows, parts[at]).widened()
         return cls(schema, parts, batch.num_rows) if narrow else batch

@@ -13,7 +13,7 @@ import pyarrow as pa
 from .._plan.seeds import entropy
 from .._util.cached import cached_property
 from . import kinds
-from .gather.dense import MOST_ITEMS, Dense, Layout, Pieces, layout_of, view_of
+from .gather.dense import MOST_ITEMS, Dense, DenseLayout, Pieces, dense_layout, view_of
 from .gather.gatherers import Gatherer, Lists, TooLarge, gatherer
 from .gather.places import find_parts
 from .loose import Batch, LooseBatch, as_record_batch, parts_of
@@ -35,11 +35,11 @@ class Chunk:
     def __init__(self, batch: Batch, owned: Sequence[bool], origin: Origin, first: int = 0) -> None:
         self.batch, self.owned, self.origin, self.first = batch, owned, origin, first
         self.rows: int = batch.num_rows
-        self._layouts: dict[int, Layout | None] = {}
+        self._layouts: dict[int, DenseLayout | None] = {}
 
-    def layout(self, column: int) -> Layout | None:
+    def layout(self, column: int) -> DenseLayout | None:
         if column not in self._layouts:
-            self._layouts[column] = layout_of(self.batch.column(column))
+            self._layouts[column] = dense_layout(self.batch.column(column))
         return self._layouts[column]
 
     def loose(self, column: int) -> Pieces | None:

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from .. import ArrowPipe, ArrowReader
 from .._formats.write.shards import SHARD_BYTES, local_folder, write_shards
-from .._formats.write.shuffling import fully_shuffled
+from .._formats.write.shuffling import shuffled_tables
 from .._util import budgets
 from .options import add_buffer_size, open_reader, positive, whole
 from .progress import progress_bar
@@ -76,7 +76,7 @@ def _fully_shuffled(reader: ArrowReader, args: argparse.Namespace, advance: Call
     folder = dest if os.path.isdir(dest) else os.path.dirname(dest)
     rows = counting(reader.arrow_batch(max(1, budgets.STEP // reader._program.node.row_bytes)))
     seed = args.seed or 0
-    yield from counting(fully_shuffled(rows, reader.schema, folder, seed, args.buffer_size))
+    yield from counting(shuffled_tables(rows, reader.schema, folder, seed, args.buffer_size))
 
 
 def lines(report: dict[str, Any]) -> list[str]:

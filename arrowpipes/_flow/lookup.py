@@ -134,8 +134,8 @@ class Lookup:
                 if other != number:
                     places = " and at ".join(map(keys.locate_number, sorted([other, number])))
                     raise ValueError(
-                        f"arrow_join needs one row for each key, but {shown(key)} comes twice: at {places}. Keep one "
-                        "of them, or add the column that tells them apart to on=."
+                        f"arrow_join needs one row for each key, but {key_as_text(key)} comes twice: at {places}. "
+                        "Keep one of them, or add the column that tells them apart to on=."
                     )
 
     def _buckets(self, hashes: np.ndarray) -> np.ndarray:
@@ -174,5 +174,5 @@ def _hashes(keys: Sequence[pa.ChunkedArray]) -> np.ndarray:
     return hash_integers(joint_codes(keys))
 
 
-def shown(key: dict[str, Any]) -> str:
+def key_as_text(key: dict[str, Any]) -> str:
     return ", ".join(f"{name}={value!r}" for name, value in key.items())

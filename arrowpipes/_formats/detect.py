@@ -34,7 +34,7 @@ _IMPOSTORS = {
 }
 
 
-def is_text(format: str) -> bool:
+def is_text_format(format: str) -> bool:
     return format in TEXT
 
 

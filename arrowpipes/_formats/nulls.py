@@ -12,9 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from .._arrow import kinds
-
-#: The names from a column down to a field within it. A list's items are named "".
-FieldPath = tuple[str, ...]
+from .._columns.tensors.nulls import FieldPath
 
 
 def field_paths(fields: Iterable[pa.Field], above: FieldPath = ()) -> Iterator[FieldPath]:
@@ -29,7 +27,7 @@ def field_paths(fields: Iterable[pa.Field], above: FieldPath = ()) -> Iterator[F
         yield from field_paths(children, path)
 
 
-def numbered(schema: pa.Schema, has_nulls: np.ndarray) -> np.ndarray:
+def null_numbers(schema: pa.Schema, has_nulls: np.ndarray) -> np.ndarray:
     """The layout's `nulls`, from a flag for each of `field_paths`."""
     depths = [len(path) for path in field_paths(schema)]
     if len(depths) != len(has_nulls):

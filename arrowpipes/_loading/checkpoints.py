@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from .._progress.cursors import Cursor
+from .._progress.cursors import LegCursor
 from .._progress.history import History
 from .._runtime.host import calling_frames
 from .._runtime.schedule.base import Schedule
@@ -22,7 +22,7 @@ class RankState(NamedTuple):
     #: Without its position, which may be large after an edit.
     state: State
     has_begun: bool
-    cursors: list[Cursor]
+    cursors: list[LegCursor]
 
     @classmethod
     def of(cls, state: State, schedule: Schedule) -> RankState:

@@ -18,7 +18,7 @@ class _Failed:
     trace: str
 
 
-class _Fields:
+class _ErrorByFields:
     """Pickles an error whose `__init__` doesn't take its own `args`."""
 
     def __init__(self, error: Exception) -> None:
@@ -64,7 +64,7 @@ def _takes_a_message(kind: type[Exception]) -> bool:
 
 
 def _pickled(error: Exception) -> bytes | None:
-    for form in (error, _Fields(error)):
+    for form in (error, _ErrorByFields(error)):
         with suppress(Exception):
             pickled = pickle.dumps(form)
             pickle.loads(pickled)

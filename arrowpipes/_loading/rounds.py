@@ -21,7 +21,7 @@ import pyarrow as pa
 
 from .._formats.write.groups import decoded_bytes
 from .._formats.write.journal import Journal
-from .._formats.write.shards import Layout, Shards
+from .._formats.write.shards import ShardLayout, Shards
 from .._progress.history import History
 from .._runtime import state as states
 from .._util.warn import warn
@@ -29,7 +29,7 @@ from .loader import ArrowLoader
 from .team import Team
 
 #: What a rank wrote for one batch.
-Turn = list[pa.Table]
+Written = list[pa.Table]
 #: Gives a table the schema, or raises.
 Fit = Callable[[pa.Table, pa.Schema], pa.Table]
 
@@ -49,7 +49,7 @@ class _Status(NamedTuple):
 class Rounds:
     """One rank's side of a write that can go on after a kill."""
 
-    def __init__(self, journal: Journal, team: Team, layout: Layout, seconds: float, fit: Fit) -> None:
+    def __init__(self, journal: Journal, team: Team, layout: ShardLayout, seconds: float, fit: Fit) -> None:
         self._journal = journal
         self._team = team
         self._layout = layout
@@ -227,8 +227,8 @@ class Rounds:
             )
 
     def _begin_round(self) -> None:
-        self._turns: list[Turn] = []
-        self._turn: Turn = []
+        self._turns: list[Written] = []
+        self._turn: Written = []
         self._size = 0
         self._began = time.monotonic()
         self._next_meeting = 1
@@ -289,7 +289,7 @@ class Rounds:
         """Rank n gets all ranks' rows for the turns between edges n and n + 1, in order."""
         peers = self._team.peers
         rank = self._team.rank
-        of_ranks: list[list[Turn]] = []
+        of_ranks: list[list[Written]] = []
         for receiver, (start, stop) in enumerate(pairwise(edges)):
             own = self._turns[start:stop]
             if peers is None:
@@ -301,7 +301,7 @@ class Rounds:
             else:
                 peers.send(pickle.dumps(own), receiver)
         self._turns = []
-        turns: Iterator[Turn] = chain.from_iterable(zip_longest(*of_ranks, fillvalue=[]))
+        turns: Iterator[Written] = chain.from_iterable(zip_longest(*of_ranks, fillvalue=[]))
         return [table for turn in turns for table in turn if table.num_rows]
 
     def _write_shard(self, name: str, tables: list[pa.Table]) -> int:

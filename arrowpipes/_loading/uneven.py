@@ -24,7 +24,7 @@ from .ranks import Peers
 _FEW_STEPS = 100
 
 #: A number of items for each rank.
-Counts = dict[int, int]
+CountsByRank = dict[int, int]
 
 
 class MarkedItem(NamedTuple):
@@ -73,7 +73,7 @@ def replay_sharing(ranks: Sequence[Iterator[Any]], rank: int, first_step: int) -
     """What one rank gets, worked out from the items of all."""
     held: list[deque[Any]] = [deque() for _ in ranks]
 
-    def read(takes: Counts) -> Counts:
+    def read(takes: CountsByRank) -> CountsByRank:
         for giver, wanted in takes.items():
             held[giver].extend(islice(ranks[giver], wanted - len(held[giver])))
         return dict(enumerate(map(len, held)))
@@ -83,9 +83,9 @@ def replay_sharing(ranks: Sequence[Iterator[Any]], rank: int, first_step: int) -
         yield given[rank]
 
 
-def _steps(ranks: Sequence[int], step: int, read: Callable[[Counts], Counts]) -> Iterator[Counts]:
+def _steps(ranks: Sequence[int], step: int, read: Callable[[CountsByRank], CountsByRank]) -> Iterator[CountsByRank]:
     """What each step takes from each rank. `read` has the ranks hold so many items, and tells how many they do."""
-    left: Counts = {}
+    left: CountsByRank = {}
     while (takes := _takes(ranks, left, step)) is not None:
         held = read(takes)
         short = {rank: held[rank] for rank in ranks if held[rank] < takes[rank]}
@@ -97,7 +97,7 @@ def _steps(ranks: Sequence[int], step: int, read: Callable[[Counts], Counts]) ->
         step += 1
 
 
-def _takes(ranks: Sequence[int], left: Counts, step: int) -> Counts | None:
+def _takes(ranks: Sequence[int], left: CountsByRank, step: int) -> CountsByRank | None:
     """What one step takes from each rank; None if the items are too few. `left` has those whose end is known."""
     takes = dict.fromkeys(ranks, 0)
     givers = deque(ranks)
@@ -114,7 +114,7 @@ def _takes(ranks: Sequence[int], left: Counts, step: int) -> Counts | None:
     return takes
 
 
-def _handovers(takes: Counts) -> Iterator[tuple[int, int]]:
+def _handovers(takes: CountsByRank) -> Iterator[tuple[int, int]]:
     """The giver and the taker of each item. A rank keeps its first."""
     dry = (rank for rank in takes if not takes[rank])
     for giver, items in takes.items():
@@ -140,12 +140,12 @@ class _Exchange:
             self._processes[rank].append(process)
         self.held: deque[MarkedItem] = deque()
 
-    def read(self, takes: Counts) -> Counts:
+    def read(self, takes: CountsByRank) -> CountsByRank:
         self.held.extend(islice(self._items, max(0, takes[self._rank] - len(self.held))))
         counts = self._peers.gather_numbers(len(self.held))
         return {rank: min(counts[each][0] for each in processes) for rank, processes in self._processes.items()}
 
-    def hand_over(self, takes: Counts) -> MarkedItem:
+    def hand_over(self, takes: CountsByRank) -> MarkedItem:
         """This rank's item, with the marks of all its own items that the step delivers."""
         item = None
         marks: list[Any] = []

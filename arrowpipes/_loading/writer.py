@@ -17,7 +17,7 @@ from .._arrow.unify import conform
 from .._columns.encoding.batches import as_struct_or_column
 from .._formats.write.folder import staged
 from .._formats.write.journal import Journal
-from .._formats.write.shards import SHARD_BYTES, Layout, Shards
+from .._formats.write.shards import SHARD_BYTES, ShardLayout, Shards
 from .._formats.write.spool import Spool, Spooled, in_turn, shares_of
 from .._runtime.guards import whole_epoch_writers
 from .._runtime.host import lacks_process_group, process_group
@@ -91,7 +91,7 @@ class ArrowWriter:
         filesystem: Any = None,
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
-        self._layout = Layout.checked(format, rows_per_group, shard_bytes, compression)
+        self._layout = ShardLayout.checked(format, rows_per_group, shard_bytes, compression)
         self._files, self._path = resolve(folder, filesystem, storage_options)
         self._folder = self._files.name(self._path)
         if loader is not None and not isinstance(loader, ArrowLoader):

@@ -53,7 +53,7 @@ def advice(source: Source, version: int) -> list[str]:
         return []
     with warnings.catch_warnings(), suppress(OSError, ValueError):  # The files may have changed since they were listed.
         warnings.simplefilter("ignore")
-        places = [_Place(store, path, opened.listing) for store, path in opened.listing.places()]
+        places = [_GivenPath(store, path, opened.listing) for store, path in opened.listing.places()]
         if isinstance(opened, FileSource):
             return [*_of_files(places, opened, version), *_of_values(opened, version)]
         if tables := [file for place in places for file in place.by_names() if not format_of_name(path_of(file))]:
@@ -63,7 +63,7 @@ def advice(source: Source, version: int) -> list[str]:
     return []
 
 
-class _Place:
+class _GivenPath:
     """One of a reader's paths."""
 
     def __init__(self, store: Store, path: str, listing: Listing) -> None:
@@ -119,7 +119,7 @@ class _Place:
         return names_at(ways, class_depth(ways))
 
 
-def _of_files(places: list[_Place], source: FileSource, version: int) -> Iterator[str]:
+def _of_files(places: list[_GivenPath], source: FileSource, version: int) -> Iterator[str]:
     indexed = {*source.files, *source.skipped}
     now, by_names, with_descriptions = [], [], []
     for place in places:
@@ -142,7 +142,7 @@ def _of_files(places: list[_Place], source: FileSource, version: int) -> Iterato
         yield f"{cause} over files that were chosen by their names alone. To go on, {_read_as(by_names, places)}."
 
 
-def _read_as(files: list[File], places: list[_Place]) -> str:
+def _read_as(files: list[File], places: list[_GivenPath]) -> str:
     paths = [file.name for file in files]
     first, root = files[0], places[0].root
     shared = os.path.commonpath([posixpath.dirname(path_of(file)) for file in files])
@@ -165,7 +165,7 @@ def _of_values(source: FileSource, version: int) -> Iterator[str]:
         yield f"Release 0.1.0 could give the wrong rows for a filter with {cause}, and such a state can't go on."
 
 
-def _of_folders(places: list[_Place], source: FolderSource) -> Iterator[str]:
+def _of_folders(places: list[_GivenPath], source: FolderSource) -> Iterator[str]:
     files = source.files.at(np.arange(len(source.files)))
     if added := [
         file for file in files if format_of_name(file.path) == CLIPS and suffix(file.path) not in _CLIP_SUFFIXES

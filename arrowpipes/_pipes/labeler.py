@@ -10,7 +10,7 @@ import pyarrow as pa
 from .._arrow.memory import heap
 from .._columns.sequences.labels import STAGE, Labeler, Labeling
 from .._columns.sequences.spans import Layout
-from .._columns.sequences.targets import IGNORED, LABELS, Tokens
+from .._columns.sequences.targets import IGNORED, LABELS, TokenRows
 from .._flow.masks import with_known_masks
 from .._flow.program import Program
 from .._flow.steps.labels import Labels
@@ -79,7 +79,7 @@ def check_something_is_learnt(program: Program, options: Labeling) -> None:
         for rows in branch.unbatched.first_rows(SEARCHED_ROWS):
             labeler = Labeler(rows.schema, options)
             labeled = labeler.label(rows, (0, len(rows)), heap, lambda count, first: None)
-            if (Tokens(labeled, LABELS, STAGE).ids() != IGNORED).any():
+            if (TokenRows(labeled, LABELS, STAGE).ids() != IGNORED).any():
                 return
             seen, targets = seen + len(rows), labeler.targets
     if seen:

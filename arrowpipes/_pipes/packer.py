@@ -12,7 +12,7 @@ from torch.utils.data import get_worker_info
 from .._columns.sequences.documents import STAGE, Packing, documents_of, layout_for, own_marks
 from .._columns.sequences.pack import OVERFLOW, STRATEGIES, Overflow
 from .._columns.sequences.runs import Sequences, by_column
-from .._columns.sequences.targets import ATTENTION, IDS, LOSS_MASK, Tokens, list_items, pad_values, targets_in
+from .._columns.sequences.targets import ATTENTION, IDS, LOSS_MASK, TokenRows, list_items, pad_values, targets_in
 from .._flow.joiners.packed import PackJoiner
 from .._flow.masks import with_known_masks
 from .._flow.nodes.base import Node
@@ -223,7 +223,7 @@ def _trimming(node: Node, options: Packing) -> tuple[Packing, bool]:
     if rows is None:
         return options, False
     documents = documents_of(rows, [IDS], layout, options)
-    has_marks = any(map(any, own_marks(Tokens(documents.rows, IDS, STAGE), options)))
+    has_marks = any(map(any, own_marks(TokenRows(documents.rows, IDS, STAGE), options)))
     has_padding = documents.lengths.sum() < Sequences(rows, IDS).length.sum()
     return replace(options, checks_marks=has_marks), bool(has_marks or has_padding)
 

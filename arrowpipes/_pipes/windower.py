@@ -19,12 +19,12 @@ from .._sources.views.gaps import gaps_in
 from .._sources.views.offsets import PAD_SUFFIX, Offsets
 from .._sources.views.series import (
     Series,
-    as_written,
     check_partitions,
     check_short,
     check_time,
     check_together,
     joined_rows,
+    shortest_form,
 )
 from .._sources.views.taken import taken
 from .._sources.views.values import check_groups
@@ -81,7 +81,7 @@ class ArrowWindower(ArrowPipe[pa.Table]):
         splits = gaps is not None and one_of("gaps", gaps, ("split", "close")) == "split"
         stride, time = whole("stride", stride), optional_name("time", time)
         keys = [] if by is None else column_names(by)
-        by = as_written(keys)
+        by = shortest_form(keys)
         pipe = as_pipe(source)
         rows = pipe._program.folded(STAGE)
         require_counted(rows, STAGE)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .packing import Placement
+from .packing import Fragments
 from .pools import PoolGroup
 from .row_sets import RowSet
 
@@ -35,12 +35,12 @@ class PoolRows(NamedTuple):
 class OpenPool:
     """Which item each row of a pool lies in. `numbers` are the rows' own."""
 
-    def __init__(self, placed: Placement, numbers: np.ndarray) -> None:
+    def __init__(self, placed: Fragments, numbers: np.ndarray) -> None:
         is_cut = np.bincount(placed.document, minlength=len(numbers))[placed.document] > 1
         #: -1 for a row that lies in several, or in none.
         self._items = np.full(len(numbers), -1, np.min_scalar_type(-2 - int(placed.row.max(initial=0))))
         self._items[placed.document[~is_cut]] = placed.row[~is_cut]
-        self._fragments = Placement(*(each[is_cut] for each in placed))
+        self._fragments = Fragments(*(each[is_cut] for each in placed))
         self._numbers = numbers[self._fragments.document]
         self.bytes = self._items.nbytes + 5 * self._numbers.nbytes
 

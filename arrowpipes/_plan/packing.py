@@ -11,7 +11,7 @@ import numpy as np
 from .ranges import distinct, expand, offsets_of
 
 
-class Placement(NamedTuple):
+class Fragments(NamedTuple):
     """Fragments in the order they are laid down: `size` tokens of `document` from `start` on go into `row`."""
 
     document: np.ndarray
@@ -20,15 +20,15 @@ class Placement(NamedTuple):
     row: np.ndarray
 
 
-def concat(sizes: np.ndarray, length: int) -> Placement:
+def concat(sizes: np.ndarray, length: int) -> Fragments:
     """Documents end to end, cut wherever a row ends."""
     offsets = offsets_of(sizes)
     edges = distinct(offsets, np.arange(0, offsets[-1], length))
     document = np.searchsorted(offsets, edges[:-1], "right") - 1
-    return Placement(document, edges[:-1] - offsets[document], np.diff(edges), edges[:-1] // length)
+    return Fragments(document, edges[:-1] - offsets[document], np.diff(edges), edges[:-1] // length)
 
 
-def best_fit(sizes: np.ndarray, length: int, fit: Callable[[np.ndarray, int], np.ndarray] | None = None) -> Placement:
+def best_fit(sizes: np.ndarray, length: int, fit: Callable[[np.ndarray, int], np.ndarray] | None = None) -> Fragments:
     """Each row takes the longest document that still fits, again and again. Only one longer than a row is cut.
 
     `fit` is a faster function that gives what `fitted_rows` does.
@@ -37,7 +37,7 @@ def best_fit(sizes: np.ndarray, length: int, fit: Callable[[np.ndarray, int], np
     document = np.repeat(np.arange(len(sizes)), parts)
     start = expand(np.zeros_like(parts), parts) * length
     size = np.minimum(sizes[document] - start, length)
-    return Placement(document, start, size, (fit or fitted_rows)(size, length))
+    return Fragments(document, start, size, (fit or fitted_rows)(size, length))
 
 
 def fitted_rows(size: np.ndarray, length: int) -> np.ndarray:

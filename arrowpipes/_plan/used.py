@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .packing import Placement
+from .packing import Fragments
 
 
 class Used(NamedTuple):
@@ -52,7 +52,7 @@ def used_by_kept(kept: np.ndarray | None, made: int) -> Used:
     return Used(row + 1, parts=[(row, made - first, end - first)])
 
 
-def used_in_order(placed: Placement, made: int) -> Used:
+def used_in_order(placed: Fragments, made: int) -> Used:
     """For documents that are laid end to end."""
     following = int(placed.row.searchsorted(made))
     if following == len(placed.row):
@@ -65,7 +65,7 @@ def used_in_order(placed: Placement, made: int) -> Used:
     return Used(document + 1, parts=[(document, start, int(placed.start[last] + placed.size[last]))])
 
 
-def used_in_any_order(placed: Placement, made: int) -> Used:
+def used_in_any_order(placed: Fragments, made: int) -> Used:
     following = int(placed.row.searchsorted(made))
     begun = placed.document[:following]
     cut = following + np.flatnonzero(np.isin(placed.document[following:], begun, kind="table"))

@@ -21,7 +21,7 @@ from .._plan.shares import LaneShare
 
 
 @dataclass(frozen=True)
-class Cursor(ABC):
+class LegCursor(ABC):
     """Where the lanes of one leg stand. In its methods, `whole_batches` says that each row of the graph is a batch."""
 
     lanes: int
@@ -45,10 +45,10 @@ class Cursor(ABC):
 
     @classmethod
     @abstractmethod
-    def from_json(cls, *values: Any) -> Cursor: ...
+    def from_json(cls, *values: Any) -> LegCursor: ...
 
 
-def left_by(cursors: Sequence[Cursor], node: Node, run: PassContext, whole_batches: bool) -> Node:
+def left_by(cursors: Sequence[LegCursor], node: Node, run: PassContext, whole_batches: bool) -> Node:
     """The remainder after all the cursors. Each topology has dealt what those before it left."""
     for cursor in cursors:
         node = cursor.left(node, run, whole_batches)
@@ -56,7 +56,7 @@ def left_by(cursors: Sequence[Cursor], node: Node, run: PassContext, whole_batch
 
 
 @dataclass(frozen=True)
-class CountedCursor(Cursor):
+class CountedCursor(LegCursor):
     """A deal of counted rows. One number is the position of all ranks."""
 
     group: int
@@ -66,7 +66,7 @@ class CountedCursor(Cursor):
     kind = "counted"
 
     @classmethod
-    def from_json(cls, *values: Any) -> Cursor:
+    def from_json(cls, *values: Any) -> LegCursor:
         cursor = cls(*values)
         _check_counts(1, cursor.lanes, cursor.batch_size, cursor.group)
         _check_counts(0, cursor.delivered)
@@ -100,7 +100,7 @@ class CountedCursor(Cursor):
 
 
 @dataclass(frozen=True)
-class LaneCursor(Cursor):
+class LaneCursor(LegCursor):
     """The positions of lanes whose rows can't be counted: those of one rank, or of all."""
 
     ranks: int
@@ -114,7 +114,7 @@ class LaneCursor(Cursor):
     kind = "lanes"
 
     @classmethod
-    def from_json(cls, *values: Any) -> Cursor:
+    def from_json(cls, *values: Any) -> LegCursor:
         lanes, batch_size, traced, ranks, turns, shares, split = values
         turns = {int(rank): turn for rank, turn in turns.items()}
         shares = {int(lane): [LaneShare(*each) for each in own] for lane, own in shares.items()}

@@ -13,10 +13,10 @@ from .._flow.nodes.leaf import leaves
 from .._flow.pins import Pins, sized
 from .._flow.program import Program
 from .._flow.tracer import Refusal, Tracer
-from .cursors import Cursor, left_by
+from .cursors import LegCursor, left_by
 from .files import Files, names_of
 from .history import History, Leg
-from .layout import ChainLayout, Json, layout_of, numbered, stand_in
+from .layout import ChainLayout, Json, layout_of, stand_in, with_source_numbers
 from .ledger import Ledger
 from .listing import as_listing, from_listing
 from .rebuilding import remainder_in
@@ -28,7 +28,7 @@ def after_edits(legs: Sequence[Leg], program: Program, pins: Pins, epoch: int) -
     ledger = Ledger()
     _replay(ledger, history.edited, epoch)
     _enrol(ledger, layout_of(program, pins))
-    node = remainder_in(numbered(sized(program.node, pins)), ledger)
+    node = remainder_in(with_source_numbers(sized(program.node, pins)), ledger)
     return replace(history, program=replace(program, node=node), ledger=ledger)
 
 
@@ -41,7 +41,7 @@ def layout_so_far(history: History, program: Program, pins: Pins, epoch: int) ->
     if history.program:
         node = history.program.node
     else:
-        node = numbered(sized(program.node, pins))
+        node = with_source_numbers(sized(program.node, pins))
     try:
         tracer = _traced(node, history.cursors, PassContext(epoch, program.shuffle), program.has_whole_batches)
     except Refusal as refusal:
@@ -51,7 +51,7 @@ def layout_so_far(history: History, program: Program, pins: Pins, epoch: int) ->
 
 def _replay(ledger: Ledger, legs: Sequence[Leg], epoch: int) -> None:
     """Notes in the ledger what the legs have left. The last ends with an edit."""
-    cursors: list[Cursor] = []
+    cursors: list[LegCursor] = []
     for cursor, layout, listing in legs:
         if cursor:
             cursors.append(cursor)
@@ -76,7 +76,7 @@ def _enrol(ledger: Ledger, layout: ChainLayout) -> list[Files]:
     return files
 
 
-def _traced(node: Node, cursors: Sequence[Cursor], run: PassContext, whole_batches: bool) -> Tracer:
+def _traced(node: Node, cursors: Sequence[LegCursor], run: PassContext, whole_batches: bool) -> Tracer:
     *earlier, last = cursors
     return last.trace(left_by(earlier, node, run, whole_batches), run, whole_batches)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from .._flow.program import Program
-from .cursors import Cursor
+from .cursors import LegCursor
 from .layout import ChainLayout, Json
 from .ledger import Ledger
 
@@ -16,7 +16,7 @@ class Leg(NamedTuple):
     """A stretch of the epoch on one chain and one topology."""
 
     #: Where it stopped; None if it took no step, or if `listing` tells.
-    cursor: Cursor | None
+    cursor: LegCursor | None
     #: Where an edit ended it: the chain of this leg, and of those since the edit before.
     layout: ChainLayout | None = None
     #: What that chain has left, where it can't be built again without its data.
@@ -42,11 +42,11 @@ class History:
         return self.legs[: max(ends, default=0)]
 
     @property
-    def cursors(self) -> list[Cursor]:
+    def cursors(self) -> list[LegCursor]:
         """Those of the legs since the last edit."""
         return [leg.cursor for leg in self.legs[len(self.edited) :] if leg.cursor]
 
-    def with_cursors(self, cursors: Sequence[Cursor]) -> History | None:
+    def with_cursors(self, cursors: Sequence[LegCursor]) -> History | None:
         """The history with these cursors since the last edit; None if that is the beginning of the epoch."""
         if not (cursors or self.edited):
             return None

@@ -78,12 +78,12 @@ class _Above(NamedTuple):
     cut_short: str = ""
 
 
-def numbered(node: Node, numbers: Iterator[int] | None = None) -> Node:
+def with_source_numbers(node: Node, numbers: Iterator[int] | None = None) -> Node:
     """A copy whose leaves know their sources' numbers."""
     numbers = numbers or count()
     if isinstance(node, Leaf):
         return replace(node, number=next(numbers))
-    return node.with_children([numbered(child, numbers) for child in node.children])
+    return node.with_children([with_source_numbers(child, numbers) for child in node.children])
 
 
 def layout_of(program: Program, pins: Pins) -> ChainLayout:
@@ -257,7 +257,7 @@ class _StandInStep(Step):
 def stand_in(layout: ChainLayout, files: list[Files]) -> Node:
     """The graph with its sizes and seeds. It can do all that needs no data."""
     plans = [source["plan"] for source in layout.plan["sources"]]
-    return numbered(_built(layout.plan["graph"], map(_StandInSource, files, plans)))
+    return with_source_numbers(_built(layout.plan["graph"], map(_StandInSource, files, plans)))
 
 
 def _built(found: Json, sources: Iterator[Source]) -> Node:

@@ -111,7 +111,7 @@ def _whole_rows(node: Node, source: int, rows: np.ndarray) -> Node:
     child = next(child for child in node.children if source in child.source_numbers)
     found = _whole_rows(child, source, rows)
     if isinstance(node, Mixed):
-        return Windowed(found, _Fit(node.schema))
+        return Windowed(found, _InMixColumns(node.schema))
     if not (isinstance(node, Windowed) and node.ordered and node.step.keeps_rows):
         return found
     if node.step.needs_keys or node.step.is_random:
@@ -123,7 +123,7 @@ def _listed(rows: np.ndarray, places: RowSet) -> RowSet:
     return RowSet.listed(rows[places.numbers()])
 
 
-class _Fit(Step):
+class _InMixColumns(Step):
     """Gives rows the columns of their mix."""
 
     label = "arrow_mux"

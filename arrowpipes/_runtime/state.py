@@ -13,7 +13,7 @@ from .._flow.tracer import Refusal
 from .._flow.versions import Version, at_versions, version_difference
 from .._migrate import states as earlier
 from .._migrate.old_graphs import as_first_built
-from .._progress.cursors import CountedCursor, Cursor, LaneCursor
+from .._progress.cursors import CountedCursor, LaneCursor, LegCursor
 from .._progress.differences import (
     Data,
     chain_of,
@@ -158,7 +158,7 @@ def _parse(saved: Mapping[str, Any], program: Program) -> SavedState:
     return SavedState(state, data, saved["version"], chain, _layout(plan, files), listing, compared)
 
 
-def _cursor(values: list[Any] | None) -> Cursor | None:
+def _cursor(values: list[Any] | None) -> LegCursor | None:
     if not values:
         return None
     kind, *fields = values

@@ -24,7 +24,7 @@ from .._arrow.loose import Batch, LooseBatch, in_schema
 from .._arrow.rows import Chunk, Frame, Rows
 from .._plan.ranges import offsets_of
 from .._plan.row_sets import NO_ROWS, RowSet
-from .._storage.cache.blocks import parsed
+from .._storage.cache.blocks import parsed_batches
 from .._storage.cache.borrowed import CopyFolder
 from .._storage.cache.disk import NoRoom
 from .._storage.cache.spill import give_up, is_resting, spilled
@@ -220,7 +220,9 @@ class DiskCopy(RowCopy):
             with pa.memory_map(str(path)) as file:  # A writable map would count against a limit on private memory.
                 stream = file.read_buffer()
             numbers = _from_text(pa.ipc.open_stream(stream).schema.metadata[_RANGES])
-            stored = (batch.replace_schema_metadata(self._schema.metadata) for batch in parsed(stream, self._narrow))
+            stored = (
+                batch.replace_schema_metadata(self._schema.metadata) for batch in parsed_batches(stream, self._narrow)
+            )
             batches = [LooseBatch.from_narrow(batch, self._schema) for batch in stored]
             firsts = offsets_of([batch.num_rows for batch in batches]).tolist()
             origin, owned = partial(_origin, self._locate, numbers), [False] * len(self._schema)

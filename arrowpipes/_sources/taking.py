@@ -172,7 +172,7 @@ def read_blocks(source: Blocks, blocks: Sequence[int], loose: bool = False) -> I
                 yield rows_of(source, on_file(partial(origin, start), read), origin, start)
 
 
-class _Entry(NamedTuple):
+class _KeptRows(NamedTuple):
     rows: Rows
     #: What the cache is charged, and whether that is all of the block.
     size: int
@@ -191,7 +191,7 @@ def _from_block(source: Blocks, fits: bool, wanted: tuple[int, np.ndarray]) -> R
         if on_map:
             if on_map.lent:
                 source.kept.lent = True
-            make = partial(_Entry, on_map.rows, on_map.private_bytes)
+            make = partial(_KeptRows, on_map.rows, on_map.private_bytes)
         elif int(source.counts[block]) * source.row_bytes > budgets.MEMORY_CACHE:
             with closing(source.open(block)) as cursor:
                 return _read_some(source, cursor, block, rows)
@@ -200,9 +200,9 @@ def _from_block(source: Blocks, fits: bool, wanted: tuple[int, np.ndarray]) -> R
     return taken.compact() if entry.is_private and not fits else taken
 
 
-def _whole_entry(source: Blocks, block: int) -> _Entry:
+def _whole_entry(source: Blocks, block: int) -> _KeptRows:
     rows = _read_whole(source, block)
-    return _Entry(rows, 0) if source.mapped else _Entry(rows, _bytes_of(rows), is_private=True)
+    return _KeptRows(rows, 0) if source.mapped else _KeptRows(rows, _bytes_of(rows), is_private=True)
 
 
 def _bytes_of(rows: Rows) -> int:

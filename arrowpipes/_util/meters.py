@@ -52,7 +52,7 @@ class Meter:
 
 
 @dataclass(slots=True)
-class _Work:
+class _Running:
     label: str
     where: Where | None
     meter: Meter | None
@@ -61,7 +61,7 @@ class _Work:
 
 
 #: By thread.
-_innermost: dict[int, _Work] = {}
+_innermost: dict[int, _Running] = {}
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_innermost.clear)
 
@@ -72,7 +72,7 @@ def timed(label: str, work: Callable[[], T], where: Where | None = None, meter: 
     outer = _innermost.get(thread)
     if outer and not meter:
         meter = outer.meter
-    own = _innermost[thread] = _Work(label, where, meter, perf_counter())
+    own = _innermost[thread] = _Running(label, where, meter, perf_counter())
     try:
         return work()
     finally:

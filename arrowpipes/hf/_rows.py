@@ -14,7 +14,7 @@ from .._arrow.rows import Rows
 from .._arrow.written import as_written
 from .._columns.sequences.labels import too_long_to_cut
 from .._columns.sequences.spans import SEQ_LENGTHS, Layout
-from .._columns.sequences.targets import IDS, IGNORED, LABELS, LOSS_MASK, Tokens, targets_in
+from .._columns.sequences.targets import IDS, IGNORED, LABELS, LOSS_MASK, TokenRows, targets_in
 from .._columns.tensors.converter import Converter
 from .._columns.tensors.leaves import holds_numbers
 from .._columns.tensors.options import TensorOptions
@@ -57,7 +57,7 @@ def _opened(value: Any) -> Any:
 
 def token_rows(rows: Rows, max_length: int | None) -> list[Row]:
     """In the terms of `SFTTrainer`: no padding, `labels` for a `loss_mask`, and `seq_lengths` for packed rows."""
-    layout, targets, tokens = Layout(rows.schema), targets_in(rows.schema), Tokens(rows, IDS, STAGE)
+    layout, targets, tokens = Layout(rows.schema), targets_in(rows.schema), TokenRows(rows, IDS, STAGE)
     runs = layout.runs(tokens).documents()
     columns = {IDS: tokens.ids()}
     if LOSS_MASK in targets:

@@ -96,7 +96,7 @@ def test_a_full_shuffle_mixes_sorted_rows_and_follows_its_seed(cli, sorted_file)
 def test_every_order_is_as_likely(tmp_path):
     table, orders = pa.table({"x": [0, 1, 2]}), Counter()
     for seed in range(600):
-        parts = shuffling.fully_shuffled([table], table.schema, tmp_path, seed, 2)
+        parts = shuffling.shuffled_tables([table], table.schema, tmp_path, seed, 2)
         orders[tuple(pa.concat_tables(parts)["x"].to_pylist())] += 1
     assert len(orders) == 6 and all(70 < count < 130 for count in orders.values())
 
@@ -115,7 +115,7 @@ def test_a_full_shuffle_holds_one_run_in_memory(tmp_path, monkeypatch):
         return pa.table({"blob": pa.repeat(bytes([part]) * 1024, 256), "tag": tag})
 
     tables = watched(map(table, range(100)))
-    parts = shuffling.fully_shuffled(tables, table(0).schema, tmp_path, 0, None)
+    parts = shuffling.shuffled_tables(tables, table(0).schema, tmp_path, 0, None)
     rows = Counter((row["blob"][0], row["tag"]) for part in watched(parts) for row in part.to_pylist())
     assert rows == {(part, f"part {part}"): 256 for part in range(100)}
     assert max(held) < 4 << 20

@@ -105,7 +105,7 @@ def test_indices_of_every_width_in_runs_of_both_kinds(tmp_path, width):
         pages.header_of(pages.Page(0, 0, len(body), pages.DATA, len(body), rows, pages.RLE_DICTIONARY, None)),
         body,
     ]
-    column = excerpts.Column(excerpts.flat("INT64"), "INT64", footer.UNCOMPRESSED, rows, made)
+    column = excerpts.ExcerptColumn(excerpts.flat("INT64"), "INT64", footer.UNCOMPRESSED, rows, made)
     (path := tmp_path / "a.parquet").write_bytes(excerpts.file_of([column], rows))
     found, numbers = in_pieces(open_source(path)[0], EDGES)
     assert found.column(0).to_pylist() == np.frombuffer(table, np.int64)[indices][numbers].tolist()

@@ -26,7 +26,7 @@ from pyarrow import feather
 from sources_helpers import read as read_source
 
 from arrowpipes._formats.detect import format_by_name
-from arrowpipes._formats.text import announce, as_arrow, cache, convert, notes_in, stream
+from arrowpipes._formats.text import announce, arrow_copy, cache, convert, notes_in, stream
 from arrowpipes._formats.text.options import Options
 from arrowpipes._storage.locations import resolve
 from arrowpipes._storage.store import File
@@ -58,7 +58,7 @@ def copy(tmp_path, monkeypatch):
         if content is not None:
             path.write_bytes(content.encode() if isinstance(content, str) else content)
             os.utime(path, ns=(0, time.time_ns()))
-        made = as_arrow(file_at(path), format_by_name(name), options, schema and pa.schema(schema))
+        made = arrow_copy(file_at(path), format_by_name(name), options, schema and pa.schema(schema))
         announce(notes_in(made), None)
         return made
 
@@ -477,7 +477,7 @@ def test_file_without_a_stamp_is_known_by_its_content(copy, tmp_path):
     for content in ("a\n1\n", "a\n2\n"):
         (tmp_path / "u.csv").write_text(content)
         file = file_at(tmp_path / "u.csv")
-        paths.add(as_arrow(File(file.store, file.path, file.size, ""), "csv", None, None))
+        paths.add(arrow_copy(File(file.store, file.path, file.size, ""), "csv", None, None))
     assert len(paths) == 2
 
 

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from arrowpipes import ArrowReader
-from arrowpipes._formats.text import as_arrow, json_split, stream, values
+from arrowpipes._formats.text import arrow_copy, json_split, stream, values
 from arrowpipes._formats.text.csv_layout import Dialect
 from arrowpipes._storage.store import Store
 
@@ -41,7 +41,7 @@ def test_batches_are_those_of_the_first_release(tmp_path):
     for name, content in large_files():
         path = tmp_path / name
         path.write_bytes(content.encode())
-        copy = pa.ipc.open_file(as_arrow(Store().stat(str(path)), path.suffix[1:], None, None))
+        copy = pa.ipc.open_file(arrow_copy(Store().stat(str(path)), path.suffix[1:], None, None))
         found[name] = [len(batch) for batch in copy.read_all().to_batches()]
     assert found.items() <= json.loads(GOLDEN.read_text()).items()
 

@@ -17,15 +17,15 @@ from .places import find_parts
 #: What the offsets of a list can count.
 MOST_ITEMS = np.iinfo(np.int32).max
 #: The first row's address, and a row's dtype and shape. A plain tuple, which the garbage collector need not visit.
-Layout = tuple[int, np.dtype, tuple[int, ...]]
+DenseLayout = tuple[int, np.dtype, tuple[int, ...]]
 
 
-def view_of(layout: Layout, start: int, count: int, owner: pa.Array) -> np.ndarray:
+def view_of(layout: DenseLayout, start: int, count: int, owner: pa.Array) -> np.ndarray:
     address, dtype, shape = layout
     return view(address + start * dtype.itemsize * math.prod(shape), (count, *shape), dtype, owner)
 
 
-def layout_of(array: pa.Array) -> Layout | None:
+def dense_layout(array: pa.Array) -> DenseLayout | None:
     """Where the numbers lie, if the offsets prove that every row has the same shape."""
     shape: tuple[int, ...] = ()
     while not array.null_count:
@@ -83,7 +83,7 @@ class Pieces(NamedTuple):
     pages: Sequence[pa.Buffer] = ()
 
     @classmethod
-    def of(cls, layout: Layout, count: int, owner: object) -> Pieces:
+    def of(cls, layout: DenseLayout, count: int, owner: object) -> Pieces:
         address, dtype, shape = layout
         return cls([address], [count], shape, dtype, False, owner)
 

@@ -54,7 +54,7 @@ def gatherer(arrays: list[pa.Array]) -> Gatherer:
     if types.is_dictionary(kind):
         return _Dictionaries(arrays)
     if types.is_run_end_encoded(kind):
-        return _Runs(arrays)
+        return _RunEnds(arrays)
     if types.is_string_view(kind) or types.is_binary_view(kind):
         return _ByteViews(arrays)
     if types.is_struct(kind):
@@ -82,7 +82,7 @@ def _items_of(arrays: list[pa.Array], number: int, stride: int, width: int) -> S
     return Strided(bases, [len(array) for array in arrays], stride, width)
 
 
-class _Offsets:
+class _RowOffsets:
     def __init__(self, arrays: list[pa.Array]) -> None:
         self._dtype = kinds.offset_dtype(arrays[0].type)
         self._pairs = _items_of(arrays, 1, self._dtype.itemsize, 2 * self._dtype.itemsize)
@@ -100,7 +100,7 @@ class _Offsets:
         return [pa.py_buffer(self._ends(lengths))]
 
 
-class _OffsetsAndSizes(_Offsets):
+class _OffsetsAndSizes(_RowOffsets):
     def __init__(self, arrays: list[pa.Array]) -> None:
         self._dtype = kinds.offset_dtype(arrays[0].type)
         self._both = [_items_of(arrays, number, self._dtype.itemsize, self._dtype.itemsize) for number in (1, 2)]
@@ -145,7 +145,7 @@ class Bytes(Gatherer):
     def __init__(self, arrays: list[pa.Array]) -> None:
         super().__init__(arrays)
         data = [array.buffers()[2] for array in arrays]
-        self._offsets, self._bases = _Offsets(arrays), np.array([address_of(buffer) for buffer in data])
+        self._offsets, self._bases = _RowOffsets(arrays), np.array([address_of(buffer) for buffer in data])
         self._limits = np.array([0 if buffer is None else buffer.size for buffer in data])
         self._data = Strided(self._bases.tolist(), self._limits.tolist(), 1, 1)
 
@@ -163,7 +163,7 @@ class Lists(Gatherer):
     def __init__(self, arrays: list[pa.Array]) -> None:
         super().__init__(arrays)
         self.values = [array.values for array in arrays]
-        offsets = _OffsetsAndSizes if kinds.is_list_view(self.type) else _Offsets
+        offsets = _OffsetsAndSizes if kinds.is_list_view(self.type) else _RowOffsets
         self._offsets = None if types.is_fixed_size_list(self.type) else offsets(arrays)
         self._firsts = np.array([array.offset for array in arrays])
         self._limits = np.array([len(values) for values in self.values])
@@ -280,7 +280,7 @@ def checked_indices(indices: pa.Array, limit: np.ndarray | int) -> tuple[np.ndar
     return chosen, numbers
 
 
-class _Runs(Gatherer):
+class _RunEnds(Gatherer):
     """Each row of the result is a run of its own."""
 
     def __init__(self, arrays: list[pa.Array]) -> None:
@@ -313,7 +313,7 @@ def decode(array: pa.Array) -> pa.Array:
     """A dictionary's or a run-end encoded array's values, a fresh one for each row."""
     chunk, row = np.zeros(len(array), np.int64), np.arange(len(array))
     if types.is_run_end_encoded(array.type):
-        return _Runs([array]).values(chunk, row)
+        return _RunEnds([array]).values(chunk, row)
     values = array.dictionary
     valid, numbers = checked_indices(array.indices, len(values))
     if isinstance(valid, slice):

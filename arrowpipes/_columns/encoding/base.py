@@ -14,7 +14,7 @@ import torch
 from ..._arrow.gather.gatherers import TooLarge
 
 # One field's values over many rows. An array runs along its first axis, and is never the caller's own.
-Values = list | np.ndarray
+FieldValues = list | np.ndarray
 
 NONE = type(None)
 REFUSALS = (TypeError, ValueError, OverflowError, pa.ArrowNotImplementedError)
@@ -33,7 +33,7 @@ class Misfit(Exception):
 
 
 #: Turns all the values of one field into an array, or raises Misfit.
-Encode = Callable[[Values], pa.Array]
+Encode = Callable[[FieldValues], pa.Array]
 
 
 def encoder(convert: Callable[..., pa.Array], *arguments: Any) -> Encode:
@@ -41,7 +41,7 @@ def encoder(convert: Callable[..., pa.Array], *arguments: Any) -> Encode:
     return partial(_encode, partial(convert, *arguments))
 
 
-def _encode(convert: Encode, values: Values) -> pa.Array:
+def _encode(convert: Encode, values: FieldValues) -> pa.Array:
     """The first misfit is found by halves, so that valid input never pays for tracking positions."""
     try:
         array = convert(values)
@@ -64,7 +64,7 @@ def dtype_of(type: pa.DataType) -> np.dtype:
     return pa.nulls(0, type).to_numpy(zero_copy_only=False).dtype
 
 
-def kinds_of(values: Values) -> set[type]:
+def kinds_of(values: FieldValues) -> set[type]:
     return set(map(type, values))
 
 
@@ -96,7 +96,7 @@ def items_of(array: np.ndarray) -> list:
     return list(array) if array.ndim > 1 or array.dtype.kind in "mM" else array.tolist()
 
 
-def python_values(values: Values) -> list:
+def python_values(values: FieldValues) -> list:
     """The values with NumPy's and torch's scalars replaced by Python's, except for times."""
     values = items_of(values) if isinstance(values, np.ndarray) else values
     if kinds_of(values) <= IMMUTABLE:

@@ -13,10 +13,10 @@ import pyarrow as pa
 from ..._arrow.gather.gatherers import TooLarge
 from ..._arrow.kinds import list_array, offset_dtype
 from ..._plan.ranges import offsets_of
-from .base import NONE, Encode, Misfit, Values, dtype_of, is_image, items_of, kinds_of, plain
+from .base import NONE, Encode, FieldValues, Misfit, dtype_of, is_image, items_of, kinds_of, plain
 
 
-def _null_mask(values: Values, kinds: set[type]) -> np.ndarray:
+def _null_mask(values: FieldValues, kinds: set[type]) -> np.ndarray:
     return np.array([value is None for value in values]) if NONE in kinds else np.zeros(len(values), bool)
 
 
@@ -34,7 +34,7 @@ def as_sequence(value: Any) -> Any:
     raise TypeError(f"expected a list, found {type(value).__name__}")
 
 
-def _flatten(sequences: Values) -> Values:
+def _flatten(sequences: FieldValues) -> FieldValues:
     if isinstance(sequences, np.ndarray) and sequences.ndim > 1:
         count, length, *inner = sequences.shape
         return sequences.reshape(count * length, *inner)
@@ -46,7 +46,7 @@ def _flatten(sequences: Values) -> Values:
     return reduce(iadd, sequences, [])
 
 
-def lists(type: pa.DataType, child: Encode, length: int | None, values: Values) -> pa.Array:
+def lists(type: pa.DataType, child: Encode, length: int | None, values: FieldValues) -> pa.Array:
     """Every kind of list. `length`, if given, is what each must have."""
     is_fixed = pa.types.is_fixed_size_list(type)
     sequences, nulls = values, np.zeros(len(values), bool)
@@ -77,13 +77,13 @@ def lists(type: pa.DataType, child: Encode, length: int | None, values: Values) 
     return list_array(type, items, lengths, ~nulls)
 
 
-def _lengths(sequences: Values) -> np.ndarray:
+def _lengths(sequences: FieldValues) -> np.ndarray:
     if isinstance(sequences, np.ndarray) and sequences.ndim > 1:
         return np.full(len(sequences), sequences.shape[1])
     return np.fromiter(map(len, sequences), np.int64, len(sequences))
 
 
-def structs(type: pa.DataType, children: list[Encode], values: Values) -> pa.Array:
+def structs(type: pa.DataType, children: list[Encode], values: FieldValues) -> pa.Array:
     """Dicts. A missing key is null, and an unknown one is refused."""
     kinds, names = kinds_of(values), frozenset(type.names)
     for kind in kinds - {NONE}:
@@ -106,12 +106,12 @@ def structs(type: pa.DataType, children: list[Encode], values: Values) -> pa.Arr
     return pa.StructArray.from_arrays(columns, fields=list(type), mask=pa.array(nulls) if nulls.any() else None)
 
 
-def prepared(child: Encode, prepare: Callable[[Any], Any], values: Values) -> pa.Array:
+def prepared(child: Encode, prepare: Callable[[Any], Any], values: FieldValues) -> pa.Array:
     """Passes each value that isn't null through `prepare` first."""
     return child([value if value is None else prepare(value) for value in values])
 
 
-def wrapped(type: pa.DataType, child: Encode, values: Values) -> pa.Array:
+def wrapped(type: pa.DataType, child: Encode, values: FieldValues) -> pa.Array:
     """Extension, dictionary and run-end encoded types, around the encoder of their values."""
     import pyarrow.compute as pc
 
@@ -126,7 +126,7 @@ def wrapped(type: pa.DataType, child: Encode, values: Values) -> pa.Array:
     return pa.DictionaryArray.from_arrays(coded.indices.cast(type.index_type), coded.dictionary, ordered=type.ordered)
 
 
-def tensors(type: pa.DataType, nested: Encode, flat: Encode, values: Values) -> pa.Array:
+def tensors(type: pa.DataType, nested: Encode, flat: Encode, values: FieldValues) -> pa.Array:
     """Arrow's fixed-shape tensors, from values of the logical shape or flat ones in storage order."""
     sequences = list(map(as_sequence, values))
     are_flat = {_is_flat(items) for items in sequences if items is not None}

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..._util.failing import listed
-from .base import NONE, Values, dtype_of, kinds_of, plain, python_values
+from .base import NONE, FieldValues, dtype_of, kinds_of, plain, python_values
 
 
 def _require_kinds(kinds: set[type], allowed: tuple[type, ...], expected: pa.DataType) -> None:
@@ -28,7 +28,7 @@ def _pack(integers: Sequence, dtype: np.dtype) -> np.ndarray:
     return np.frombuffer(bytearray(struct.Struct(f"{len(integers)}{dtype.char}").pack(*integers)), dtype)
 
 
-def numerics(type: pa.DataType, strict: bool, values: Values) -> pa.Array:
+def numerics(type: pa.DataType, strict: bool, values: FieldValues) -> pa.Array:
     """Integers, floats and bools. With `strict`, bools and numbers don't mix and floats aren't rounded."""
     if isinstance(values, np.ndarray):
         if values.ndim == 1 and values.dtype.kind in "biuf" and values.dtype.isnative:
@@ -98,14 +98,14 @@ def _all_integers(values: list, positions: np.ndarray) -> bool:
     return all(kind is int or issubclass(kind, np.integer) for kind in kinds_of(suspects))
 
 
-def instances(type: pa.DataType, classes: tuple[Any, ...], values: Values) -> pa.Array:
+def instances(type: pa.DataType, classes: tuple[Any, ...], values: FieldValues) -> pa.Array:
     """Values that Arrow converts exactly once their Python class is known to be right."""
     values = python_values(values)
     _require_kinds(kinds_of(values), classes, type)
     return pa.array(values, type)
 
 
-def times(type: pa.DataType, strict: bool, values: Values) -> pa.Array:
+def times(type: pa.DataType, strict: bool, values: FieldValues) -> pa.Array:
     """Timestamps, dates, times and durations; unless `strict`, an integer counts the type's unit."""
     if isinstance(values, np.ndarray) and values.dtype.kind in "mM":
         return _numpy_times(values, type)
@@ -167,7 +167,7 @@ def label_numbers(names: Sequence[str]) -> dict[Any, int]:
     return known | {str(name): number for number, name in enumerate(names)}
 
 
-def labels(type: pa.DataType, names: Sequence[str], known: dict[Any, int], values: Values) -> pa.Array:
+def labels(type: pa.DataType, names: Sequence[str], known: dict[Any, int], values: FieldValues) -> pa.Array:
     if isinstance(values, list) and len(values) > 1:
         with suppress(KeyError, TypeError):
             return pa.array(_pack(itemgetter(*values)(known), np.dtype(np.int64))).cast(type)
@@ -183,7 +183,7 @@ def labels(type: pa.DataType, names: Sequence[str], known: dict[Any, int], value
     return pa.array([value if value is None else number(value) for value in python_values(values)], type)
 
 
-def json_texts(type: pa.DataType, values: Values) -> pa.Array:
+def json_texts(type: pa.DataType, values: FieldValues) -> pa.Array:
     texts = [value if value is None else _json_text(value) for value in python_values(values)]
     return type.wrap_array(pa.array(texts, type.storage_type))
 

@@ -17,7 +17,7 @@ from ..._arrow.memory import arrow_integers, empty, heap, pack_bits, unpack_bits
 from ..._arrow.rows import Origin
 from ..._util import native
 from ..sequences.runs import find_column
-from ..tensors.casts import NAN, TORCH, Unfit, cast, fill_value
+from ..tensors.casts import NAN, TORCH, Unfit, checked_cast, fill_value
 from ..tensors.leaves import decoded_type
 from .base import Operation
 
@@ -171,7 +171,7 @@ class Stacker(Operation):
             )
         try:
             # Always a copy, since the function may fill its array again.
-            out = cast(result, TORCH[self._dtype], heap)
+            out = checked_cast(result, TORCH[self._dtype], heap)
         except Unfit as unfit:
             row, column = divmod(unfit.index, matrix.shape[1])
             raise ValueError(
@@ -266,7 +266,7 @@ def _exactly(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """As `cast`, but an integer may not be rounded either."""
     if values.dtype == dtype:
         return values
-    out = cast(values, TORCH[dtype], heap)
+    out = checked_cast(values, TORCH[dtype], heap)
     if values.dtype.kind in "iu" and dtype.kind == "f" and not _are_small(out):
         with np.errstate(invalid="ignore"):
             changed = out.astype(values.dtype) != values

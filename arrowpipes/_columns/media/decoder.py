@@ -22,7 +22,7 @@ from .finding import KINDS, file_paths, find_media, first_dtype, first_rate, nam
 from .geometry import Cut
 from .image_reading import ImageReader
 from .images import ImageCodec
-from .leaves import Leaves, Path, depth_of, feature_at, item_type, leaf_at, leaves_of, shown, type_at, with_leaf
+from .leaves import Leaves, Path, depth_of, feature_at, innermost_type, leaf_at, leaves_of, shown, type_at, with_leaf
 from .nesting import array_field
 from .options import DecodeOptions
 from .rendering import Renderer
@@ -235,7 +235,7 @@ def _followers(schema: pa.Schema, options: DecodeOptions) -> dict[Path, Follower
     for name, format in [*options.boxes.items(), *options.keypoints.items()]:
         path = named_path(schema, name)
         type = type_at(schema, path)
-        number = item_type(type)
+        number = innermost_type(type)
         is_number = pa.types.is_integer(number) or pa.types.is_floating(number) or pa.types.is_null(number)
         if not (depth_of(type) and is_number):
             raise TypeError(

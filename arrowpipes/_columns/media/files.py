@@ -12,7 +12,7 @@ from ..._arrow import kinds
 from ..._arrow.gather.gatherers import Bytes
 from ..._arrow.rows import Rows
 
-Files = Sequence[bytes | str | None]
+EncodedFiles = Sequence[bytes | str | None]
 
 
 def is_frame(type: pa.DataType) -> bool:
@@ -35,7 +35,7 @@ def files_of(array: pa.Array | pa.ChunkedArray) -> list[bytes | str | None]:
     ]
 
 
-def files_in(rows: Rows, column: int) -> Files:
+def files_in(rows: Rows, column: int) -> EncodedFiles:
     """The same for a selection. Where no value is null, each is copied from where it lies, once it is asked for."""
     contents = rows.frame.remember(("files", column), lambda: _contents(rows.frame.arrays(column)))
     if contents is None:

@@ -15,8 +15,8 @@ from ..._arrow.kinds import is_bytes, is_text
 from .audio_codecs import looks_like_audio, read
 from .files import files_of, is_frame
 from .image_codecs import stored_dtype
-from .leaves import Path, feature_at, find_path, item_type, leaf_at, leaves_of, shown, type_at, walk
-from .pillow import format_of
+from .leaves import Path, feature_at, find_path, innermost_type, leaf_at, leaves_of, shown, type_at, walk
+from .pillow import image_format
 from .video_files import container_of
 from .work import read_file
 
@@ -83,7 +83,7 @@ def file_paths(schema: pa.Schema, name: str) -> list[Path]:
     """The files that a name stands for: its own values, or else the structs of `bytes` and `path` below it."""
     path = named_path(schema, name)
     type = type_at(schema, path)
-    if _can_hold_files(item_type(type)):
+    if _can_hold_files(innermost_type(type)):
         return [path]
     below = [each for each, leaf in walk(path, type) if holds_files(leaf) and _can_hold_files(leaf)]
     if not below:
@@ -124,7 +124,7 @@ def _contents(sample: pa.Table | None, path: Path, most: int = -1) -> Iterator[b
 
 def _sniff(sample: pa.Table | None, path: Path, default: str) -> str | None:
     for data in _contents(sample, path, _HEAD_BYTES):
-        if format_of(data):
+        if image_format(data):
             return "image"
         if default == "video" and container_of(data):  # otherwise it stands for its sound
             return "video"
@@ -143,7 +143,7 @@ def first_rate(sample: pa.Table | None, path: Path) -> int | None:
 
 def first_dtype(sample: pa.Table | None, path: Path) -> np.dtype:
     """That of the values of the first image at a path, as they are stored."""
-    for data in filter(format_of, _contents(sample, path)):
+    for data in filter(image_format, _contents(sample, path)):
         with suppress(Exception):  # a damaged file is reported when it is decoded
             return stored_dtype(data)
     return np.dtype(np.uint8)

@@ -82,7 +82,7 @@ def read(data: bytes, max_pixels: int, mode: str | None) -> Picture:
 
 
 def _by_pillow(data: bytes, max_pixels: int, mode: str | None, depth: int) -> Picture:
-    image = pillow.opened(data)
+    image = pillow.opened_image(data)
     check_size(image.height, image.width, max_pixels)
     if image.format == "PNG":
         image.load()  # its metadata may follow the pixels

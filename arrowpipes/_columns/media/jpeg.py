@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .pillow import library, opened, orientation_of
+from .pillow import library, opened_image, orientation_of
 
 _SPACES = {1: "GRAY", 3: "RGB"}
 _CHANNELS = {"Gray": 1, "YCbCr": 3, "RGB": 3}
@@ -42,7 +42,7 @@ class Jpeg(NamedTuple):
         except (ValueError, KeyError):
             return None
         has_metadata = _METADATA in data[: data.find(_SCAN, height_at)]
-        return cls(data, height, width, channels, orientation_of(opened(data)) if has_metadata else 1, height_at)
+        return cls(data, height, width, channels, orientation_of(opened_image(data)) if has_metadata else 1, height_at)
 
     def top(self, rows: int, channels: int, reduction: int = 1, coarse: bool = False) -> np.ndarray | None:
         """At least so many rows of the image at 1/`reduction` of its size.

@@ -61,7 +61,7 @@ def find_path(schema: pa.Schema, name: str) -> Path | None:
     return None
 
 
-def item_type(type: pa.DataType) -> pa.DataType:
+def innermost_type(type: pa.DataType) -> pa.DataType:
     """The type inside any number of lists."""
     while kinds.is_any_list(type := kinds.storage_type(type)):
         type = type.value_type
@@ -76,7 +76,7 @@ def depth_of(type: pa.DataType) -> int:
 
 def walk(path: Path, type: pa.DataType) -> Iterator[tuple[Path, pa.DataType]]:
     """This path and all below it, each with its item type. A struct that is a file or a frame is one value."""
-    yield path, (type := item_type(type))
+    yield path, (type := innermost_type(type))
     if pa.types.is_struct(type) and not holds_files(type) and not is_frame(type):
         for field in type:
             yield from walk((*path, field.name), field.type)
@@ -86,13 +86,13 @@ def type_at(schema: pa.Schema, path: Path) -> pa.DataType:
     """The type of the field that the path ends in, with its lists."""
     type = schema.field(path[0]).type
     for name in path[1:]:
-        type = item_type(type).field(name).type
+        type = innermost_type(type).field(name).type
     return type
 
 
 def leaf_at(schema: pa.Schema, path: Path) -> pa.DataType:
     """The same without its lists."""
-    return item_type(type_at(schema, path))
+    return innermost_type(type_at(schema, path))
 
 
 def feature_at(features: dict[str, Any], path: Path) -> Any:

@@ -13,7 +13,7 @@ import pyarrow as pa
 from ..._arrow.features import ROW_IS_ARRAY
 from ..._arrow.rows import Rows
 from ..sequences.pad import STAGE, Padding
-from .leaves import item_type, leaves_of
+from .leaves import innermost_type, leaves_of
 from .nesting import nest
 
 #: By the number of axes, those that are padded: a list of boxes, or an image's height and width.
@@ -24,14 +24,16 @@ def _axes(field: pa.Field) -> int:
     return (field.metadata or {}).get(ROW_IS_ARRAY, b"").count(b",") + 1
 
 
-def is_image(field: pa.Field) -> bool:
+def holds_images(field: pa.Field) -> bool:
     """Whether it is a column of decoded images or masks that may differ in size, or of their boxes."""
     return _axes(field) in _PADDED_AXES
 
 
 class ImagePadder:
     def __init__(self, schema: pa.Schema, options: Padding) -> None:
-        if others := [name for name in options.values if name not in schema.names or not is_image(schema.field(name))]:
+        if others := [
+            name for name in options.values if name not in schema.names or not holds_images(schema.field(name))
+        ]:
             raise TypeError(f"{STAGE}: images and boxes need a call of their own, without {others[0]!r}.")
         if options.length or options.left:
             raise ValueError(
@@ -39,7 +41,7 @@ class ImagePadder:
             )
         for name, value in options.values.items():
             try:
-                pa.scalar(value).cast(item_type(schema.field(name).type))
+                pa.scalar(value).cast(innermost_type(schema.field(name).type))
             except pa.ArrowException:
                 raise ValueError(f"{STAGE}: value={value!r} does not fit the numbers of column {name!r}.") from None
         if options.mask in schema.names:

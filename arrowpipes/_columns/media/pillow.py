@@ -27,15 +27,15 @@ def library(module: str) -> Any:
     return require(module, "images", "Decoding images")
 
 
-def format_of(data: bytes) -> str | None:
+def image_format(data: bytes) -> str | None:
     if data.startswith(b"RIFF") and data[8:12] == b"WEBP":
         return "WebP"
     return next((format for format, starts in _SIGNATURES.items() if data.startswith(starts)), None)
 
 
-def opened(data: bytes) -> Any:
+def opened_image(data: bytes) -> Any:
     """The image, of which only the header has been read."""
-    if not (format := format_of(data)):
+    if not (format := image_format(data)):
         raise ValueError(f"it is not a JPEG, PNG, WebP, GIF, BMP or TIFF file; it starts with {data[:12]!r}")
     return _opener(format)(io.BytesIO(data))
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 from ..._arrow.expressions import unknown_column
 from ..._arrow.rows import Rows
 from .geometry import Size
-from .leaves import depth_of, item_type
+from .leaves import depth_of, innermost_type
 
 _WANTED = {"size": "[height, width]", "times": "seconds, or a list of them"}
 
@@ -21,7 +21,7 @@ def check_numbers(
     if name not in schema.names:
         raise ValueError(f"{option}= names a column. {unknown_column(name, schema.names)}")
     type = schema.field(name).type
-    if not is_number(item_type(type)) or depth_of(type) not in depths:
+    if not is_number(innermost_type(type)) or depth_of(type) not in depths:
         raise TypeError(f"{option}= takes each row's {_WANTED[option]}, but column {name!r} is {type}.")
 
 

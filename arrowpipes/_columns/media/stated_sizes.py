@@ -8,7 +8,7 @@ import struct
 from collections.abc import Callable
 
 #: Gives a file's bytes from a start to a stop.
-Read = Callable[[int, int], bytes]
+ReadBytes = Callable[[int, int], bytes]
 
 FIRST_BOXES = (b"ftyp", b"moov", b"mdat", b"free", b"wide", b"skip")
 MATROSKA = b"\x1aE\xdf\xa3"
@@ -25,7 +25,7 @@ _HEAD_BYTES = 1024
 _PIECE_BYTES = 1 << 20
 
 
-def stated_size(read: Read, size: int) -> int:
+def stated_size(read: ReadBytes, size: int) -> int:
     """0 where the format doesn't tell."""
     head = read(0, _HEAD_BYTES)
     if head[4:8] in FIRST_BOXES:
@@ -48,7 +48,7 @@ def stated_size(read: Read, size: int) -> int:
     return 0
 
 
-def _of_boxes(read: Read, size: int) -> int:
+def _of_boxes(read: ReadBytes, size: int) -> int:
     """MP4 and its kin."""
     at, missing, has_fragments = 0, {b"moov", b"mdat"}, False
     while at < size:
@@ -66,7 +66,7 @@ def _of_boxes(read: Read, size: int) -> int:
     return at + 8 * len(missing)
 
 
-def _of_elements(read: Read, size: int) -> int:
+def _of_elements(read: ReadBytes, size: int) -> int:
     """Matroska and WebM. A live recording states no size for its segment, so the walk goes on inside that."""
     at = start = 0
     piece = read(0, _HEAD_BYTES)
@@ -89,7 +89,7 @@ def _of_elements(read: Read, size: int) -> int:
     return at
 
 
-def _of_pages(read: Read, size: int) -> int:
+def _of_pages(read: ReadBytes, size: int) -> int:
     """Ogg. A page's header has 27 bytes, of which the last counts the sizes that follow."""
     at = 0
     while at < size and b"OggS".startswith(read(at, at + 4)):
@@ -98,7 +98,7 @@ def _of_pages(read: Read, size: int) -> int:
     return at
 
 
-def _of_frames(read: Read, size: int) -> int:
+def _of_frames(read: ReadBytes, size: int) -> int:
     """AAC without a container. A frame's header has 7 bytes, and in 13 of their bits the frame's size."""
     at = 0
     while at < size and _AAC_FRAME.match(head := read(at, at + 6)):
@@ -106,7 +106,7 @@ def _of_frames(read: Read, size: int) -> int:
     return at
 
 
-def _of_chunks(read: Read, size: int) -> int:
+def _of_chunks(read: ReadBytes, size: int) -> int:
     """CAF, up to its samples."""
     at, name = 8, b""
     while at < size and name != b"data":

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .geometry import TURNS
-from .pillow import ORIENTATION, format_of, library
+from .pillow import ORIENTATION, image_format, library
 
 _WHITE_IS_ZERO, _GREY, _RGB, _PALETTE = range(4)
 _PREMULTIPLIED, _ALPHA = (1,), (2,)
@@ -27,7 +27,7 @@ class Tiff(NamedTuple):
     @classmethod
     def open(cls, data: bytes, labels: bool) -> Tiff | None:
         """None also where the stored values stand for colours that Pillow must work out."""
-        if format_of(data) != "Tiff":
+        if image_format(data) != "Tiff":
             return None
         file = library("tifffile").TiffFile(io.BytesIO(data))
         if not len(file.pages):

@@ -45,7 +45,7 @@ def container_of(head: bytes) -> str | None:
     return "avi" if head.startswith(b"RIFF") and head[8:12] == b"AVI " else None
 
 
-class _Wanted(NamedTuple):
+class _WantedFrame(NamedTuple):
     #: The timestamps of a key frame and of the frame, and the packets from the first to past the second.
     key: int
     frame: int
@@ -131,7 +131,7 @@ class Video:
                 raise ValueError("the video file is damaged: it has no key frame at its start")
             back = 2 * back or round(_NEAR / self._tick) + 1
 
-    def _wanted(self, times: Sequence[float]) -> Iterator[_Wanted]:
+    def _wanted(self, times: Sequence[float]) -> Iterator[_WantedFrame]:
         run: list[Any] = []
         for time in times:
             stamp = self._stamp(time)
@@ -148,7 +148,7 @@ class Video:
                 run.append(packet)
             if run[-1].is_discard:  # an edit list ends the video here
                 self._check_end(time, run)
-            yield _Wanted(run[0].pts, max(packet.pts for packet in run if packet.pts <= stamp), run)
+            yield _WantedFrame(run[0].pts, max(packet.pts for packet in run if packet.pts <= stamp), run)
 
     def _by_seeking(self, times: Sequence[float]) -> Iterator[Any]:
         for _, group in groupby(self._wanted(times), lambda wanted: wanted.key):

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from ..._arrow.memory import Allocate
 from ..._util.failing import note_rows
 from .draws import Draws
-from .files import Files
+from .files import EncodedFiles
 from .geometry import Cut, Size
 
 T = TypeVar("T")
@@ -47,7 +47,9 @@ class TransformRaised(Refused):
 
 
 class Work:
-    def __init__(self, files: Files, spread: Spread, allocate: Allocate, draws: Draws, views: Iterable[str]) -> None:
+    def __init__(
+        self, files: EncodedFiles, spread: Spread, allocate: Allocate, draws: Draws, views: Iterable[str]
+    ) -> None:
         self.files, self.spread, self.allocate, self.draws = files, spread, allocate, draws
         self._draws: dict[str | None, Draws] = {None: draws, **{name: draws.for_view(name) for name in views}}
         #: By the column that `size=` names, each file's size.

@@ -11,7 +11,7 @@ from ..._arrow.digests import digest
 from .encoders import STAGE, is_from_transformers
 from .messages import ASSISTANT, ROLES, TOOL, Messages, are_learnt, parsed, with_roles
 from .tokens import Span
-from .turns import Turn, marked, unmarked
+from .turns import ChatTurn, marked, unmarked
 
 #: The columns that a template gets beside the messages, under TRL's names.
 TOOLS = "tools"
@@ -84,7 +84,7 @@ class ChatTemplate:
         spans = self._by_turns(chat, text, turns, template.source)
         return text, self._by_prefixes(chat, text) if spans is None else spans
 
-    def _by_turns(self, chat: Chat, text: str, turns: list[Turn], source: str) -> list[Span] | None:
+    def _by_turns(self, chat: Chat, text: str, turns: list[ChatTurn], source: str) -> list[Span] | None:
         """The assistant's turns without their headers; None unless each of its messages has a turn."""
         roles = [message["role"] for message in chat.messages]
         numbers = [number for number, role in enumerate(roles) if role == ASSISTANT]

@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from ..._arrow.rows import Rows
-from ..._plan.packing import Placement
+from ..._plan.packing import Fragments
 from ..._plan.ranges import offsets_of
 from .runs import NO_CONSTANTS, Sequences, counting, lists_of
 from .spans import Layout, Runs
-from .targets import IDS, Tokens, with_columns
+from .targets import IDS, TokenRows, with_columns
 
 STAGE = "arrow_pack"
 
@@ -52,7 +52,7 @@ class Packing:
 
 
 class Documents(NamedTuple):
-    tokens: Tokens
+    tokens: TokenRows
     #: For each, 1 if it is yet to get that mark.
     adds_bos: np.ndarray
     adds_eos: np.ndarray
@@ -71,7 +71,7 @@ class Documents(NamedTuple):
     def sizes(self) -> np.ndarray:
         return self.lengths + self.adds_bos + self.adds_eos
 
-    def split_at_cuts(self, placed: Placement) -> Placement:
+    def split_at_cuts(self, placed: Fragments) -> Fragments:
         """The same fragments, but each within one document."""
         if not len(self.cuts):
             return placed
@@ -83,7 +83,7 @@ class Documents(NamedTuple):
         edges, edge = np.concatenate([[0], self.cuts, [last.max(initial=0)]]), lowest[fragment] + counting(parts)
         begin, end = np.maximum(edges[edge], first[fragment]), np.minimum(edges[edge + 1], last[fragment])
         start = placed.start[fragment] + begin - first[fragment]
-        return Placement(placed.document[fragment], start, end - begin, placed.row[fragment])
+        return Fragments(placed.document[fragment], start, end - begin, placed.row[fragment])
 
 
 def layout_for(schema: pa.Schema, options: Packing) -> Layout | None:
@@ -95,10 +95,10 @@ def layout_for(schema: pa.Schema, options: Packing) -> Layout | None:
 
 def documents_of(rows: Rows, names: list[str], layout: Layout | None, options: Packing) -> Documents:
     """`names` are the columns to unpad, which have no null rows but where the ids have."""
-    tokens = Tokens(rows, options.ids, STAGE)
+    tokens = TokenRows(rows, options.ids, STAGE)
     runs = layout.runs(tokens).documents() if layout else None
     if runs is not None and runs.size.sum() < tokens.lengths.sum():
-        tokens = Tokens(_unpadded(rows, names, runs), options.ids, STAGE)
+        tokens = TokenRows(_unpadded(rows, names, runs), options.ids, STAGE)
     adds_bos, adds_eos = (np.full(len(rows), int(bool(marks))) for marks in (options.bos, options.eos))
     if options.checks_marks:
         has_bos, has_eos = own_marks(tokens, options)
@@ -111,7 +111,7 @@ def documents_of(rows: Rows, names: list[str], layout: Layout | None, options: P
     return Documents(tokens, adds_bos, adds_eos, cuts)
 
 
-def own_marks(tokens: Tokens, options: Packing) -> tuple[np.ndarray, np.ndarray]:
+def own_marks(tokens: TokenRows, options: Packing) -> tuple[np.ndarray, np.ndarray]:
     """Which rows begin with the start mark, and which end with the end mark. One token is never both."""
     ids, offsets = tokens.ids(), offsets_of(tokens.lengths)
     has_bos, has_eos = np.zeros((2, len(tokens.lengths)), bool)

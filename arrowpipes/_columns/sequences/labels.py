@@ -18,7 +18,7 @@ from ..tensors.leaves import PADDED
 from ..tensors.per_batch import PER_BATCH
 from .runs import constant, counting, item_type, lists_of
 from .spans import Layout, Runs, stored_positions
-from .targets import ATTENTION, IDS, IGNORED, LABELS, LOSS_MASK, POSITIONS, TARGETS, Report, Tokens  # noqa: F401
+from .targets import ATTENTION, IDS, IGNORED, LABELS, LOSS_MASK, POSITIONS, TARGETS, Report, TokenRows  # noqa: F401
 
 STAGE = "arrow_labels"
 _INT64 = np.dtype(np.int64)
@@ -65,7 +65,7 @@ class Labeler:
 
     def label(self, rows: Rows, bounds: Sequence[int], allocate: Allocate, report: Report) -> Rows:
         """`bounds` are those of batches, none of them empty. With `flatten`, each batch becomes one row."""
-        options, edges, tokens = self._options, np.asarray(bounds), Tokens(rows, IDS, STAGE)
+        options, edges, tokens = self._options, np.asarray(bounds), TokenRows(rows, IDS, STAGE)
         runs = self._within_limit(tokens, self._layout.runs(tokens), report)
         if options.flatten:
             runs = runs.documents()
@@ -81,7 +81,7 @@ class Labeler:
         columns = {name: lists_of(arrow_integers(each), widths) for name, each in items.items()}
         return self._flattened(rows, edges, columns) if options.flatten else rows.with_columns(self.schema, columns)
 
-    def _within_limit(self, tokens: Tokens, runs: Runs, report: Report) -> Runs:
+    def _within_limit(self, tokens: TokenRows, runs: Runs, report: Report) -> Runs:
         limit = self._options.max_length
         if limit is None or tokens.lengths.max(initial=0) <= limit:
             return runs
@@ -93,7 +93,7 @@ class Labeler:
         tokens.report_emptied(self.targets, start, size, report)
         return runs.clipped(start, size)
 
-    def _items(self, tokens: Tokens, runs: Runs, allocate: Allocate) -> dict[str, np.ndarray]:
+    def _items(self, tokens: TokenRows, runs: Runs, allocate: Allocate) -> dict[str, np.ndarray]:
         """Those of each column, in these runs."""
         laid_out = _LaidOut(tokens, runs)
         # Nothing before a document may be trained to predict it.
@@ -132,7 +132,7 @@ def too_long_to_cut(length: int, limit: int) -> str:
 class _LaidOut:
     """Puts values, of which there is one for each of the rows' tokens, into some runs."""
 
-    def __init__(self, tokens: Tokens, runs: Runs) -> None:
+    def __init__(self, tokens: TokenRows, runs: Runs) -> None:
         self._runs, self._is_new = runs, runs.start < 0
         self._starts = offsets_of(tokens.lengths)[runs.row] + runs.start
         self._is_same = not self._is_new.any() and runs.size.sum() == tokens.lengths.sum()

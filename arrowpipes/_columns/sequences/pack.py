@@ -11,7 +11,7 @@ from ..._arrow import kinds
 from ..._arrow.memory import arrow_integers
 from ..._arrow.rows import Origin, Rows
 from ..._plan import packing
-from ..._plan.packing import Placement
+from ..._plan.packing import Fragments
 from ..._plan.ranges import ceil_div, offsets_of
 from ..._plan.row_sets import FOREVER
 from ..._plan.seeds import Key, permutation
@@ -19,7 +19,7 @@ from ..._util import native
 from .documents import STAGE, Documents, Packing, documents_of, layout_for
 from .runs import Constants, Sequences, constant, counting, find_column, item_type, lists_of
 from .spans import PACKED_EOS, PACKED_PAD, SEQ_LENGTHS, SPANS, Layout, spans_column
-from .targets import IDS, LABELS, Report, Tokens, mask_marks, padding_for, targets_in, with_signed_labels
+from .targets import IDS, LABELS, Report, TokenRows, mask_marks, padding_for, targets_in, with_signed_labels
 
 
 def _fit_natively(size: np.ndarray, length: int) -> np.ndarray:
@@ -31,7 +31,7 @@ def _fit_natively(size: np.ndarray, length: int) -> np.ndarray:
     return row
 
 
-def _best_fit(sizes: np.ndarray, length: int) -> Placement:
+def _best_fit(sizes: np.ndarray, length: int) -> Fragments:
     return packing.best_fit(sizes, length, _fit_natively if native.core else None)
 
 
@@ -81,7 +81,7 @@ class Packer:
     def documents(self, rows: Rows) -> Documents:
         rows = rows.conform(self._given)
         if len(self._names) > 1:
-            rows = Tokens(rows, self._options.ids, STAGE).without_nulls(self._targets)
+            rows = TokenRows(rows, self._options.ids, STAGE).without_nulls(self._targets)
             _check_lengths(rows, self._names)
         return documents_of(rows, self._names, self.layout, self._options)
 
@@ -127,7 +127,7 @@ class Packer:
             return ceil_div(int(sizes.sum()), length)
         return int(_best_fit(sizes, length).row.max(initial=-1)) + 1
 
-    def place(self, lengths: np.ndarray, key: Key) -> Placement:
+    def place(self, lengths: np.ndarray, key: Key) -> Fragments:
         """The fragments, sorted by row. Their starts and sizes count the marks as parts of the documents."""
         options = self._options
         placed = STRATEGIES[options.strategy](self._sizes(lengths), options.length)
@@ -136,9 +136,9 @@ class Packer:
         # Best fit would give the rows longest document first.
         row = permutation(int(placed.row.max(initial=-1)) + 1, key)[placed.row]
         order = np.argsort(row, kind="stable")
-        return Placement(placed.document[order], placed.start[order], placed.size[order], row[order])
+        return Fragments(placed.document[order], placed.start[order], placed.size[order], row[order])
 
-    def assemble(self, documents: Documents, placed: Placement) -> Rows:
+    def assemble(self, documents: Documents, placed: Fragments) -> Rows:
         """The packed rows. `placed` is sorted by row, and numbers its rows from 0."""
         options, rows = self._options, documents.rows
         placed = documents.split_at_cuts(placed)
@@ -168,7 +168,7 @@ class Packer:
         table = pa.Table.from_arrays(arrays, schema=self.schema)
         return Rows.of(table, True, lambda number: f"the packed row that begins with {origin(int(leaders[number]))}")
 
-    def items(self, documents: Documents, placed: Placement, padding: np.ndarray) -> list[pa.Array]:
+    def items(self, documents: Documents, placed: Fragments, padding: np.ndarray) -> list[pa.Array]:
         """For each column, the fragments' items end to end, each fragment with its padding after it."""
         source, start, length, document = _runs(documents, placed, padding)
         sources = dict.fromkeys(self._names, source)
@@ -209,7 +209,7 @@ class PartCutter:
                 f"now has {documents.sizes[row]:,}. The stages before arrow_pack must give the same tokens each time."
             )
         filled = np.flatnonzero(start < stop)
-        placed = documents.split_at_cuts(Placement(filled, start[filled], (stop - start)[filled], filled))
+        placed = documents.split_at_cuts(Fragments(filled, start[filled], (stop - start)[filled], filled))
         items = self._packer.items(documents, placed, np.zeros_like(placed.size))
         columns = {name: lists_of(each, stop - start) for name, each in zip(self._names, items)}
         if self._tells_documents:
@@ -217,7 +217,7 @@ class PartCutter:
         return rows.with_columns(self.schema, columns)
 
 
-def _runs(documents: Documents, placed: Placement, padding: np.ndarray) -> tuple[np.ndarray, ...]:
+def _runs(documents: Documents, placed: Fragments, padding: np.ndarray) -> tuple[np.ndarray, ...]:
     """The source, start, length and document of each run. A fragment has up to four: bos, tokens, eos and padding."""
     document, start, size, _ = placed
     adds_bos = documents.adds_bos[document]

@@ -16,7 +16,7 @@ from ..._arrow.rows import Rows
 from ..tensors.leaves import PADDED
 from .runs import Constants, Sequences, item_type
 from .spans import PACKED_PAD, SPANS, Layout
-from .targets import IDS, MASKS, Report, Tokens, mask_marks, pad_values, padding_for, targets_in, with_signed_labels
+from .targets import IDS, MASKS, Report, TokenRows, mask_marks, pad_values, padding_for, targets_in, with_signed_labels
 
 STAGE = "arrow_pad"
 
@@ -78,7 +78,7 @@ class Padder:
         rows = rows.conform(self._given)
         targets = self._per_token(rows)
         if targets:
-            rows = Tokens(rows, IDS, STAGE).without_nulls(targets)
+            rows = TokenRows(rows, IDS, STAGE).without_nulls(targets)
         for name, fill in self._fill.items():
             sequences = Sequences(rows, name)
             kept, width = self._measure(rows, name, sequences.length, bounds)
@@ -87,7 +87,7 @@ class Padder:
             items = sequences.splice(fill, source, np.repeat(start, 2), self._pairs(kept, width - kept))
             columns[name] = list_array(self.schema.field(name).type, items, width)
             if name == IDS and (targets or self._layout):
-                tokens = Tokens(rows, IDS, STAGE)
+                tokens = TokenRows(rows, IDS, STAGE)
                 tokens.report_emptied(targets, start, kept, report)
                 if self._layout:
                     runs = self._layout.runs(tokens).clipped(start, kept).padded(width - kept, options.left)

@@ -11,7 +11,7 @@ from ..._arrow.memory import arrow_integers
 from ..._plan.ranges import distinct, offsets_of
 from ..tensors.leaves import PADDED
 from .runs import Sequences, counting, lists_of
-from .targets import ATTENTION, IDS, LABELS, POSITIONS, SEGMENTS, Tokens, list_items, numbers_of, targets_in
+from .targets import ATTENTION, IDS, LABELS, POSITIONS, SEGMENTS, TokenRows, list_items, numbers_of, targets_in
 
 #: A column that exists only on the way to `arrow_labels`. A row's list has the length of each of its runs, in order:
 #: positive for a document, and negative for padding. Zeros mean nothing.
@@ -97,7 +97,7 @@ class Layout:
                 f"mask={ATTENTION!r}."
             )
 
-    def runs(self, tokens: Tokens) -> Runs:
+    def runs(self, tokens: TokenRows) -> Runs:
         count, offsets = len(tokens.rows), offsets_of(tokens.lengths)
         if SPANS.name in self.columns:
             signed, per_row = _whole_lists(tokens, SPANS.name)
@@ -110,7 +110,7 @@ class Layout:
         start = offsets_of(size)[:-1] - offsets[row]
         return Runs(row, start, size, is_document).take(size > 0)
 
-    def _edges(self, tokens: Tokens, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _edges(self, tokens: TokenRows, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Where the runs begin in the rows laid end to end, and where the last ends; and which are documents."""
         real, begins = np.ones(offsets[-1], bool), np.zeros(offsets[-1], bool)
         marked = [name for name in (SEGMENTS, ATTENTION) if name in self.columns]
@@ -142,17 +142,17 @@ class Layout:
         return edges, is_document
 
 
-def stored_positions(tokens: Tokens) -> np.ndarray:
+def stored_positions(tokens: TokenRows) -> np.ndarray:
     return tokens.values(POSITIONS, lambda: counting(tokens.lengths)).astype(np.int64, copy=False)
 
 
-def _whole_lists(tokens: Tokens, name: str) -> tuple[np.ndarray, np.ndarray]:
+def _whole_lists(tokens: TokenRows, name: str) -> tuple[np.ndarray, np.ndarray]:
     """A column's items, and how many each row has."""
     lists = Sequences(tokens.rows, name)
     return numbers_of(tokens.rows, name, lists.whole(), lists.length, tokens.stage).astype(np.int64), lists.length
 
 
-def _check_zeros_are_padding(tokens: Tokens, offsets: np.ndarray, is_zero: np.ndarray) -> None:
+def _check_zeros_are_padding(tokens: TokenRows, offsets: np.ndarray, is_zero: np.ndarray) -> None:
     """Others number their documents from 0, or use the name for BERT's token types."""
     ids = tokens.ids()
     varies = np.setdiff1d(np.flatnonzero(is_zero[1:] & is_zero[:-1] & (ids[1:] != ids[:-1])) + 1, offsets)
@@ -164,7 +164,7 @@ def _check_zeros_are_padding(tokens: Tokens, offsets: np.ndarray, is_zero: np.nd
         )
 
 
-def _mark_by_lengths(tokens: Tokens, offsets: np.ndarray, real: np.ndarray, begins: np.ndarray) -> None:
+def _mark_by_lengths(tokens: TokenRows, offsets: np.ndarray, real: np.ndarray, begins: np.ndarray) -> None:
     """Changes `begins` by the lengths of the documents, which count real tokens, and `real` by what they leave over."""
     sizes, per_row = _whole_lists(tokens, SEQ_LENGTHS)
     places = np.flatnonzero(real)
@@ -174,7 +174,7 @@ def _mark_by_lengths(tokens: Tokens, offsets: np.ndarray, real: np.ndarray, begi
     spare = np.where(per_row > 0, np.diff(firsts) - np.diff(row_totals), 0)
     for row in np.flatnonzero(spare).tolist():
         rest = places[firsts[row + 1] - max(spare[row], 0) : firsts[row + 1]]
-        one_row = Tokens(tokens.rows.slice(row, row + 1), tokens.name, tokens.stage)
+        one_row = TokenRows(tokens.rows.slice(row, row + 1), tokens.name, tokens.stage)
         if len(np.unique(one_row.ids()[rest - offsets[row]])) != 1:
             raise ValueError(
                 f"{tokens.stage}: at {tokens.rows.origin()(row)}, {SEQ_LENGTHS!r} adds up to "

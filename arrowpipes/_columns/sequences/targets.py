@@ -98,7 +98,7 @@ def numbers_of(rows: Rows, name: str, items: pa.Array, lengths: np.ndarray, stag
     return unpack_bits(items.buffers()[1], items.offset, len(items)) if dtype is None else kinds.numbers(items, dtype)
 
 
-class Tokens:
+class TokenRows:
     """Some rows' ids, and the columns that have an item for each id."""
 
     def __init__(self, rows: Rows, ids: str, stage: str) -> None:

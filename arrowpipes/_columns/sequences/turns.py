@@ -27,7 +27,7 @@ class Marked(NamedTuple):
     may_differ: bool
 
 
-class Turn(NamedTuple):
+class ChatTurn(NamedTuple):
     role: str
     start: int
     stop: int
@@ -86,10 +86,10 @@ def _parts(template: str) -> list[tuple[str, list[str]]]:
     return parts
 
 
-def unmarked(rendered: str) -> tuple[str, list[Turn]]:
+def unmarked(rendered: str) -> tuple[str, list[ChatTurn]]:
     """The text, and the turns that wrote some of it. Text belongs to the innermost block that is at a message."""
     parts = _MARK.split(rendered)
-    turns: list[Turn] = []
+    turns: list[ChatTurn] = []
     position = len(parts[0])
     #: By open block, the role that it is at, and the number of the mark that said so.
     visits: dict[str, tuple[str, int]] = {}
@@ -101,7 +101,7 @@ def unmarked(rendered: str) -> tuple[str, list[Turn]]:
         if text and visits:
             visit = next(reversed(visits.values()))
             start = turns.pop().start if visit == writing else position
-            turns.append(Turn(visit[0], start, position + len(text)))
+            turns.append(ChatTurn(visit[0], start, position + len(text)))
             writing = visit
         position += len(text)
     return "".join(parts[::3]), turns

@@ -29,7 +29,7 @@ class Unfit(Exception):
         self.index, self.value = index, value
 
 
-def cast(values: np.ndarray, dtype: torch.dtype, allocate: Allocate) -> np.ndarray:
+def checked_cast(values: np.ndarray, dtype: torch.dtype, allocate: Allocate) -> np.ndarray:
     """A copy in `dtype`. Floats may be rounded, but nothing wraps, overflows or loses a fraction."""
     out = empty(values.shape, STORAGE[dtype], allocate)
     if dtype is torch.bfloat16:
@@ -61,7 +61,7 @@ def fill_value(value: Any, dtype: torch.dtype, column: str) -> np.ndarray:
     try:
         given = np.array([value])
         if given.dtype in TORCH and given.shape == (1,):
-            return cast(given, dtype, heap)[0]
+            return checked_cast(given, dtype, heap)[0]
     except Unfit:
         pass
     raise ValueError(

@@ -19,10 +19,10 @@ from ..._arrow.memory import Allocate, empty, unpack_bits
 from ..._arrow.rows import Origin, Rows
 from ..._plan.ranges import offsets_of
 from ..._util.warn import warn
-from .casts import NAN, TORCH, Unfit, cast, fill_value
+from .casts import NAN, TORCH, Unfit, checked_cast, fill_value
 from .decimals import from_decimals
 from .leaves import (
-    Sizes,
+    LevelSizes,
     decoded_type,
     fixed_levels,
     has_inner_tensor,
@@ -114,7 +114,7 @@ class ColumnConverter:
         return ObjectValues(objects), np.concatenate(valid)
 
     def _values(
-        self, array: pa.Array, fixed: Sizes, level: _Level, present: np.ndarray | None
+        self, array: pa.Array, fixed: LevelSizes, level: _Level, present: np.ndarray | None
     ) -> tuple[Values, np.ndarray | None]:
         """`present` is false under a null parent, where the array's values mean nothing."""
         kind = array.type
@@ -149,7 +149,7 @@ class ColumnConverter:
         convert = self._fixed_lists if types.is_fixed_size_list(kind) else self._lists
         return convert(array, valid, (own_size, *inner_sizes), level), valid
 
-    def _fixed_lists(self, array: pa.Array, valid: np.ndarray | None, fixed: Sizes, level: _Level) -> Values:
+    def _fixed_lists(self, array: pa.Array, valid: np.ndarray | None, fixed: LevelSizes, level: _Level) -> Values:
         count, size = len(array), array.type.list_size
         offsets, items = np.arange(count + 1) * size, array.values.slice(array.offset * size, count * size)
         if len(items) != count * size:
@@ -166,7 +166,7 @@ class ColumnConverter:
             child.array.reshape(count, size, *child.array.shape[1:]), child.dtype, valid, self._warn_of_nulls
         )
 
-    def _lists(self, array: pa.Array, valid: np.ndarray | None, fixed: Sizes, level: _Level) -> Values:
+    def _lists(self, array: pa.Array, valid: np.ndarray | None, fixed: LevelSizes, level: _Level) -> Values:
         kind, items = array.type, array.values
         start, length = kinds.extents(array)
         kinds.check_extents(start, length, len(items))
@@ -203,7 +203,7 @@ class ColumnConverter:
         fills = valid is not None and self._fills(dtype)
         if dtype != TORCH[array.dtype]:
             try:
-                array = cast(
+                array = checked_cast(
                     array if valid is None else np.where(valid, array, array.dtype.type()), dtype, level.allocate
                 )
             except Unfit as unfit:

@@ -9,7 +9,7 @@ import torch
 from ..._arrow import kinds
 from ..._arrow.culprits import culprit
 from ..._arrow.memory import Allocate
-from .casts import Unfit, cast
+from .casts import Unfit, checked_cast
 
 #: Decimals of every width go through the widest, which has all the kernels.
 _WIDEST_DIGITS = 76
@@ -25,7 +25,7 @@ def from_decimals(array: pa.Array, valid: np.ndarray | None, dtype: torch.dtype,
     if dtype.is_floating_point:
         # Arrow multiplies by the scale's inverse, which turns 0.70 into 0.7000000000000001.
         digits = wide.view(pa.decimal256(_WIDEST_DIGITS, 0)).cast(pa.float64()).fill_null(0)
-        return cast(digits.to_numpy() / float(10**array.type.scale), dtype, allocate)
+        return checked_cast(digits.to_numpy() / float(10**array.type.scale), dtype, allocate)
     through = pa.uint64() if dtype is torch.uint64 else pa.int64()
     try:
         numbers = wide.cast(through).fill_null(0)
@@ -34,4 +34,4 @@ def from_decimals(array: pa.Array, valid: np.ndarray | None, dtype: torch.dtype,
         raise Unfit(index, array[index].as_py()) from None
     stored = kinds.stored_as(through)
     assert stored is not None
-    return cast(kinds.numbers(numbers, stored), dtype, allocate)
+    return checked_cast(kinds.numbers(numbers, stored), dtype, allocate)

@@ -36,10 +36,10 @@ def holds_decimals(kind: pa.DataType) -> bool:
 
 
 #: For the outer list levels, the length that the schema promises: None for none, and 0 if only that it is one length.
-Sizes = tuple[int | None, ...]
+LevelSizes = tuple[int | None, ...]
 
 
-def fixed_levels(field: pa.Field) -> Sizes:
+def fixed_levels(field: pa.Field) -> LevelSizes:
     return (0,) * 8 if PADDED in (field.metadata or {}) else declared_shape(field) or ()
 
 

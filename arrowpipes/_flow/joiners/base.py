@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from ..._arrow.rows import Origin, Rows
 from ..._columns.sequences.runs import lengths
-from ..._plan.packing import Placement
+from ..._plan.packing import Fragments
 from ..._plan.seeds import Key
 from ..._sources.base import Source
 from ..._sources.views.scanning import for_each_row
@@ -56,7 +56,7 @@ class Joiner(ABC):
         """The number of items. It is called for each pool in turn, and raises for a row that can't be joined."""
 
     @abstractmethod
-    def placed(self, measures: np.ndarray, key: Key, shuffle: bool) -> Placement:
+    def placed(self, measures: np.ndarray, key: Key, shuffle: bool) -> Fragments:
         """Which item each row, or each fragment of one, goes into. It is sorted by item."""
 
     @abstractmethod

@@ -13,7 +13,7 @@ from ..._arrow.rows import Origin, Rows
 from ..._columns.sequences.runs import find_column
 from ..._plan import budget, constants, distinct, grouping
 from ..._plan.batches import Batches
-from ..._plan.packing import Placement
+from ..._plan.packing import Fragments
 from ..._plan.ranges import offsets_of
 from ..._plan.seeds import Key, order_of
 from ..._plan.used import Trace, Used
@@ -82,9 +82,9 @@ class BatchJoiner(Joiner):
         batches = self.arrange(measures, origin, key if shuffle else None)
         return batches.take(self.turns(len(batches.sizes), key, shuffle))
 
-    def placed(self, measures: np.ndarray, key: Key, shuffle: bool) -> Placement:
+    def placed(self, measures: np.ndarray, key: Key, shuffle: bool) -> Fragments:
         order, sizes = self.in_turn(measures, str, key, shuffle)
-        return Placement(order, np.zeros_like(order), np.ones_like(order), np.repeat(np.arange(len(sizes)), sizes))
+        return Fragments(order, np.zeros_like(order), np.ones_like(order), np.repeat(np.arange(len(sizes)), sizes))
 
     def plan(self, rows: Rows, key: Key, shuffle: bool) -> tuple[int, Maker]:
         return self.plan_by(self.measure(rows, self.columns), rows, key, shuffle)

@@ -10,7 +10,7 @@ import pyarrow as pa
 from ..._arrow.rows import Origin, Rows
 from ..._columns.sequences.documents import documents_of
 from ..._columns.sequences.pack import Overflow, Packer
-from ..._plan.packing import Placement
+from ..._plan.packing import Fragments
 from ..._plan.seeds import Key, order_of
 from ..steps.sequences import Pack
 from .base import Joiner, Maker
@@ -56,7 +56,7 @@ class PackJoiner(Joiner):
         self.lost = Overflow(self.lost.documents + lost.documents, self.lost.tokens + lost.tokens)
         return self._packer.count(measures)
 
-    def placed(self, measures: np.ndarray, key: Key, shuffle: bool) -> Placement:
+    def placed(self, measures: np.ndarray, key: Key, shuffle: bool) -> Fragments:
         order = order_of(len(measures), (*key, "documents"), shuffle)
         placed = self._packer.place(measures[order], key)
         return placed._replace(document=order[placed.document])
@@ -66,8 +66,8 @@ class PackJoiner(Joiner):
         count = int(placed.row.max(initial=-1)) + 1
         return count, partial(self._assemble, rows, placed)
 
-    def _assemble(self, rows: Rows, placed: Placement, start: int, stop: int) -> Rows:
+    def _assemble(self, rows: Rows, placed: Fragments, start: int, stop: int) -> Rows:
         own = slice(*np.searchsorted(placed.row, [start, stop]))
         documents = placed.document[own]
-        piece = Placement(np.arange(len(documents)), placed.start[own], placed.size[own], placed.row[own] - start)
+        piece = Fragments(np.arange(len(documents)), placed.start[own], placed.size[own], placed.row[own] - start)
         return self._packer.assemble(self._packer.documents(rows.take(documents)), piece)

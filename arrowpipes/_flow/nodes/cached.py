@@ -62,17 +62,17 @@ def cached(
         refuse_random(node, steps, runs_users_code)
     identity = repr(([step.revision for step in steps], key))
     if not steps:
-        return Scan(_Kept(scan.source, folder, max_bytes, identity))
+        return Scan(_KeptBlocks(scan.source, folder, max_bytes, identity))
     blocks = _Processed(node, scan.source, {step.label for step in steps if step.opaque})
     if not node.uncounted:
-        return Scan(_Kept(blocks, folder, max_bytes, identity))
+        return Scan(_KeptBlocks(blocks, folder, max_bytes, identity))
     identity = digest(blocks.revision, blocks.counts, str(blocks.schema), identity)
     cache = BlockCache(folder, max_bytes, identity, blocks.schema)
     revision = digest(identity, os.path.abspath(folder))  # two folders may hold other rows under one key
     return _Fetched(Scan(_BlockNumbers(scan.source)), Fetch(blocks, cache, node, revision))
 
 
-class _Kept(CachedSource):
+class _KeptBlocks(CachedSource):
     """Its revision covers the stages and the key, so that another cache after it notices when they change."""
 
     def __init__(self, source: Source, folder: str | os.PathLike[str], max_bytes: int | None, key: str) -> None:

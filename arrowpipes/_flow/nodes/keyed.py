@@ -16,7 +16,7 @@ from ..steps.base import Step
 from .base import Node, RowForRow
 from .head import Head
 from .leaf import Leaf
-from .view_scan import Numbering, keys_for
+from .view_scan import ByNumber, keys_for
 
 #: The column in which a row's number comes from its source. No stage sees it.
 _NUMBER = "\0number"
@@ -32,7 +32,7 @@ def keyed(node: Node) -> Node:
     """The same rows in the same order, with keys."""
     if isinstance(node, Leaf):
         return _KeyedByNumber(node, type(node)(Numbered(node.source, _NUMBER)))
-    if isinstance(node, Numbering):
+    if isinstance(node, ByNumber):
         return node.with_children(node.children, keyed=True)
     twin = node.with_children(list(map(keyed, node.children)))
     # A head gives every pass the same rows. The others make rows that have no number.

@@ -20,14 +20,14 @@ from ..tracer import Refusal, Tracer
 from .base import Node
 from .fetching import copy_of, fill_blocks, is_in_place
 from .leaf import Leaf
-from .view_scan import Numbering
+from .view_scan import ByNumber
 
 #: What a full shuffle leaves is scattered evenly, so following it takes memory for each row.
 MOST_TRACED_ROWS = 50_000_000
 
 
 @dataclass(frozen=True, eq=False)
-class Permuted(Numbering):
+class Permuted(ByNumber):
     """The child's rows in a new permutation for each pass."""
 
     seed: int

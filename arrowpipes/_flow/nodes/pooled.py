@@ -17,7 +17,7 @@ from ..._arrow.digests import digest
 from ..._arrow.rows import Rows
 from ..._plan.open_pools import OpenPool, PoolRows
 from ..._plan.order import Slices
-from ..._plan.packing import Placement
+from ..._plan.packing import Fragments
 from ..._plan.pools import interleaved
 from ..._plan.ranges import expand, offsets_of
 from ..._plan.row_sets import Moves, RowSet
@@ -41,7 +41,7 @@ from .permuted import Permuted
 from .pool_plan import PoolPlan, PoolReader
 from .repeat import Repeated
 from .shuffle import Permute, Shuffled
-from .view_scan import Numbering, keys_for
+from .view_scan import ByNumber, keys_for
 from .windowed import Windowed
 
 
@@ -66,7 +66,7 @@ class _Course(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Pooled(Numbering):
+class Pooled(ByNumber):
     """The items that `joiner` makes of the child's rows, a pool at a time."""
 
     joiner: Joiner
@@ -272,7 +272,7 @@ class Pooled(Numbering):
             (self._order_in(lane), pool), lambda: OpenPool(*self._placed(lane, pool)), attrgetter("bytes")
         )
 
-    def _placed(self, lane: Lane, pool: int) -> tuple[Placement, np.ndarray]:
+    def _placed(self, lane: Lane, pool: int) -> tuple[Fragments, np.ndarray]:
         """What the pool's items are made of in the lane's pass, and the numbers of its rows. It reads nothing."""
         assert self.plan.measures is not None
         key, shuffle = self._order_in(lane)

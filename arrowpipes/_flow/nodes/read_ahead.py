@@ -126,40 +126,40 @@ def read_ahead(reading: Reading, reads: Iterator[Read], slices: Slices) -> Itera
     return chain.from_iterable(work_ahead(jobs, pool, limits))
 
 
-def _with_blocks(reading: Reading, reads: Iterator[Read], slices: Slices) -> Iterator[tuple[_Block, int, int]]:
+def _with_blocks(reading: Reading, reads: Iterator[Read], slices: Slices) -> Iterator[tuple[_OpenBlock, int, int]]:
     """Each read with the open block that is to serve it."""
     if reading.seeks:
         yield from _with_places(reading, reads, slices)
         return
     last_row = np.zeros_like(reading.source.counts)
     np.maximum.at(last_row, slices.block, slices.stop)
-    open_blocks: dict[int, _Block] = {}
+    open_blocks: dict[int, _OpenBlock] = {}
     for number, start, stop, others in reads:
         if others:
             yield _SmallBlocks(reading, [number, *others]), start, stop
             continue
-        block = open_blocks.pop(number, None) or _Block(reading, number, int(last_row[number]))
+        block = open_blocks.pop(number, None) or _OpenBlock(reading, number, int(last_row[number]))
         if stop < block.end:
             open_blocks[number] = block
         yield block, start, stop
 
 
-def _with_places(reading: Reading, reads: Iterator[Read], slices: Slices) -> Iterator[tuple[_Block, int, int]]:
+def _with_places(reading: Reading, reads: Iterator[Read], slices: Slices) -> Iterator[tuple[_OpenBlock, int, int]]:
     """A read goes on with the cursor that stopped where it starts."""
     starts = reading.source.starts
     ends = np.sort(starts[slices.block] + slices.stop)
-    open_places: dict[tuple[int, int], _Block] = {}
+    open_places: dict[tuple[int, int], _OpenBlock] = {}
     for number, start, stop, _ in reads:
         block = open_places.pop((number, start), None)
         if block is None or stop > block.end:  # A read that runs on into the next slice starts afresh.
             first = int(starts[number])
-            block = _Block(reading, number, int(ends[ends.searchsorted(first + stop)]) - first)
+            block = _OpenBlock(reading, number, int(ends[ends.searchsorted(first + stop)]) - first)
         if stop < block.end:
             open_places[number, stop] = block
         yield block, start, stop
 
 
-class _Block:
+class _OpenBlock:
     """A block that is read in parts, the last of which ends at row `end`."""
 
     def __init__(self, reading: Reading, number: int, end: int) -> None:
@@ -279,7 +279,7 @@ class _Block:
         return holding.HeldCursor(cursor, self.end, reading.row_bytes, window_bytes)
 
 
-class _SmallBlocks(_Block):
+class _SmallBlocks(_OpenBlock):
     """Blocks that are read whole, as if they were one."""
 
     def __init__(self, reading: Reading, numbers: list[int]) -> None:

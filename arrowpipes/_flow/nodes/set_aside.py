@@ -67,14 +67,14 @@ class SetAside(RowForRow):
             return window, window  # more would only hold the same rows again
         return window, max(window, int(order.horizon(self._true_row_bytes) * share) // lane.count)
 
-    def _turn(self, lane: Lane, anchor: _TurnAnchor) -> _Turn:
+    def _turn(self, lane: Lane, anchor: _TurnAnchor) -> _AsideTurn:
         """A lane whose rows are asked for in parts keeps its turn from one part to the next."""
         assert lane.scatter
         own = (lane.index, lane.count, *(lane.span or ()))
         key = lane.key("set aside", lane.scatter.seed, *own, anchor.number)
         kept_key, turn = lane.run.copies.get((self, lane.path, own), (None, None))
         if turn is None or kept_key != key:
-            turn = _Turn(self.child, replace(lane, scatter=None), anchor, *self._sizes(lane), key)
+            turn = _AsideTurn(self.child, replace(lane, scatter=None), anchor, *self._sizes(lane), key)
         if lane.interleaved:
             lane.run.copies[self, lane.path, own] = key, turn
         return turn
@@ -101,7 +101,7 @@ class _Window(NamedTuple):
     copy: RowCopy | None
 
 
-class _Turn:
+class _AsideTurn:
     """Up to `most` of a lane's rows. A *place* numbers them in the order in which they are read."""
 
     def __init__(self, node: Node, lane: Lane, anchor: _TurnAnchor, window: int, most: int, key: Key) -> None:

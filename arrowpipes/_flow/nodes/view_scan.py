@@ -67,7 +67,7 @@ class ViewScan(Leaf):
 
 
 @dataclass(frozen=True, eq=False)
-class Numbering(Unary):
+class ByNumber(Unary):
     """A node that takes its child's rows by their numbers, and so can tell its items' keys by itself."""
 
     _: KW_ONLY
@@ -83,4 +83,4 @@ class Numbering(Unary):
 
 
 def is_shuffler(node: Node) -> bool:
-    return isinstance(node, Shuffled) or (isinstance(node, Numbering) and node.shuffles)
+    return isinstance(node, Shuffled) or (isinstance(node, ByNumber) and node.shuffles)

@@ -17,7 +17,7 @@ from ..._plan.seeds import Key
 from ..._sources.base import Source
 from ..._sources.views.values import check_groups, code_space, comparable, plain_type
 from ..lane import PassContext
-from ..lookup import NO_ROW, Lookup, shown
+from ..lookup import NO_ROW, Lookup, key_as_text
 from .base import Step
 
 STAGE = "arrow_join"
@@ -114,9 +114,10 @@ class Join(Step):
         is_found = found != NO_ROW
         if not (self._may_miss or is_found.all()):
             row = int(is_found.argmin())
+            missing = key_as_text({name: column[row].as_py() for name, column in keys.items()})
             raise ValueError(
-                f"{STAGE} has no row for {shown({name: column[row].as_py() for name, column in keys.items()})}, the "
-                f'key at {rows.origin()(row)}. To give such rows nulls, pass missing="null".'
+                f"{STAGE} has no row for {missing}, the key at {rows.origin()(row)}. To give such rows nulls, pass "
+                'missing="null".'
             )
         parts = [self._lookup.take(found[is_found])] if is_found.any() else []
         if not is_found.all():

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from ..._arrow.gather.dense import MOST_ITEMS, Layout, as_arrow, layout_of
+from ..._arrow.gather.dense import MOST_ITEMS, DenseLayout, as_arrow, dense_layout
 from ..._arrow.gather.gatherers import TooLarge
 from ..._arrow.memory import Allocate, Strided, address_of, empty
 from ..._arrow.per_schema import PerSchema
@@ -77,7 +77,7 @@ class CopyWindows(Step):
 class _Numbers:
     """A column of windows over plain numbers. They are overlapping rows of an array, which one kernel copies."""
 
-    def __init__(self, views: list[pa.Array], layouts: list[Layout], length: int) -> None:
+    def __init__(self, views: list[pa.Array], layouts: list[DenseLayout], length: int) -> None:
         _, self._dtype, shape = layouts[0]
         self._views = views
         self._shape = (length, *shape)
@@ -91,7 +91,7 @@ class _Numbers:
     @classmethod
     def of(cls, frame: Frame, column: int, length: int) -> _Numbers | None:
         views = frame.arrays(column)
-        layouts = list(filter(None, (layout_of(each.values) for each in views)))
+        layouts = list(filter(None, (dense_layout(each.values) for each in views)))
         is_plain = len(layouts) == len(views) and all(layout[1:] == layouts[0][1:] for layout in layouts)
         return cls(views, layouts, length) if is_plain else None
 

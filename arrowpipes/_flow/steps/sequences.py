@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from ..._arrow.per_schema import PerSchema
 from ..._arrow.rows import Rows
-from ..._columns.media.padding import ImagePadder, is_image
+from ..._columns.media.padding import ImagePadder, holds_images
 from ..._columns.sequences.pack import Overflow, Packer, Packing, PartCutter
 from ..._columns.sequences.pad import Padder, Padding
 from ..._columns.sequences.targets import IDS, TARGETS, Report
@@ -27,7 +27,7 @@ def reporter(run: PassContext) -> Report:
 
 
 def _padder_for(options: Padding, schema: pa.Schema) -> Padder | ImagePadder:
-    if any(is_image(field) for field in schema if field.name in options.values):
+    if any(holds_images(field) for field in schema if field.name in options.values):
         return ImagePadder(schema, replace(options, values={name: each or 0 for name, each in options.values.items()}))
     return Padder(schema, options)
 

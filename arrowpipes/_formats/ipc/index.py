@@ -20,7 +20,7 @@ from ..._arrow.digests import digest, sample_ranges
 from ..._storage.store import File
 from ..._util.memory_map import map_private
 from ..entry import Entry, damaged, truncated
-from ..nulls import numbered
+from ..nulls import null_numbers
 from .checks import check_expansion
 from .messages import DICTIONARY, RECORD_BATCH, SCHEMA, Flatbuffer, Message, readable_schema, schema_message
 
@@ -107,7 +107,7 @@ def _entry(
         "blocks": np.array([*blocks, len(batches)], np.int64),
     }
     if has_nulls.any():
-        layout["nulls"] = numbered(schema, has_nulls)
+        layout["nulls"] = null_numbers(schema, has_nulls)
     in_place = not compressed and raw.number(0, "<h") == (sys.byteorder == "big")
     layout["plain"] = np.array([in_place and not dictionaries], np.int64)
     counts = np.diff(np.concatenate([[0], layout["batches"][:, 2].cumsum()])[layout["blocks"]])

@@ -19,7 +19,7 @@ from .index import read_feather_v1
 from .messages import Message, readable_schema, schema_message
 from .watch import note_map
 
-Span = tuple[int, int]
+ByteSpan = tuple[int, int]
 
 
 class IpcCursor(Cursor):
@@ -55,7 +55,7 @@ class IpcCursor(Cursor):
             options = pa.ipc.IpcReadOptions(use_threads=False, included_fields=positions)
             self._stream = pa.ipc.open_stream(pa.PythonFile(self._feed, "r"), options=options)
 
-    def _fetch(self, file: File, spans: list[Span], block: Span) -> list[pa.Buffer]:
+    def _fetch(self, file: File, spans: list[ByteSpan], block: ByteSpan) -> list[pa.Buffer]:
         wanted = [block]
         if self._positions is not None and len(self._batches) == 1:
             with file.open() as handle:
@@ -130,7 +130,7 @@ class _Feed:
         self._pending.clear()
 
 
-def _dictionaries(entry: Entry, before: int) -> list[Span]:
+def _dictionaries(entry: Entry, before: int) -> list[ByteSpan]:
     """The dictionary messages in force at a byte position: each id's latest version and the deltas after it."""
     found = entry.layout["dictionaries"]
     if entry.format == "arrow-stream":
@@ -143,7 +143,7 @@ def _dictionaries(entry: Entry, before: int) -> list[Span]:
     return [(start, stop) for start, stop in found[keep, :2].tolist()]
 
 
-def _map(path: str, spans: list[Span], block: Span) -> list[pa.Buffer]:
+def _map(path: str, spans: list[ByteSpan], block: ByteSpan) -> list[pa.Buffer]:
     """Private views of a file, all through one map."""
     spans = [*spans, block]
     origin = min(start for start, _ in spans)

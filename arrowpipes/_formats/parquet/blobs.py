@@ -125,7 +125,7 @@ class BlobCursor(Cursor):
         if offsets[-1] > np.iinfo(dtype).max:
             raise Unusual
         array = pa.Array.from_buffers(kind, len(offsets) - 1, [None, pa.py_buffer(np.array(offsets, dtype)), data], 0)
-        return [pa.RecordBatch.from_arrays([structs.wrapped(array, self._fields)], [self._fields[0].name])]
+        return [pa.RecordBatch.from_arrays([structs.in_structs(array, self._fields)], [self._fields[0].name])]
 
     def _bounds(self, source: Any, rows: Iterable[int]) -> Iterator[tuple[int, int]]:
         """Where the value of each ascending row starts and stops."""

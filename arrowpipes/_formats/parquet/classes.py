@@ -17,7 +17,7 @@ LEAST_RECURRENCE = 4
 _LEAST_GROUPED_CHUNKS = 4
 
 
-class Range(NamedTuple):
+class ValueRange(NamedTuple):
     low: Any
     high: Any
     #: Whether it is so small that its values must lie in long runs.
@@ -31,7 +31,7 @@ def may_be_classes(kind: pa.DataType) -> bool:
     return pa.types.is_integer(kind) or kind in (pa.string(), pa.large_string())
 
 
-def narrow_range(file: File, footer: Footer, chunk: Chunk) -> Range | None:
+def narrow_range(file: File, footer: Footer, chunk: Chunk) -> ValueRange | None:
     """None unless the chunk seems to have few distinct values."""
     statistics, values = statistics_of(footer, chunk), chunk.values
     if statistics.bounds is None:
@@ -43,10 +43,10 @@ def narrow_range(file: File, footer: Footer, chunk: Chunk) -> Range | None:
     may_be_grouped = values >= 8 * LEAST_RECURRENCE and not statistics.may_have_nulls and not (is_number and low < 0)
     in_runs = may_be_grouped and 4 * size < values
     few = (high - low + 1) * LEAST_RECURRENCE <= values if is_number else low == high or size < values
-    return Range(low, high, in_runs, file, chunk) if few or in_runs else None
+    return ValueRange(low, high, in_runs, file, chunk) if few or in_runs else None
 
 
-def count_classes(ranges: list[Range], blocks: int) -> int:
+def count_classes(ranges: list[ValueRange], blocks: int) -> int:
     """About how many values the column has; 0 unless each row group has values of its own."""
     if len({type(each.low) for each in ranges}) > 1:
         return 0
@@ -69,7 +69,7 @@ def count_classes(ranges: list[Range], blocks: int) -> int:
     return min(classes, highest - lowest + 1) if isinstance(lowest, int) else classes
 
 
-def _are_grouped(ranges: list[Range]) -> bool:
+def _are_grouped(ranges: list[ValueRange]) -> bool:
     """Classes in no order. A column that mostly has one value has runs too, but the same bound in most chunks."""
     bounds = min(len({each.low for each in ranges}), len({each.high for each in ranges}))
     in_runs = all(each.in_runs for each in ranges)

@@ -74,8 +74,8 @@ class DictionaryCursor(Cursor):
             pages = _dictionary_page(numbers_for(strings, ids_of), chunk.codec)
             pages.append(read_exactly(handle, first.stop, last.stop))
             elements = excerpts.flat("INT32", optional=bool(chunk.leaf.max_definition))
-            columns.append(excerpts.Column(elements, "INT32", chunk.codec, chunk.values, pages))
-        self._batches = excerpts.Batches(excerpts.open_excerpt(columns, chunks[0].rows))
+            columns.append(excerpts.ExcerptColumn(elements, "INT32", chunk.codec, chunk.values, pages))
+        self._batches = excerpts.GroupBatches(excerpts.open_excerpt(columns, chunks[0].rows))
         self._position = 0
 
     def read(self, start: int, stop: int) -> list[pa.RecordBatch]:
@@ -97,7 +97,7 @@ class DictionaryCursor(Cursor):
 def _strings(chunk: Chunk, page: Page, body: pa.Buffer) -> pa.Array:
     """A dictionary page's body is that of a PLAIN data page without levels."""
     pages = [header_of(page._replace(kind=DATA, encoding=PLAIN)), body]
-    column = excerpts.Column(excerpts.flat("BYTE_ARRAY"), "BYTE_ARRAY", chunk.codec, page.values, pages)
+    column = excerpts.ExcerptColumn(excerpts.flat("BYTE_ARRAY"), "BYTE_ARRAY", chunk.codec, page.values, pages)
     strings = excerpts.open_excerpt([column], page.values).read_column(0).combine_chunks()
     if len(strings) != page.values:
         raise Unusual

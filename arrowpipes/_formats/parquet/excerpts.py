@@ -9,18 +9,18 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from . import thrift
-from .footer import Leaf, decoding_pool, open_reader
-from .thrift import STRUCT, Encoded, binary, i32, i64, listed, struct
+from .footer import LeafColumn, decoding_pool, open_reader
+from .thrift import STRUCT, Encoded, binary, i32, i64, list_of, struct
 
 _PHYSICAL = ["BOOLEAN", "INT32", "INT64", "INT96", "FLOAT", "DOUBLE", "BYTE_ARRAY", "FIXED_LEN_BYTE_ARRAY"]
 _REQUIRED, _OPTIONAL = 0, 1
-_NOTHING = listed(thrift.I32, [])
+_NOTHING = list_of(thrift.I32, [])
 _NAME = binary(b"")
 #: Fields of a schema element.
 _NAME_FIELD, _CHILDREN_FIELD = 4, 5
 
 
-class Column(NamedTuple):
+class ExcerptColumn(NamedTuple):
     #: The schema's elements from the top-level field down to the leaf.
     elements: list[Encoded]
     physical: str
@@ -37,18 +37,18 @@ def flat(physical: str, *, optional: bool = False) -> list[Encoded]:
     return [struct({1: i32(_PHYSICAL.index(physical)), 3: repetition, _NAME_FIELD: _NAME})]
 
 
-def with_levels(leaf: Leaf, physical: str) -> list[Encoded]:
+def with_levels(leaf: LeafColumn, physical: str) -> list[Encoded]:
     """The elements of a column of bare values whose levels are those of `leaf`."""
     repetitions = [2] * leaf.max_repetition + [_OPTIONAL] * (leaf.max_definition - leaf.max_repetition)
     groups = [struct({3: i32(each), _NAME_FIELD: _NAME, _CHILDREN_FIELD: i32(1)}) for each in repetitions]
     return groups + flat(physical)
 
 
-def open_excerpt(columns: Sequence[Column], rows: int) -> Any:
+def open_excerpt(columns: Sequence[ExcerptColumn], rows: int) -> Any:
     return open_reader(pa.BufferReader(file_of(columns, rows)))
 
 
-def file_of(columns: Sequence[Column], rows: int) -> pa.Buffer:
+def file_of(columns: Sequence[ExcerptColumn], rows: int) -> pa.Buffer:
     """It has one row group."""
     parts, chunks, at = [b"PAR1"], [], 4
     for column in columns:
@@ -60,8 +60,8 @@ def file_of(columns: Sequence[Column], rows: int) -> pa.Buffer:
         at += size
     elements = [struct({_NAME_FIELD: _NAME, _CHILDREN_FIELD: i32(len(columns))})]
     elements += [element for column in columns for element in column.elements]
-    group = struct({1: listed(STRUCT, chunks), 2: i64(at), 3: i64(rows)})
-    footer = struct({1: i32(2), 2: listed(STRUCT, elements), 3: i64(rows), 4: listed(STRUCT, [group])}).data
+    group = struct({1: list_of(STRUCT, chunks), 2: i64(at), 3: i64(rows)})
+    footer = struct({1: i32(2), 2: list_of(STRUCT, elements), 3: i64(rows), 4: list_of(STRUCT, [group])}).data
     return _joined([*parts, footer, len(footer).to_bytes(4, "little"), b"PAR1"])
 
 
@@ -75,7 +75,7 @@ def _joined(parts: list[Any]) -> pa.Buffer:
     return buffer
 
 
-class Batches:
+class GroupBatches:
     """The rows of one row group from its start on, in batches of any sizes."""
 
     def __init__(self, reader: Any, group: int = 0, leaves: list[int] | None = None) -> None:

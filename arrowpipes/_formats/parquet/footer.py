@@ -31,12 +31,12 @@ _STATISTICS = {1: bytes, 2: bytes, 3: int, 5: bytes, 6: bytes}
 _METADATA = {2: [int], 4: int, 5: int, 6: int, 7: int, 9: int, 11: int, 12: _STATISTICS, 16: {3: [int]}}
 _CHUNK = {3: _METADATA, 4: int, 5: int, 8: {}}
 _ROWS = {3: slice, 4: slice}
-_NO_ROWS = {3: thrift.i64(0).data, 4: thrift.listed(thrift.STRUCT, []).data}
+_NO_ROWS = {3: thrift.i64(0).data, 4: thrift.list_of(thrift.STRUCT, []).data}
 _GROUP_PLACES = {4: [slice]}
 _GROUP = {1: [{3: {**_METADATA, 12: {3: int}}, 8: {}}], 2: int, 3: int}
 
 
-class Leaf(NamedTuple):
+class LeafColumn(NamedTuple):
     """A column as Parquet stores it: one for each field that holds values."""
 
     #: The top-level field that it belongs to, and the names from there down to it.
@@ -56,7 +56,7 @@ class Encrypted(pa.ArrowInvalid):
 class Chunk:
     """One leaf column of one row group. pyarrow's own class for it aborts the process on several kinds of damage."""
 
-    def __init__(self, fields: dict[int, Any], group: int, rows: int, number: int, leaf: Leaf) -> None:
+    def __init__(self, fields: dict[int, Any], group: int, rows: int, number: int, leaf: LeafColumn) -> None:
         if 8 in fields:
             raise Encrypted(f"column {leaf.path[0]!r} is encrypted")
         self.group, self.rows = group, rows
@@ -90,7 +90,7 @@ def _set_of(*encodings: int) -> frozenset[int]:
     return frozenset(encodings)
 
 
-class Group(NamedTuple):
+class RowGroup(NamedTuple):
     number: int
     rows: int
     #: The bytes of its pages once decompressed.
@@ -113,13 +113,13 @@ class Structure:
         self.known: dict[Hashable, Any] = {}
 
     @cached_property
-    def columns(self) -> list[Leaf]:
+    def columns(self) -> list[LeafColumn]:
         fields = {field.name: field for field in self.schema}
         leaves = []
         for number, path in enumerate(self._paths):
             stored = self.stored.column(number)
             levels = stored.max_definition_level, stored.max_repetition_level
-            leaves.append(Leaf(fields[path[0]], tuple(path), stored.physical_type, stored.length, *levels))
+            leaves.append(LeafColumn(fields[path[0]], tuple(path), stored.physical_type, stored.length, *levels))
         return leaves
 
 
@@ -162,7 +162,7 @@ class Footer:
         return self._known[key]
 
     @property
-    def columns(self) -> list[Leaf]:
+    def columns(self) -> list[LeafColumn]:
         return self.structure.columns
 
     @cached_property
@@ -198,13 +198,13 @@ class Footer:
         """The top-level columns that need a key."""
         return [name for name, own in self.leaves.items() if any(self.fields(group, leaf, {8: {}}) for leaf in own)]
 
-    def groups(self) -> Iterator[Group]:
+    def groups(self) -> Iterator[RowGroup]:
         """Each row group, without pyarrow's parse of the whole footer, which would take most of indexing's time."""
         for number, place in enumerate(thrift.read(self.data, 0, _GROUP_PLACES)[0].get(4, ())):
             fields = thrift.read(self.data, place.start, _GROUP)[0]
             if len(fields) < len(_GROUP):
                 raise thrift.Malformed(f"the metadata of row group {number} is incomplete")
-            yield Group(number, fields[3], fields[2], fields[1])
+            yield RowGroup(number, fields[3], fields[2], fields[1])
 
 
 def _parsed(footer: bytes) -> Any:

@@ -22,7 +22,7 @@ from .blobs import BlobCursor, Whole
 from .footer import Chunk, footer_of
 from .pages import Unusual, is_unusual
 from .reader import BUFFER_BYTES, ParquetCursor
-from .wanted import RowGroup, Wanted, columns_of
+from .wanted import RowGroup, Wanted, stored_columns
 from .weights import weigh
 
 #: Gives a cursor for each of the chunks that it reads, by leaf. One cursor may read several.
@@ -37,7 +37,7 @@ class GroupCursor(Cursor):
         self._file, self._number, self._wanted = file, group, wanted
         self._footer = footer_of(file, entry)
         self._group = RowGroup(file, entry, self._footer, wanted)
-        self._columns = columns_of(self._footer, wanted.names)
+        self._columns = stored_columns(self._footer, wanted.names)
         self._rows = int(entry.counts[group])
         self._row_bytes, self._estimate = row_bytes, held_bytes
         self._parts: list[Cursor] = []

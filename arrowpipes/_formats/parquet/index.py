@@ -10,14 +10,14 @@ import pyarrow as pa
 from ..._arrow import kinds
 from ..._storage.store import File
 from ..entry import Entry, damaged
-from ..nulls import FieldPath, field_paths, numbered
+from ..nulls import FieldPath, field_paths, null_numbers
 from . import int96
-from .footer import Chunk, Footer, Group
+from .footer import Chunk, Footer, RowGroup
 from .sizes import estimate_sizes, leaf_sizes, rows_are_alike
 from .thrift import Malformed
 
 
-class _Columns:
+class _IndexedColumns:
     """What indexing needs of a schema."""
 
     def __init__(self, footer: Footer) -> None:
@@ -71,7 +71,9 @@ def index_parquet(file: File, thorough: bool) -> Entry:
     footer = Footer(file)
     if thorough:
         footer.metadata  # noqa: B018
-    columns = footer.structure.known.get(_Columns) or footer.structure.known.setdefault(_Columns, _Columns(footer))
+    columns = footer.structure.known.get(_IndexedColumns) or footer.structure.known.setdefault(
+        _IndexedColumns, _IndexedColumns(footer)
+    )
     counts, sizes = [], []
     nulls: set[FieldPath] = set()
     measured = None  # the first of the largest
@@ -93,7 +95,7 @@ def index_parquet(file: File, thorough: bool) -> Entry:
 
     schema, layout = footer.schema, {}
     if nulls:
-        layout["nulls"] = numbered(schema, np.array([path in nulls for path in field_paths(schema)]))
+        layout["nulls"] = null_numbers(schema, np.array([path in nulls for path in field_paths(schema)]))
     if total > rows and rows_are_alike(counts, sizes):
         layout["alike"] = np.ones(1, np.int64)
     times = [leaf for leaf in columns.times if leaf in chunks]
@@ -105,7 +107,7 @@ def index_parquet(file: File, thorough: bool) -> Entry:
     return Entry("parquet", schema, *numbers, footer.digest, False, layout)
 
 
-def _fields_with_nulls(group: Group, columns: _Columns) -> Iterator[FieldPath]:
+def _fields_with_nulls(group: RowGroup, columns: _IndexedColumns) -> Iterator[FieldPath]:
     """By the count in each chunk's statistics. That includes empty lists, so lists go by the histogram of levels."""
     for leaf, chunk in enumerate(group.chunks):
         stored = chunk.get(3, {})
@@ -116,7 +118,7 @@ def _fields_with_nulls(group: Group, columns: _Columns) -> Iterator[FieldPath]:
             yield columns.nullable[leaf]
 
 
-def _readable_chunks(footer: Footer, group: Group) -> dict[int, Chunk]:
+def _readable_chunks(footer: Footer, group: RowGroup) -> dict[int, Chunk]:
     """By leaf. An encrypted column does no harm unless it is read."""
     if len(group.chunks) < len(footer.columns):
         raise Malformed(f"row group {group.number} lacks a column")

@@ -13,7 +13,7 @@ from ..._util import budgets
 from ..._util.memory_map import map_private
 from ..cursor import Cursor
 from ..entry import damaged
-from .excerpts import Batches
+from .excerpts import GroupBatches
 from .footer import Footer, open_reader
 
 BUFFER_BYTES = 64 << 10
@@ -44,7 +44,7 @@ class ParquetCursor(Cursor):
         self._step = max(1, (budgets.SMALL_STEP if has_lists else _STEP_BYTES) // row_bytes)
         self._skip = max(1, budgets.SMALL_STEP // row_bytes)
         self._handle: Any = None
-        self._batches: Batches | None = None
+        self._batches: GroupBatches | None = None
         self._start()
 
     def _start(self) -> None:
@@ -64,7 +64,7 @@ class ParquetCursor(Cursor):
             buffer_size=buffer_size,
             coerce_int96_timestamp_unit=self._int96_unit,
         )
-        self._batches = Batches(reader, self._group, self._leaves)
+        self._batches = GroupBatches(reader, self._group, self._leaves)
         self._position = 0
 
     def read(self, start: int, stop: int) -> list[pa.RecordBatch]:

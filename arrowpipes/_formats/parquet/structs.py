@@ -7,10 +7,10 @@ from collections.abc import Sequence
 import pyarrow as pa
 from pyarrow import types
 
-from .footer import Leaf
+from .footer import LeafColumn
 
 
-def fields_down(leaf: Leaf) -> list[pa.Field]:
+def fields_down(leaf: LeafColumn) -> list[pa.Field]:
     """The fields from the top-level one down a leaf's path, as long as they are in structs."""
     fields = [leaf.field]
     while types.is_struct(kind := fields[-1].type):
@@ -18,7 +18,7 @@ def fields_down(leaf: Leaf) -> list[pa.Field]:
     return fields
 
 
-def wrapped(array: pa.Array, fields: Sequence[pa.Field]) -> pa.Array:
+def in_structs(array: pa.Array, fields: Sequence[pa.Field]) -> pa.Array:
     """An array of the last field, inside structs that have no other fields and no nulls."""
     for field in reversed(fields[1:]):
         array = pa.StructArray.from_arrays([array], fields=[field.with_type(array.type)])

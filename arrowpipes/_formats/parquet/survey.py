@@ -10,11 +10,11 @@ from ..._plan.order import spaced
 from ..._storage.store import File
 from ..entry import Entry
 from .blobs import lies_in_place
-from .classes import LEAST_RECURRENCE, Range, count_classes, may_be_classes, narrow_range
+from .classes import LEAST_RECURRENCE, ValueRange, count_classes, may_be_classes, narrow_range
 from .footer import Footer, footer_of
 from .pages import unless_unusual
 from .sizes import rows_are_alike
-from .wanted import Columns, columns_of, rough_bytes
+from .wanted import StoredColumns, rough_bytes, stored_columns
 
 _SORTED_GROUPS, _SORTED_COLUMNS = 8, 64
 
@@ -29,7 +29,7 @@ class _Sample(NamedTuple):
     file: File
     entry: Entry
     footer: Footer
-    columns: Columns
+    columns: StoredColumns
 
     def groups(self, most: int) -> list[int]:
         return spaced(self.entry.counts.nonzero()[0].tolist(), most)
@@ -45,7 +45,9 @@ class Survey:
     def _samples(self) -> Iterator[_Sample]:
         for file, entry in self._files:
             footer = footer_of(file, entry)
-            yield _Sample(file, entry, footer, columns_of(footer, tuple(n for n in self._names if n in footer.leaves)))
+            yield _Sample(
+                file, entry, footer, stored_columns(footer, tuple(n for n in self._names if n in footer.leaves))
+            )
 
     def seeks(self, blocks: int) -> bool:
         """Whether large values lie in place, and the other columns of so many row groups can be held whole."""
@@ -76,7 +78,7 @@ class Survey:
 
     def sorted_by(self, blocks: int) -> Sorting | None:
         """A column of whole numbers or text that has few values in a row group, and others in the next."""
-        ranges: dict[str, list[Range]] = {}
+        ranges: dict[str, list[ValueRange]] = {}
         unlike: set[str] = set()
         with unless_unusual():
             for sample in self._samples():

@@ -156,7 +156,7 @@ def binary(data: bytes) -> Encoded:
     return Encoded(BINARY, _varint(len(data)) + data)
 
 
-def listed(kind: int, items: Sequence[Encoded]) -> Encoded:
+def list_of(kind: int, items: Sequence[Encoded]) -> Encoded:
     header = bytes([len(items) << 4 | kind]) if len(items) < 15 else bytes([0xF0 | kind]) + _varint(len(items))
     return Encoded(LIST, header + b"".join([item.data for item in items]))
 

@@ -11,7 +11,7 @@ from ..._util import budgets
 from . import dictionaries
 from .footer import Chunk, Footer, open_reader
 from .pages import PLAIN, RLE
-from .wanted import Wanted, columns_of
+from .wanted import Wanted, stored_columns
 
 #: A larger row group repays a cursor of its own, and may have a quicker reader.
 GROUP_BYTES = 1 << 20
@@ -23,7 +23,7 @@ _CHUNK_BYTES = 1 << 20
 
 def runs(footer: Footer, groups: Sequence[int], wanted: Wanted) -> Iterator[list[int]]:
     """The groups, in runs that are safe to decode without a look at their pages. Any other group is alone."""
-    columns = columns_of(footer, wanted.names)
+    columns = stored_columns(footer, wanted.names)
     if columns.int96:  # It has a cursor of its own.
         yield from ([group] for group in groups)
         return
@@ -49,7 +49,7 @@ def _worst_bytes(chunk: Chunk) -> int:
 
 def read_run(file: File, footer: Footer, groups: list[int], wanted: Wanted) -> list[pa.RecordBatch]:
     """Given several row groups, pyarrow runs their pages together, and damage in one shifts the next one's rows."""
-    leaves = columns_of(footer, wanted.names).leaves
+    leaves = stored_columns(footer, wanted.names).leaves
     with file.open() as handle:
         reader = open_reader(handle, metadata=footer.metadata)
         tables = [reader.read_row_group(group, leaves, use_threads=False) for group in groups]

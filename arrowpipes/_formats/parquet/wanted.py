@@ -25,7 +25,7 @@ class Wanted(NamedTuple):
     dictionaries: Mapping[str, IdsOf | None]
 
 
-class Columns:
+class StoredColumns:
     """What a file's schema tells of some of its columns."""
 
     def __init__(self, footer: Footer, names: Sequence[str]) -> None:
@@ -36,9 +36,9 @@ class Columns:
         self.int96 = {each.field.name for each in stored.values() if each.physical == "INT96"}
 
 
-def columns_of(footer: Footer, names: tuple[str, ...]) -> Columns:
-    known, key = footer.structure.known, (Columns, names)
-    return known.get(key) or known.setdefault(key, Columns(footer, names))
+def stored_columns(footer: Footer, names: tuple[str, ...]) -> StoredColumns:
+    known, key = footer.structure.known, (StoredColumns, names)
+    return known.get(key) or known.setdefault(key, StoredColumns(footer, names))
 
 
 class RowGroup(NamedTuple):

@@ -108,8 +108,8 @@ def _decoded_bytes(handle: pa.NativeFile | None, chunk: Chunk, page: Page, dicti
 def _shared_bytes(handle: pa.NativeFile, chunk: Chunk, page: Page) -> int:
     """What a delta-encoded page's values take from those before them. Those lengths come first, as integers do."""
     pages = [header_of(page._replace(encoding=DELTA_BINARY_PACKED)), read_exactly(handle, page.body, page.stop)]
-    column = excerpts.Column(excerpts.with_levels(chunk.leaf, "INT32"), "INT32", chunk.codec, page.values, pages)
-    batches, total = excerpts.Batches(excerpts.open_excerpt([column], page.values)), 0
+    column = excerpts.ExcerptColumn(excerpts.with_levels(chunk.leaf, "INT32"), "INT32", chunk.codec, page.values, pages)
+    batches, total = excerpts.GroupBatches(excerpts.open_excerpt([column], page.values)), 0
     while (batch := batches.next(1 << 16)) is not None:
         lengths = batch.column(0)
         while lengths.type.num_fields:

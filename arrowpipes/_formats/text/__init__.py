@@ -17,12 +17,16 @@ from ..._util.warn import warn
 from . import cache, convert
 from .json_chats import has_free_structs
 from .notes import ORDERS, QUOTE_NOTE, TABLE_NOTE, TOTAL_NOTE, Note, notes_in
-from .options import Options, Wanted
+from .options import Options, UsedColumns
 
 
 @despite_deletion
-def as_arrow(
-    file: File, format: str, options: Mapping[str, Any] | None, schema: pa.Schema | None, wanted: Wanted | None = None
+def arrow_copy(
+    file: File,
+    format: str,
+    options: Mapping[str, Any] | None,
+    schema: pa.Schema | None,
+    wanted: UsedColumns | None = None,
 ) -> str:
     """The path of an uncompressed Arrow IPC file with the rows of `file`, made now unless it is in the cache.
 
@@ -45,7 +49,7 @@ def as_arrow(
     return _whole_or_narrow(key, write, wanted)
 
 
-def announce(notes: Iterable[Note], wanted: Wanted | None) -> None:
+def announce(notes: Iterable[Note], wanted: UsedColumns | None) -> None:
     for note in notes:
         if note.kind in ("guess", "doubt") and (wanted is None or note.column is None or note.column in wanted):
             warn(note.message)
@@ -88,7 +92,7 @@ def _is_still_right(key: str) -> bool:
     return not has_free_structs(schema) and not any(doubts)
 
 
-def _whole_or_narrow(key: str, write: Callable[..., None], wanted: Wanted) -> str:
+def _whole_or_narrow(key: str, write: Callable[..., None], wanted: UsedColumns) -> str:
     """The whole copy comes first: all readers share it, and saved states count its batches."""
     narrow = cache.narrowed(key, wanted)
     if not cache.holds(narrow):

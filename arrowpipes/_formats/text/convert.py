@@ -18,13 +18,18 @@ from .stream import Text
 
 if TYPE_CHECKING:
     from ..._storage.store import File
-    from .options import Options, Wanted
+    from .options import Options, UsedColumns
 
 BATCH_BYTES = 1 << 20
 
 
 def convert(
-    file: File, format: str, options: Options, declared: dict[str, pa.DataType], path: str, wanted: Wanted | None = None
+    file: File,
+    format: str,
+    options: Options,
+    declared: dict[str, pa.DataType],
+    path: str,
+    wanted: UsedColumns | None = None,
 ) -> None:
     text = Text(file, options)
     if format == "text":

@@ -28,7 +28,7 @@ _ROW_NAMES = (
 )
 
 
-class Row(NamedTuple):
+class CsvRow(NamedTuple):
     start: int
     stop: int
     cells: list[str]
@@ -89,7 +89,7 @@ class Dialect:
             end = max(line_feed, data.rfind(b"\r", line_feed + 1, opening)) + 1
         return 0
 
-    def rows(self, data: bytes) -> Iterator[Row]:
+    def rows(self, data: bytes) -> Iterator[CsvRow]:
         """Slow: for the top of the file, and to locate an error."""
         start = position = 0
         cells = []
@@ -99,7 +99,7 @@ class Dialect:
                 cell = cell[1:-1].replace(self.quote * 2, self.quote)
             cells.append(cell)
             if match["end"] != self.delimiter.encode():
-                yield Row(start, position, cells)
+                yield CsvRow(start, position, cells)
                 start, cells = position, []
 
     def misquoted(self, data: bytes, position: int = 0) -> bool:
@@ -172,7 +172,7 @@ def read_layout(text: Text, default: str) -> tuple[Dialect, list[str]]:
     return dialect, list(options.column_names or (names if header else (f"column_{i}" for i in range(len(names)))))
 
 
-def _trial(text: Text, sample: bytes, delimiter: str) -> tuple[Dialect, list[Row]]:
+def _trial(text: Text, sample: bytes, delimiter: str) -> tuple[Dialect, list[CsvRow]]:
     options, spaces = text.options, text.options.skip_spaces
     if spaces is None:
         lines = [line for line in sample.splitlines()[:_SAMPLE_ROWS] if delimiter.encode() in line]
@@ -192,14 +192,14 @@ def _misquoted(dialect: Dialect, sample: bytes) -> bool:
     return dialect.misquoted(sample, dialect.whole_rows(sample))
 
 
-def _regularity(rows: list[Row]) -> tuple[float, int]:
+def _regularity(rows: list[CsvRow]) -> tuple[float, int]:
     """The share of rows that have the commonest width above one, and that width."""
     widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
     count, width = max(((count, width) for width, count in widths.items()), default=(0, 0))
     return (count / len(rows), width) if count and 3 * count >= len(rows) else (0, 0)
 
 
-def _is_one_column(whole: list[Row], split: list[Row]) -> bool:
+def _is_one_column(whole: list[CsvRow], split: list[CsvRow]) -> bool:
     """Given the rows by the suffix's delimiter and by another: whether the other one is only a character in values."""
     if not whole or any(len(row.cells) > 1 for row in whole) or len(split[0].cells) > 1:
         return False
@@ -210,19 +210,19 @@ def _is_one_column(whole: list[Row], split: list[Row]) -> bool:
     return len(table) < max(2, above) or len({len(row.cells) for row in table}) > 1
 
 
-def _note_one_column(text: Text, delimiter: str, split: list[Row]) -> None:
+def _note_one_column(text: Text, delimiter: str, split: list[CsvRow]) -> None:
     remedy = f"To split its rows at {delimiter!r}, pass format_options={{'delimiter': {delimiter!r}}}."
     text.note(f"it is now read as one column. {remedy}", "correction")
     if _regularity(split)[0] > 0.5:
         text.note(f"read as one column, since not all rows split alike. {remedy}", "doubt")
 
 
-def _lacks_a_name(rows: list[Row]) -> bool:
+def _lacks_a_name(rows: list[CsvRow]) -> bool:
     """Whether every row has a value more than the first."""
     return {len(row.cells) for row in rows[1:]} == {len(rows[0].cells) + 1}
 
 
-def _note_title(text: Text, rows: list[Row], titles: int) -> None:
+def _note_title(text: Text, rows: list[CsvRow], titles: int) -> None:
     """A single word above the table may also be the name of one column, in which case the table is misread."""
     others = ""
     if len(rows[0].cells) == 1 and rows[1].start == rows[0].stop:
@@ -235,7 +235,7 @@ def _note_title(text: Text, rows: list[Row], titles: int) -> None:
     )
 
 
-def _title_rows(rows: list[Row]) -> int:
+def _title_rows(rows: list[CsvRow]) -> int:
     width = _regularity([row._replace(cells=row.cells[: row.used]) for row in rows])[1]
     for index, (row, following) in enumerate(pairwise([*rows, rows[-1]])):
         if row.used >= width:
@@ -248,7 +248,7 @@ def _title_rows(rows: list[Row]) -> int:
     return 0
 
 
-def _is_header(text: Text, rows: list[Row], under_short_header: bool) -> bool:
+def _is_header(text: Text, rows: list[CsvRow], under_short_header: bool) -> bool:
     first = [cell.strip() for cell in rows[0].cells]
     if (names := text.options.column_names) is not None and first == list(names):
         return True
@@ -282,7 +282,7 @@ def _counts_up(numbers: list[str]) -> bool:
     return in_steps and (numbers[0] == "0" or 1800 < int(numbers[0]) < 2200)
 
 
-def _like_the_values(rows: list[Row]) -> str | None:
+def _like_the_values(rows: list[CsvRow]) -> str | None:
     """A cell of the first row that comes again below, but for its numbers: a label, a date or a file's name.
 
     None also if any cell is unlike a column whose values are all alike in that way.

@@ -17,7 +17,7 @@ import pyarrow.csv
 from ..._util.failing import sifted
 from . import values
 from .csv_layout import read_layout
-from .csv_types import Attempt, Column, readings
+from .csv_types import Attempt, CsvColumn, readings
 from .json_types import fit, from_cells
 from .notes import ORDERS, TOTAL_NOTE, Note
 from .stream import BadRow, Excerpt, occurrences, parsed_ahead
@@ -59,7 +59,7 @@ class CsvRows:
     def __init__(self, text: Text, format: str, declared: dict[str, pa.DataType]) -> None:
         self._text, self._options, self._declared = text, text.options, declared
         self._delimiter = "\t" if format == "tsv" else ","
-        self._columns: dict[str, Column] = {}
+        self._columns: dict[str, CsvColumn] = {}
         self._point = self._options.decimal_point
         self.schema = pa.schema([])
         self.revision = 0
@@ -73,7 +73,7 @@ class CsvRows:
             raise ValueError(f"{text.file.name} lacks {unknown} of format_options['column_types']: {self._names}.")
         candidates = readings(self._options, self._dialect.delimiter)
         self._columns = {
-            name: self._columns.get(name) or Column(candidates, self._options)
+            name: self._columns.get(name) or CsvColumn(candidates, self._options)
             for name in self._names
             if name not in self._declared
         }

@@ -20,7 +20,7 @@ _EITHER_WAY = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"  # 1.234 is about one, or about a 
 _LOOKS_NUMERIC = r"^[^\pL\pN]{0,3}\pN+([.,'\pZ]\pN{3})*([.,]\pN+)?[^\pL\pN]{0,3}$"
 
 
-class Reading(NamedTuple):
+class CellType(NamedTuple):
     type: pa.DataType
     #: None keeps the text.
     read: Callable[[pa.Array], pa.Array] | None
@@ -35,19 +35,19 @@ class Reading(NamedTuple):
 class Attempt(NamedTuple):
     """Cells that were typed before those above them, and what must still hold for the values to be right."""
 
-    assumed: Reading | str | None
+    assumed: CellType | str | None
     values: pa.Array
 
 
-TEXT = Reading(pa.string(), None)
-EMPTY = Reading(pa.null(), lambda strings: pa.nulls(len(strings)))
+TEXT = CellType(pa.string(), None)
+EMPTY = CellType(pa.null(), lambda strings: pa.nulls(len(strings)))
 
 
-def readings(options: Options, delimiter: str) -> list[Reading]:
-    def numbers(type_: pa.DataType, point: str, thousands: str | None, assumed: str | None = None) -> Reading:
+def readings(options: Options, delimiter: str) -> list[CellType]:
+    def numbers(type_: pa.DataType, point: str, thousands: str | None, assumed: str | None = None) -> CellType:
         read = partial(values.number, type_=type_, point=point, thousands=thousands, guess=True)
         read_raw = partial(values.plain_number, type_=type_, guess=True) if point == "." and not thousands else None
-        return Reading(type_, read, assumed, read_raw)
+        return CellType(type_, read, assumed, read_raw)
 
     point = options.decimal_point or "."
     # Beside other delimiters, 3,14 is as likely a list of two labels.
@@ -56,7 +56,7 @@ def readings(options: Options, delimiter: str) -> list[Reading]:
     words = string_array([*options.true_values, *options.false_values])
     found = [
         EMPTY,
-        Reading(pa.bool_(), booleans, read_raw=booleans if values.cleaned(words, options).equals(words) else None),
+        CellType(pa.bool_(), booleans, read_raw=booleans if values.cleaned(words, options).equals(words) else None),
         numbers(pa.int64(), point, options.thousands),
         numbers(pa.uint64(), point, options.thousands),
         numbers(pa.float64(), point, options.thousands, "." if open_question else None),
@@ -65,18 +65,18 @@ def readings(options: Options, delimiter: str) -> list[Reading]:
         found.append(numbers(pa.float64(), ",", ".", ","))
     for type_ in [pa.date32(), *(pa.timestamp(unit, zone) for zone in (None, "UTC") for unit in ("us", "ns"))]:
         moments = partial(values.moment, type_=type_, options=options)
-        found.append(Reading(type_, moments, read_raw=None if options.date_formats else moments))
+        found.append(CellType(type_, moments, read_raw=None if options.date_formats else moments))
     for spelling in () if options.date_formats else dates.SPELLINGS:
         if None in (options.day_first, spelling.day_first) or options.day_first == spelling.day_first:
             for type_ in pa.date32(), pa.timestamp("us"):
-                found.append(Reading(type_, partial(dates.read, spelling=spelling, type_=type_), spelling=spelling))
+                found.append(CellType(type_, partial(dates.read, spelling=spelling, type_=type_), spelling=spelling))
     return [*found, TEXT]
 
 
-class Column:
+class CsvColumn:
     """It only ever moves down the list, so the passes over a file come to an end."""
 
-    def __init__(self, candidates: list[Reading], options: Options) -> None:
+    def __init__(self, candidates: list[CellType], options: Options) -> None:
         self._remaining, self._options = iter(candidates), options
         self.reading = next(self._remaining)
         #: Whether some value shows that the reading's decimal point is one.

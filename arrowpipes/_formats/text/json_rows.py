@@ -22,7 +22,7 @@ from .stream import BadRow, Excerpt, parsed_ahead, piece_bytes
 from .values import has_large, single_arrays
 
 if TYPE_CHECKING:
-    from .options import Wanted
+    from .options import UsedColumns
     from .stream import Text
 
 
@@ -37,7 +37,7 @@ class _Parsed(NamedTuple):
 class JsonRows:
     """Each call of `batches` is a pass over the file. `revision` changes whenever earlier batches became wrong."""
 
-    def __init__(self, text: Text, declared: dict[str, pa.DataType], wanted: Wanted | None = None) -> None:
+    def __init__(self, text: Text, declared: dict[str, pa.DataType], wanted: UsedColumns | None = None) -> None:
         self._text, self._declared, self._wanted = text, declared, wanted
         self._has_map = any(pa.types.is_map(part) for type_ in declared.values() for part in _parts(type_))
         self._fields = 0
@@ -185,7 +185,7 @@ class JsonRows:
                 self._count_fields(pa.struct(result.schema), text, offsets[span.start])
                 yield result
 
-    def _wanted_by_arrow(self, data: bytes, wanted: Wanted) -> pa.Array:
+    def _wanted_by_arrow(self, data: bytes, wanted: UsedColumns) -> pa.Array:
         """Arrow passes over other fields only if it is told the types, and then also over new fields in a struct."""
         found = pa.struct(self.schema)
         known = not wanted.filter and set(wanted.names) == set(self.schema.names)
@@ -233,7 +233,9 @@ def _by_arrow(data: bytes, undated_before: pa.Schema | None) -> _Parsed:
     return _Parsed(None if _may_be_rounded(rows) else rows, undated_before, undated)
 
 
-def _by_python(piece: Objects, wanted: Wanted | None, refuse: Callable[[BadRow], None]) -> Iterator[tuple[int, Any]]:
+def _by_python(
+    piece: Objects, wanted: UsedColumns | None, refuse: Callable[[BadRow], None]
+) -> Iterator[tuple[int, Any]]:
     """Each object, after its offset."""
     text = piece.text
     spans = list(zip(piece.starts, piece.stops))[::-1]

@@ -16,7 +16,7 @@ ORIENTS = ("records", "columns", "index", "split", "table")
 
 
 @dataclass(frozen=True)
-class Wanted:
+class UsedColumns:
     """The columns that a reader uses."""
 
     names: tuple[str, ...]
@@ -24,7 +24,7 @@ class Wanted:
     filter: str = ""
 
     @classmethod
-    def of(cls, columns: Sequence[str] | None, schema: pa.Schema | None, filter: Any) -> Wanted | None:
+    def of(cls, columns: Sequence[str] | None, schema: pa.Schema | None, filter: Any) -> UsedColumns | None:
         """From a reader's arguments. None stands for all columns."""
         if columns is None and schema is not None:
             columns = schema.names

@@ -34,7 +34,7 @@ _OTHER_DATE = rf"^(?:[A-Za-z]{{3,9}}, )?(?:{'|'.join(_SPELLINGS)})(?:[ T,:]+\d\d
 _DATE_SAMPLE = 200
 
 
-def is_text(type_: pa.DataType) -> bool:
+def is_text_or_bytes(type_: pa.DataType) -> bool:
     return type_ in (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary())
 
 
@@ -189,7 +189,7 @@ def _iso(value: str, options: Options) -> str:
 
 def as_declared(strings: pa.Array, type_: pa.DataType, options: Options, point: str = ".") -> pa.Array:
     """Strings in the type that the user asked for."""
-    if is_text(type_):
+    if is_text_or_bytes(type_):
         return strings.cast(type_)
     strings = cleaned(strings, options)
     if strings.null_count == len(strings):

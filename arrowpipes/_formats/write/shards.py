@@ -23,7 +23,7 @@ _COMPRESSIONS = {"parquet": ("snappy", "zstd", "lz4", "gzip", "brotli", "none"),
 _WriteGroup = Callable[[pa.RecordBatch], None]
 
 
-class Layout(NamedTuple):
+class ShardLayout(NamedTuple):
     """How rows are laid out in files."""
 
     format: str
@@ -32,7 +32,7 @@ class Layout(NamedTuple):
     compression: str
 
     @classmethod
-    def checked(cls, format: str, rows_per_group: int | None, shard_bytes: int, compression: str | None) -> Layout:
+    def checked(cls, format: str, rows_per_group: int | None, shard_bytes: int, compression: str | None) -> ShardLayout:
         if format not in _COMPRESSIONS:
             raise ValueError(f"format must be 'parquet' or 'arrow', not {format!r}.")
         compression = compression or _COMPRESSIONS[format][0]
@@ -66,7 +66,7 @@ def write_shards(
     overwrite: bool = False,
 ) -> list[str]:
     """Write the rows in order, and return the shards' paths. Nothing in `folder` changes until `tables` has ended."""
-    layout = Layout.checked(format, rows_per_group, shard_bytes, compression)
+    layout = ShardLayout.checked(format, rows_per_group, shard_bytes, compression)
     folder = local_folder(folder)
     with staged(os.path.realpath(folder), overwrite) as stage, Shards(stage, schema, layout) as shards:
         for table in tables:
@@ -77,7 +77,7 @@ def write_shards(
 class Shards:
     """A context in which tables become one or more shards in `stage`. It holds on to rows until a group is full."""
 
-    def __init__(self, stage: str, schema: pa.Schema, layout: Layout, prefix: str = "") -> None:
+    def __init__(self, stage: str, schema: pa.Schema, layout: ShardLayout, prefix: str = "") -> None:
         if not len(schema):
             raise ValueError("There are no columns to write.")
         self._stage, self._schema, self._layout, self._prefix = stage, schema, layout, prefix

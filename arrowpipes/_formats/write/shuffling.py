@@ -22,7 +22,7 @@ _MOST_RUN_ROWS = 4_000_000
 _TAKES_A_RUN = 8
 
 
-def fully_shuffled(
+def shuffled_tables(
     tables: Iterable[pa.Table], schema: pa.Schema, folder: str, seed: int, run_rows: int | None
 ) -> Iterator[pa.Table]:
     """The spill is a file without a name in `folder`, so not even a kill leaves it behind."""

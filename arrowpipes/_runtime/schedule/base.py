@@ -11,7 +11,7 @@ from ..._flow.nodes.base import Node
 from ..._flow.pins import Pins, graph_of, settled
 from ..._flow.program import Program
 from ..._plan import constants
-from ..._progress.cursors import Cursor
+from ..._progress.cursors import LegCursor
 from ..._progress.history import History
 from ..._util.cached import cached_property
 from ..batches import BatchBuilder
@@ -79,7 +79,7 @@ class Schedule(ABC):
         """Notes that an item was delivered: by this worker, or by the whole rank."""
 
     @abstractmethod
-    def cursors(self) -> list[Cursor]:
+    def cursors(self) -> list[LegCursor]:
         """Those of the history, and last that of this topology, even if it has taken no step."""
 
     @abstractmethod

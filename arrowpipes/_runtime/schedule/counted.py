@@ -18,7 +18,7 @@ from ..._flow.positions import Position, RowReader, numbered
 from ..._flow.program import Program
 from ..._plan.deal import Deal, DealSpec, can_deal
 from ..._plan.ranges import ceil_div
-from ..._progress.cursors import CountedCursor, Cursor, left_by
+from ..._progress.cursors import CountedCursor, LegCursor, left_by
 from ..._progress.history import History
 from ..batches import BatchBuilder, Sizes
 from ..host import Topology
@@ -108,7 +108,7 @@ class CountedSchedule(Schedule):
         self._delivered += steps * ranks
         return steps
 
-    def cursors(self) -> list[Cursor]:
+    def cursors(self) -> list[LegCursor]:
         return [*self._earlier, replace(self._cursor, delivered=self._delivered)]
 
     def position(self) -> History | None:

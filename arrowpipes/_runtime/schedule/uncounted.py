@@ -21,7 +21,7 @@ from ..._plan.deal import Deal, DealSpec
 from ..._plan.ranges import ceil_div
 from ..._plan.seeds import Key
 from ..._plan.shares import LaneShare, deal_shares
-from ..._progress.cursors import Cursor, LaneCursor, left_by
+from ..._progress.cursors import LaneCursor, LegCursor, left_by
 from ..._progress.history import History
 from ..._util.warn import warn
 from ..batches import BatchBuilder, Sizes
@@ -130,7 +130,7 @@ class UncountedSchedule(Schedule):
         shares = self._shares_left()
         return LaneCursor(self.lanes, self._first_size, self._traced, self.topology.ranks, turns, shares, self._split)
 
-    def cursors(self) -> list[Cursor]:
+    def cursors(self) -> list[LegCursor]:
         return [*self._earlier, self._cursor()]
 
     def position(self) -> History | None:
@@ -190,7 +190,7 @@ def _anchor(after: Callable[[int], Position], taken: int) -> Any:
     return after(taken).anchor
 
 
-def of_all_ranks(gathered: list[list[Cursor]], done: list[bool]) -> list[Cursor]:
+def of_all_ranks(gathered: list[list[LegCursor]], done: list[bool]) -> list[LegCursor]:
     """The cursors of the whole job, from each rank's. A rank that is `done` has nothing left of the epoch."""
     *earlier, last = gathered[done.index(False)]
     turns: dict[int, int] = {}

@@ -15,7 +15,7 @@ import pyarrow as pa
 from ..._arrow.class_names import class_names, numbered_as
 from ..._arrow.classes import renumbering
 from ..._arrow.expressions import mentioned_columns
-from ..._formats.detect import TEXT, is_text
+from ..._formats.detect import TEXT, is_text_format
 from ..._formats.entry import BadFile
 from ..._storage.store import File
 from ..._util.garbage import collector_paused
@@ -43,7 +43,7 @@ _IN_STATES = ("fingerprint", "row_bytes", "open_bytes", "mapped")
 def open_files(
     listed: list[Listed], request: Request, training: Training | None = None
 ) -> tuple[FileSource, Matches | None]:
-    if request.format_options and not any(is_text(item.format) for item in listed):
+    if request.format_options and not any(is_text_format(item.format) for item in listed):
         raise ValueError(f"format_options= applies to {TEXT} files, and {listed[0].file.name} is none. Leave it out.")
     indexer = Indexer(request)
     partitions = typed_partitions(listed, request.schema)

@@ -9,7 +9,7 @@ from itertools import islice
 from operator import attrgetter
 from typing import Any
 
-from ..._formats.detect import BINARY, LFS_POINTER, format_by_name, is_plain_text, is_text, sniff, suffix
+from ..._formats.detect import BINARY, LFS_POINTER, format_by_name, is_plain_text, is_text_format, sniff, suffix
 from ..._storage.store import File
 from ..._util.warn import warn
 from ..media.formats import SHARDS, format_of_name
@@ -74,13 +74,14 @@ def data_files(files: Iterable[File], root: str, format: str | None, where: str)
         if "json" in kinds and not kinds <= {"json", "jsonl"}:  # Beside other data, JSON describes it.
             guesses = [(file, None if kind == "json" else kind) for file, kind in guesses]
         # So does text in meta/ beside Parquet or Arrow.
-        if set(map(is_text, kinds)) == {True, False}:
+        if set(map(is_text_format, kinds)) == {True, False}:
             guesses = [
-                (file, None if kind and is_text(kind) and is_in_meta(file, root) else kind) for file, kind in guesses
+                (file, None if kind and is_text_format(kind) and is_in_meta(file, root) else kind)
+                for file, kind in guesses
             ]
         kept = [Listed(file, kind, root) for file, kind in guesses if kind]
         unknown = [file for file, kind in guesses if kind is None and file.size]
-        examples = {is_text(kind): file.name for kind, file in {item.format: item.file for item in kept}.items()}
+        examples = {is_text_format(kind): file.name for kind, file in {item.format: item.file for item in kept}.items()}
         if len(examples) > 1:
             raise ValueError(
                 f"{where} holds both {examples[False]} and {examples[True]}, which may be the same rows twice. "

@@ -9,7 +9,7 @@ from typing import TypeVar
 import pyarrow as pa
 
 from ..._arrow.digests import digest
-from ..._formats.detect import BINARY, is_text, sniff, unrecognised
+from ..._formats.detect import BINARY, is_text_format, sniff, unrecognised
 from ..._formats.entry import BadFile, Entry, damaged, is_decoding_error
 from ..._formats.ipc.index import index_feather_v1, index_ipc, sample_bytes
 from ..._formats.parquet.index import index_parquet
@@ -23,7 +23,7 @@ from ..request import Request
 from .listed import Listed
 from .part import Arguments, Part, parse_text
 from .saved_index import SavedIndex
-from .text_parts import settled
+from .text_parts import settled_parts
 
 T = TypeVar("T")
 #: The search for its footer would read such a file whole anyway.
@@ -78,7 +78,7 @@ class Indexer:
         if self._saved is not None:
             self._saved.save()
         self._widen_times(list(found.values()))
-        return dict(zip(found, settled(list(found.values()), self._parsed)))
+        return dict(zip(found, settled_parts(list(found.values()), self._parsed)))
 
     def _widen_times(self, parts: Sequence[Part]) -> None:
         """An INT96 column that needs microseconds in one file is read so in all, or nanoseconds would be chosen."""
@@ -105,7 +105,7 @@ class Indexer:
             return
         with collector_paused():
             for item in listed:
-                if item in self._done or is_text(item.format) or not (entry := self._saved.get(item.file)):
+                if item in self._done or is_text_format(item.format) or not (entry := self._saved.get(item.file)):
                     continue
                 try:
                     entry.schema = self._shared(entry.schema, item.file)
@@ -114,7 +114,7 @@ class Indexer:
                 self._done[item] = Part(item.file, entry)
 
     def _index_anew(self, item: Listed) -> Part:
-        if is_text(item.format):
+        if is_text_format(item.format):
             part = self._index_text(item)
         else:
             entry = _index_binary(item.file, item.format == "parquet", self._request.skip_bad_files)
@@ -138,13 +138,13 @@ class Indexer:
         return schema
 
     def _index_text(self, item: Listed) -> Part:
-        from ..._formats.text import Wanted
+        from ..._formats.text import UsedColumns
 
         request = self._request
         schema = request.schema
         if schema is not None and item.partition:
             schema = pa.schema([field for field in schema if field.name not in item.partition], schema.metadata)
-        wanted = Wanted.of(request.columns, request.schema, request.filter)
+        wanted = UsedColumns.of(request.columns, request.schema, request.filter)
         return self._parsed(item.file, (item.format, request.format_options, schema, wanted))
 
     @despite_deletion

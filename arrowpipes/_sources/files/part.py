@@ -77,9 +77,9 @@ def by_schema(parts: Iterable[Part]) -> dict[int, list[Part]]:
 
 def parse_text(file: File, text: Arguments) -> File:
     """The Arrow copy of a text file."""
-    from ..._formats.text import as_arrow
+    from ..._formats.text import arrow_copy
 
-    store, path = resolve(as_arrow(file, *text))
+    store, path = resolve(arrow_copy(file, *text))
     copy = store.stat(path)
     if copy is None:
         raise FileNotFoundError(f"The parsed copy of {file.name} was removed at once. Check its cache folder: {path}")

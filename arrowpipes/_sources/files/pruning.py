@@ -15,7 +15,7 @@ import pyarrow as pa
 from pyarrow import types
 
 from ..._arrow import kinds
-from ..._arrow.expressions import comparable
+from ..._arrow.expressions import filtered_type
 from ..._formats.parquet.footer import footer_of
 from ..._formats.parquet.statistics import Statistics, statistics_of
 from .part import Part
@@ -40,7 +40,7 @@ def may_match(expression: Any, schema: pa.Schema, facts: Sequence[list[list[Any]
         for cases in itertools.product(*columns):
             owners.append(f"/{item}")
             guarantees.append(functools.reduce(operator.and_, cases) if cases else pc.scalar(True))
-    plain = pa.schema([(field.name, comparable(field.type)) for field in schema])
+    plain = pa.schema([(field.name, filtered_type(field.type)) for field in schema])
     result = np.zeros(len(facts), bool)
     try:
         dataset = ds.FileSystemDataset.from_paths(owners, plain, ds.IpcFileFormat(), LocalFileSystem(), guarantees)
@@ -55,7 +55,7 @@ def partition_facts(partition: Mapping[str, pa.Scalar], schema: pa.Schema) -> li
 
     return [
         [
-            pc.field(name) == value.cast(comparable(schema.field(name).type))
+            pc.field(name) == value.cast(filtered_type(schema.field(name).type))
             if value.is_valid
             else pc.field(name).is_null()
         ]
@@ -90,7 +90,7 @@ def candidate_blocks(part: Part, expression: Any, schema: pa.Schema) -> np.ndarr
     for field in schema:
         if field.name not in footer.leaves:
             continue
-        stored, wanted = comparable(entry.schema.field(field.name).type), comparable(field.type)
+        stored, wanted = filtered_type(entry.schema.field(field.name).type), filtered_type(field.type)
         if not (_keeps_order(stored, wanted) and _bounds_decide(str(expression), field.name, wanted)):
             continue
         for group, columns in enumerate(facts):

@@ -10,7 +10,7 @@ from ..._storage.store import File
 from .part import Arguments, Part
 
 
-def settled(parts: Sequence[Part], parse: Callable[[File, Arguments], Part]) -> list[Part]:
+def settled_parts(parts: Sequence[Part], parse: Callable[[File, Arguments], Part]) -> list[Part]:
     """The parts, with some parsed again. What is left in doubt about each text file is warned of.
 
     A file of one day may not show whether its dates begin with the day, while the others do. A column that this

@@ -25,7 +25,7 @@ from ..files.field_ids import FIELD_ID, FieldIds
 from ..files.listed import base_name
 from .finding import ICEBERG, TableFolder, Unsupported
 
-Locate = Callable[[str], tuple[Store, str]]
+Resolve = Callable[[str], tuple[Store, str]]
 
 _METADATA_NUMBER = re.compile(r"v?([0-9]+)[-.]")
 
@@ -145,14 +145,14 @@ class _InputFile:
 
 
 class _FileIO:
-    def __init__(self, locate: Locate) -> None:
+    def __init__(self, locate: Resolve) -> None:
         self._locate = locate
 
     def new_input(self, location: str) -> _InputFile:
         return _InputFile(*self._locate(location))
 
 
-def _live_files(snapshot: Any, locate: Locate, remote: bool) -> tuple[list[Any], list[Any]]:
+def _live_files(snapshot: Any, locate: Resolve, remote: bool) -> tuple[list[Any], list[Any]]:
     """The data files, oldest first, and the files that delete rows by position."""
     from pyiceberg.manifest import DataFileContent, FileFormat, read_manifest_list
 
@@ -175,7 +175,7 @@ def _live_files(snapshot: Any, locate: Locate, remote: bool) -> tuple[list[Any],
     return data, deletes
 
 
-def _deleted_rows(deletes: list[Any], locate: Locate) -> dict[str, np.ndarray]:
+def _deleted_rows(deletes: list[Any], locate: Resolve) -> dict[str, np.ndarray]:
     """The positions that the delete files name, by data file."""
     import pyarrow.parquet as pq
 

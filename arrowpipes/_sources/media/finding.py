@@ -14,7 +14,7 @@ from ..files.splits import ALL, words_in
 from ..request import Request
 from .formats import FOLDERS, SHARDS, VIDEOS, format_of_name
 from .labels import labelled
-from .splits import Way, choose, divided, has_splits_within_classes
+from .splits import FolderNames, choose, divided, has_splits_within_classes
 
 METADATA_FORMATS = {"metadata.csv": "csv", "metadata.jsonl": "jsonl", "metadata.parquet": "parquet"}
 #: Column names lie within so much of a text file's start, or a Parquet file's end.
@@ -38,7 +38,7 @@ class Folder(Listed):
     all_media: list[File] = field(default_factory=list)
 
 
-def way_to(path: str) -> Way:
+def way_to(path: str) -> FolderNames:
     return tuple(path.split("/")[:-1])
 
 
@@ -86,14 +86,14 @@ def find_folder(files: Sequence[File], root: str, request: Request, where: str) 
     )
 
 
-def _metadata_of(ways: set[Way], media: list[str], metadata: list[str]) -> list[str]:
+def _metadata_of(ways: set[FolderNames], media: list[str], metadata: list[str]) -> list[str]:
     """Leaves out the files in folders that hold only other splits."""
     leading_here = {start for way in ways for start in _starts(way)}
     elsewhere = {start for way in set(map(way_to, media)) for start in _starts(way)} - leading_here
     return [path for path in metadata if elsewhere.isdisjoint(_starts(way_to(path)))]
 
 
-def _starts(way: Way) -> list[Way]:
+def _starts(way: FolderNames) -> list[FolderNames]:
     return [way[:depth] for depth in range(len(way) + 1)]
 
 

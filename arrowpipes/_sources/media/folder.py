@@ -45,7 +45,7 @@ class FolderSource(Source):
         self.file_columns: dict[str, _FileColumn] = {}
         files: list[File] = []
         for name, values in file_columns.items():
-            own = files_in(values)
+            own = files_among(values)
             self.file_columns[name] = _FileColumn(values, own, len(files))
             files += own
         self.files = _FileList(files)
@@ -81,7 +81,7 @@ class FolderSource(Source):
         return None, number
 
 
-def files_in(values: Iterable[Any]) -> list[File]:
+def files_among(values: Iterable[Any]) -> list[File]:
     """Of a column whose rows are files, lists of files or None."""
     files: list[File] = []
     for value in values:

@@ -10,13 +10,13 @@ from ..._util.parallel import in_parallel
 from ..files.listed import folder_of, path_of
 from ..files.splits import is_training
 from .formats import format_of_name
-from .splits import Way, shared_depth, split_word, splits_among, training_splits
+from .splits import FolderNames, shared_depth, split_word, splits_among, training_splits
 
 #: The class of a file in a split that has none.
 UNLABELLED = ""
 
 
-def class_depth(ways: Collection[Way], known: Collection[str] = ()) -> int:
+def class_depth(ways: Collection[FolderNames], known: Collection[str] = ()) -> int:
     """Where most of the known classes are. Else where the ways first differ; or the last folder, if they don't."""
     found = [len(names_at(ways, depth).intersection(known)) for depth in range(max(map(len, ways)))]
     if any(found):
@@ -27,21 +27,24 @@ def class_depth(ways: Collection[Way], known: Collection[str] = ()) -> int:
     return depth
 
 
-def names_at(ways: Collection[Way], depth: int) -> set[str]:
+def names_at(ways: Collection[FolderNames], depth: int) -> set[str]:
     return {way[depth] for way in ways if len(way) > depth}
 
 
-def _classes_of(split: Mapping[Way, Way], known: Collection[str] = ()) -> dict[Way, str]:
+def _classes_of(split: Mapping[FolderNames, FolderNames], known: Collection[str] = ()) -> dict[FolderNames, str]:
     depth = class_depth(split.values(), known)
     return {way: rest[depth] for way, rest in split.items() if len(rest) > depth}
 
 
 def labelled(
-    splits: Mapping[str, Mapping[Way, Way]], chosen: Sequence[str], given: Sequence[str] | None, where: str
-) -> tuple[dict[Way, str], list[str]]:
+    splits: Mapping[str, Mapping[FolderNames, FolderNames]],
+    chosen: Sequence[str],
+    given: Sequence[str] | None,
+    where: str,
+) -> tuple[dict[FolderNames, str], list[str]]:
     """The class of each folder of the chosen splits that has one, and the classes in the order of their numbers."""
     known = _reference(splits, chosen) if given is None else list(given)
-    labels: dict[Way, str] = {}
+    labels: dict[FolderNames, str] = {}
     for name in chosen:
         own = _classes_of(splits[name], known)
         names = set(own.values())
@@ -54,7 +57,7 @@ def labelled(
     return labels, known + added
 
 
-def _reference(splits: Mapping[str, Mapping[Way, Way]], chosen: Sequence[str]) -> list[str]:
+def _reference(splits: Mapping[str, Mapping[FolderNames, FolderNames]], chosen: Sequence[str]) -> list[str]:
     """The classes of the training splits; or else of the split that has most, among those like the chosen ones."""
     classes = {name: set(_classes_of(splits[name]).values()) for name in sorted(splits)}
     if trained := set().union(*(classes[name] for name in training_splits(splits))):

@@ -17,7 +17,7 @@ from ..._util.warn import warn
 from ..files.assembling import open_files
 from ..files.listed import Listed, folder_of, path_of, some_names
 from ..request import Request
-from .folder import files_in
+from .folder import files_among
 from .formats import IMAGES, format_of_name
 
 KEY = "file_name"
@@ -140,7 +140,7 @@ def _as_list(value: Any) -> list[Any]:
 
 
 def _paths(values: Any) -> set[str]:
-    return {file.path for file in files_in(values)}
+    return {file.path for file in files_among(values)}
 
 
 def _plain(path: str) -> str:

@@ -22,7 +22,7 @@ from ..plugin import PluginSource
 from ..request import Classes, Request
 from .columns import printable
 from .finding import Folder, way_to
-from .folder import FolderSource, files_in
+from .folder import FolderSource, files_among
 from .formats import SHARDS
 from .labels import UNLABELLED, beside_training, labelled
 from .metadata import join_metadata
@@ -98,7 +98,7 @@ def _with_metadata(
         raise ValueError(f"{metadata[0].file.name} has a column {repeated[0]!r}, as the files have. Rename it.")
     labels = [label_of[file] for file in joined.files or ()]
     # A folder of masks is no class, and a single folder only keeps the files together.
-    companions = {label_of.get(file) for values in joined.file_columns.values() for file in files_in(values)}
+    companions = {label_of.get(file) for values in joined.file_columns.values() for file in files_among(values)}
     classes = [each for each in classes if each not in companions.difference(labels)]
     features = declared_features(joined.columns.schema)
     if "label" not in columns and len(classes) > 1:

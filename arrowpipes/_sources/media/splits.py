@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterable, Mapping
 from ..files.splits import ALL, TOGETHER, choose_one, is_training, pick_split, words_in
 
 #: The names of the folders on the way to a file.
-Way = tuple[str, ...]
+FolderNames = tuple[str, ...]
 _FILLER = re.compile(r"[-_.= 0-9]+|data|set|split|images?|imgs?|audio|clips")
 
 
@@ -32,11 +32,13 @@ def splits_among(names: Iterable[str]) -> set[str]:
     return {name for group in alike.values() if len(set(map(split_word, group))) > 1 for name in group}
 
 
-def shared_depth(ways: Collection[Way]) -> int:
+def shared_depth(ways: Collection[FolderNames]) -> int:
     return len(os.path.commonprefix(list(ways)))  # noqa: RUF071 (lists of names)
 
 
-def divided(ways: Collection[Way], split: str | None, classes: Collection[str]) -> dict[str, dict[Way, Way]]:
+def divided(
+    ways: Collection[FolderNames], split: str | None, classes: Collection[str]
+) -> dict[str, dict[FolderNames, FolderNames]]:
     """For each split, its folders, each with the part of its way that may name a class. "" has those of no split."""
     shared = shared_depth(ways)
     above = next(iter(ways))[:shared]
@@ -51,7 +53,7 @@ def divided(ways: Collection[Way], split: str | None, classes: Collection[str]) 
             return {above[-1]: {way: way[shared:] for way in ways}}
         return {"": {way: way for way in ways}}
     others = "train" if len(names) == 1 and not training_splits(names) else ""
-    splits: dict[str, dict[Way, Way]] = defaultdict(dict)
+    splits: dict[str, dict[FolderNames, FolderNames]] = defaultdict(dict)
     for way in ways:
         if len(way) > depth and way[depth] in names:
             splits[way[depth]][way] = way[shared:depth] + way[depth + 1 :]
@@ -60,7 +62,7 @@ def divided(ways: Collection[Way], split: str | None, classes: Collection[str]) 
     return splits
 
 
-def _split_folders(ways: Collection[Way], shared: int, classes: Collection[str]) -> tuple[int, set[str]]:
+def _split_folders(ways: Collection[FolderNames], shared: int, classes: Collection[str]) -> tuple[int, set[str]]:
     """The outermost: their depth and their names. They may also lie within each class, as in cat/train."""
     for depth in range(shared, max(map(len, ways))):
         by_parent = defaultdict(set)
@@ -77,7 +79,7 @@ def _split_folders(ways: Collection[Way], shared: int, classes: Collection[str])
     return shared, {name for name in lone if not _is_training_folder(name)}
 
 
-def has_splits_within_classes(split: Mapping[Way, Way]) -> bool:
+def has_splits_within_classes(split: Mapping[FolderNames, FolderNames]) -> bool:
     return any(way[len(way) - len(rest) :] != rest for way, rest in split.items())
 
 

@@ -29,7 +29,7 @@ from .windows import VIEW_BYTES, WindowCursor, Windows, as_views, one_array, wit
 PAD_SUFFIX = "_is_pad"
 
 
-class _Columns(NamedTuple):
+class _OffsetColumns(NamedTuple):
     """Some columns that have the same offsets, and a source of them. Those that keep the row's own value have none."""
 
     offsets: np.ndarray
@@ -68,7 +68,7 @@ class Offsets(Windows):
         return schema
 
     @cached_property
-    def _groups(self) -> list[_Columns]:
+    def _groups(self) -> list[_OffsetColumns]:
         """Each is read apart, so that a row's image is not fetched along with each of its neighbours' numbers."""
         by_offsets = defaultdict(list)
         for name in self.inner.schema.names:
@@ -78,7 +78,7 @@ class Offsets(Windows):
             source = self.inner.select(names)
             if any(isinstance(layer, Projected) for layer in layers_of(source)):  # it would read them all anyway
                 source = self.inner
-            groups.append(_Columns(np.array(offsets, np.int64), names, source))
+            groups.append(_OffsetColumns(np.array(offsets, np.int64), names, source))
         return groups
 
     @property

@@ -68,7 +68,7 @@ class Series(NamedTuple):
         return self.starts[np.searchsorted(self.starts, rows, "right") - 1] != rows
 
 
-def as_written(by: list[str]) -> str | list[str] | None:
+def shortest_form(by: list[str]) -> str | list[str] | None:
     """The argument `by` in its shortest form, as states and messages have it."""
     return by if len(by) > 1 else next(iter(by), None)
 

@@ -20,12 +20,12 @@ def taken(source: Source, numbers: np.ndarray) -> Source:
     """Ascending rows are read as the source's own are, with no need for random access."""
     name = digest("take", numbers)
     if not source.redraws and (numbers[1:] >= numbers[:-1]).all():
-        return Subset(source, _Listed(source.counts, numbers, name))
+        return Subset(source, _ListedRows(source.counts, numbers, name))
     return Taken(source, numbers, name)
 
 
 def is_taken(source: Source) -> bool:
-    return isinstance(source, Taken) or (isinstance(source, Subset) and isinstance(source.selection, _Listed))
+    return isinstance(source, Taken) or (isinstance(source, Subset) and isinstance(source.selection, _ListedRows))
 
 
 def has_copies(source: Source) -> bool:
@@ -37,7 +37,7 @@ def has_copies(source: Source) -> bool:
     return len(np.unique(numbers)) < len(rows)
 
 
-class _Listed(Selection):
+class _ListedRows(Selection):
     repeats = True
 
     def __init__(self, counts: np.ndarray, numbers: np.ndarray, name: str) -> None:

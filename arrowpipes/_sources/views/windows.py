@@ -20,7 +20,7 @@ from ..._util import budgets
 from ..._util.cached import cached_property
 from ..base import Derived, Source
 from ..taking import ForwardReader
-from .series import Series, as_written
+from .series import Series, shortest_form
 
 #: What a window holds beside its rows: an offset and a size.
 VIEW_BYTES = 16
@@ -72,7 +72,7 @@ class Windows(Derived):
 
     @property
     def fingerprint(self) -> str:  # type: ignore[override]
-        return digest(self.inner.fingerprint, self._length, self._stride, as_written(self._by), self.counts)
+        return digest(self.inner.fingerprint, self._length, self._stride, shortest_form(self._by), self.counts)
 
     @property
     def revision(self) -> str:

@@ -69,7 +69,7 @@ class BlockCache:
         with suppress(OSError):
             if (stream := _sound_stream(self._path(block))) is not None:
                 with suppress(OSError, pa.ArrowException):
-                    return parsed(stream, self._schema)
+                    return parsed_batches(stream, self._schema)
             os.unlink(self._path(block))
         return None
 
@@ -96,8 +96,8 @@ class BlockCache:
                     draft.append(batch)
                 except (OSError, NoRoom, pa.ArrowException) as error:
                     self._rest(error)
-                    return [*parsed(draft.stream(), self._schema), batch, *batches]
-            kept = parsed(draft.stream(), self._schema)
+                    return [*parsed_batches(draft.stream(), self._schema), batch, *batches]
+            kept = parsed_batches(draft.stream(), self._schema)
             try:
                 draft.seal(path)
                 self._disk.publish(path, os.path.basename(self._path(block)))
@@ -158,7 +158,7 @@ class _Draft:
         self._checksum = zlib.crc32(data, self._checksum)
 
 
-def parsed(stream: pa.Buffer, schema: pa.Schema) -> list[pa.RecordBatch]:
+def parsed_batches(stream: pa.Buffer, schema: pa.Schema) -> list[pa.RecordBatch]:
     """The batches of an IPC stream, which has dropped the extension types of `schema` that aren't registered."""
     batches = pa.ipc.open_stream(stream) if stream.size else ()
     return [batch if batch.schema.equals(schema) else batch.cast(schema) for batch in batches]

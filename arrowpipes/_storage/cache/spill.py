@@ -16,7 +16,7 @@ from ..._util.ledger import HeldBytes
 from ..._util.memory_map import map_descriptor
 from ..._util.warn import warn
 from . import home
-from .blocks import REST_SECONDS, parsed
+from .blocks import REST_SECONDS, parsed_batches
 from .disk import despite_deletion
 
 _on_disk = HeldBytes()
@@ -81,4 +81,4 @@ def _on_map(batch: pa.RecordBatch) -> pa.RecordBatch | None:
         file.flush()
         memory = map_descriptor(file.fileno(), 0, file.tell(), mmap.MAP_PRIVATE)
     _on_disk.charge(memory, len(memory))
-    return parsed(pa.py_buffer(memory), batch.schema)[0]
+    return parsed_batches(pa.py_buffer(memory), batch.schema)[0]

@@ -12,7 +12,7 @@ import pyarrow as pa
 from ..._util import budgets
 from ..store import Range
 
-Request = Callable[[int, int], "Future[bytes]"]
+RequestRange = Callable[[int, int], "Future[bytes]"]
 
 
 def coalesce(ranges: Sequence[Range], size: int) -> list[Range]:
@@ -30,7 +30,7 @@ def _cut(start: int, stop: int, step: int) -> list[Range]:
     return [(at, min(at + step, stop)) for at in range(start, stop, step)]
 
 
-def fetch_whole(request: Request, start: int, stop: int) -> bytes:
+def fetch_whole(request: RequestRange, start: int, stop: int) -> bytes:
     futures = [request(*piece) for piece in _cut(start, stop, budgets.REQUEST)]
     try:
         return b"".join([future.result() for future in futures])
@@ -46,7 +46,7 @@ class RangedFile(io.RawIOBase):
     who may be at several places at a time: Parquet advances through every column of a row group in turn.
     """
 
-    def __init__(self, request: Request, size: int, ranges: Sequence[Range]) -> None:
+    def __init__(self, request: RequestRange, size: int, ranges: Sequence[Range]) -> None:
         self._held: dict[int, Future[bytes]] = {}  # by piece, the least recently used first
         self._request = request
         self._size = size
