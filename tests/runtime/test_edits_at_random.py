@@ -126,7 +126,7 @@ class SequenceScenario(Scenario):
     def source(self, read, paths):
         def with_stages(*arguments, **options):
             first = 0 if self.filter == "stage" else self.length % 3  # no stage under a filter may change
-            pipe = read(*arguments, **options).arrow_window(offsets={"tokens": range(first, 3)})
+            pipe = read(*arguments, **options).arrow_window(offsets={"tokens": range(first, 3)}, gaps="split")
             return pipe.arrow_join(self.FACTS, "id").arrow_crop("run", 2)
 
         return super().source(with_stages, paths)
