@@ -250,3 +250,8 @@ def test_a_first_row_that_is_like_the_others_is_not_lost(read, content):
 )
 def test_a_header_may_be_like_some_values(read, content):
     assert ",".join(read(content)) == content.splitlines()[0]
+
+
+def test_a_declared_column_shows_the_header(read):
+    content = "spam,text\nspam,You won\nham,Call me\nspam,Act now\n"
+    assert read(content, column_types={"text": pa.string()})["spam"] == ["spam", "ham", "spam"]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import islice, pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -117,7 +117,7 @@ def _compile(pattern: str) -> re.Pattern[bytes]:
     return re.compile(pattern.encode(), re.DOTALL)
 
 
-def read_layout(text: Text, default: str) -> tuple[Dialect, list[str]]:
+def read_layout(text: Text, default: str, declared: Collection[str]) -> tuple[Dialect, list[str]]:
     """Consumes all that is above the first row of data. An unnamed column's name is empty."""
     options = text.options
     for _ in range(options.skip_rows or 0):
@@ -164,7 +164,7 @@ def read_layout(text: Text, default: str) -> tuple[Dialect, list[str]]:
             raise text.error(_ROW_NAMES, rows[0].start)
         names, header = ["", *names], True
     else:
-        header = _is_header(text, rows, short_header) if options.header is None else options.header
+        header = _is_header(text, rows, short_header, declared) if options.header is None else options.header
     if options.column_names is not None and len(options.column_names) != len(names):
         problem = f"{len(names)} columns, but format_options['column_names'] has {len(options.column_names)}."
         raise text.error(problem, rows[0].start)
@@ -248,7 +248,7 @@ def _title_rows(rows: list[CsvRow]) -> int:
     return 0
 
 
-def _is_header(text: Text, rows: list[CsvRow], under_short_header: bool) -> bool:
+def _is_header(text: Text, rows: list[CsvRow], under_short_header: bool, declared: Collection[str]) -> bool:
     first = [cell.strip() for cell in rows[0].cells]
     if (names := text.options.column_names) is not None and first == list(names):
         return True
@@ -261,7 +261,8 @@ def _is_header(text: Text, rows: list[CsvRow], under_short_header: bool) -> bool
             raise text.error("this looks like a header. Set format_options['header'] to say.", rows[0].start)
         return False
     if not numeric:
-        if not _counts_up(list(filter(_NUMBER.fullmatch, first))) and (top := _like_the_values(rows)):
+        are_names = any(cell in declared for cell in first) or _counts_up(list(filter(_NUMBER.fullmatch, first)))
+        if not are_names and (top := _like_the_values(rows)):
             raise text.error(f"the first row has {top!r}, which is like the values below it. {_SAY}", rows[0].start)
         return True
     if _counts_up(tops):

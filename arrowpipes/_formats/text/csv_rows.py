@@ -66,7 +66,7 @@ class CsvRows:
 
     def batches(self) -> Generator[pa.RecordBatch, None, None]:
         text = self._text
-        self._dialect, header = read_layout(text, self._delimiter)
+        self._dialect, header = read_layout(text, self._delimiter, self._declared)
         self._names = self._distinct(header)
         self._unnamed = {name for name, given in zip(self._names, header) if not given}
         if header and (unknown := [name for name in self._options.column_types if name not in self._names]):
