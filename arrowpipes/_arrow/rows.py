@@ -88,6 +88,7 @@ class Frame:
         self.schema, self.chunks = schema, [chunk for chunk in chunks if chunk.rows]
         self.starts = [0, *accumulate(chunk.rows for chunk in self.chunks)]
         self._known: dict[Hashable, Any] = {}
+        self._dense_columns: dict[int, Dense | None] = {}
 
     @cached_property
     def types(self) -> list[pa.DataType]:
@@ -111,7 +112,9 @@ class Frame:
         return self.remember(("gatherer", column), lambda: gatherer(self.arrays(column)))
 
     def dense(self, column: int) -> Dense | None:
-        return self.remember(("dense", column), lambda: self._dense(column, as_decoded=True))
+        if column not in self._dense_columns:  # without `remember`, since a small take asks for each column
+            self._dense_columns[column] = self._dense(column, as_decoded=True)
+        return self._dense_columns[column]
 
     def _dense(self, column: int, as_decoded: bool) -> Dense | None:
         found: list[Pieces] = []
@@ -281,7 +284,7 @@ class Rows:
         """A fresh copy, in as many arrays as its type needs. Numbers of one shape go into memory from `allocate`."""
         try:
             dense = self.frame.dense(column)
-            if dense and len(self) * dense.row_items <= MOST_ITEMS:
+            if dense and len(self.ids) * dense.row_items <= MOST_ITEMS:
                 return [dense.gather_array(self.frame.types[column], *self.located, allocate)]
             if dense and self.frame.loose(column):
                 return self.slice(0, len(self) // 2).gather(column) + self.slice(len(self) // 2).gather(column)
@@ -339,7 +342,11 @@ class Rows:
         if self.runs and all(chunk.batch.schema.equals(self.schema) for chunk, _, _ in self.runs):
             slices = [as_record_batch(chunk.batch).slice(start, count) for chunk, start, count in self.runs]
             return pa.Table.from_batches(slices, self.schema)  # no Python for each column
-        return pa.Table.from_arrays([self.column(at) for at in range(len(self.schema))], schema=self.schema)
+        positions = range(len(self.schema))
+        if self.runs is not None:
+            return pa.Table.from_arrays(list(map(self.column, positions)), schema=self.schema)
+        columns = [parts[0] if len(parts) == 1 else pa.chunked_array(parts) for parts in map(self.gather, positions)]
+        return pa.Table.from_arrays(columns, schema=self.schema)
 
     def first_place(self) -> str:
         return self._origin(0) if len(self) else "no rows"
