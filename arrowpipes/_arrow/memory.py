@@ -84,17 +84,16 @@ class Strided:
         """
         if not out.size:
             return out
-        target = out.reshape(-1).view(np.uint8)
         if native.core:
             places = _int64(chunk), _int64(item)
-            if not native.core.gather_items(self._table, self._stride, self._width, *places, target, widens):
+            if not native.core.gather_items(self._table, self._stride, self._width, *places, out, widens):
                 raise Damaged
             return out
         if widens:
             out[...] = self.gather(chunk, item, np.empty(out.shape, np.int32))
             return out
         check_extents(item, 1, self._table[1][chunk])
-        target = target.view(f"V{self._width}")
+        target = out.reshape(-1).view(np.uint8).view(f"V{self._width}")
         order = np.argsort(chunk.astype(np.min_scalar_type(len(self._arrays))), kind="stable")
         for own in np.split(order, np.flatnonzero(np.diff(chunk[order])) + 1):
             target[own] = self._arrays[chunk[own[0]]][item[own]]

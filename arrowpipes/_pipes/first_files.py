@@ -11,7 +11,7 @@ import pyarrow as pa
 from .._arrow.memory import heap
 from .._arrow.rows import Rows
 from .._columns.media.finding import file_paths, first_files, marked_media
-from .._columns.media.leaves import Path, leaves_of, shown
+from .._columns.media.leaves import ColumnPath, leaves_of, shown
 from .._columns.media.options import DecodeOptions
 from .._flow.nodes.base import Node
 from .._flow.nodes.view_scan import is_shuffler
@@ -32,7 +32,7 @@ def sample_for(node: Node, columns: Any, options: DecodeOptions) -> pa.Table | N
     schema = node.known_schema
     if schema is None:
         return _first_rows(node) if len(untold) > 1 or isinstance(columns, list) else None
-    kinds: dict[Path, Any] = dict(marked_media(schema, bool(options.given("video"))))
+    kinds: dict[ColumnPath, Any] = dict(marked_media(schema, bool(options.given("video"))))
     if columns is not None:
         stated = columns if isinstance(columns, Mapping) else {}
         kinds = {path: stated.get(name) or kinds.get(path) for name in columns for path in file_paths(schema, name)}
@@ -48,7 +48,7 @@ def refuse_twin_views(node: Node, step: Decode) -> None:
     alike = [(under, other) for under, other in stages if isinstance(other, Decode) and _draw_alike(step, other)]
     if not alike and node.known_schema is not None and len(step.decoder(node.known_schema).media) < 2:
         return
-    seen: list[tuple[Decode, pa.Table, Path]] = []
+    seen: list[tuple[Decode, pa.Table, ColumnPath]] = []
     for under, decode in [*alike, (node, step)]:
         if not (sample := _first_rows(under)):
             continue
@@ -74,7 +74,7 @@ def _draw_alike(one: Decode, other: Decode) -> bool:
     return other.needs_keys and one.seed == other.seed and one.options.geometry == other.options.geometry
 
 
-def _view(step: Decode, sample: pa.Table, path: Path) -> pa.Array:
+def _view(step: Decode, sample: pa.Table, path: ColumnPath) -> pa.Array:
     keys = np.arange(len(sample), dtype=np.uint64) << np.uint64(32)
     decoded = step.decoder(sample.schema).decode_rows(Rows.of(sample), keys, Pool(0).spread, heap)
     return leaves_of(decoded.columns[path[0]], path[1:]).values

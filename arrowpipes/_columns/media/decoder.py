@@ -22,7 +22,18 @@ from .finding import KINDS, file_paths, find_media, first_dtype, first_rate, nam
 from .geometry import Cut
 from .image_reading import ImageReader
 from .images import ImageCodec
-from .leaves import Leaves, Path, depth_of, feature_at, innermost_type, leaf_at, leaves_of, shown, type_at, with_leaf
+from .leaves import (
+    ColumnPath,
+    Leaves,
+    depth_of,
+    feature_at,
+    innermost_type,
+    leaf_at,
+    leaves_of,
+    shown,
+    type_at,
+    with_leaf,
+)
 from .nesting import array_field
 from .options import DecodeOptions
 from .rendering import Renderer
@@ -80,7 +91,7 @@ class MediaDecoder:
         pictures = [path for path in media if media[path] != "audio" and path not in depths]
         dtypes = _dtypes(schema, options, pictures, masks)
         # Masks come last, since they need their images' cuts.
-        self._codecs: dict[Path, ImageCodec | AudioCodec | VideoCodec] = {}
+        self._codecs: dict[ColumnPath, ImageCodec | AudioCodec | VideoCodec] = {}
         for path, kind in media.items():
             recorded = feature_at(declared_features(schema), path) or {}
             if kind == "audio":
@@ -107,10 +118,10 @@ class MediaDecoder:
         #: Whether the latest files were of a kind that gains nothing from threads.
         self.holds_gil = False
         #: The columns that a path gives, once it and those before it have been replaced.
-        self._fields: dict[Path, list[pa.Field]] = {}
+        self._fields: dict[ColumnPath, list[pa.Field]] = {}
         self.schema = self._decoded_schema(schema)
 
-    def _views(self, path: Path, mode: str | None, dtype: np.dtype, is_mask: bool = False) -> list[Renderer]:
+    def _views(self, path: ColumnPath, mode: str | None, dtype: np.dtype, is_mask: bool = False) -> list[Renderer]:
         leads = path == self._leader
         return [Renderer(look, name, mode, dtype, leads, is_mask) for name, look in self._options.looks]
 
@@ -185,7 +196,7 @@ def _is_list_of_open_lists(type: pa.DataType) -> bool:
     return depth_of(type) == 2 and not pa.types.is_fixed_size_list(kinds.storage_type(type).value_type)
 
 
-def _leaves(rows: Rows, path: Path, made: pa.Field, decoded: Decoded) -> Leaves:
+def _leaves(rows: Rows, path: ColumnPath, made: pa.Field, decoded: Decoded) -> Leaves:
     """In the column that is being made, as the paths so far have left it."""
     if made.name in decoded.columns:
         return leaves_of(decoded.columns[made.name], path[1:])
@@ -193,7 +204,7 @@ def _leaves(rows: Rows, path: Path, made: pa.Field, decoded: Decoded) -> Leaves:
     return leaves_of(column.chunk(0) if column.num_chunks == 1 else column.combine_chunks(), path[1:])
 
 
-def _check_kinds(options: DecodeOptions, media: dict[Path, str]) -> None:
+def _check_kinds(options: DecodeOptions, media: dict[ColumnPath, str]) -> None:
     present = set(media.values())
     if "video" in present:
         present.add("image")
@@ -206,7 +217,7 @@ def _check_kinds(options: DecodeOptions, media: dict[Path, str]) -> None:
             )
 
 
-def _check_clips(schema: pa.Schema, options: DecodeOptions, media: dict[Path, str]) -> None:
+def _check_clips(schema: pa.Schema, options: DecodeOptions, media: dict[ColumnPath, str]) -> None:
     videos = [path for path, kind in media.items() if kind == "video"]
     if (given := options.given("video")) and all(is_frame(leaf_at(schema, path)) for path in videos):
         raise ValueError(
@@ -215,12 +226,12 @@ def _check_clips(schema: pa.Schema, options: DecodeOptions, media: dict[Path, st
         )
 
 
-def _check_views(options: DecodeOptions, media: dict[Path, str]) -> None:
+def _check_views(options: DecodeOptions, media: dict[ColumnPath, str]) -> None:
     if options.views and len(media) > 1:
         raise ValueError(f"views= are of one column, but {list(map(shown, media))} are to be decoded. Name one.")
 
 
-def _leader(schema: pa.Schema, media: dict[Path, str]) -> Path:
+def _leader(schema: pa.Schema, media: dict[ColumnPath, str]) -> ColumnPath:
     for path, kind in media.items():
         if kind == "image" and not any(depth_of(type_at(schema, path[: step + 1])) for step in range(len(path))):
             return path
@@ -230,7 +241,7 @@ def _leader(schema: pa.Schema, media: dict[Path, str]) -> Path:
     )
 
 
-def _followers(schema: pa.Schema, options: DecodeOptions) -> dict[Path, Follower]:
+def _followers(schema: pa.Schema, options: DecodeOptions) -> dict[ColumnPath, Follower]:
     followers = {}
     for name, format in [*options.boxes.items(), *options.keypoints.items()]:
         path = named_path(schema, name)
@@ -250,7 +261,9 @@ def _followers(schema: pa.Schema, options: DecodeOptions) -> dict[Path, Follower
     return followers
 
 
-def _dtypes(schema: pa.Schema, options: DecodeOptions, images: list[Path], masks: list[Path]) -> dict[Path, np.dtype]:
+def _dtypes(
+    schema: pa.Schema, options: DecodeOptions, images: list[ColumnPath], masks: list[ColumnPath]
+) -> dict[ColumnPath, np.dtype]:
     """Those that the user has stated. One for all columns does not apply to masks."""
     if not isinstance(options.dtype, dict):
         return {path: np.dtype(options.dtype) for path in images if options.dtype}

@@ -15,7 +15,7 @@ from ..._arrow.kinds import is_bytes, is_text
 from .audio_codecs import looks_like_audio, read
 from .files import files_of, is_frame
 from .image_codecs import stored_dtype
-from .leaves import Path, feature_at, find_path, innermost_type, leaf_at, leaves_of, shown, type_at, walk
+from .leaves import ColumnPath, feature_at, find_path, innermost_type, leaf_at, leaves_of, shown, type_at, walk
 from .pillow import image_format
 from .video_files import container_of
 from .work import read_file
@@ -24,7 +24,7 @@ KINDS = ("image", "audio", "video")
 _HEAD_BYTES = 64
 
 
-def marked_media(schema: pa.Schema, clips: bool = False) -> dict[Path, str]:
+def marked_media(schema: pa.Schema, clips: bool = False) -> dict[ColumnPath, str]:
     """The kind of all frames, and of all that `datasets` marked as Image or Audio, at any depth.
 
     What it marked as Video counts only where the options say which `clips` to take.
@@ -41,8 +41,8 @@ def marked_media(schema: pa.Schema, clips: bool = False) -> dict[Path, str]:
 
 
 def find_media(
-    schema: pa.Schema, columns: Any, masks: list[Path], sample: pa.Table | None, default: str
-) -> dict[Path, str]:
+    schema: pa.Schema, columns: Any, masks: list[ColumnPath], sample: pa.Table | None, default: str
+) -> dict[ColumnPath, str]:
     """The kind of everything to decode but the masks. `default` is the kind that the options suggest."""
     marked = marked_media(schema, default == "video")
     if columns is None:
@@ -70,7 +70,7 @@ def find_media(
     return kinds
 
 
-def named_path(schema: pa.Schema, name: str) -> Path:
+def named_path(schema: pa.Schema, name: str) -> ColumnPath:
     if (path := find_path(schema, name)) is None:
         raise ValueError(
             f"There is no column {name!r} to decode. The columns are {schema.names}; a field of a struct is named "
@@ -79,7 +79,7 @@ def named_path(schema: pa.Schema, name: str) -> Path:
     return path
 
 
-def file_paths(schema: pa.Schema, name: str) -> list[Path]:
+def file_paths(schema: pa.Schema, name: str) -> list[ColumnPath]:
     """The files that a name stands for: its own values, or else the structs of `bytes` and `path` below it."""
     path = named_path(schema, name)
     type = type_at(schema, path)
@@ -106,7 +106,7 @@ def _can_hold_files(type: pa.DataType) -> bool:
     return is_bytes(type) or pa.types.is_null(type) or pa.types.is_fixed_size_binary(type)
 
 
-def first_files(sample: pa.Table | None, path: Path) -> list[bytes | str]:
+def first_files(sample: pa.Table | None, path: ColumnPath) -> list[bytes | str]:
     """The first few at a path."""
     if sample is None or find_path(sample.schema, shown(path)) != path:
         return []
@@ -114,7 +114,7 @@ def first_files(sample: pa.Table | None, path: Path) -> list[bytes | str]:
     return [file for each in files for file in each if file]
 
 
-def _contents(sample: pa.Table | None, path: Path, most: int = -1) -> Iterator[bytes]:
+def _contents(sample: pa.Table | None, path: ColumnPath, most: int = -1) -> Iterator[bytes]:
     for file in first_files(sample, path):
         if isinstance(file, bytes):
             yield file
@@ -122,7 +122,7 @@ def _contents(sample: pa.Table | None, path: Path, most: int = -1) -> Iterator[b
             yield read_file(file, most)
 
 
-def _sniff(sample: pa.Table | None, path: Path, default: str) -> str | None:
+def _sniff(sample: pa.Table | None, path: ColumnPath, default: str) -> str | None:
     for data in _contents(sample, path, _HEAD_BYTES):
         if image_format(data):
             return "image"
@@ -133,7 +133,7 @@ def _sniff(sample: pa.Table | None, path: Path, default: str) -> str | None:
     return None
 
 
-def first_rate(sample: pa.Table | None, path: Path) -> int | None:
+def first_rate(sample: pa.Table | None, path: ColumnPath) -> int | None:
     """That of the first clip at a path."""
     for data in _contents(sample, path):
         with suppress(Exception):  # a damaged file is reported when it is decoded
@@ -141,7 +141,7 @@ def first_rate(sample: pa.Table | None, path: Path) -> int | None:
     return None
 
 
-def first_dtype(sample: pa.Table | None, path: Path) -> np.dtype:
+def first_dtype(sample: pa.Table | None, path: ColumnPath) -> np.dtype:
     """That of the values of the first image at a path, as they are stored."""
     for data in filter(image_format, _contents(sample, path)):
         with suppress(Exception):  # a damaged file is reported when it is decoded

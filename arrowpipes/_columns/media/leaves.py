@@ -19,7 +19,7 @@ from ..._plan.ranges import offsets_of
 from .files import is_frame
 from .nesting import null_mask
 
-Path = tuple[str, ...]
+ColumnPath = tuple[str, ...]
 
 
 class Leaves(NamedTuple):
@@ -32,7 +32,7 @@ class Leaves(NamedTuple):
     lengths: list[np.ndarray]
     #: Each makes one level of the column again, given its type and the level below.
     levels: list[Callable[[pa.DataType, pa.Array], pa.Array]]
-    fields: Path
+    fields: ColumnPath
 
     def rebuild(self, values: pa.Array, type: pa.DataType) -> pa.Array:
         """The column, now of `type`, with these values in place of the old."""
@@ -45,11 +45,11 @@ class Leaves(NamedTuple):
         return values
 
 
-def shown(path: Path) -> str:
+def shown(path: ColumnPath) -> str:
     return ".".join(path)
 
 
-def find_path(schema: pa.Schema, name: str) -> Path | None:
+def find_path(schema: pa.Schema, name: str) -> ColumnPath | None:
     """`name` is a column, or a column and fields with dots between."""
     if name in schema.names:
         return (name,)
@@ -74,7 +74,7 @@ def depth_of(type: pa.DataType) -> int:
     return 1 + depth_of(type.value_type) if kinds.is_any_list(type) else 0
 
 
-def walk(path: Path, type: pa.DataType) -> Iterator[tuple[Path, pa.DataType]]:
+def walk(path: ColumnPath, type: pa.DataType) -> Iterator[tuple[ColumnPath, pa.DataType]]:
     """This path and all below it, each with its item type. A struct that is a file or a frame is one value."""
     yield path, (type := innermost_type(type))
     if pa.types.is_struct(type) and not holds_files(type) and not is_frame(type):
@@ -82,7 +82,7 @@ def walk(path: Path, type: pa.DataType) -> Iterator[tuple[Path, pa.DataType]]:
             yield from walk((*path, field.name), field.type)
 
 
-def type_at(schema: pa.Schema, path: Path) -> pa.DataType:
+def type_at(schema: pa.Schema, path: ColumnPath) -> pa.DataType:
     """The type of the field that the path ends in, with its lists."""
     type = schema.field(path[0]).type
     for name in path[1:]:
@@ -90,12 +90,12 @@ def type_at(schema: pa.Schema, path: Path) -> pa.DataType:
     return type
 
 
-def leaf_at(schema: pa.Schema, path: Path) -> pa.DataType:
+def leaf_at(schema: pa.Schema, path: ColumnPath) -> pa.DataType:
     """The same without its lists."""
     return innermost_type(type_at(schema, path))
 
 
-def feature_at(features: dict[str, Any], path: Path) -> Any:
+def feature_at(features: dict[str, Any], path: ColumnPath) -> Any:
     """The `datasets` feature of the values at a path; None if none is recorded."""
     feature: Any = features
     for name in path:
@@ -111,7 +111,7 @@ def _item_feature(feature: Any) -> Any:
     return feature
 
 
-def with_leaf(field: pa.Field, fields: Path, leaf: pa.Field, metadata: dict | None = None) -> pa.Field:
+def with_leaf(field: pa.Field, fields: ColumnPath, leaf: pa.Field, metadata: dict | None = None) -> pa.Field:
     """`field`, with the type and metadata of `leaf` for the values that the names `fields` lead to.
 
     `metadata` is for the field that the names end in, if that has lists around the values.
@@ -130,7 +130,7 @@ def with_leaf(field: pa.Field, fields: Path, leaf: pa.Field, metadata: dict | No
     return pa.field(field.name, pa.struct(children))
 
 
-def leaves_of(array: pa.Array, fields: Path) -> Leaves:
+def leaves_of(array: pa.Array, fields: ColumnPath) -> Leaves:
     """`fields` is the path without the column's name."""
     rows, lengths, names = np.arange(len(array)), [], list(fields)
     levels: list[Callable[[pa.DataType, pa.Array], pa.Array]] = []

@@ -23,7 +23,7 @@ from .draws import CLIP_START
 from .files import is_frame
 from .geometry import TURNS
 from .image_codecs import CHANNELS
-from .leaves import Leaves, Path, depth_of, leaf_at, shown
+from .leaves import ColumnPath, Leaves, depth_of, leaf_at, shown
 from .options import DecodeOptions
 from .rendering import Renderer, Stored
 from .row_options import check_numbers
@@ -53,7 +53,7 @@ _open = MemoryCache(MOST_OPEN)
 
 class VideoCodec:
     def __init__(
-        self, options: DecodeOptions, views: list[Renderer], schema: pa.Schema, path: Path, find: Find
+        self, options: DecodeOptions, views: list[Renderer], schema: pa.Schema, path: ColumnPath, find: Find
     ) -> None:
         for module in ("av", "PIL"):  # a missing one is reported now, not as a failure of every file
             library(module)

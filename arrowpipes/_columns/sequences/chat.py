@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from ..._arrow.digests import digest
 from .encoders import STAGE, is_from_transformers
 from .messages import ASSISTANT, ROLES, TOOL, Messages, are_learnt, parsed, with_roles
-from .tokens import Span
+from .tokens import TextSpan
 from .turns import ChatTurn, marked, unmarked
 
 #: The columns that a template gets beside the messages, under TRL's names.
@@ -63,7 +63,7 @@ class ChatTemplate:
         whole = self.render(prompt.messages + completion.messages, prompt.options)
         return self.render(*prompt, add_generation_prompt=True), whole
 
-    def answers(self, chat: Chat) -> tuple[str, list[Span]]:
+    def answers(self, chat: Chat) -> tuple[str, list[TextSpan]]:
         """The text, and the characters of it that are trained on."""
         text, spans = self._written(chat)
         learnt = are_learnt(chat.messages)
@@ -73,7 +73,7 @@ class ChatTemplate:
             raise ValueError("The chat template has no turn for each answer, so a weight of 0 can't be applied.")
         return text, list(compress(spans, learnt))
 
-    def _written(self, chat: Chat) -> tuple[str, list[Span]]:
+    def _written(self, chat: Chat) -> tuple[str, list[TextSpan]]:
         """The text, and the characters that the assistant writes."""
         template = marked(self._tokenizer.get_chat_template(chat.options.get("chat_template"), chat.options["tools"]))
         text, turns = unmarked(self.render(*chat, chat_template=template.source))
@@ -84,7 +84,7 @@ class ChatTemplate:
         spans = self._by_turns(chat, text, turns, template.source)
         return text, self._by_prefixes(chat, text) if spans is None else spans
 
-    def _by_turns(self, chat: Chat, text: str, turns: list[ChatTurn], source: str) -> list[Span] | None:
+    def _by_turns(self, chat: Chat, text: str, turns: list[ChatTurn], source: str) -> list[TextSpan] | None:
         """The assistant's turns without their headers; None unless each of its messages has a turn."""
         roles = [message["role"] for message in chat.messages]
         numbers = [number for number, role in enumerate(roles) if role == ASSISTANT]
@@ -121,7 +121,7 @@ class ChatTemplate:
         later = dropwhile(lambda message: message["role"] == TOOL, chat.messages[number + 1 :])
         return _shared(text, self.render([*chat.messages[: number + 1], *later], chat.options))
 
-    def _by_prefixes(self, chat: Chat, text: str) -> list[Span]:
+    def _by_prefixes(self, chat: Chat, text: str) -> list[TextSpan]:
         """What each answer adds to the prompt for it. It takes two renderings a turn."""
         spans = []
         for number, message in enumerate(chat.messages):

@@ -21,7 +21,7 @@ from ..._util.cached import cached_property
 from ..._util.threads import is_pool_thread
 from . import engine
 from .pairs import Pairing
-from .tokens import Ends, Span, Tokens, overlapping
+from .tokens import Ends, TextSpan, Tokens, overlapping
 
 STAGE = "arrow_tokenize"
 #: Its ids tell apart tokenizers that have one vocabulary and other rules. States record them, so it never changes.
@@ -46,7 +46,7 @@ class Encoder(ABC):
     def encode(self, texts: list[str]) -> Tokens:
         """With no special tokens added, no truncation and no padding. Several threads may call it at once."""
 
-    def encode_spans(self, texts: list[str], spans: Sequence[Sequence[Span]]) -> Tokens:
+    def encode_spans(self, texts: list[str], spans: Sequence[Sequence[TextSpan]]) -> Tokens:
         """The same, with a mask of the tokens that have a part in their text's spans."""
         raise NotImplementedError
 
@@ -260,7 +260,7 @@ class _Uncompiled(Encoder):
             rows = (alone and alone.ids for alone in map(self._fast.encode, ([text] for text in chosen)))
         return [next(rows) if serves else None for serves in served]
 
-    def encode_spans(self, texts: list[str], spans: Sequence[Sequence[Span]]) -> Tokens:
+    def encode_spans(self, texts: list[str], spans: Sequence[Sequence[TextSpan]]) -> Tokens:
         rows = self._by_engine(texts, [self._fast is not None and self._fast.serves(text) for text in texts])
         masks = [self._mask_by_bytes(*each) for each in zip(rows, texts, spans)]
         if left := [number for number, mask in enumerate(masks) if mask is None]:
@@ -271,7 +271,7 @@ class _Uncompiled(Encoder):
                 masks[number] = overlapping(offsets[0::2], offsets[1::2], spans[number])
         return Tokens.of_arrays(rows)._replace(mask=np.concatenate([np.zeros(0, bool), *masks]))
 
-    def _mask_by_bytes(self, ids: np.ndarray | None, text: str, spans: Sequence[Span]) -> Any:
+    def _mask_by_bytes(self, ids: np.ndarray | None, text: str, spans: Sequence[TextSpan]) -> Any:
         """The engine gives no offsets, but its tokens are the text's bytes in a row. None if these are not."""
         if ids is None:
             return None

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 #: Where some characters start and stop in a text.
-Span = tuple[int, int]
+TextSpan = tuple[int, int]
 
 
 class Tokens(NamedTuple):
@@ -54,7 +54,7 @@ def middles(before: np.ndarray | int, lengths: np.ndarray, after: np.ndarray | i
     return np.repeat(np.tile([False, True, False], len(lengths)), sizes.ravel())
 
 
-def overlapping(starts: np.ndarray, stops: np.ndarray, spans: Iterable[Span]) -> np.ndarray:
+def overlapping(starts: np.ndarray, stops: np.ndarray, spans: Iterable[TextSpan]) -> np.ndarray:
     """Which of one text's tokens, which start and stop there, have a part in a span."""
     mask = np.zeros(len(starts), bool)
     for start, stop in spans:
