@@ -20,6 +20,7 @@ from .._sources.views.offsets import PAD_SUFFIX, Offsets
 from .._sources.views.series import (
     Series,
     check_partitions,
+    check_pieces,
     check_short,
     check_time,
     check_together,
@@ -57,6 +58,7 @@ class ArrowWindower(ArrowPipe[pa.Table]):
             With `by`, it also joins the pieces of series that run side by side, as in a partition for each day.
         gaps: Where the reader's `filter=` leaves out rows within a series, "split" ends the series there, and "close"
             makes the rows around the gap neighbours. By default that is an error, unless `time` shows no longer step.
+            Without `time`, "split" also lets a value of `by` begin a new series in each partition.
 
     >>> import pyarrow as pa
     >>> from arrowpipes import ArrowReader
@@ -85,7 +87,7 @@ class ArrowWindower(ArrowPipe[pa.Table]):
         pipe = as_pipe(source)
         rows = pipe._program.folded(STAGE)
         require_counted(rows, STAGE)
-        # A state depends on the label, which leaves `time` out. Where that moves rows, their fingerprint shows it.
+        # A state depends on the label, which leaves `time` and `gaps` out. The fingerprint shows what they change.
         lists: dict[str, Sequence[int]]
         flags = {}
         if offsets is None:
@@ -93,13 +95,13 @@ class ArrowWindower(ArrowPipe[pa.Table]):
                 raise TypeError(f"{STAGE} needs a length, which must be an integer, or offsets=.")
             size = whole("length", length)
             lists = dict.fromkeys((name for name in rows.schema.names if name not in keys), range(size))
-            label = call(STAGE, size, stride=stride, by=by, gaps=splits and gaps)
+            label = call(STAGE, size, stride=stride, by=by)
         elif length is not None or stride != 1:
             raise ValueError("With offsets= there is one item for each row, so give no length or stride.")
         else:
             lists = _checked(offsets, rows.schema)
             flags = {name + PAD_SUFFIX: own for name, own in lists.items()}
-            label = call(STAGE, offsets=lists, by=by, gaps=splits and gaps)
+            label = call(STAGE, offsets=lists, by=by)
         reached = [0, *map(min, lists.values()), *map(max, lists.values())]
         span = max(reached) - min(reached) + 1
         if span > 1:
@@ -131,13 +133,13 @@ class ArrowWindower(ArrowPipe[pa.Table]):
                 return series.cut_at(found)
 
             def view(rows: Source) -> Source:
-                if not flags:
-                    if size > 1 and not time:
-                        check_partitions(series, rows, by)
-                    check_short(series, rows, size, by)
-                    return Windows(rows, pieces(rows), size, stride, keys)
                 if span > 1 and not time:
                     check_partitions(series, rows, by)
+                    if gaps is None:
+                        check_pieces(series, rows, by)
+                if not flags:
+                    check_short(series, rows, size, by)
+                    return Windows(rows, pieces(rows), size, stride, keys)
                 check_together(series, rows, span, by)
                 return Offsets(rows, pieces(rows), lists, keys)
 

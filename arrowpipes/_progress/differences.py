@@ -80,7 +80,7 @@ def data_difference(saved: Data, program: Program) -> str | None:
     if saved.marks:
         return (
             "the files are the same, so the reader's columns=, filter= or row_index= differs, or a table in memory, or "
-            "what a LeRobot folder has in meta/."
+            "what a LeRobot folder has in meta/, or arrow_window's time= or gaps=."
         )
     return "the files, their order or content, the columns or the filter differ from those it was saved with."
 

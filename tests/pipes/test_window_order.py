@@ -157,6 +157,18 @@ def test_a_series_goes_on_in_the_partition_of_the_next_day(tmp_path, within_a_da
     assert column(items) == [[max(each - 1, run[0]), each] for run in runs for each in run]
 
 
+def test_a_series_is_not_cut_at_each_partition_unasked(tmp_path):
+    table, runs = readings()
+    pq.write_to_dataset(table, tmp_path, ["day"], use_threads=False)
+    rows = ArrowReader(tmp_path)
+    for shape in {"length": 3}, {"offsets": {"id": [0, 1]}}:
+        with pytest.raises(ValueError, match=r'\'sensor\' comes back .*day=1.*, row 0.*time=.*gaps="split"'):
+            rows.arrow_window(by="sensor", **shape)
+    days = windows(*(run[start : start + 4] for start in (0, 4, 8) for run in runs))
+    assert column(rows.arrow_window(3, by=["sensor", "day"])) == days
+    assert column(rows.arrow_window(3, by="sensor", gaps="split")) == days
+
+
 @pytest.mark.parametrize("rows_a_tick", [1, 30])
 def test_sensors_that_write_to_one_log_at_any_time(rows_a_tick):
     sensors = np.random.default_rng(0).integers(0, 3, 90)
@@ -234,7 +246,7 @@ def test_split_and_closed_gaps_share_no_cache_and_no_state(tmp_path):
     rows = ArrowReader(stored(tmp_path / "data", table[:12]), filter=pc.field("hour") != 5)
     pipes = [rows.arrow_window(offsets={"id": [0, 1]}, gaps=gaps) for gaps in ("split", "close")]
     assert [column(pipe.arrow_cache(tmp_path / "cache"))[4] for pipe in pipes] == [[4, 4], [4, 6]]
-    with pytest.raises(ValueError, match="another chain"):
+    with pytest.raises(ValueError, match=r"other data.*gaps="):
         ArrowLoader(pipes[0]).load_state_dict(ArrowLoader(pipes[1]).state_dict())
 
 

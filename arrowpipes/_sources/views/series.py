@@ -31,7 +31,7 @@ class Series(NamedTuple):
     values: np.ndarray
     #: The columns that tell them apart, if there are any.
     columns: Source | None = None
-    #: Digests of whatever else does, for a cache's key.
+    #: Digests of whatever else does, for a state and a cache's key.
     marks: tuple[str, ...] = ()
 
     @classmethod
@@ -63,6 +63,12 @@ class Series(NamedTuple):
         values = self.values[self.starts.searchsorted(starts, "right") - 1]
         return Series(starts, np.diff(starts, append=self.sizes.sum()), values, self.columns, (digest(rows),))
 
+    def returns(self) -> tuple[np.ndarray, np.ndarray]:
+        """The numbers of the series whose value comes back, and for each that of the next with its value."""
+        by_value = np.argsort(self.values, kind="stable")
+        comes_back = self.values[by_value[1:]] == self.values[by_value[:-1]]
+        return by_value[:-1][comes_back], by_value[1:][comes_back]
+
     def goes_on_at(self, rows: Any) -> np.ndarray:
         """Whether each of these rows is in the same series as the row before it."""
         return self.starts[np.searchsorted(self.starts, rows, "right") - 1] != rows
@@ -84,12 +90,9 @@ def joined_rows(series: Series, column: Source, span: int) -> np.ndarray | None:
     `span` rows, after which time never falls until the value's next run. Or it may be used again for another series,
     whose times overlap. What holds for most rows decides.
     """
-    by_value = np.argsort(series.values, kind="stable")
-    comes_back = series.values[by_value[1:]] == series.values[by_value[:-1]]
-    if not comes_back.any():
+    earlier, later = series.returns()
+    if not len(earlier):
         return None
-    earlier = by_value[:-1][comes_back]
-    later = by_value[1:][comes_back]
     begins, ends = _ranks_at_ends(series, column)
     falls_before = np.cumsum(np.append(0, begins[1:] < ends[:-1]))
     is_phase = (falls_before[later] == falls_before[earlier]) & (series.sizes[earlier] >= span)
@@ -225,6 +228,21 @@ def check_partitions(series: Series, rows: Source, by: object) -> None:
             f"{_shown(entered)}, at {rows.locate(block, 0)}. If these hold different series, name the column that "
             "tells them apart with by=. If one series goes on, name its time column with time=, and the order is "
             "checked."
+        )
+
+
+def check_pieces(series: Series, rows: Source, by: object) -> None:
+    """For rows with no time to go by. A value that comes back in another partition may be another series, or not."""
+    earlier, later = series.returns()
+    _, partitions = np.unique(list(map(_shown, _partitions(rows))), return_inverse=True)
+    lies_in = partitions[rows.starts.searchsorted(series.starts, "right") - 1]
+    elsewhere = later[lies_in[earlier] != lies_in[later]]
+    if len(elsewhere):
+        raise ValueError(
+            f"arrow_window: a value of {by!r} comes back in another partition, at "
+            f"{_where(rows, series.starts[elsewhere.min()])}. If its series goes on there, name the column of times "
+            "with time=, which joins the pieces. If a new series begins there, or to go on from a state, pass "
+            'gaps="split".'
         )
 
 

@@ -72,7 +72,8 @@ class Windows(Derived):
 
     @property
     def fingerprint(self) -> str:  # type: ignore[override]
-        return digest(self.inner.fingerprint, self._length, self._stride, shortest_form(self._by), self.counts)
+        by = shortest_form(self._by)
+        return digest(self.inner.fingerprint, self._length, self._stride, by, self.counts, *self.series.marks)
 
     @property
     def revision(self) -> str:
