@@ -6,7 +6,9 @@ import math
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
-from typing import TypeVar
+from functools import partial
+from itertools import repeat, takewhile
+from typing import Any, TypeVar
 
 from .meters import timed
 from .threads import Pool, Task
@@ -112,3 +114,9 @@ def one_ahead(works: Iterable[Callable[[], T]], pool: Pool) -> Iterator[T]:
         if task := next(tasks, None):
             pool.start(task)
         yield held.pop()
+
+
+def drawn_ahead(items: Iterator[T], pool: Pool) -> Iterator[T]:
+    """The same for the items of an iterator, none of which is None."""
+    results: Iterator[Any] = one_ahead(repeat(partial(next, items, None)), pool)
+    return takewhile(lambda item: item is not None, results)

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import partial
-from itertools import repeat, takewhile
 
-from ..._util.work_ahead import one_ahead
+from ..._util.work_ahead import drawn_ahead
 from ..lane import Lane
 from ..positions import Position, PositionedRows
 from .base import Node
@@ -23,7 +21,7 @@ class OneWindowAhead(Windowed):
         pieces = super().pieces(lane, position)
         if not all(map(_may_run_in_a_thread, self.walk())):
             return pieces
-        return takewhile(bool, one_ahead(repeat(partial(next, pieces, None)), lane.run.pool))
+        return drawn_ahead(pieces, lane.run.pool)
 
 
 def _may_run_in_a_thread(node: Node) -> bool:

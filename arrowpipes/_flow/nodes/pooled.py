@@ -26,6 +26,7 @@ from ..._sources.base import Source
 from ..._util import budgets
 from ..._util.cached import cached_property
 from ..._util.threads import Pool, Task
+from ..._util.work_ahead import drawn_ahead
 from ..joiners.base import Joiner, Maker
 from ..joiners.batches import BatchJoiner
 from ..joiners.items import sizes_only_items
@@ -131,11 +132,11 @@ class Pooled(ByNumber):
     def rows(self, lane: Lane, skip: int) -> Iterator[Rows]:
         if self.sizes_only:
             return map(partial(self._sizes, lane), self._parts(lane, skip))
-        return self._items(lane, skip)
-
-    def _items(self, lane: Lane, skip: int) -> Iterator[Rows]:
-        reader = PoolReader(self.plan.source.drawn(lane.key()), self.plan.groups, lane)
         threads = Pool(0) if self.plan.source.holds_gil else lane.run.pool
+        return drawn_ahead(self._items(lane, skip, threads), threads)
+
+    def _items(self, lane: Lane, skip: int, threads: Pool) -> Iterator[Rows]:
+        reader = PoolReader(self.plan.source.drawn(lane.key()), self.plan.groups, lane)
         # One pool is prepared at a time, since each goes on where the reader left the one before.
         tasks = (Task(partial(self._prepare, part, reader, threads, lane)) for part in self._parts(lane, skip))
         task = next(tasks, None)
@@ -168,7 +169,7 @@ class Pooled(ByNumber):
         return self.joiner.plan(rows, key, shuffle)
 
     def _pieces(self, part: _PoolItems, make: Maker, lane: Lane) -> Iterator[Rows]:
-        step = max(1, budgets.SMALL_STEP // self.row_bytes)
+        step = max(1, budgets.STEP // self.row_bytes)
         for start in range(part.start, part.stop, step):
             stop = min(part.stop, start + step)
             items = lane.run.timed(self.joiner.label, partial(make, start, stop))
