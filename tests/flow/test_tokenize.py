@@ -8,6 +8,7 @@ import tempfile
 from itertools import compress
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pytest
 from filelock import FileLock
@@ -44,6 +45,19 @@ def test_the_ids_are_each_librarys_own(special, max_length):
     ranks = {bytes([byte]): byte for byte in range(256)} | {b"th": 256, b"the": 257}
     encoding = tiktoken.Encoding("small", pat_str=r"\s?\S+|\s+", mergeable_ranks=ranks, special_tokens={"<|end|>": 258})
     assert ids(encoding, **options) == [encoding.encode_ordinary(text)[:max_length] for text in TEXTS]
+
+
+def test_the_last_bit_of_a_unigram_score_decides_as_in_the_tokenizer():
+    import tokenizers
+
+    scores = np.random.default_rng(0).uniform(-8, -2, 200).astype("float32").tolist()  # as SentencePiece stores them
+    letters = [chr(0x4E00 + number) for number in range(200)]
+    pieces = [*zip(letters, scores), *((letter * 2, 2 * score) for letter, score in zip(letters, scores))]
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.Unigram([("<unk>", 0.0), *pieces], 0, False))
+    texts = [letter * 2 for letter in letters]
+    pipe = ArrowReader(pa.table({"text": texts})).arrow_tokenize(tokenizer)
+    expected = [tokenizer.encode(text).ids for text in texts]
+    assert values(pipe, "input_ids") == values(pickle.loads(pickle.dumps(pipe)), "input_ids") == expected
 
 
 def test_settings_are_followed_but_for_padding_and_are_left_as_they_were():

@@ -210,6 +210,11 @@ class _Uncompiled(Encoder):
         import tokenizers
 
         tokenizer = tokenizers.Tokenizer.from_str(self._source)
+        if isinstance(tokenizer.model, tokenizers.models.Unigram):
+            # The library's parser gets some scores' last bit wrong, and that decides ties, as in T5's "----".
+            model = json.loads(self._source)["model"]
+            pieces = list(map(tuple, model["vocab"]))
+            tokenizer.model = tokenizers.models.Unigram(pieces, model["unk_id"], model["byte_fallback"])
         tokenizer.encode_special_tokens = self._splits_special
         tokenizer.no_padding()
         tokenizer.no_truncation()
