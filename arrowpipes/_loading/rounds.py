@@ -29,7 +29,7 @@ from .loader import ArrowLoader
 from .team import Team
 
 #: What a rank wrote for one batch.
-Written = list[pa.Table]
+BatchTables = list[pa.Table]
 #: Gives a table the schema, or raises.
 Fit = Callable[[pa.Table, pa.Schema], pa.Table]
 
@@ -227,8 +227,8 @@ class Rounds:
             )
 
     def _begin_round(self) -> None:
-        self._turns: list[Written] = []
-        self._turn: Written = []
+        self._turns: list[BatchTables] = []
+        self._turn: BatchTables = []
         self._size = 0
         self._began = time.monotonic()
         self._next_meeting = 1
@@ -289,7 +289,7 @@ class Rounds:
         """Rank n gets all ranks' rows for the turns between edges n and n + 1, in order."""
         peers = self._team.peers
         rank = self._team.rank
-        of_ranks: list[list[Written]] = []
+        of_ranks: list[list[BatchTables]] = []
         for receiver, (start, stop) in enumerate(pairwise(edges)):
             own = self._turns[start:stop]
             if peers is None:
@@ -301,7 +301,7 @@ class Rounds:
             else:
                 peers.send(pickle.dumps(own), receiver)
         self._turns = []
-        turns: Iterator[Written] = chain.from_iterable(zip_longest(*of_ranks, fillvalue=[]))
+        turns: Iterator[BatchTables] = chain.from_iterable(zip_longest(*of_ranks, fillvalue=[]))
         return [table for turn in turns for table in turn if table.num_rows]
 
     def _write_shard(self, name: str, tables: list[pa.Table]) -> int:

@@ -29,18 +29,18 @@ from .hooks import LoaderHooks
 
 T_co = TypeVar("T_co", covariant=True)
 T = TypeVar("T")
-Arguments = ParamSpec("Arguments")
+StageOptions = ParamSpec("StageOptions")
 StageT = TypeVar("StageT")
 Columns = str | Sequence[str]
 
 
-class _Chained(Generic[Arguments, StageT]):
+class _Chained(Generic[StageOptions, StageT]):
     """A stage's class as a method, with the pipe as its first argument. `find` gives the class, once that exists."""
 
-    def __init__(self, find: Callable[[], Callable[Concatenate[Any, Arguments], StageT]]) -> None:
+    def __init__(self, find: Callable[[], Callable[Concatenate[Any, StageOptions], StageT]]) -> None:
         self._find = find
 
-    def __get__(self, pipe: object, owner: type | None = None) -> Callable[Arguments, StageT]:
+    def __get__(self, pipe: object, owner: type | None = None) -> Callable[StageOptions, StageT]:
         stage: Any = self._find()
         if pipe is None:
             return stage
@@ -49,12 +49,12 @@ class _Chained(Generic[Arguments, StageT]):
         return method
 
 
-class _Rearranging(_Chained[Arguments, Any]):
+class _Rearranging(_Chained[StageOptions, Any]):
     """The same for a stage whose items are of the pipe's own type."""
 
     if TYPE_CHECKING:
 
-        def __get__(self, pipe: ArrowPipe[T], owner: type | None = None) -> Callable[Arguments, ArrowPipe[T]]: ...  # type: ignore[override]
+        def __get__(self, pipe: ArrowPipe[T], owner: type | None = None) -> Callable[StageOptions, ArrowPipe[T]]: ...  # type: ignore[override]
 
 
 class ArrowPipe(LoaderHooks[T_co], IterDataPipe[T_co]):

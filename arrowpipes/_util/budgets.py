@@ -49,6 +49,8 @@ STEP = 8 * MIB
 LARGE_STEP = 16 * MIB
 #: Batches or reads that are made together.
 GROUP = 32 * MIB
+#: The most that pyarrow decodes at once of Parquet columns that have no lists.
+FLAT_STEP = 256 * MIB
 
 # Network
 

@@ -90,7 +90,7 @@ def _set_of(*encodings: int) -> frozenset[int]:
     return frozenset(encodings)
 
 
-class RowGroup(NamedTuple):
+class ParsedGroup(NamedTuple):
     number: int
     rows: int
     #: The bytes of its pages once decompressed.
@@ -198,13 +198,13 @@ class Footer:
         """The top-level columns that need a key."""
         return [name for name, own in self.leaves.items() if any(self.fields(group, leaf, {8: {}}) for leaf in own)]
 
-    def groups(self) -> Iterator[RowGroup]:
+    def groups(self) -> Iterator[ParsedGroup]:
         """Each row group, without pyarrow's parse of the whole footer, which would take most of indexing's time."""
         for number, place in enumerate(thrift.read(self.data, 0, _GROUP_PLACES)[0].get(4, ())):
             fields = thrift.read(self.data, place.start, _GROUP)[0]
             if len(fields) < len(_GROUP):
                 raise thrift.Malformed(f"the metadata of row group {number} is incomplete")
-            yield RowGroup(number, fields[3], fields[2], fields[1])
+            yield ParsedGroup(number, fields[3], fields[2], fields[1])
 
 
 def _parsed(footer: bytes) -> Any:

@@ -12,7 +12,7 @@ from ..._storage.store import File
 from ..entry import Entry, damaged
 from ..nulls import FieldPath, field_paths, null_numbers
 from . import int96
-from .footer import Chunk, Footer, RowGroup
+from .footer import Chunk, Footer, ParsedGroup
 from .sizes import estimate_sizes, leaf_sizes, rows_are_alike
 from .thrift import Malformed
 
@@ -107,7 +107,7 @@ def index_parquet(file: File, thorough: bool) -> Entry:
     return Entry("parquet", schema, *numbers, footer.digest, False, layout)
 
 
-def _fields_with_nulls(group: RowGroup, columns: _IndexedColumns) -> Iterator[FieldPath]:
+def _fields_with_nulls(group: ParsedGroup, columns: _IndexedColumns) -> Iterator[FieldPath]:
     """By the count in each chunk's statistics. That includes empty lists, so lists go by the histogram of levels."""
     for leaf, chunk in enumerate(group.chunks):
         stored = chunk.get(3, {})
@@ -118,7 +118,7 @@ def _fields_with_nulls(group: RowGroup, columns: _IndexedColumns) -> Iterator[Fi
             yield columns.nullable[leaf]
 
 
-def _readable_chunks(footer: Footer, group: RowGroup) -> dict[int, Chunk]:
+def _readable_chunks(footer: Footer, group: ParsedGroup) -> dict[int, Chunk]:
     """By leaf. An encrypted column does no harm unless it is read."""
     if len(group.chunks) < len(footer.columns):
         raise Malformed(f"row group {group.number} lacks a column")

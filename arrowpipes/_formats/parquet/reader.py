@@ -17,7 +17,6 @@ from .excerpts import GroupBatches
 from .footer import Footer, open_reader
 
 BUFFER_BYTES = 64 << 10
-_STEP_BYTES = 256 << 20
 _MAX_DESCRIPTORS = 96
 _OVERFLOW = re.compile("chunked array|offset overflow|List index overflow")
 _holding_descriptors: weakref.WeakSet[ParquetCursor] = weakref.WeakSet()
@@ -41,7 +40,7 @@ class ParquetCursor(Cursor):
         self._rows = footer.metadata.row_group(group).num_rows
         # For lists, pyarrow makes two levels beside each number. Large buffers are mapped afresh for each step.
         has_lists = any(footer.columns[leaf].max_repetition for leaf in leaves)
-        self._step = max(1, (budgets.SMALL_STEP if has_lists else _STEP_BYTES) // row_bytes)
+        self._step = max(1, (budgets.SMALL_STEP if has_lists else budgets.FLAT_STEP) // row_bytes)
         self._skip = max(1, budgets.SMALL_STEP // row_bytes)
         self._handle: Any = None
         self._batches: GroupBatches | None = None
