@@ -40,7 +40,7 @@ class ArrowMultiplexer(ArrowPipe[pa.Table]):
         pipes: The pipes. One may be given twice.
         probabilities: Each pipe's share, in any unit. A dict such as `{0: [9, 1], 80_000: [1, 1]}` changes the shares
             at those rows of the mix, counted over all ranks. Without them every row comes once, and each pipe is spread
-            evenly over the epoch.
+            evenly over the epoch. Beside an iterable of unknown length, the pipes take turns.
         seed: For the order of the draws.
         stopping_strategy: "first_exhausted" ends when a pipe does. "all_exhausted" starts pipes again until each has
             been read whole. "all_exhausted_without_replacement" gives every row once. With any of these and no shares,
@@ -90,7 +90,7 @@ class ArrowMultiplexer(ArrowPipe[pa.Table]):
         else:
             strategy = None
             node = mixed(nodes, None, seed, mix.ONCE)
-            node = replace(node, evenly=not node.uncounted)
+            node = replace(node, evenly=not any(isinstance(each, Stream) for each in node.walk()))
         _check_classes(programs, node, is_batched)
         shares = dict([(0, weights), *changes]) if changes else weights
         options = call("", probabilities=shares, seed=seed, stopping_strategy=strategy)[1:-1]

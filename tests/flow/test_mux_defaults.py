@@ -55,7 +55,48 @@ def test_an_even_mix_is_resized_and_edited():
     assert sorted(ids_of(run.batches)) == list(range(1040))
 
 
-def test_uncounted_pipes_take_turns_to_their_ends_on_every_rank():
+def one_in(count):
+    return lambda rows: rows["id"].to_numpy() % count == 0
+
+
+def packed(pipe, length, **options):
+    lists = pipe.arrow_map(lambda rows: {"id": [[row] for row in rows["id"].to_pylist()]})
+    return lists.arrow_pack("id", length, **options).arrow_map(
+        lambda rows: {"id": pc.list_element(rows["id"], 0)}, rows=10
+    )
+
+
+#: Each makes one row of five.
+UNCOUNTED = {
+    "filter": lambda pipe: pipe.arrow_filter(one_in(5)),
+    "function": lambda pipe: pipe.arrow_map(lambda rows: rows.filter(one_in(5)(rows)), keeps_rows=False),
+    "pack": lambda pipe: packed(pipe, 5),
+    "best fit": lambda pipe: packed(pipe, 5, strategy="best_fit"),
+    "shuffled": lambda pipe: packed(pipe, 5).arrow_shuffle(),
+    "skip": lambda pipe: pipe.arrow_filter(one_in(5)).arrow_skip(3).arrow_shuffle(),
+    "repeat": lambda pipe: pipe.arrow_filter(one_in(10)).arrow_repeat(2),
+    "mix": lambda pipe: pipe.arrow_head(1000).arrow_filter(one_in(5)).arrow_mux(packed(pipe.arrow_skip(1000), 5)),
+}
+
+
+@pytest.mark.parametrize("name", UNCOUNTED)
+def test_an_uncounted_pipe_is_spread_evenly_too_and_across_a_resize(name):
+    def mix(read):
+        return UNCOUNTED[name](read(table(0, 3000))).arrow_mux(read(table(3000, 9000))).arrow_batch(50)
+
+    whole = ids_of(Run().go(mix, ranks=2, uneven="ignore"))
+    run = Run()
+    run.go(mix, 7, ranks=2, uneven="ignore")
+    run.go(mix, 13, ranks=2, uneven="ignore", changed=False)
+    assert ids_of(run.batches) == whole[:2000]
+    run.go(mix, ranks=3, uneven="ignore", changed=False)
+    for rows in (whole, ids_of(run.batches)):
+        assert sorted(row for row in rows if row >= 3000) == list(range(3000, 9000))
+        counts = [np.count_nonzero(part < 3000) for part in np.array_split(rows, 6)]
+        assert 75 <= min(counts) <= max(counts) <= 125
+
+
+def test_uncounted_pipes_are_read_to_their_ends_on_every_rank():
     found = []
     for rank in range(4):
         a, b = (numbers(start, start + 80, rank=rank, world_size=4) for start in (0, 80))

@@ -88,6 +88,8 @@ def chain(rng, depth, exact):
             return (pipe if "head" in str(pipe) else pipe.arrow_split(0.3)[rng.randrange(2)]), rows
     other, more = (pipe, rows) if rng.random() < 0.2 else chain(rng, rng.randrange(depth), exact)
     strategy, shares = STRATEGIES[2] if exact else rng.choice(STRATEGIES), rng.choice([None, [1, 1], [0.7, 0.3]])
+    if strategy == STRATEGIES[2] and not shares and len(rows) % 2:  # the default gives every row once too
+        strategy = None
     return pipe.arrow_mux(other, probabilities=shares, stopping_strategy=strategy), rows + more
 
 
@@ -149,7 +151,7 @@ def test_the_default_shuffle_of_a_cache_a_head_or_a_skip_over_many_windows(monke
     monkeypatch.setattr(constants, "SHUFFLE_WINDOW", constants.Budget(1 << 30, 1, 9))
     rng = random.Random(seed)
     pipe = read_in_order(rng, tmp_path)
-    pipe = rng.choice([pipe, pipe.arrow_repeat(2), pipe.arrow_mux(numbers(15), stopping_strategy=STRATEGIES[2])])
+    pipe = rng.choice([pipe, pipe.arrow_repeat(2), pipe.arrow_mux(numbers(15))])
     (rows,) = in_lanes(pipe, 1)
     shuffled = pipe.arrow_shuffle()
     check_positions(rng, shuffled, most=2)

@@ -17,6 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 from edit_helpers import Run, on_all_ranks, tokens_in, tokens_of, write_shard
+from order_helpers import WELL_SPREAD, longest_absence
 from servers import HttpServer
 from sources_helpers import note_opened, write
 from stage_helpers import with_workers
@@ -31,8 +32,6 @@ from arrowpipes._storage.cache import spill
 
 RELEASED = json.loads((GOLDEN / "spread-v3.json").read_text())
 ROWS, WINDOW = 48_000, 4000
-#: A global shuffle has 0.05.
-WELL_SPREAD = 0.12
 
 
 @pytest.fixture
@@ -66,14 +65,6 @@ def checksum(batches):
 
 def ids(batches):
     return [batch["id"].to_numpy() for batch in batches]
-
-
-def longest_absence(*ranks):
-    """For each run of 100 neighbours, the longest share of the epoch without a row of it; the mean of those."""
-    rows = np.concatenate([np.concatenate(batches) for batches in ranks])
-    times = np.concatenate([np.linspace(0, 1, sum(map(len, batches))) for batches in ranks])
-    runs = np.sort(times[np.argsort(rows)][: len(rows) // 100 * 100].reshape(-1, 100))
-    return np.diff(runs, prepend=0, append=1).max(axis=1).mean()
 
 
 def assert_spread(*ranks, rows=range(ROWS)):

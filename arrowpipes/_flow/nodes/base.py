@@ -293,6 +293,10 @@ class Following(Unary):
     def endless(self) -> bool:
         return self.child.endless
 
+    def inner(self, lane: Lane) -> Lane:
+        """The lane that the child is asked for."""
+        return lane
+
 
 @dataclass(frozen=True, eq=False)
 class RowForRow(Following):
@@ -305,10 +309,6 @@ class RowForRow(Following):
     @property
     def repeats(self) -> bool:
         return self.child.repeats
-
-    def inner(self, lane: Lane) -> Lane:
-        """The lane that the child is asked for."""
-        return lane
 
     def inner_stops(self, stops: Sequence[Stop]) -> list[Stop]:
         return [Stop(self.inner(lane), position) for lane, position in stops]

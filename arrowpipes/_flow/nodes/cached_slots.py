@@ -35,9 +35,10 @@ _BLOCK_PLACES = 1 << 36
 
 def in_slots(node: Node, slots: Slots) -> Node:
     """The rows of `node`, which is the chain that was cached."""
-    calls_function = any(step.opaque for each in node.walk() for step in each.steps if not step.keeps_rows)
-    budget = constants.FUNCTION_WINDOW if calls_function else constants.EXPRESSION_WINDOW
-    return Windowed(_BlockByBlock(slots), _Unpack(slots.inner), budget.rows(slots.row_bytes))
+    steps = [step for each in node.walk() for step in each.steps if not step.keeps_rows]
+    budget = constants.FUNCTION_WINDOW if any(step.opaque for step in steps) else constants.EXPRESSION_WINDOW
+    unpack = _Unpack(slots.inner, only_filters=all(step.only_filters for step in steps))
+    return Windowed(_BlockByBlock(slots), unpack, budget.rows(slots.row_bytes))
 
 
 def cached_row(blocks: Source, block: int, row: int) -> str:
@@ -105,8 +106,9 @@ class _Unpack(Step):
     label = "arrow_cache()"
     keeps_rows = False
 
-    def __init__(self, blocks: Source) -> None:
+    def __init__(self, blocks: Source, only_filters: bool) -> None:
         self._blocks = blocks
+        self.only_filters = only_filters
         self.fixed_schema = blocks.schema
 
     def apply(self, rows: Rows, key: Key, run: PassContext) -> Rows:

@@ -99,7 +99,7 @@ class RowsLeft(Unary):
 
     def rows(self, lane: Lane, skip: int) -> Iterator[Rows]:
         runs = self._runs(lane)
-        is_interleaved = self.interleaves and len(runs) > 1
+        is_interleaved = lane.interleaved or (self.interleaves and len(runs) > 1)
         for number, start, stop in runs:
             old, rows = self.parts[number]
             if is_interleaved:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import accumulate
 from typing import NamedTuple
@@ -21,6 +22,7 @@ from .base import Node
 from .leftovers import shared_out
 from .mixed import Mixed, common_schema, drawn_on
 from .repeat import PassAnchor, lane_in_pass, passes
+from .share_done import share_done
 
 
 def mixed(
@@ -42,15 +44,21 @@ class LiveMix(Mixed):
         return _LaneMixer(self, lane, position).pieces()
 
     def left(self, stops: Sequence[Stop]) -> Node:
-        live = [stop for stop in stops if not _has_ended(stop)]
+        live = [stop for stop in stops if not self.has_ended(stop)]
         if not live:
             return shared_out(self, [])
         if not self.endless and not are_all_lanes(live) and any(pipe.endless for pipe in self.pipes):
             return shared_out(self, live)  # the lanes that have ended took their places in the endless pipes along
-        return super().left(live)
+        return Mixed.left(self._at_its_pace(live), live)
+
+    def _at_its_pace(self, stops: Sequence[Stop]) -> Mixed:
+        """What a resize leaves can't tell how far it has come, so an even mix keeps the shares that it has found."""
+        anchors = [(lane, MixAnchor(*position.anchor)) for lane, position in stops if position.anchor]
+        found = [_rows_left(self, lane, anchor) for lane, anchor in anchors if anchor.taken]
+        return replace(self, first_weights=list(map(sum, zip(*found))), in_turn=False) if found else self
 
     def origins_after(self, stops: Sequence[Stop], whole: bool, tracer: Tracer) -> None:
-        live = [stop for stop in stops if not _has_ended(stop)]
+        live = [stop for stop in stops if not self.has_ended(stop)]
         whole = whole and len(live) == len(stops)
         if any(position.offset and MixAnchor(*position.anchor).reached is None for _, position in live):
             raise Refusal(UNTOLD)
@@ -61,6 +69,9 @@ class LiveMix(Mixed):
         for pipe, own in zip(self.pipes, zip(*map(self.source_stops, live))):
             tracer.follow_stops(pipe, own, whole)
 
+    def has_ended(self, stop: Stop) -> bool:
+        return stop.position.anchor == _ENDED
+
     def drawn_at(self, stop: Stop) -> int:
         anchor, offset = stop.position
         if not anchor:
@@ -68,11 +79,7 @@ class LiveMix(Mixed):
         return MixAnchor(*anchor).drawn + offset
 
     def source_stops(self, stop: Stop) -> list[Stop]:
-        stops = []
-        for source, (anchor, offset) in enumerate(self._reached(stop)):
-            number, inner = anchor or PassAnchor()
-            stops.append(Stop(lane_in_pass(self.branch(stop.lane, source), number), Position(inner, offset)))
-        return stops
+        return [_source_stop(self, stop.lane, *each) for each in enumerate(self._reached(stop))]
 
     def _reached(self, stop: Stop) -> list[Position]:
         if stop.position.anchor is None:
@@ -95,6 +102,8 @@ class MixAnchor(NamedTuple):
     spent: list[int]
     #: Where each source stands within the window, which a resize or an edit needs.
     reached: list[Position] | None = None
+    #: For an even mix: the rows that each source had given before the window.
+    taken: list[int] | None = None
 
 
 class _MixedWindow(NamedTuple):
@@ -111,8 +120,22 @@ class _MixedWindow(NamedTuple):
 _ENDED = "ended"
 
 
-def _has_ended(stop: Stop) -> bool:
-    return stop.position.anchor == _ENDED
+def _source_stop(node: Mixed, lane: Lane, source: int, position: Position) -> Stop:
+    """`position` is one in the source's passes."""
+    anchor, offset = position
+    number, inner = anchor or PassAnchor()
+    return Stop(lane_in_pass(node.branch(lane, source), number), Position(inner, offset))
+
+
+def _rows_left(node: Mixed, lane: Lane, anchor: MixAnchor) -> list[int]:
+    """An estimate for each source, at least 1: its rest is taken to give rows as its start has."""
+    assert anchor.taken
+    left = []
+    for source, (pipe, position, taken) in enumerate(zip(node.pipes, anchor.positions, anchor.taken)):
+        done = share_done(pipe, _source_stop(node, lane, source, position))
+        total = round(taken / done) if done else (pipe.extent or 0) // lane.count
+        left.append(max(1, total - taken))
+    return left
 
 
 class _LaneMixer:
@@ -128,7 +151,7 @@ class _LaneMixer:
             return
         node = self._node
         sources = len(self._node.pipes)
-        start, saved, spent, *_ = self._position.anchor or MixAnchor(0, [START] * sources, [0] * sources)
+        start, saved, spent, _, taken = MixAnchor(*self._position.anchor or (0, [START] * sources, [0] * sources))
         positions = [Position(*each) for each in saved]
         times = None if node.strategy == mix.ALL else 1
         readers = [
@@ -136,19 +159,26 @@ class _LaneMixer:
             for number, (child, position) in enumerate(zip(node.pipes, positions))
         ]
         self._spent = list(spent)
-        anchor = MixAnchor(start, positions, list(spent))
+        anchor = MixAnchor(start, positions, list(spent), taken=taken)
         skip = self._position.offset
-        stretches = [mix.Stretch(FOREVER, node.weights)]
+        stretches = [mix.Stretch(FOREVER, node.first_weights if node.evenly else node.weights)]
         if node.endless:
             _, stretches = node.course(self._lane)
         ends = list(accumulate(stretch.draws for stretch in stretches))
+        least = 1 if node.evenly else constants.MIX_WINDOW.least
         while True:
             stretch = bisect_right(ends, anchor.drawn)
             # Windows grow, since what is drawn past the end is wasted, and may take many passes over a small source.
-            stop = anchor.drawn + min(node.size, max(anchor.drawn, constants.MIX_WINDOW.least * sources))
+            stop = anchor.drawn + min(node.size, max(anchor.drawn, least * sources))
             stop = min(stop, ends[stretch])
-            window = self._window(readers, anchor.drawn, stop, stretches[stretch].weights)
-            following = MixAnchor(stop, [reader.position for reader in readers], list(self._spent))
+            shares = stretches[stretch].weights
+            if taken:
+                shares = _rows_left(node, self._lane, anchor)
+            elif node.evenly and node.in_turn:  # a row of each tells how many more it has
+                taken = [0] * sources
+            window = self._window(readers, anchor.drawn, stop, shares)
+            taken = taken and (taken + np.bincount(window.sources, minlength=sources)).tolist()
+            following = MixAnchor(stop, [reader.position for reader in readers], list(self._spent), taken=taken)
             if window.rows is not None:
                 rows, after = anchored(window.rows, anchor, skip, _ENDED if window.ended else following)
                 yield PositionedRows(rows, partial(_with_sources_positions, window._replace(rows=None), after))
@@ -160,7 +190,7 @@ class _LaneMixer:
     def _window(self, readers: list[RowReader], start: int, stop: int, weights: Sequence[int]) -> _MixedWindow:
         node = self._node
         spent = self._spent
-        if node.strategy == mix.ONCE and not node.in_turn:
+        if node.strategy == mix.ONCE and (node.evenly or not node.in_turn):
             weights = [0 if is_spent else weight for weight, is_spent in zip(weights, spent)]
         sources = node.draws(self._lane, start, stop, weights)
         served = np.ones(len(sources), bool)

@@ -48,7 +48,7 @@ class Mixed(Node):
     seed: int
     strategy: str
     columns: pa.Schema
-    #: Whether all rows come, with each pipe's spread evenly over the epoch.
+    #: Whether all rows come, with each pipe's spread evenly over the epoch. `in_turn` then says that it has no shares.
     evenly: bool = False
     order: Order = field(default_factory=Order)
     #: The rows that all lanes had drawn before the resize or the edit that led to this copy.
@@ -72,7 +72,7 @@ class Mixed(Node):
     def weights(self) -> Sequence[int]:
         """What each source gets of a shuffler's window."""
         if self.evenly:
-            return [pipe.length or 1 for pipe in self.pipes]
+            return [(pipe.extent if pipe.uncounted else pipe.length) or 1 for pipe in self.pipes]
         if not self.changes:
             return self.first_weights
         return _largest_shares([self.first_weights, *(weights for _, weights in self.changes)])
@@ -298,6 +298,10 @@ class Mixed(Node):
             elif whole and not self.endless:  # it has rows that the mix would never have drawn
                 taken = np.append(taken, [stop - start, FOREVER])
             yield LaneRows(branch, RowSet.of(taken[::2], taken[1::2]))
+
+    def has_ended(self, stop: Stop) -> bool:
+        """Whether the lane has found a mix of uncounted rows to be over."""
+        return False
 
     def drawn_at(self, stop: Stop) -> int:
         return stop.position.offset

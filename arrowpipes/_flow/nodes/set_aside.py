@@ -29,9 +29,10 @@ from ..._util import budgets
 from ..._util.cached import cached_property
 from ..._util.parallel import with_progress
 from ..lane import Lane
-from ..positions import START, Position, PositionedRows, RowReader
+from ..positions import Position, PositionedRows, RowReader
 from .base import Node, RowForRow
 from .leaf import leaves
+from .windowed import WindowAnchor
 
 #: The column in which the rows' keys wait. No stage sees it.
 _KEY = pa.field("\0key", pa.int64())
@@ -39,15 +40,9 @@ _KEY = pa.field("\0key", pa.int64())
 _LOCATED_ROWS = 1 << 21
 
 
-class _TurnAnchor(NamedTuple):
-    number: int = 0
-    #: The child's position at the turn's start.
-    upstream: Position = START
-
-
 @dataclass(frozen=True, eq=False)
 class SetAside(RowForRow):
-    """It runs in its child's place, in a lane that a default shuffle asks for."""
+    """It runs in its child's place, in a lane that a default shuffle asks for. An anchor names a turn."""
 
     @cached_property
     def _true_row_bytes(self) -> int:
@@ -67,7 +62,7 @@ class SetAside(RowForRow):
             return window, window  # more would only hold the same rows again
         return window, max(window, int(order.horizon(self._true_row_bytes) * share) // lane.count)
 
-    def _turn(self, lane: Lane, anchor: _TurnAnchor) -> _AsideTurn:
+    def _turn(self, lane: Lane, anchor: WindowAnchor) -> _AsideTurn:
         """A lane whose rows are asked for in parts keeps its turn from one part to the next."""
         assert lane.scatter
         own = (lane.index, lane.count, *(lane.span or ()))
@@ -82,12 +77,11 @@ class SetAside(RowForRow):
     def rows(self, lane: Lane, skip: int) -> Iterator[Rows]:
         most = self._sizes(lane)[1]
         number, skip = divmod(skip, most)
-        start = Position(_TurnAnchor(number, Position(None, number * most)), skip)
+        start = Position(WindowAnchor(number, Position(None, number * most)), skip)
         return map(attrgetter("rows"), self.uncounted_pieces(lane, start))
 
     def uncounted_pieces(self, lane: Lane, position: Position) -> Iterator[PositionedRows]:
-        number, upstream = position.anchor or _TurnAnchor()
-        turn = self._turn(lane, _TurnAnchor(number, Position(*upstream)))
+        turn = self._turn(lane, WindowAnchor.of(position))
         yield from turn.pieces(position.offset)
         while following := turn.following:
             turn = self._turn(lane, following)
@@ -104,7 +98,7 @@ class _Window(NamedTuple):
 class _AsideTurn:
     """Up to `most` of a lane's rows. A *place* numbers them in the order in which they are read."""
 
-    def __init__(self, node: Node, lane: Lane, anchor: _TurnAnchor, window: int, most: int, key: Key) -> None:
+    def __init__(self, node: Node, lane: Lane, anchor: WindowAnchor, window: int, most: int, key: Key) -> None:
         self._node = node
         self._lane = lane
         self._anchor = anchor
@@ -122,8 +116,8 @@ class _AsideTurn:
         self._reader: RowReader | None = None
 
     @property
-    def following(self) -> _TurnAnchor | None:
-        return _TurnAnchor(self._anchor.number + 1, self._reached) if self._size == self._most else None
+    def following(self) -> WindowAnchor | None:
+        return WindowAnchor(self._anchor.number + 1, self._reached) if self._size == self._most else None
 
     def pieces(self, skip: int) -> Iterator[PositionedRows]:
         stages = self._numbered_stages()
@@ -131,7 +125,8 @@ class _AsideTurn:
         reached = next(dropwhile(lambda stage: stage[1] <= skip, with_progress(stages, None, "Decoding")), None)
         for start, stop, places in chain([reached] if reached else [], stages):
             order = permutation(len(places), (*self._key, start))[max(0, skip - start) :]
-            yield PositionedRows(self._take(places).take(order), partial(_after, self._anchor, stop - len(order)))
+            anchor = self._anchor._replace(reached=self._reached, made=self._size)
+            yield PositionedRows(self._take(places).take(order), partial(_after, anchor, stop - len(order)))
 
     def _numbered_stages(self) -> Iterator[tuple[int, int, np.ndarray]]:
         """Each with the range of the turn's rows that it is."""
@@ -198,7 +193,7 @@ class _AsideTurn:
         return piece.rows.take(places).compact()
 
 
-def _after(anchor: _TurnAnchor, start: int, taken: int) -> Position:
+def _after(anchor: WindowAnchor, start: int, taken: int) -> Position:
     return Position(anchor, start + taken)
 
 

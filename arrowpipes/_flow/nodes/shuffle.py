@@ -154,11 +154,12 @@ class Shuffled(Windowed):
 
 def _keeps_order(node: Node) -> bool:
     """Whether it gives one source's rows, or some of them, in the order in which that is read."""
+    node = node.as_spread
     if isinstance(node, Windowed):
         return node.ordered and (node.step.keeps_rows or node.step.only_filters) and _keeps_order(node.child)
     if isinstance(node, Repeated):
         return _keeps_order(node.child)
-    return isinstance(node.as_spread, (Leaf, SetAside))
+    return isinstance(node, (Leaf, SetAside))
 
 
 def _spreading(node: Node) -> list[Scan | SetAside]:

@@ -54,17 +54,20 @@ class WindowAnchor(NamedTuple):
     used: Used | None = None
     #: The child's position after the last row that they used, which may lie in the window before.
     last_used: Position | None = None
+    #: How many rows the window gave, by which a mix tells how far the lane has come.
+    made: int = 0
 
     @classmethod
     def of(cls, position: Position) -> WindowAnchor:
         """The position may have been loaded from JSON."""
-        number, upstream, reached, used, last_used = cls(*position.anchor or ())
+        number, upstream, reached, used, last_used, made = cls(*position.anchor or ())
         return cls(
             number,
             Position(*upstream),
             reached and Position(*reached),
             Used(*used) if used and position.offset else None,
             last_used and Position(*last_used),
+            made,
         )
 
 
@@ -282,7 +285,7 @@ class Windowed(RowForRow):
         is_always_told = self.step.traces and self.step.in_order and not self.repeats
         if self.child.uncounted and not is_always_told:
             anchor = anchor._replace(reached=following.upstream)
-        made = anchored(rows, anchor, skip, following)
+        made = anchored(rows, anchor._replace(made=len(rows)), skip, following)
         if trace is None:
             return made
         return made._replace(after=partial(_with_used, made.after, trace, piece.after, skip))
