@@ -1,13 +1,14 @@
 """A resize of rows that can't be counted deals out what is left, and not the old lanes."""
 
 from collections import Counter
+from itertools import islice
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
-from edit_helpers import BOS, EOS, Run, ids_of, tokens_in, tokens_of, write_shard
+from edit_helpers import BOS, EOS, Run, ids_of, on_all_ranks, tokens_in, tokens_of, write_shard
 
-from arrowpipes import ArrowMultiplexer
+from arrowpipes import ArrowLoader, ArrowMultiplexer, ArrowReader
 
 ROWS = 3000
 KEPT = pc.field("id") != pc.field("id") / 3 * 3
@@ -80,6 +81,46 @@ def test_resizes_are_followed_by_consumed_and_by_an_edit(files, name, times):
     assert without_marks(run.batches) == all_tokens()
     marks = tokens_in(run.batches)
     assert name == "filter" or marks[BOS] == marks[EOS]
+
+
+@pytest.mark.parametrize("times", [1, 2])
+@pytest.mark.parametrize("lanes", [(1, 4, 3), (4, 3, 1)])
+def test_ranks_that_each_load_their_own_state_on_other_workers(files, lanes, times):
+    computed = []
+
+    def counting(table):
+        computed.append(len(table))
+        return table
+
+    def make(read):
+        return packed(read(files).arrow_shuffle(50).arrow_repeat(times).arrow_map(counting, rows=10)).arrow_batch(8)
+
+    def loader_of(rank, count):
+        return ArrowLoader(
+            make(lambda paths: ArrowReader(paths, rank=rank, world_size=2, lanes=2 * count)), uneven="ignore"
+        )
+
+    run, states, consumed = Run(), [], [0]
+    for count in lanes:
+        run.loaders = [loader_of(rank, count) for rank in range(2)]
+        for loader, state in zip(run.loaders, states):
+            loader.load_state_dict(state)
+        run.batches += [batch for loader in run.loaders for batch in islice(loader, 9)]
+        states = [loader.state_dict() for loader in run.loaders]
+        consumed.append(run.consumed()[0].rows)
+    assert consumed == sorted(set(consumed))
+    before_the_edit = list(run.batches)
+    run.state = on_all_ranks(run.loaders, lambda loader: loader.state_dict(all_ranks=True))
+    run.go(lambda read: make(lambda paths: read(paths[::-1])), ranks=3, uneven="ignore")
+    assert without_marks(run.batches) == all_tokens(times)
+
+    computed.clear()
+    for rank, state in enumerate(states):
+        loader = loader_of(rank, 8)
+        loader.load_state_dict(state)
+        before_the_edit += loader
+    assert without_marks(before_the_edit) == all_tokens(times)
+    assert sum(computed) < 1.2 * times * ROWS
 
 
 def copied(pipe):

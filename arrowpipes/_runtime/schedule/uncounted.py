@@ -77,6 +77,10 @@ class UncountedSchedule(Schedule):
                 self._turn = ceil_div(saved.turns[0] * saved.ranks - rank, ranks)
         elif saved.every_share and self.program.node.endless:
             self._take_turns(saved.every_share)
+        elif saved.traced and self.program.node.divisible:
+            # One rank alone can't begin a leg. Were its old lanes split, each new one would compute all of theirs.
+            shares = saved.every_share
+            self._shares = {lane: shares[number :: len(self._own)] for number, lane in enumerate(self._own)}
         else:
             self._shares = dict(zip(self._own, deal_shares(saved.every_share, len(self._own))))
 
