@@ -2,30 +2,29 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 
 import pyarrow as pa
 
 
-class Cursor(ABC):
-    """One open block. One thread uses it at a time, though not always the same thread."""
+class Cursor:
+    """One open block, for one thread at a time, though not always the same. A subclass defines `read` or `stream`."""
 
     #: About what it holds between reads, where that may be much.
     held_bytes: int = 0
 
-    @abstractmethod
     def read(self, start: int, stop: int) -> list[pa.RecordBatch]:
         """Rows `start` to `stop` of the block, in the source's schema.
 
         Calls only move forward, and may leave gaps. A block is decoded once, however many calls read it.
         """
+        return list(self.stream(start, stop))
 
     def stream(self, start: int, stop: int) -> Iterator[pa.RecordBatch]:
         """The same as `read`. Where rows may be far larger than estimated, each batch is made only when it is due."""
         return iter(self.read(start, stop))
 
-    def close(self) -> None:  # noqa: B027
+    def close(self) -> None:
         """Release descriptors and decoder buffers. Batches already returned stay valid."""
 
 

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import pyarrow as pa
 
+from .._arrow.digests import digest
 from .._arrow.rows import Rows
 from .._formats.cursor import Cursor
 from .._formats.parquet.matrix import MatrixReader
@@ -242,14 +243,22 @@ class Derived(Source):
     varies = _forwarded("varies")
     redraws = _forwarded("redraws")
     tells_changes = _forwarded("tells_changes")
-    fingerprint = _forwarded("fingerprint")
+    #: What tells its data from the inner source's, in a saved state and in a cache.
+    identity: tuple[Any, ...] = ()
 
     def __init__(self, inner: Source) -> None:
         self.inner = inner
 
     @property
+    def fingerprint(self) -> str:  # type: ignore[override]
+        return self._identified(self.inner.fingerprint)
+
+    @property
     def revision(self) -> str:
-        return self.inner.revision
+        return self._identified(self.inner.revision)
+
+    def _identified(self, name: str) -> str:
+        return digest(name, *self.identity) if self.identity else name
 
     @property
     def gathered_bytes(self) -> int:
@@ -275,6 +284,24 @@ class Derived(Source):
         return self.inner.locate(block, row)
 
 
+class Rearranged(Derived):
+    """Rows of the inner source as they are, but only some of them, in another order or in other blocks."""
+
+    @abstractmethod
+    def numbers_of(self, rows: np.ndarray) -> np.ndarray:
+        """The numbers that these of its rows have in the inner source."""
+
+    def take(self, numbers: np.ndarray) -> Rows:
+        return self.inner.take(self.numbers_of(numbers))
+
+    def select(self, names: Sequence[str]) -> Source:
+        return self.over(self.inner.select(names))
+
+    def locate(self, block: int, row: int) -> str:
+        (number,) = self.numbers_of(self.starts[block : block + 1] + row)
+        return self.inner.locate_number(int(number))
+
+
 class ChangingCursor(Cursor):
     """Changes each batch of another cursor. `change` is also told the row of the block at which the batch starts."""
 
@@ -284,9 +311,6 @@ class ChangingCursor(Cursor):
     @property
     def held_bytes(self) -> int:  # type: ignore[override]
         return self._cursor.held_bytes
-
-    def read(self, start: int, stop: int) -> list[pa.RecordBatch]:
-        return list(self.stream(start, stop))
 
     def stream(self, start: int, stop: int) -> Iterator[pa.RecordBatch]:
         for batch in self._cursor.stream(start, stop):

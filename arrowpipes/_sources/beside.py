@@ -41,9 +41,6 @@ class BesideCursor(Cursor):
     def held_bytes(self) -> int:  # type: ignore[override]
         return self._cursor.held_bytes + sum(reader.held_bytes for reader in self._readers.values())
 
-    def read(self, start: int, stop: int) -> list[Batch]:
-        return list(self.stream(start, stop))
-
     def stream(self, start: int, stop: int) -> Iterator[Batch]:
         for others in self._cursor.stream(start, stop) if self._readers else ():
             if (batch := self._beside(others, start)) is None:

@@ -72,9 +72,6 @@ class HeldCursor(Cursor):
         self._early: BatchCursor | None = None
         self._early_end, self._private = 0, False
 
-    def read(self, start: int, stop: int) -> list[pa.RecordBatch]:
-        return list(self.stream(start, stop))
-
     def stream(self, start: int, stop: int) -> Iterator[pa.RecordBatch]:
         if self._early is None and stop < self._end and self._cursor.held_bytes != self._weighed:
             self._weigh(start)

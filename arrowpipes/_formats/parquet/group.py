@@ -100,9 +100,6 @@ class GroupCursor(Cursor):
         whole = held + 2 * min(self._estimate, BUFFER_BYTES * (len(chunks) - len(self._own)))
         return whole if whole >= max(2 * self._rows * self._row_bytes, budgets.LARGE_STEP) else held
 
-    def read(self, start: int, stop: int) -> list[pa.RecordBatch]:
-        return list(self.stream(start, stop))
-
     def stream(self, start: int, stop: int) -> Iterator[pa.RecordBatch]:
         while start < stop:
             heavy = [weight for weight in self._weights.values() if weight.total > budgets.LARGE_STEP]

@@ -121,10 +121,8 @@ def read_layout(text: Text, default: str, declared: Collection[str]) -> tuple[Di
     """Consumes all that is above the first row of data. An unnamed column's name is empty."""
     options = text.options
     for _ in range(options.skip_rows or 0):
-        while not (end := re.search(rb"\r?\n|\r(?=[^\n])", text.data)) and not text.ended:
-            text.grow()
-        text.consume(end.end() if end else len(text.data))
-        if not end:
+        text.skip_line()
+        if text.ended and not text.data:
             break
     text.fill(1 << 16)
     delimiters = options.delimiter or default + ",;\t|".replace(default, "")

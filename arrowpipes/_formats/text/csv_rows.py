@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from codecs import BOM_UTF8, utf_8_decode
 from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
@@ -214,11 +213,8 @@ class CsvRows:
 
     def _refuse_line(self, problem: str) -> None:
         """Where the row ends can't be told, so the next line is taken to begin one."""
-        text = self._text
-        text.refuse(text.error(problem))
-        while not (end := re.search(rb"\r?\n|\r(?=[^\n])", text.data)) and not text.ended:
-            text.grow()
-        text.consume(end.end() if end else len(text.data))
+        self._text.refuse(self._text.error(problem))
+        self._text.skip_line()
 
     def _parse(self, piece: _WholeRows) -> tuple[_WholeRows, _Cells]:
         """Runs on any thread, before earlier pieces have been typed, so it changes nothing."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import contextlib
+import re
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -147,6 +148,11 @@ class Text(Excerpt):
     def consume(self, size: int) -> None:
         self.line = self.line_at(size)
         self.data = self.data[size:]
+
+    def skip_line(self) -> None:
+        while not (end := re.search(rb"\r?\n|\r(?=[^\n])", self.data)) and not self.ended:
+            self.grow()
+        self.consume(end.end() if end else len(self.data))
 
     def note(self, message: str, kind: Kind = "guess", column: str | None = None) -> None:
         self.notes[Note(f"{self.file.name}: {message}", kind, column)] = None

@@ -103,9 +103,6 @@ class FileCursor(Cursor):
     def held_bytes(self) -> int:  # type: ignore[override]
         return self._inner.held_bytes
 
-    def read(self, start: int, stop: int) -> list[pa.RecordBatch]:
-        return list(self.stream(start, stop))
-
     def stream(self, start: int, stop: int) -> Iterator[pa.RecordBatch]:
         try:
             for batch in self._inner.stream(start, stop):

@@ -75,7 +75,7 @@ class _Metadata:
     def _find(self, row: int, name: str | None) -> File | None:
         path = self._path(row, name)
         if path not in self._media:
-            where = self.source.locate(*self.source.block_of(row))
+            where = self.source.locate_number(row)
             self.skipped[path] = f"{where} names {name!r}, which is not among the files."
             self.bad_rows.add(row)
         return self._media.get(path)

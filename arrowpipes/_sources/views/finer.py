@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 import pyarrow as pa
 
-from ..._arrow.rows import Rows
 from ..._formats.cursor import Cursor
 from ..._plan import constants
 from ..._plan.ranges import ceil_div
-from ..base import Derived, Source
+from ..base import Rearranged, Source
 
 
 def finer(source: Source) -> Source:
@@ -36,23 +33,17 @@ def even_counts(total: int, most: int) -> np.ndarray:
     return np.diff([total * number // max(blocks, 1) for number in range(blocks + 1)]).astype(np.int64)
 
 
-class _Finer(Derived):
+class _Finer(Rearranged):
     def __init__(self, inner: Source, rows: int) -> None:
         super().__init__(inner)
         self.counts = np.concatenate([even_counts(count, rows) for count in inner.counts.tolist()])
 
+    def numbers_of(self, rows: np.ndarray) -> np.ndarray:
+        return rows
+
     def open(self, block: int) -> Cursor:
         whole, first = self.inner.block_of(int(self.starts[block]))
         return _ShiftedCursor(self.inner.open(whole), first)
-
-    def take(self, numbers: np.ndarray) -> Rows:
-        return self.inner.take(numbers)
-
-    def select(self, names: Sequence[str]) -> Source:
-        return self.over(self.inner.select(names))
-
-    def locate(self, block: int, row: int) -> str:
-        return self.inner.locate(*self.inner.block_of(int(self.starts[block]) + row))
 
 
 class _ShiftedCursor(Cursor):

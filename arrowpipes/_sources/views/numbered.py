@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from ..._arrow.digests import digest
 from ..._arrow.memory import arrow_integers
 from ..._arrow.rows import Rows
 from ..._formats.cursor import Cursor
@@ -22,18 +21,11 @@ class Numbered(Derived):
     def __init__(self, inner: Source, name: str) -> None:
         super().__init__(inner)
         self._name = name
+        self.identity = "row_index", name
 
     @cached_property
     def schema(self) -> pa.Schema:
         return self.inner.schema.append(pa.field(self._name, pa.int64()))
-
-    @property
-    def fingerprint(self) -> str:  # type: ignore[override]
-        return digest(self.inner.fingerprint, "row_index", self._name)
-
-    @property
-    def revision(self) -> str:
-        return digest(self.inner.revision, "row_index", self._name)
 
     def open(self, block: int) -> Cursor:
         def numbered(batch: pa.RecordBatch, row: int) -> pa.RecordBatch:

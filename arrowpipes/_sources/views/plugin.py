@@ -155,5 +155,5 @@ class Viewed(Derived):
         return self._items(self._kept_numbers(block)[rows]).to_batches()
 
     def locate(self, block: int, row: int) -> str:
-        first = self.inner.locate(*self.inner.block_of(int(self._kept_numbers(block)[row, 0])))
+        first = self.inner.locate_number(int(self._kept_numbers(block)[row, 0]))
         return first if self._length is None else f"the item that begins with {first}"

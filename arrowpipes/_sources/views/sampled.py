@@ -38,7 +38,7 @@ class Weights(ABC):
         if not rows:
             raise ValueError(f"{STAGE} has no rows to draw from.")
         if not 0 < total < np.inf:
-            first, last = (self.column.locate(*self.column.block_of(number)) for number in (0, rows - 1))
+            first, last = (self.column.locate_number(number) for number in (0, rows - 1))
             problem = "add up to more than a float can hold" if total else "are all zero"
             raise ValueError(
                 f"{STAGE}: the weights from column {self._field.name!r} {problem}, from {first} to {last}. At least "

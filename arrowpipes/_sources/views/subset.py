@@ -10,12 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from ..._arrow.digests import digest
-from ..._arrow.rows import Rows
 from ..._formats.cursor import Cursor
 from ..._plan.ranges import offsets_of
 from ..._plan.split import RowSide
 from ..._util.cached import cached_property
-from ..base import Derived, Ids, Source
+from ..base import Ids, Rearranged, Source
 from ..taking import ForwardReader, Kept, by_block
 
 #: Tells the row of a block that each of its items is.
@@ -58,21 +57,25 @@ def _chooser_bytes(rows: int, chooser: Chooser) -> int:
     return 8 * rows
 
 
-class Prefix(Selection):
+class ComputedSelection(Selection):
+    """A selection that reads nothing. A subclass defines `numbers`."""
+
+    def chooser(self, block: int) -> Chooser:
+        return lambda items: self.numbers(items + self._starts[block]) - self._source_starts[block]
+
+
+class Prefix(ComputedSelection):
     def __init__(self, counts: np.ndarray, rows: int) -> None:
         super().__init__(counts)
         self.counts = np.diff(np.minimum(self._source_starts, rows))
         self.rows = rows
         self.fingerprint = digest("head", rows)
 
-    def chooser(self, block: int) -> Chooser:
-        return np.asarray
-
     def numbers(self, items: np.ndarray) -> np.ndarray:
         return items
 
 
-class Suffix(Selection):
+class Suffix(ComputedSelection):
     """All but the first `rows`."""
 
     def __init__(self, counts: np.ndarray, rows: int) -> None:
@@ -81,14 +84,11 @@ class Suffix(Selection):
         self.fingerprint = digest("skip", rows)
         self.counts = np.diff(np.maximum(self._source_starts, rows))
 
-    def chooser(self, block: int) -> Chooser:
-        return partial(np.add, max(0, self.rows - int(self._source_starts[block])))
-
     def numbers(self, items: np.ndarray) -> np.ndarray:
         return items + self.rows
 
 
-class PartRows(Selection):
+class PartRows(ComputedSelection):
     """One side of a split, or of a fold, that follows from row numbers alone."""
 
     def __init__(self, counts: np.ndarray, part: RowSide) -> None:
@@ -97,26 +97,19 @@ class PartRows(Selection):
         self.counts = np.diff(part.count_before(self._source_starts))
         self.fingerprint = digest(*part.identity)
 
-    def chooser(self, block: int) -> Chooser:
-        return lambda items: self.numbers(items + self._starts[block]) - self._source_starts[block]
-
     def numbers(self, items: np.ndarray) -> np.ndarray:
         return self.part.rows_at(items)
 
 
-class Subset(Derived):
+class Subset(Rearranged):
     def __init__(self, inner: Source, selection: Selection) -> None:
         super().__init__(inner)
         self.selection, self.counts = selection, selection.counts
         self.mapped = inner.mapped and isinstance(selection, (Prefix, Suffix))
+        self.identity = (selection.fingerprint,)
 
-    @property
-    def fingerprint(self) -> str:  # type: ignore[override]
-        return digest(self.inner.fingerprint, self.selection.fingerprint)
-
-    @property
-    def revision(self) -> str:
-        return digest(self.inner.revision, self.selection.fingerprint)
+    def numbers_of(self, rows: np.ndarray) -> np.ndarray:
+        return self.selection.numbers(rows)
 
     def open(self, block: int) -> Cursor:
         selection = self.selection
@@ -125,22 +118,12 @@ class Subset(Derived):
             return self.inner.open(block)
         return _SubsetCursor(self.inner, block, selection.chooser(block), selection.repeats)
 
-    def take(self, numbers: np.ndarray) -> Rows:
-        return self.inner.take(self.selection.numbers(numbers))
-
     def list_lengths(self, block: int, name: str) -> np.ndarray | None:
         lengths = self.inner.list_lengths(block, name)
         return None if lengths is None else lengths[self.selection.chooser(block)(np.arange(self.counts[block]))]
 
-    def select(self, names: Sequence[str]) -> Source:
-        return self.over(self.inner.select(names))
-
     def as_dictionaries(self, names: Sequence[str], ids: Ids | None = None) -> Source:
         return self.over(self.inner.as_dictionaries(names, ids))
-
-    def locate(self, block: int, row: int) -> str:
-        number = self.selection.numbers(self.starts[block : block + 1] + row)
-        return self.inner.locate(*self.inner.block_of(int(number[0])))
 
 
 class _SubsetCursor(Cursor):
