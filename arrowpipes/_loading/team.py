@@ -13,6 +13,8 @@ T = TypeVar("T")
 
 
 class Team:
+    """The ranks of a writer, which do each piece of work together and fail together."""
+
     def __init__(self, peers: Peers | None, folder: str) -> None:
         self.peers = peers
         self.folder = folder

@@ -143,7 +143,13 @@ class WorkerDataset(IterableDataset):
 
 def _as_json(marks: list[Any]) -> str:
     """The marks as text. A function among them can't leave the process, so its result does."""
-    return json.dumps(marks, default=lambda value: value() if callable(value) else int(value))
+    return json.dumps(marks, default=_plain_value)
+
+
+def _plain_value(value: Any) -> Any:
+    if callable(value):
+        return value()
+    return int(value)
 
 
 def _timed_pulls(label: str, items: Iterator[Any], meter: Meter | None) -> Iterator[Any]:

@@ -35,7 +35,9 @@ class CursorBeforeLaps(CountedCursor):
 
     def left(self, node: Node, run: PassContext, whole_batches: bool) -> Node:
         node, stops = self.standing(node, run, whole_batches)
-        return Laps(node, stops, self.next_lanes) if node.endless else remainder_of_pass(node, stops)
+        if node.endless:
+            return Laps(node, stops, self.next_lanes)
+        return remainder_of_pass(node, stops)
 
 
 @dataclass(frozen=True, eq=False)

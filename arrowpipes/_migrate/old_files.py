@@ -67,33 +67,39 @@ class _GivenPath:
     """One of a reader's paths."""
 
     def __init__(self, store: Store, path: str, listing: Listing) -> None:
-        self.request, self.file = listing.request, store.stat(path)
+        self.request = listing.request
+        self.file = store.stat(path)
         found = list_place(store, path, self.file, self.request)
         self.listed: list[Listed] = found if isinstance(found, list) else []
         if self.file:
-            self.root, self.everything = self.listed[0].root, [self.file]
+            self.root = self.listed[0].root
+            self.everything = [self.file]
         elif store.is_folder(path):
-            self.root, self.everything = path.rstrip("/"), store.walk(path)
+            self.root = path.rstrip("/")
+            self.everything = store.walk(path)
         else:
-            self.root, self.everything = posixpath.dirname(WILDCARD.split(path)[0]), store.glob(path)
+            self.root = posixpath.dirname(WILDCARD.split(path)[0])
+            self.everything = store.glob(path)
 
     def by_names(self) -> list[File]:
         """The data files as state 1's writer chose them, and state 2's with `file_rules=1`."""
-        format, split = self.request.format, self.request.split
-        if format in MEDIA_FORMATS:
+        if self.request.format in MEDIA_FORMATS:
             return []
         saved = {"state.json", "dataset_dict.json"}.intersection(below(self.root, file) for file in self.everything)
         if self.file or saved:
             return [item.file for item in self.listed]
         files = self._data_files()
-        named = [file for file in files if by_first_word(below(self.root, file).split("/"), split) == split]
-        return files if split in (None, ALL) else named
+        split = self.request.split
+        if split in (None, ALL):
+            return files
+        return [file for file in files if by_first_word(below(self.root, file).split("/"), split) == split]
 
     def _data_files(self) -> list[File]:
         files = [file for file in self.everything if not is_side_file(file, self.root)]
         files = sorted((file for file in files if file.path != self.request.index), key=lambda f: natural_key(f.path))
         kinds = {file: format_by_name(base_name(file)) or sniffed(file) for file in files}
-        format, found = self.request.format, set(filter(None, kinds.values()))
+        format = self.request.format
+        found = set(filter(None, kinds.values()))
         if format is not None:
             files = [file for file in files if suffix(file.path) not in LEFTOVER_SUFFIXES]
             return [file for file in files if kinds[file] == format or format not in found]
@@ -105,7 +111,8 @@ class _GivenPath:
         """Those of all splits together."""
         paths = [below(self.root, file) for file in self.everything]
         paths = [path for path in paths if format_of_name(path) == self.listed[0].format and "/." not in f"/{path}"]
-        ways, split = set(map(way_to, paths)), self.request.split
+        ways = set(map(way_to, paths))
+        split = self.request.split
         depth = shared_depth(ways)
         above = next(iter(ways))[:depth]
         splits = {way[depth] for way in ways if len(way) > depth}
@@ -121,7 +128,9 @@ class _GivenPath:
 
 def _of_files(places: list[_GivenPath], source: FileSource, version: int) -> Iterator[str]:
     indexed = {*source.files, *source.skipped}
-    now, by_names, with_descriptions = [], [], []
+    now = []
+    by_names = []
+    with_descriptions = []
     for place in places:
         if place.file and place.file.name not in indexed and place.request.split:  # It is of another split.
             continue
@@ -144,7 +153,8 @@ def _of_files(places: list[_GivenPath], source: FileSource, version: int) -> Ite
 
 def _read_as(files: list[File], places: list[_GivenPath]) -> str:
     paths = [file.name for file in files]
-    first, root = files[0], places[0].root
+    first = files[0]
+    root = places[0].root
     shared = os.path.commonpath([posixpath.dirname(path_of(file)) for file in files])
     if "=" in shared[len(root) :]:  # A list has no column for a partition that all its files share, but a pattern has.
         rest = below(root, first)

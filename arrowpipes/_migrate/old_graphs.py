@@ -34,15 +34,21 @@ def has_moved_groups(source: Source) -> bool:
 
 
 def as_first_built(program: Program, with_sides: bool) -> Program | None:
-    """None where that makes no difference. If a view lies over a split, its fingerprint is not the old one."""
+    """The program as those writers built it; None where that makes no difference.
+
+    If a view lies over a split, its fingerprint is not the old one.
+    """
     node = _node(program.node, with_sides, in_pools=False)
-    return None if node is program.node else replace(program, node=node)
+    if node is program.node:
+        return None
+    return replace(program, node=node)
 
 
 def _node(node: Node, with_sides: bool, in_pools: bool) -> Node:
     if isinstance(node, Leaf):
-        source = _source(node.source) if with_sides else node.source
-        return node if source is node.source else type(node)(source)
+        if with_sides and (source := _source(node.source)) is not node.source:
+            return type(node)(source)
+        return node
     children = [_node(child, with_sides, in_pools or isinstance(node, Pooled)) for child in node.children]
     if isinstance(node, Shuffled) and node.spreads and in_pools:
         return replace(node.over(*children), order=node.order._replace(horizon_rows=0))  # type: ignore[call-arg]
@@ -58,7 +64,9 @@ def _node(node: Node, with_sides: bool, in_pools: bool) -> Node:
         step = copy.copy(node.step)
         step.joiner = _waiting(node.step.joiner)
         return replace(node, step=step).over(*children)
-    return node if children == list(node.children) else node.over(*children)
+    if children == list(node.children):
+        return node
+    return node.over(*children)
 
 
 def _waiting(joiner: DistinctJoiner) -> DistinctJoiner:
@@ -78,7 +86,10 @@ def _source(source: Source) -> Source:
         return source
     inner = _source(source.inner)
     if not isinstance(source, Subset):
-        return source if "counts" in vars(source) else source.over(inner)
+        has_own_blocks = "counts" in vars(source)
+        if has_own_blocks:
+            return source
+        return source.over(inner)
     selection = source.selection
     if isinstance(selection, (PartRows, RenumberedRows)):
         return Subset(inner, PartRows(inner.counts, selection.part))

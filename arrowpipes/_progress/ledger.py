@@ -149,7 +149,9 @@ class Ledger:
             file = old.searchsorted(row, "right") - 1
             parts.append([row - old[file] + new[file], start, stop])
         self._parts = np.array(parts, np.int64).reshape(-1, 3)
-        self.mixed = tracer.mix_end - tracer.mix_left if tracer.mix_end else 0
+        self.mixed = 0
+        if tracer.mix_end:
+            self.mixed = tracer.mix_end - tracer.mix_left
 
     def untouched(self, source: int) -> int:
         return int(self._untouched[self.members[source].entries[0]])

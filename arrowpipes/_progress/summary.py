@@ -61,5 +61,10 @@ def _file_changes(before: ChainLayout, program: Program) -> list[str]:
 def _contents(sources: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
     """For each file, a digest of its content and its number of rows, and one of its name."""
     files = list(map(Files.from_text, sources))
-    contents = [own.marks + (own.sizes if len(own.blocks) == len(own.marks) else 0) for own in files]
+    contents = []
+    for own in files:
+        if len(own.blocks) == len(own.marks):
+            contents.append(own.marks + own.sizes)
+        else:  # the source's blocks are not told by file
+            contents.append(own.marks)
     return np.concatenate(contents), np.concatenate([own.names for own in files])

@@ -99,7 +99,10 @@ def begin_pass(
     """
     program = schedule.program
     topology = schedule.topology
-    pool = Pool(0 if peeking or one_thread else topology.threads, yields=not topology.in_worker)
+    threads = topology.threads
+    if peeking or one_thread:
+        threads = 0
+    pool = Pool(threads, yields=not topology.in_worker)
     run = PassContext(epoch, program.shuffle, pool, peeking=peeking)
     if meter:
         run.meter = meter

@@ -109,7 +109,10 @@ class Step(ABC):
         return self.apply(rows, key, run), trace
 
     def cut(self, rows: Rows, bounds: np.ndarray) -> Rows:
-        """Row `i` becomes its items from `bounds[i, 0]` to `bounds[i, 1]`, as the trace counts them."""
+        """Row `i` becomes its items from `bounds[i, 0]` to `bounds[i, 1]`, as the trace counts them.
+
+        Unless the step is `in_order`, an end of FOREVER stands for the row's own, and the part may then be empty.
+        """
         raise NotImplementedError
 
     def cut_schema(self, schema: pa.Schema) -> pa.Schema:

@@ -26,6 +26,8 @@ from .base import Schedule, item_rows
 
 
 class CountedSchedule(Schedule):
+    """A process's part of a deal of counted rows."""
+
     def __init__(
         self, program: Program, topology: Topology, history: History | None, pins: Pins, equal_steps: bool
     ) -> None:
@@ -100,7 +102,10 @@ class CountedSchedule(Schedule):
         return chain(repeat(deal.spec.batch_size, full), map(deal.size, count(first + full * ranks, ranks)))
 
     def advance(self, marks: list[Any], per_worker: bool) -> None:
-        self._delivered += self.topology.processes if per_worker else self.topology.ranks
+        if per_worker:
+            self._delivered += self.topology.processes
+        else:
+            self._delivered += self.topology.ranks
 
     def move(self, steps: int) -> int:
         ranks = self.topology.ranks

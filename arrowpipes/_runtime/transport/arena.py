@@ -21,6 +21,8 @@ IDLE_BLOCKS = 2
 
 @dataclass(eq=False, slots=True)
 class Allocation:
+    """A block of an arena's memory."""
+
     # Never an ndarray: NumPy would base views on that, and not on the array whose death is watched.
     memory: Any = field(repr=False)
     offset: int
