@@ -250,7 +250,8 @@ def test_a_resume_reads_and_computes_only_what_is_unfinished(tmp_path, monkeypat
 def test_a_resume_decodes_no_image_of_a_finished_window():
     def make():
         images = pa.table({"image": [b"no image"] * 2000})  # each attempt counts as a failure
-        return ArrowReader(images).arrow_shuffle(100).arrow_decode({"image": "image"}, on_error="null").arrow_batch(50)
+        shuffled = ArrowReader(images).arrow_shuffle(100)
+        return shuffled.arrow_decode({"image": "image"}, on_error="null", max_failed=1).arrow_batch(50)
 
     loader, pipe = ArrowLoader(make()), make()
     with warnings.catch_warnings():
