@@ -19,7 +19,9 @@ _LABEL_CHARS = 4000
 _SEPARATOR = " | "
 
 
-class Data(NamedTuple):
+class DataMarks(NamedTuple):
+    """What a state knows of its data."""
+
     fingerprint: str
     #: See `Contents`. A state may lack either.
     sampled: str | None = None
@@ -33,11 +35,11 @@ def sources_of(program: Program) -> list[Source]:
     return [node.source for node in program.node.walk() if isinstance(node, Scan)]
 
 
-def data_of(program: Program) -> Data:
+def data_of(program: Program) -> DataMarks:
     contents = list(map(contents_of, sources_of(program)))
     sampled = [each.sampled for each in contents]
     marks = b"".join(each.marks for each in contents)
-    return Data(program.fingerprint, None if None in sampled else digest(sampled)[:16], marks)
+    return DataMarks(program.fingerprint, None if None in sampled else digest(sampled)[:16], marks)
 
 
 def labels_of(program: Program) -> list[str]:
@@ -70,7 +72,7 @@ def stage_difference(saved: str, program: Program) -> tuple[str, str] | None:
     return next(((theirs, ours) for theirs, ours in pairs if theirs != ours), None)
 
 
-def data_difference(saved: Data, program: Program) -> str | None:
+def data_difference(saved: DataMarks, program: Program) -> str | None:
     if saved.fingerprint == program.fingerprint:
         if saved.sampled is None or data_of(program).sampled in (None, saved.sampled):
             return None

@@ -6,10 +6,10 @@ from .._flow.program import Program
 from .._sources.contents import contents_of
 from .._sources.views.groups import Members
 from .._sources.views.sides import splits_in
-from .differences import Data, file_marks, sources_of
+from .differences import DataMarks, file_marks, sources_of
 
 
-def moved_sides(saved: Data, program: Program) -> str | None:
+def moved_sides(saved: DataMarks, program: Program) -> str | None:
     """Why rows that were trained on may now be validated; None if the sides hold."""
     before = set(saved.groups)
     now = set(groups_of(program))

@@ -15,7 +15,7 @@ from .._migrate import states as earlier
 from .._migrate.old_graphs import as_first_built
 from .._progress.cursors import CountedCursor, LaneCursor, LegCursor
 from .._progress.differences import (
-    Data,
+    DataMarks,
     chain_of,
     data_difference,
     data_of,
@@ -82,7 +82,7 @@ class SavedState(NamedTuple):
     """A state as it is written, before it is compared with any pipe."""
 
     state: State
-    data: Data
+    data: DataMarks
     version: int
     chain: str
     #: None where the files were left out.
@@ -151,7 +151,7 @@ def _parse(saved: Mapping[str, Any], program: Program) -> SavedState:
     if state.epoch < 0:
         raise ValueError("the epoch is negative")
     versions = tuple(Version(*each) for each in content.get("versions", ()))
-    data = Data(saved["data"], content["sampled"], record.marks, versions, content.get("groups", ()))
+    data = DataMarks(saved["data"], content["sampled"], record.marks, versions, content.get("groups", ()))
     compared = program
     if substitute and saved["version"] < VERSION:
         compared = substitute
