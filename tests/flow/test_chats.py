@@ -15,7 +15,6 @@ from tokenizer_helpers import TEMPLATE, small_tokenizer, wrapped_tokenizer
 
 from arrowpipes import ArrowLoader, ArrowReader
 
-STOCK = Path(importlib.util.find_spec("trl").origin).with_name("chat_templates")
 TAGGED = TEMPLATE.replace(
     "{{ m.content }}</s>",
     "{% if m.role == 'assistant' %}{% generation %}{{ m.content }}</s>{% endgeneration %}"
@@ -26,6 +25,12 @@ DUMP = (
     "{{ tools | tojson }}{{ effort }}{% for m in messages %}{{ m.role }}:{{ m.content | default('') | tojson }}"
     "{{ m.tool_calls | default('') | tojson }}{% endfor %}"
 )
+
+
+def stock():
+    """The folder of TRL's templates. Importing TRL would take seconds."""
+    found = importlib.util.find_spec("trl") or pytest.skip("TRL is not installed")
+    return Path(found.origin).with_name("chat_templates")
 
 
 def user(content):
@@ -94,6 +99,7 @@ def tokenized(source, tokenizer, column="messages", **options):
 
 def reference(tokenizer, row, **options):
     arguments = row.get("chat_template_kwargs") or {}
+    options.setdefault("return_dict", options.get("tokenize", True))
     return tokenizer.apply_chat_template(row["messages"], row.get("tools"), **arguments, **options)
 
 
@@ -107,7 +113,7 @@ def test_every_template_of_trl_gives_transformers_ids_and_learns_the_answers(tmp
     tokenizer, path = wrapped_tokenizer(), jsonl(tmp_path / "chats.jsonl", ROWS)
     tokenizer.bos_token = "<s>"
     table, compared = pa.concat_tables(ArrowReader(path)), 0
-    for file in sorted(STOCK.glob("*.jinja")):
+    for file in sorted(stock().glob("*.jinja")):
         tokenizer.chat_template = file.read_text(encoding="utf-8")
         tagged = "endgeneration" in tokenizer.chat_template
         expected = {}
@@ -140,7 +146,7 @@ def test_every_template_of_trl_gives_transformers_ids_and_learns_the_answers(tmp
     ],
 )
 def test_templates_that_rewrite_earlier_turns(name, turns):
-    tokenizer = wrapped_tokenizer((STOCK / f"{name}.jinja").read_text(encoding="utf-8"))
+    tokenizer = wrapped_tokenizer((stock() / f"{name}.jinja").read_text(encoding="utf-8"))
     assert learnt(tokenizer, tokenized(pa.Table.from_pylist(ROWS[:1]), tokenizer)[0]) == turns
 
 
@@ -157,7 +163,7 @@ def test_the_mask_marks_the_assistants_turns_with_their_ends(template, engine, m
     table = pa.table({"messages": [CHAT, None, []]})
     assert f"engine={engine!r}" in repr(ArrowReader(table).arrow_tokenize(tokenizer, "messages"))
     whole, null, nothing = tokenized(table, tokenizer)
-    assert whole["input_ids"] == tokenizer.apply_chat_template(CHAT)["input_ids"]
+    assert whole["input_ids"] == tokenizer.apply_chat_template(CHAT, return_dict=True)["input_ids"]
     assert learnt(tokenizer, whole) == ["Yes, naïve 🙂</s>", "No.</s>"]
     assert null == {"input_ids": None, "loss_mask": None} and nothing == {"input_ids": [], "loss_mask": []}
     cut = len(whole["input_ids"]) - 2
@@ -212,6 +218,7 @@ def test_only_the_free_parts_of_a_chat_are_read_as_json(tmp_path):
     assert message == pa.struct({"role": pa.string(), "content": pa.string(), "tool_calls": pa.list_(pa.json_())})
 
 
+@pytest.mark.skipif(pa.array([{"b": 0, "a": 0}]).type[0].name == "a", reason="this pyarrow sorts the keys of dicts")
 def test_stored_structs_lose_their_nulls_and_stored_json_is_parsed(tmp_path):
     import datasets
 
@@ -236,16 +243,16 @@ def test_sharegpt(keys):
     turns = [("human", "Go"), ("function_call", json.dumps(call)), ("observation", "4"), ("gpt", "Four")]
     table = pa.table({"conversations": [[dict(zip(keys, turn)) for turn in turns]]})
     called = assistant("", tool_calls=[{"type": "function", "function": call}])
-    expected = tokenizer.apply_chat_template([user("Go"), called, result("4"), assistant("Four")])
+    expected = tokenizer.apply_chat_template([user("Go"), called, result("4"), assistant("Four")], return_dict=True)
     assert tokenized(table, tokenizer, "conversations")[0]["input_ids"] == expected["input_ids"]
 
 
 @pytest.mark.parametrize("name", ["qwen3", "llama3_1", "deepseekv3"])
 def test_a_prompt_and_a_completion_are_split_as_trl_splits_them(name):
-    tokenizer = wrapped_tokenizer((STOCK / f"{name}.jinja").read_text(encoding="utf-8"))
+    tokenizer = wrapped_tokenizer((stock() / f"{name}.jinja").read_text(encoding="utf-8"))
     (row,) = tokenized(pa.table({"prompt": [CHAT[:4]], "completion": [CHAT[4:]]}), tokenizer, ("prompt", "completion"))
     prompt = tokenizer.apply_chat_template(CHAT[:4], add_generation_prompt=True)["input_ids"]
-    assert row["input_ids"] == tokenizer.apply_chat_template(CHAT)["input_ids"]
+    assert row["input_ids"] == tokenizer.apply_chat_template(CHAT, return_dict=True)["input_ids"]
     shared = next((at for at, (a, b) in enumerate(zip(prompt, row["input_ids"])) if a != b), len(prompt))
     assert row["loss_mask"] == [at >= shared for at in range(len(row["input_ids"]))]
     (text,) = learnt(tokenizer, row)

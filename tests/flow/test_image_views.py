@@ -64,7 +64,8 @@ def test_annotations_follow_each_view(in_one_struct):
     for row in pipe.arrow_to_tensor():
         assert list(row) == ["x", "small", "x_objects", "small_objects"][: 2 if in_one_struct else 4]
         for name, view in views.items():
-            pixels, objects = row[name].values() if in_one_struct else (row[name], row[f"{name}_objects"])
+            pixels = row[name]["x"] if in_one_struct else row[name]
+            objects = row[name]["objects"] if in_one_struct else row[f"{name}_objects"]
             assert objects["mask"].shape == (1, *view["size"])
             assert ((pixels[0] > 127) != objects["mask"][0]).float().mean() < 0.03
             down, across = np.nonzero(objects["mask"][0].numpy())

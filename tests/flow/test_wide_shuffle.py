@@ -230,6 +230,8 @@ def test_views_of_pages_reach_neither_a_function_nor_a_batch(tmp_path, data):
     for pipe in (reader, reader.arrow_map(checked)):
         found = [batch["x"].neg_() for batch in pipe.arrow_shuffle(600).arrow_batch(64).arrow_to_tensor()]
         assert (np.sort(-np.concatenate(found).ravel()) == np.arange(34 << 18)).all()
+    if data != "plain":
+        return  # Its pages are decoded, so rows that have been read don't depend on the file.
     batches = iter(reader.arrow_shuffle(600).arrow_batch(64))
     next(batches)
     with open(path, "r+b") as file:
