@@ -50,6 +50,7 @@ class Lookup:
         self._holds_table = type(layers_of(source)[-1]) is TableSource
         self._is_in_place = source.by_row or (source.mapped and (self._is_small or not self._holds_table))
         self._revision = source.revision if source.tells_changes else os.urandom(16).hex()
+        self._cache_folder = source.cache_folder
         self._index, self._copy  # noqa: B018  They are made once, and last as long as this process needs them.
 
     def __getstate__(self) -> dict[str, Any]:
@@ -72,7 +73,7 @@ class Lookup:
     def _new_copy(self, schema: pa.Schema, narrow: pa.Schema, revision: str) -> RowCopy:
         if self._is_small:
             return RowCopy()
-        return DiskCopy(schema, narrow, revision, "row {} of the joined table".format)
+        return DiskCopy(schema, narrow, revision, "row {} of the joined table".format, self._cache_folder)
 
     @cached_property
     def _copy(self) -> RowCopy | None:

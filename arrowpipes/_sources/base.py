@@ -82,6 +82,8 @@ class Source(ABC):
     decoded_share: float = 1.0
     #: Whether `revision` changes whenever the rows do, which can't be said of Python's objects and functions.
     tells_changes: bool = True
+    #: The folder of the `arrow_cache` that it reads, if any.
+    cache_folder: str = ""
     #: Identifies the data in a saved state. It survives a move or a copy of the files.
     fingerprint: str
     #: For a Delta Lake or Iceberg table, the `TableVersion` that is read.
@@ -112,7 +114,9 @@ class Source(ABC):
         """Its decoded rows on disk, if it `tells_changes`. They last while any process that asked for them does."""
         if "copy" not in self.kept.notes:
             locate = weakref.WeakMethod(self.locate_number)  # the copy goes with the source, so it must not hold that
-            made = DiskCopy(self.schema, self.narrow_schema, self.revision, partial(_locate_by, locate))
+            made = DiskCopy(
+                self.schema, self.narrow_schema, self.revision, partial(_locate_by, locate), self.cache_folder
+            )
             self.kept.notes.setdefault("copy", made)  # another thread may have been first
         return self.kept.notes["copy"]
 
@@ -243,6 +247,7 @@ class Derived(Source):
     varies = _forwarded("varies")
     redraws = _forwarded("redraws")
     tells_changes = _forwarded("tells_changes")
+    cache_folder = _forwarded("cache_folder")
     #: What tells its data from the inner source's, in a saved state and in a cache.
     identity: tuple[Any, ...] = ()
 

@@ -25,6 +25,7 @@ class CachedSource(Derived):
         super().__init__(source)
         layout = hashlib.sha256(source.schema.serialize().to_pybytes() + source.counts.tobytes()).hexdigest()
         self._cache = BlockCache(folder, max_bytes, repr((source.revision, layout, key)), source.schema)
+        self.cache_folder = self._cache.folder
 
     def open(self, block: int) -> Cursor:
         batches = self._cache.get(block) if self._cache.full else self._cache.fetch(block, lambda: self._read(block))

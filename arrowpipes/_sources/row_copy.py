@@ -142,8 +142,14 @@ class RowCopy:
 class DiskCopy(RowCopy):
     """A copy on maps of local files. It is shared under `revision`, or without one is this object's alone."""
 
-    def __init__(self, schema: pa.Schema, narrow: pa.Schema, revision: str | None, locate: Locate) -> None:
-        """The rows are written in the `narrow` schema."""
+    def __init__(
+        self, schema: pa.Schema, narrow: pa.Schema, revision: str | None, locate: Locate, cache_folder: str = ""
+    ) -> None:
+        """The rows are written in the `narrow` schema.
+
+        Those from a `cache_folder` are not kept, since another folder, or that one once it has been emptied, may have
+        other rows under the same revision.
+        """
         super().__init__()
         self._schema = schema
         self._narrow = narrow
@@ -151,9 +157,11 @@ class DiskCopy(RowCopy):
         self._written: list[Path] = []
         as_in_worker = pickle.loads(pickle.dumps(narrow))  # which renames the item of a list of fixed size
         identity = digest(VERSION, revision or os.urandom(16), as_in_worker.serialize().to_pybytes())[:32]
+        if cache_folder:
+            identity = digest(identity, cache_folder)[:32]
         self._folder: CopyFolder | OSError
         try:
-            self._folder = CopyFolder(identity, may_be_kept=revision is not None)
+            self._folder = CopyFolder(identity, may_be_kept=revision is not None and not cache_folder)
         except OSError as error:
             self._folder = error
 

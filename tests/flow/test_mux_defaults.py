@@ -259,3 +259,19 @@ def test_the_shares_of_a_mix_with_a_filter_are_edited():
     run.go(mix(2, 1), ranks=3, uneven="ignore")
     rows = ids_of(run.batches)
     assert sorted(row for row in rows if row >= 1000) == list(range(1000, 1200)) and len(set(rows)) == len(rows)
+
+
+def test_an_even_mix_of_uncounted_pipes_is_resized_and_edited():
+    def mix(*edges):
+        def pipe(read):
+            parts = [read(table(*each)).arrow_shuffle().arrow_filter(pc.field("length") > 1) for each in edges]
+            return ArrowMultiplexer(parts).arrow_batch(7)
+
+        return pipe
+
+    run = Run()
+    run.go(mix((0, 900), (900, 1000)), 9, ranks=2, uneven="ignore")
+    run.go(mix((0, 900), (900, 1000)), 5, ranks=3, changed=False, uneven="ignore")
+    run.go(mix((0, 900), (900, 1000), (1000, 1040)), 5, ranks=2, uneven="ignore")
+    run.go(mix((0, 900), (1000, 1040), (900, 1000)), ranks=4, uneven="ignore")
+    assert sorted(ids_of(run.batches)) == [row for row in range(1040) if row % 5]

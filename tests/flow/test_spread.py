@@ -1,5 +1,6 @@
 """The default shuffle spreads neighbouring rows over the whole epoch, and gives back the disk that it borrows."""
 
+import gc
 import hashlib
 import json
 import os
@@ -422,3 +423,19 @@ def test_rows_that_were_set_aside_keep_their_types_their_draws_and_their_places(
         list(
             ArrowReader(path).arrow_filter(pc.field("id") > 0).arrow_skip(1).arrow_shuffle().arrow_pad("run", length=3)
         )
+
+
+@pytest.mark.parametrize("keeps_rows", [True, False])
+def test_a_copy_has_the_rows_of_its_own_cache_folder(layouts, small_windows, tmp_path, keeps_rows):
+    def shuffled(shift, folder):
+        pipe = ArrowReader(layouts["arrow"]).arrow_map(
+            lambda rows: {"id": pc.add(rows["id"], shift)}, keeps_rows=keeps_rows
+        )
+        return pipe.arrow_cache(tmp_path / folder, key="one").arrow_shuffle()
+
+    pipes = shuffled(0, "a"), shuffled(1, "b")
+    assert [np.concatenate(ids(pipe)).min() for pipe in pipes] == [0, 1]
+    del pipes
+    gc.collect()
+    shutil.rmtree(tmp_path / "a")
+    assert np.concatenate(ids(shuffled(2, "a"))).min() == 2

@@ -68,8 +68,7 @@ def cached(
         return Scan(_KeptBlocks(blocks, folder, max_bytes, identity))
     identity = digest(blocks.revision, blocks.counts, str(blocks.schema), identity)
     cache = BlockCache(folder, max_bytes, identity, blocks.schema)
-    revision = digest(identity, os.path.abspath(folder))  # two folders may hold other rows under one key
-    return _Fetched(Scan(_BlockNumbers(scan.source)), Fetch(blocks, cache, node, revision))
+    return _Fetched(Scan(_BlockNumbers(scan.source)), Fetch(blocks, cache, node, identity))
 
 
 class _KeptBlocks(CachedSource):
@@ -164,9 +163,9 @@ class Fetch(Step):
         whole = next(node for node in self.node.walk() if _keeps_rows_whole(node))
         row_bytes = whole.with_shared_estimates().measured_row_bytes
         fetch = partial(_fetch_in_thread, self.blocks, self._cache)
-        return in_slots(
-            self.node, Slots(self.blocks, fetch, row_bytes, self.blocks.inner.underestimate, self._revision)
-        )
+        slots = Slots(self.blocks, fetch, row_bytes, self.blocks.inner.underestimate, self._revision)
+        slots.cache_folder = self._cache.folder
+        return in_slots(self.node, slots)
 
     def window(self, row_bytes: int) -> int:
         return 1

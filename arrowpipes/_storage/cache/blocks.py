@@ -40,13 +40,13 @@ class BlockCache:
     def __init__(self, folder: str | os.PathLike[str], max_bytes: int | None, identity: str, schema: pa.Schema) -> None:
         if scheme := scheme_of(os.fspath(folder)).removeprefix("file"):
             raise ValueError(f"A cache needs a folder on a local or mounted disk, not on {scheme}://.")
-        self._folder = resolve(folder)[1]
-        if os.path.isfile(self._folder):
-            raise ValueError(f"A cache needs a folder, but {self._folder} is a file.")
+        self.folder = resolve(folder)[1]
+        if os.path.isfile(self.folder):
+            raise ValueError(f"A cache needs a folder, but {self.folder} is a file.")
         self._schema = schema
         self._owner = hashlib.sha256(f"{VERSION} {identity}".encode(errors="surrogatepass")).hexdigest()[:32]
         # The underscore hides it from readers, should it be inside a data set.
-        self._disk = DiskCache(Path(self._folder, "_arrowpipes"), max_bytes, self._owner)
+        self._disk = DiskCache(Path(self.folder, "_arrowpipes"), max_bytes, self._owner)
         self._tidied_in = 0
         self._rest_until = 0.0
         self._warnings: dict[str, object] = {}
@@ -112,7 +112,7 @@ class BlockCache:
         token = object()  # setdefault picks one of several threads
         if not isinstance(error, NoRoom) and self._warnings.setdefault("unwritable", token) is token:
             warn(
-                f"Cannot write to the cache in {self._folder}: {error}. Blocks that aren't in it are read uncached.",
+                f"Cannot write to the cache in {self.folder}: {error}. Blocks that aren't in it are read uncached.",
                 RuntimeWarning,
             )
 
