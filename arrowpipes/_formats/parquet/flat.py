@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from ..._arrow import kinds
+from ..._storage.store import File
 from ..._util import budgets, native
 from ..cursor import Cursor
 from .decoder import accepted, can_decode_flat, decoder_of, opened, strings_of, use_tables
 from .dictionaries import STRINGS, is_wanted_coded, numbers_for
-from .footer import Chunk, decoding_pool
-from .pages import INDEXED
+from .footer import SNAPPY, Chunk, decoding_pool
+from .pages import DICTIONARY, INDEXED, pages_of
 from .wanted import RowGroup
 
 #: The types whose values Parquet stores as Arrow does.
@@ -23,10 +25,12 @@ _AS_STORED = {
     "DOUBLE": (pa.float64(),),
 }
 _ID = pa.int32()
-#: Strings are looked up here only if none is longer, since their pages are then not weighed.
+#: Strings that repeat are looked up here only if none is longer, since their pages are then not weighed.
 _SHORT_BYTES = 32
 #: Fewer don't repay a reading of their dictionary by itself.
 _MANY_STRINGS = 4096
+#: From so many bytes a row, decompressing and copying strings is nearly all the work.
+_DOCUMENT_BYTES = 256
 
 
 def claim(group: RowGroup, chunks: list[Chunk]) -> dict[int, Cursor]:
@@ -52,7 +56,7 @@ class FlatCursor(Cursor):
         field = chunk.leaf.field
         if field.type in _AS_STORED.get(chunk.leaf.physical, ()):
             kind, decoder = field.type, decoder_of(chunk, field.type.byte_width)
-        elif (is_wanted_coded(self._group.wanted, chunk) or _may_be_short(chunk)) and (decoder := self._coded(chunk)):
+        elif decoder := self._coded(chunk):
             kind = _ID
         else:
             return False
@@ -62,19 +66,23 @@ class FlatCursor(Cursor):
         return True
 
     def _coded(self, chunk: Chunk) -> Any:
-        """A decoder that looks indices up among the strings' ids. None if the writer gave up on its dictionary."""
+        """A decoder that looks indices up among the strings' ids. None for a column that is left to pyarrow."""
+        at_any_length = is_wanted_coded(self._group.wanted, chunk) or _holds_documents(self._group.file, chunk)
+        if not (at_any_length or _may_be_short(chunk)):
+            return None
         field, decoder = chunk.leaf.field, decoder_of(chunk, _ID.byte_width, coded=True)
         with opened(self._group.file) as handle:
             [is_coded], strings = strings_of((decoder,), handle.fileno(), field.type)
-        if not is_coded:
+        if not is_coded:  # The writer gave up on its dictionary.
             return None
-        wanted = self._group.wanted.dictionaries
-        if field.name not in wanted and kinds.extents(strings)[1].max(initial=0) > _SHORT_BYTES:
+        if not at_any_length and kinds.extents(strings)[1].max(initial=0) > _SHORT_BYTES:
             return None
-        ids_of = wanted.get(field.name)
+        ids_of = self._group.wanted.dictionaries.get(field.name)
         use_tables((decoder,), numbers_for(strings, ids_of))
         if ids_of is None:
-            self._dictionaries[len(self._decoders)] = strings
+            # Moved to Arrow's pool, since the system would map each large one afresh.
+            self._dictionaries[len(self._decoders)] = pa.concat_arrays([strings])
+            self.held_bytes += strings.get_total_buffer_size()
         return decoder
 
     def read(self, start: int, stop: int) -> list[pa.RecordBatch]:
@@ -105,7 +113,24 @@ def _may_be_short(chunk: Chunk) -> bool:
     return is_indexed and is_small and chunk.values >= _MANY_STRINGS
 
 
+def _holds_documents(file: File, chunk: Chunk) -> bool:
+    """Long strings that hardly repeat, so that the rows take about as much as their dictionary.
+
+    pyarrow writes a small row group of texts like that. The core's Snappy is quicker than its own.
+    """
+    if chunk.leaf.field.type.id not in STRINGS or chunk.codec != SNAPPY or not chunk.encodings & INDEXED:
+        return False
+    if not _DOCUMENT_BYTES * chunk.values <= chunk.size <= budgets.STEP:  # The core copies it once under the GIL.
+        return False
+    first = pages_of(file, chunk)[0]
+    return first.kind == DICTIONARY and first.size <= chunk.size and 2 * first.values > chunk.values
+
+
 def _looked_up(strings: pa.Array, indices: pa.Array, pool: pa.MemoryPool) -> pa.Array:
+    """A copy, so that a few rows don't keep the dictionary alive."""
+    numbers = kinds.numbers(indices, np.dtype(np.int32))
+    if not indices.null_count and (np.diff(numbers) == 1).all():
+        return pa.concat_arrays([strings.slice(numbers[0], len(numbers))])
     import pyarrow.compute as pc
 
     return pc.take(strings, indices, boundscheck=False, memory_pool=pool)  # the decoder has checked them

@@ -55,7 +55,7 @@ class GroupCursor(Cursor):
             self._own |= claim(self._group, unclaimed)
             unclaimed = [chunk for chunk in unclaimed if chunk.number not in self._own]
 
-        # The size of a flat column's rows is known, and so is that of strings once they are ids.
+        # The size of a flat column's rows is known, and so is that of the strings that it reads.
         varying = [leaf for leaf in self._columns.varying if not isinstance(self._own.get(leaf), flat.FlatCursor)]
         self._weights = {chunk.number: weigh(self._file, chunk) for chunk in self._footer.chunks(self._number, varying)}
         self._row_bytes = max(self._row_bytes, sum(weight.total for weight in self._weights.values()) // self._rows)
@@ -90,6 +90,7 @@ class GroupCursor(Cursor):
     def _held(self, chunks: list[Chunk]) -> int:
         in_place = self._in_place()
         weighed = sum(weight.held for leaf, weight in self._weights.items() if leaf not in in_place)
+        weighed += sum(cursor.held_bytes for cursor in set(self._own.values()))
         if in_place:
             return weighed
         if not self._file.store.local:  # What is fetched stays until the cursor is closed.
