@@ -8,13 +8,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from .features import declared_features, kind_of, with_features
-
-#: A column's name, and then those of the struct fields that lead to the labels. Lists are passed through.
-Path = tuple[str, ...]
+from .features import ColumnPath, declared_features, kind_of, with_features
 
 
-def _class_labels(feature: Any, path: Path) -> Iterator[tuple[Path, dict[str, Any]]]:
+def _class_labels(feature: Any, path: ColumnPath) -> Iterator[tuple[ColumnPath, dict[str, Any]]]:
     """The ClassLabel features at any depth."""
     if isinstance(feature, list):
         for item in feature:
@@ -29,7 +26,7 @@ def _class_labels(feature: Any, path: Path) -> Iterator[tuple[Path, dict[str, An
             yield from _class_labels(child, (*path, name))
 
 
-def class_names(schema: pa.Schema) -> dict[Path, list[str]]:
+def class_names(schema: pa.Schema) -> dict[ColumnPath, list[str]]:
     return {
         path: label["names"]
         for column, feature in declared_features(schema).items()
@@ -39,7 +36,7 @@ def class_names(schema: pa.Schema) -> dict[Path, list[str]]:
 
 def with_all_classes(features: Sequence[Any]) -> Any:
     """The first of a column's features, with the classes of all. The longest list of names keeps its numbers."""
-    found: dict[Path, list[dict[str, Any]]] = {}
+    found: dict[ColumnPath, list[dict[str, Any]]] = {}
     joined = copy.deepcopy(features[0])
     for feature in [joined, *features[1:]]:
         for path, label in _class_labels(feature, ()):

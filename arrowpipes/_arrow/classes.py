@@ -8,11 +8,12 @@ from typing import Any
 import pyarrow as pa
 
 from . import kinds
-from .class_names import Path, class_names
+from .class_names import class_names
+from .features import ColumnPath
 from .rows import Rows
 
 #: For some labels, the new number of each old one.
-Renumbering = Mapping[Path, pa.Array]
+Renumbering = Mapping[ColumnPath, pa.Array]
 
 
 def renumbering(found: pa.Schema, wanted: pa.Schema) -> Renumbering:
@@ -58,7 +59,7 @@ def renumbered(table: Any, changes: Renumbering) -> Any:
     return table
 
 
-def _renumbered(array: pa.Array, path: Path, depth: int, numbers: pa.Array) -> pa.Array:
+def _renumbered(array: pa.Array, path: ColumnPath, depth: int, numbers: pa.Array) -> pa.Array:
     import pyarrow.compute as pc
 
     kind = array.type

@@ -9,6 +9,9 @@ from typing import Any
 
 import pyarrow as pa
 
+#: A column's name, and then those of struct fields. The lists on the way need no mention.
+ColumnPath = tuple[str, ...]
+
 METADATA_KEY = b"huggingface"
 #: Field metadata that marks nested lists whose every row is one rectangular array, such as a decoded image.
 ROW_IS_ARRAY = b"arrowpipes:array"

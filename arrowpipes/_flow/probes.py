@@ -6,7 +6,8 @@ from collections.abc import Collection, Iterator
 
 import pyarrow as pa
 
-from .._arrow.class_names import Path, class_names
+from .._arrow.class_names import class_names
+from .._arrow.features import ColumnPath
 from .._arrow.rows import Rows
 from .._sources.contents import layers_of
 from .lane import PassContext
@@ -24,7 +25,7 @@ def _tried(step: Step, table: pa.Table) -> pa.Table | None:
         return None
 
 
-def left_empty(step: Step, child: Node, lacking: Collection[Path]) -> list[Path]:
+def left_empty(step: Step, child: Node, lacking: Collection[ColumnPath]) -> list[ColumnPath]:
     """The columns and fields for which the step has no values, if it gets rows that have none for these."""
     table = child.sample()
     if table is None:
@@ -38,7 +39,7 @@ def left_empty(step: Step, child: Node, lacking: Collection[Path]) -> list[Path]
     return [path for path in _empty_in(made) if path not in by_chance]
 
 
-def _emptied(array: pa.Array, path: Path, lacking: Collection[Path]) -> pa.Array:
+def _emptied(array: pa.Array, path: ColumnPath, lacking: Collection[ColumnPath]) -> pa.Array:
     if path in lacking:
         return pa.nulls(len(array), array.type)
     if not pa.types.is_struct(array.type) or not any(each[: len(path)] == path for each in lacking):
@@ -47,8 +48,8 @@ def _emptied(array: pa.Array, path: Path, lacking: Collection[Path]) -> pa.Array
     return pa.StructArray.from_arrays(children, fields=list(array.type), mask=array.is_null())
 
 
-def _empty_in(table: pa.Table) -> Iterator[Path]:
-    def visit(values: pa.ChunkedArray, path: Path) -> Iterator[Path]:
+def _empty_in(table: pa.Table) -> Iterator[ColumnPath]:
+    def visit(values: pa.ChunkedArray, path: ColumnPath) -> Iterator[ColumnPath]:
         if pa.types.is_struct(values.type):
             for field, child in zip(values.type, values.flatten()):
                 yield from visit(child, (*path, field.name))
@@ -80,7 +81,7 @@ def has_classes_under_a_function(node: Node) -> bool:
     return any(schema is not None and class_names(schema) for schema in schemas)
 
 
-def classes_in(node: Node) -> dict[Path, list[str]]:
+def classes_in(node: Node) -> dict[ColumnPath, list[str]]:
     """The names of each label's classes, also where a function has handed the numbers on without them."""
     declared = class_names(node.schema)
     if isinstance(node, Leaf):

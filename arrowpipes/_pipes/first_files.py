@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from .._arrow.features import ColumnPath
 from .._arrow.memory import heap
 from .._arrow.rows import Rows
 from .._columns.media.finding import file_paths, first_files, marked_media
-from .._columns.media.leaves import ColumnPath, leaves_of, shown
+from .._columns.media.leaves import leaves_of, shown
 from .._columns.media.options import DecodeOptions
 from .._flow.nodes.base import Node
 from .._flow.nodes.view_scan import is_shuffler

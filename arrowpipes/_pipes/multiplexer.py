@@ -11,8 +11,9 @@ from typing import Any, TypeGuard
 import pyarrow as pa
 from torch.utils.data import IterDataPipe
 
-from .._arrow.class_names import Path, class_names
+from .._arrow.class_names import class_names
 from .._arrow.classes import renumbering
+from .._arrow.features import ColumnPath
 from .._flow.batch_mix import as_branches, of_batches
 from .._flow.counted_filters import uncounted_filters, with_counted_filters
 from .._flow.nodes.base import Node
@@ -121,12 +122,12 @@ def _check_classes(programs: list[Program], node: Mixed, is_batched: bool) -> No
         )
 
 
-def _differing_under_functions(programs: list[Program], joined: pa.Schema | None) -> list[Path]:
+def _differing_under_functions(programs: list[Program], joined: pa.Schema | None) -> list[ColumnPath]:
     """A function that returns a dict drops the classes' names, and may still hand their numbers on."""
     nodes = [branch.unbatched for program in programs for branch in program.branches or [program]]
     if len(nodes) < 2 or not any(map(has_classes_under_a_function, nodes)):
         return []
-    found: dict[Path, list[list[str]]] = {}
+    found: dict[ColumnPath, list[list[str]]] = {}
     renumbered = {} if joined is None else class_names(joined)
     for node in nodes:
         declared = class_names(node.schema)

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ..._arrow.features import declared_features, holds_files, kind_of
+from ..._arrow.features import ColumnPath, declared_features, holds_files, kind_of
 from ..._arrow.kinds import is_bytes, is_text
 from .audio_codecs import looks_like_audio, read
 from .files import files_of, is_frame
 from .image_codecs import stored_dtype
-from .leaves import ColumnPath, feature_at, find_path, innermost_type, leaf_at, leaves_of, shown, type_at, walk
+from .leaves import feature_at, find_path, innermost_type, leaf_at, leaves_of, shown, type_at, walk
 from .pillow import image_format
 from .video_files import container_of
 from .work import read_file

@@ -1,7 +1,4 @@
-"""Reaching the values inside a column's lists and structs, and putting new values in their place.
-
-A path is a column's name, then the names of struct fields. The lists on the way need no mention.
-"""
+"""Reaching the values inside a column's lists and structs, and putting new values in their place."""
 
 from __future__ import annotations
 
@@ -13,13 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from ..._arrow import kinds
-from ..._arrow.features import holds_files
+from ..._arrow.features import ColumnPath, holds_files
 from ..._arrow.memory import arrow_integers
 from ..._plan.ranges import offsets_of
 from .files import is_frame
 from .nesting import null_mask
-
-ColumnPath = tuple[str, ...]
 
 
 class Leaves(NamedTuple):

@@ -89,7 +89,7 @@ class Renderer:
         height, width, _ = pixels.shape
         if self.is_random:  # as in torchvision, no pixel outside the crop counts
             pixels = pixels[rows.whole_pixels(reduction, height), columns.whole_pixels(reduction, width)]
-            box = 0.0, 0.0, pixels.shape[1], pixels.shape[0]
+            box = 0.0, 0.0, float(pixels.shape[1]), float(pixels.shape[0])
         else:
             top, bottom = rows.within(reduction, height)
             left, right = columns.within(reduction, width)

@@ -14,6 +14,7 @@ from typing import Any, Protocol
 import numpy as np
 import pyarrow as pa
 
+from ..._arrow.features import ColumnPath
 from ..._arrow.rows import Rows
 from ..._util import budgets
 from ..._util.memory_cache import MemoryCache
@@ -23,7 +24,7 @@ from .draws import CLIP_START
 from .files import is_frame
 from .geometry import TURNS
 from .image_codecs import CHANNELS
-from .leaves import ColumnPath, Leaves, depth_of, leaf_at, shown
+from .leaves import Leaves, depth_of, leaf_at, shown
 from .options import DecodeOptions
 from .rendering import Renderer, Stored
 from .row_options import check_numbers

@@ -17,7 +17,7 @@ from ..._storage.store import File
 from ..cursor import Cursor
 from ..ipc.watch import may_lend
 from . import structs, thrift
-from .footer import UNCOMPRESSED, Chunk, decoding_pool
+from .footer import UNCOMPRESSED, ColumnChunk, decoding_pool
 from .mapped import map_range
 from .page_index import page_index
 from .pages import BIT_PACKED, DATA, DICTIONARY, PLAIN, RLE, Unusual, page_at
@@ -29,7 +29,7 @@ _PREFIX_BYTES = 4
 _TYPES = (pa.binary(), pa.large_binary(), pa.string(), pa.large_string())
 
 
-def claim(group: RowGroup, chunks: list[Chunk]) -> dict[int, Cursor]:
+def claim(group: RowGroup, chunks: list[ColumnChunk]) -> dict[int, Cursor]:
     """Such values are read a few at a time from many places, so small columns beside them are decoded once for all."""
     cursors: dict[int, Cursor] = {chunk.number: BlobCursor(group, chunk) for chunk in chunks if lies_in_place(chunk)}
     rest = [chunk for chunk in chunks if chunk.number not in cursors]
@@ -45,7 +45,7 @@ def claim(group: RowGroup, chunks: list[Chunk]) -> dict[int, Cursor]:
 class Whole(Cursor):
     """Small chunks, decoded by pyarrow."""
 
-    def __init__(self, group: RowGroup, chunks: list[Chunk]) -> None:
+    def __init__(self, group: RowGroup, chunks: list[ColumnChunk]) -> None:
         leaves, rows = [chunk.number for chunk in chunks], chunks[0].rows
         cursor = ParquetCursor(group.file, group.footer, chunks[0].group, leaves, max(1, rough_bytes(chunks) // rows))
         self.batch = pa.concat_batches(cursor.read(0, rows))
@@ -55,7 +55,7 @@ class Whole(Cursor):
         return [pa.concat_batches([self.batch.slice(start, stop - start)])]
 
 
-def lies_in_place(chunk: Chunk) -> bool:
+def lies_in_place(chunk: ColumnChunk) -> bool:
     """As far as the footer tells. Order depends on it."""
     return (
         chunk.leaf.physical == "BYTE_ARRAY"
@@ -70,7 +70,7 @@ def lies_in_place(chunk: Chunk) -> bool:
 class BlobCursor(Cursor):
     """Starts at any row and goes forward. Between reads it holds about one value, and no descriptor."""
 
-    def __init__(self, group: RowGroup, chunk: Chunk) -> None:
+    def __init__(self, group: RowGroup, chunk: ColumnChunk) -> None:
         self._file, self._chunk = group.file, chunk
         self._index = page_index(group.file, group.entry, group.footer, chunk)
         self._fields = structs.fields_down(chunk.leaf)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from ..._storage.store import File
-from .footer import Chunk, Footer
+from .footer import ColumnChunk, Footer
 from .sizes import dictionary_entries
 from .statistics import statistics_of
 
@@ -23,7 +23,7 @@ class ValueRange(NamedTuple):
     #: Whether it is so small that its values must lie in long runs.
     in_runs: bool
     file: File
-    chunk: Chunk
+    chunk: ColumnChunk
 
 
 def may_be_classes(kind: pa.DataType) -> bool:
@@ -31,7 +31,7 @@ def may_be_classes(kind: pa.DataType) -> bool:
     return pa.types.is_integer(kind) or kind in (pa.string(), pa.large_string())
 
 
-def narrow_range(file: File, footer: Footer, chunk: Chunk) -> ValueRange | None:
+def narrow_range(file: File, footer: Footer, chunk: ColumnChunk) -> ValueRange | None:
     """None unless the chunk seems to have few distinct values."""
     statistics, values = statistics_of(footer, chunk), chunk.values
     if statistics.bounds is None:

@@ -13,7 +13,7 @@ import pyarrow as pa
 from ..._arrow import kinds
 from ..._storage.store import File
 from ..._util import native
-from .footer import Chunk, decoding_pool
+from .footer import ColumnChunk, decoding_pool
 from .pages import BIT_PACKED, CHECKED_CODECS, INDEXED, PLAIN, RLE, Unusual
 
 T = TypeVar("T")
@@ -28,18 +28,18 @@ STORED_AS: dict[str, np.dtype] = {
 _ENCODINGS = {PLAIN, RLE, BIT_PACKED, *INDEXED}
 
 
-def can_decode(file: File, chunk: Chunk) -> bool:
+def can_decode(file: File, chunk: ColumnChunk) -> bool:
     if native.core is None or not file.store.local or chunk.codec not in CHECKED_CODECS:
         return False
     return chunk.encodings <= _ENCODINGS and 0 < chunk.start < chunk.stop <= file.size and chunk.values > 0
 
 
-def can_decode_flat(file: File, chunk: Chunk) -> bool:
+def can_decode_flat(file: File, chunk: ColumnChunk) -> bool:
     is_top_level = len(chunk.leaf.path) == 1 and not chunk.leaf.max_repetition
     return is_top_level and chunk.values == chunk.rows and can_decode(file, chunk)
 
 
-def decoder_of(chunk: Chunk, width: int, coded: bool = False) -> Any:
+def decoder_of(chunk: ColumnChunk, width: int, coded: bool = False) -> Any:
     """`width` is the bytes of a finished value. A `coded` decoder is given those for its dictionary."""
     kind = width, chunk.leaf.max_definition, chunk.leaf.max_repetition, coded
     decompress = partial(_decompressed, CHECKED_CODECS[chunk.codec])

@@ -14,7 +14,7 @@ from ..._util import budgets, native
 from ..cursor import Cursor
 from ..ipc.checks import check_offsets
 from . import excerpts
-from .footer import UNCOMPRESSED, Chunk, decoding_pool
+from .footer import UNCOMPRESSED, ColumnChunk, decoding_pool
 from .pages import CHECKED_CODECS, DATA, DICTIONARY, INDEXED, PLAIN, Page, Unusual, header_of, pages_of, read_exactly
 from .wanted import IdsOf, RowGroup, Wanted
 
@@ -22,7 +22,7 @@ STRINGS = {kind.id for kind in (pa.string(), pa.large_string(), pa.binary(), pa.
 _SKIP_ROWS = 1 << 16
 
 
-def is_wanted_coded(wanted: Wanted, chunk: Chunk) -> bool:
+def is_wanted_coded(wanted: Wanted, chunk: ColumnChunk) -> bool:
     """Also whether it is small enough to be held whole."""
     is_flat = chunk.leaf.physical == "BYTE_ARRAY" and chunk.leaf.field.name in wanted.dictionaries
     return is_flat and chunk.codec in CHECKED_CODECS and chunk.size <= budgets.LARGE_STEP
@@ -42,7 +42,7 @@ def coded(array: pa.Array, ids_of: IdsOf | None) -> pa.Array:
     return numbers if ids_of else pa.DictionaryArray.from_arrays(numbers, array, safe=False)
 
 
-def claim(group: RowGroup, chunks: list[Chunk]) -> dict[int, Cursor]:
+def claim(group: RowGroup, chunks: list[ColumnChunk]) -> dict[int, Cursor]:
     chunks = [chunk for chunk in chunks if is_wanted_coded(group.wanted, chunk)]
     if native.core or not chunks or not group.file.store.local:
         return {}
@@ -60,7 +60,7 @@ def _has_only_indices(pages: list[Page]) -> bool:
 
 
 class DictionaryCursor(Cursor):
-    def __init__(self, group: RowGroup, handle: pa.NativeFile, chunks: list[Chunk]) -> None:
+    def __init__(self, group: RowGroup, handle: pa.NativeFile, chunks: list[ColumnChunk]) -> None:
         self._names = [chunk.leaf.field.name for chunk in chunks]
         #: By position, for the columns that are not given as ids. All batches share them.
         self._dictionaries: dict[int, pa.Array] = {}
@@ -94,7 +94,7 @@ class DictionaryCursor(Cursor):
         return batch
 
 
-def _strings(chunk: Chunk, page: Page, body: pa.Buffer) -> pa.Array:
+def _strings(chunk: ColumnChunk, page: Page, body: pa.Buffer) -> pa.Array:
     """A dictionary page's body is that of a PLAIN data page without levels."""
     pages = [header_of(page._replace(kind=DATA, encoding=PLAIN)), body]
     column = excerpts.ExcerptColumn(excerpts.flat("BYTE_ARRAY"), "BYTE_ARRAY", chunk.codec, page.values, pages)

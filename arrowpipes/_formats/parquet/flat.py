@@ -13,7 +13,7 @@ from ..._util import budgets, native
 from ..cursor import Cursor
 from .decoder import accepted, can_decode_flat, decoder_of, opened, strings_of, use_tables
 from .dictionaries import STRINGS, is_wanted_coded, numbers_for
-from .footer import SNAPPY, Chunk, decoding_pool
+from .footer import SNAPPY, ColumnChunk, decoding_pool
 from .pages import DICTIONARY, INDEXED, pages_of
 from .wanted import RowGroup
 
@@ -33,7 +33,7 @@ _MANY_STRINGS = 4096
 _DOCUMENT_BYTES = 256
 
 
-def claim(group: RowGroup, chunks: list[Chunk]) -> dict[int, Cursor]:
+def claim(group: RowGroup, chunks: list[ColumnChunk]) -> dict[int, Cursor]:
     cursor = FlatCursor(group)
     claimed = [chunk.number for chunk in chunks if can_decode_flat(group.file, chunk) and cursor.add(chunk)]
     return dict.fromkeys(claimed, cursor)
@@ -51,7 +51,7 @@ class FlatCursor(Cursor):
         self._dictionaries: dict[int, pa.Array] = {}
         self._position = 0
 
-    def add(self, chunk: Chunk) -> bool:
+    def add(self, chunk: ColumnChunk) -> bool:
         """False if the column is not for this cursor."""
         field = chunk.leaf.field
         if field.type in _AS_STORED.get(chunk.leaf.physical, ()):
@@ -65,7 +65,7 @@ class FlatCursor(Cursor):
         self._decoders.append(decoder)
         return True
 
-    def _coded(self, chunk: Chunk) -> Any:
+    def _coded(self, chunk: ColumnChunk) -> Any:
         """A decoder that looks indices up among the strings' ids. None for a column that is left to pyarrow."""
         at_any_length = is_wanted_coded(self._group.wanted, chunk) or _holds_documents(self._group.file, chunk)
         if not (at_any_length or _may_be_short(chunk)):
@@ -107,13 +107,13 @@ class FlatCursor(Cursor):
         return [pa.RecordBatch.from_arrays(arrays, self._names)]
 
 
-def _may_be_short(chunk: Chunk) -> bool:
+def _may_be_short(chunk: ColumnChunk) -> bool:
     is_indexed = chunk.leaf.field.type.id in STRINGS and bool(chunk.encodings & INDEXED)
     is_small = chunk.size <= min(_SHORT_BYTES * chunk.values, budgets.LARGE_STEP)
     return is_indexed and is_small and chunk.values >= _MANY_STRINGS
 
 
-def _holds_documents(file: File, chunk: Chunk) -> bool:
+def _holds_documents(file: File, chunk: ColumnChunk) -> bool:
     """Long strings that hardly repeat, so that the rows take about as much as their dictionary.
 
     pyarrow writes a small row group of texts like that. The core's Snappy is quicker than its own.

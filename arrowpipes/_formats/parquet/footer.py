@@ -53,7 +53,7 @@ class Encrypted(pa.ArrowInvalid):
     """A column's metadata can't be read without a key."""
 
 
-class Chunk:
+class ColumnChunk:
     """One leaf column of one row group. pyarrow's own class for it aborts the process on several kinds of damage."""
 
     def __init__(self, fields: dict[int, Any], group: int, rows: int, number: int, leaf: LeafColumn) -> None:
@@ -170,14 +170,14 @@ class Footer:
         """The footer's own fields. Of a column chunk, it has only the place."""
         return thrift.read(self.data, 0, _FILE)[0]
 
-    def chunks(self, group: int, leaves: Sequence[int]) -> list[Chunk]:
+    def chunks(self, group: int, leaves: Sequence[int]) -> list[ColumnChunk]:
         """They are remembered, and so is what is learnt of their pages."""
         known = self.remember(("chunks", group), dict)
         if missing := [leaf for leaf in leaves if leaf not in known]:
             rows = self.metadata.row_group(group).num_rows
             for leaf in missing:
                 try:
-                    known[leaf] = Chunk(self.fields(group, leaf, _CHUNK), group, rows, leaf, self.columns[leaf])
+                    known[leaf] = ColumnChunk(self.fields(group, leaf, _CHUNK), group, rows, leaf, self.columns[leaf])
                 except KeyError:
                     raise thrift.Malformed(f"the metadata of row group {group} is incomplete") from None
         return [known[leaf] for leaf in leaves]

@@ -19,14 +19,14 @@ from ..cursor import Cursor
 from ..entry import Entry, check_unchanged
 from . import blobs, dictionaries, flat, int96, lists, structs
 from .blobs import BlobCursor, Whole
-from .footer import Chunk, footer_of
+from .footer import ColumnChunk, footer_of
 from .pages import Unusual, is_unusual
 from .reader import BUFFER_BYTES, ParquetCursor
 from .wanted import RowGroup, Wanted, stored_columns
 from .weights import weigh
 
 #: Gives a cursor for each of the chunks that it reads, by leaf. One cursor may read several.
-Reader = Callable[[RowGroup, list[Chunk]], dict[int, Cursor]]
+Reader = Callable[[RowGroup, list[ColumnChunk]], dict[int, Cursor]]
 READERS: list[Reader] = [blobs.claim, lists.claim, flat.claim, dictionaries.claim]
 
 
@@ -87,7 +87,7 @@ class GroupCursor(Cursor):
     def _in_place(self) -> dict[int, BlobCursor]:
         return {leaf: cursor for leaf, cursor in self._own.items() if isinstance(cursor, BlobCursor)}
 
-    def _held(self, chunks: list[Chunk]) -> int:
+    def _held(self, chunks: list[ColumnChunk]) -> int:
         in_place = self._in_place()
         weighed = sum(weight.held for leaf, weight in self._weights.items() if leaf not in in_place)
         weighed += sum(cursor.held_bytes for cursor in set(self._own.values()))

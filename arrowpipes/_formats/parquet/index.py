@@ -12,7 +12,7 @@ from ..._storage.store import File
 from ..entry import Entry, damaged
 from ..nulls import FieldPath, field_paths, null_numbers
 from . import int96
-from .footer import Chunk, Footer, ParsedGroup
+from .footer import ColumnChunk, Footer, ParsedGroup
 from .sizes import estimate_sizes, leaf_sizes, rows_are_alike
 from .thrift import Malformed
 
@@ -118,7 +118,7 @@ def _fields_with_nulls(group: ParsedGroup, columns: _IndexedColumns) -> Iterator
             yield columns.nullable[leaf]
 
 
-def _readable_chunks(footer: Footer, group: ParsedGroup) -> dict[int, Chunk]:
+def _readable_chunks(footer: Footer, group: ParsedGroup) -> dict[int, ColumnChunk]:
     """By leaf. An encrypted column does no harm unless it is read."""
     if len(group.chunks) < len(footer.columns):
         raise Malformed(f"row group {group.number} lacks a column")
@@ -126,7 +126,7 @@ def _readable_chunks(footer: Footer, group: ParsedGroup) -> dict[int, Chunk]:
     encrypted = {leaf.path[0] for leaf, fields in pairs if 8 in fields}
     try:
         return {
-            number: Chunk(fields, group.number, group.rows, number, leaf)
+            number: ColumnChunk(fields, group.number, group.rows, number, leaf)
             for number, (leaf, fields) in enumerate(pairs)
             if leaf.path[0] not in encrypted
         }

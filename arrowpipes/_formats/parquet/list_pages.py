@@ -10,7 +10,7 @@ from ..._storage.store import File
 from ..._util import native
 from ..._util.cached import cached_property
 from .decoder import STORED_AS, accepted, decoder_of
-from .footer import Chunk
+from .footer import ColumnChunk
 from .mapped import Mapped, map_range
 from .pages import Unusual
 
@@ -18,7 +18,7 @@ from .pages import Unusual
 class ListPages:
     """It only moves forward. If it `lends`, numbers that are stored as they are come as read-only views of the file."""
 
-    def __init__(self, file: File, chunk: Chunk, lends: bool) -> None:
+    def __init__(self, file: File, chunk: ColumnChunk, lends: bool) -> None:
         self._file, self._chunk, self._lends = file, chunk, lends
         self.dtype = STORED_AS[chunk.leaf.physical]
         self._decoder = decoder_of(chunk, self.dtype.itemsize)

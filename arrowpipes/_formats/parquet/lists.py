@@ -15,18 +15,18 @@ from ..._storage.store import File
 from ..cursor import Cursor
 from ..ipc.watch import may_lend
 from .decoder import can_decode, opened
-from .footer import UNCOMPRESSED, Chunk
+from .footer import UNCOMPRESSED, ColumnChunk
 from .list_pages import ListPages
 from .pages import DICTIONARY, PLAIN, Unusual, pages_of
 from .wanted import RowGroup, rough_bytes
 from .weights import check_expansion
 
 
-def claim(group: RowGroup, chunks: list[Chunk]) -> dict[int, Cursor]:
+def claim(group: RowGroup, chunks: list[ColumnChunk]) -> dict[int, Cursor]:
     return {chunk.number: ListCursor(group.file, chunk) for chunk in chunks if is_list_of_numbers(group.file, chunk)}
 
 
-def is_list_of_numbers(file: File, chunk: Chunk) -> bool:
+def is_list_of_numbers(file: File, chunk: ColumnChunk) -> bool:
     if chunk.leaf.max_repetition != 1 or not can_decode(file, chunk):
         return False
     kind = kinds.storage_type(chunk.leaf.field.type)
@@ -35,7 +35,7 @@ def is_list_of_numbers(file: File, chunk: Chunk) -> bool:
     return types.is_integer(kind.value_type) or types.is_floating(kind.value_type)
 
 
-def decoded_bytes(file: File, chunk: Chunk) -> int:
+def decoded_bytes(file: File, chunk: ColumnChunk) -> int:
     """About how much of any chunk a lending cursor must decode. The rest it gives as views of the file."""
     if not is_list_of_numbers(file, chunk):
         return rough_bytes([chunk])
@@ -47,7 +47,7 @@ def decoded_bytes(file: File, chunk: Chunk) -> int:
     return (chunk.values - in_place) * width + 4 * chunk.rows
 
 
-def list_lengths(file: File, chunk: Chunk) -> np.ndarray:
+def list_lengths(file: File, chunk: ColumnChunk) -> np.ndarray:
     """From the levels: no number is decoded."""
     if not is_list_of_numbers(file, chunk):
         raise Unusual
@@ -70,7 +70,7 @@ def _edges_of(pages: ListPages) -> np.ndarray:
 class ListCursor(Cursor):
     """It gives a batch for each page."""
 
-    def __init__(self, file: File, chunk: Chunk) -> None:
+    def __init__(self, file: File, chunk: ColumnChunk) -> None:
         self._file, self._chunk = file, chunk
         self._field = chunk.leaf.field
         self._type = kinds.storage_type(self._field.type)

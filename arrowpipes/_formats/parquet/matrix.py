@@ -18,7 +18,7 @@ from ..._plan.constants import PARQUET_PAGE_BYTES
 from ..._storage.store import File
 from ..._util import budgets, native
 from .decoder import STORED_AS, accepted, can_decode_flat, decoder_of, opened, strings_of, use_tables
-from .footer import Chunk
+from .footer import ColumnChunk
 from .pages import Unusual
 from .wanted import IdsOf
 
@@ -31,7 +31,9 @@ _SLACK = 64
 class MatrixReader:
     """For a dtype of four bytes. It raises Unusual for a column that has neither that dtype nor only indices."""
 
-    def __init__(self, file: File, chunks: Sequence[Chunk], ids: Mapping[str, IdsOf | None], dtype: np.dtype) -> None:
+    def __init__(
+        self, file: File, chunks: Sequence[ColumnChunk], ids: Mapping[str, IdsOf | None], dtype: np.dtype
+    ) -> None:
         self.file = file
         self._dtype = dtype
         self.held_bytes = sum(min(chunk.size, 2 * PARQUET_PAGE_BYTES) for chunk in chunks)
@@ -54,7 +56,7 @@ class MatrixReader:
             for (*_, ids_of), places in by_kind.items():
                 self._read_dictionaries({at: chunks[at] for at in places}, ids_of, handle.fileno())
 
-    def _read_dictionaries(self, chunks: dict[int, Chunk], ids_of: IdsOf | None, descriptor: int) -> None:
+    def _read_dictionaries(self, chunks: dict[int, ColumnChunk], ids_of: IdsOf | None, descriptor: int) -> None:
         """For some columns that are alike, by their places."""
         leaf = next(iter(chunks.values())).leaf
         kind, stored = leaf.field.type, _STORED_AS.get(leaf.physical)
@@ -74,7 +76,7 @@ class MatrixReader:
         self.dictionaries.append(values)
         self._alike.append(decoders)
 
-    def _plain_decoder(self, chunk: Chunk) -> Any:
+    def _plain_decoder(self, chunk: ColumnChunk) -> Any:
         stored = _STORED_AS.get(chunk.leaf.physical)
         if stored is None or not stored == kinds.stored_as(chunk.leaf.field.type) == self._dtype:
             raise Unusual

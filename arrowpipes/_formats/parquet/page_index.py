@@ -13,7 +13,7 @@ from ..entry import Entry
 from . import thrift
 from .footer import Footer
 from .page_log import PageLog
-from .pages import DICTIONARY, Chunk, Unusual, pages_of
+from .pages import DICTIONARY, ColumnChunk, Unusual, pages_of
 
 #: OffsetIndex, by the numbers of parquet.thrift: each page's start and first row.
 _OFFSET_INDEX = {1: [{1: int, 3: int}]}
@@ -35,7 +35,7 @@ class PageIndex(NamedTuple):
         return self.starts[page] + int(share * (self.starts[page + 1] - self.starts[page]))
 
 
-def page_index(file: File, entry: Entry, footer: Footer, chunk: Chunk) -> PageIndex:
+def page_index(file: File, entry: Entry, footer: Footer, chunk: ColumnChunk) -> PageIndex:
     """For a flat column. It is made on first use, and kept in the saved index if there is one."""
     log = None
     if folder := entry.page_logs:
@@ -54,7 +54,7 @@ def page_index(file: File, entry: Entry, footer: Footer, chunk: Chunk) -> PageIn
     return chunk.known["index"]
 
 
-def _made(file: File, chunk: Chunk) -> PageIndex:
+def _made(file: File, chunk: ColumnChunk) -> PageIndex:
     if chunk.offset_index and not file.store.local:  # Remotely, each header is a request.
         try:
             locations = thrift.read(file.read(*chunk.offset_index), 0, _OFFSET_INDEX)[0][1]

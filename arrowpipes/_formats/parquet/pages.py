@@ -11,7 +11,7 @@ import pyarrow as pa
 from ..._storage.store import File
 from ..entry import is_decoding_error
 from . import thrift
-from .footer import SNAPPY, UNCOMPRESSED, ZSTD, Chunk, decoding_pool
+from .footer import SNAPPY, UNCOMPRESSED, ZSTD, ColumnChunk, decoding_pool
 
 # Parquet's numbers for kinds of pages, and for encodings.
 DATA, DICTIONARY, DATA_V2 = 0, 2, 3
@@ -116,7 +116,7 @@ def header_of(page: Page) -> bytes:
     return thrift.struct(fields).data
 
 
-def pages_of(file: File, chunk: Chunk, handle: pa.NativeFile | None = None) -> list[Page]:
+def pages_of(file: File, chunk: ColumnChunk, handle: pa.NativeFile | None = None) -> list[Page]:
     """A chunk's pages, from one walk over their headers. Only the first can be a dictionary."""
     if "pages" not in chunk.known:
         if not 0 < chunk.start < chunk.stop <= file.size:
@@ -126,7 +126,7 @@ def pages_of(file: File, chunk: Chunk, handle: pa.NativeFile | None = None) -> l
     return chunk.known["pages"]
 
 
-def _walk(handle: pa.NativeFile, chunk: Chunk) -> list[Page]:
+def _walk(handle: pa.NativeFile, chunk: ColumnChunk) -> list[Page]:
     pages: list[Page] = []
     at, values = chunk.start, 0
     while values < chunk.values:
@@ -142,7 +142,7 @@ def _walk(handle: pa.NativeFile, chunk: Chunk) -> list[Page]:
     return pages
 
 
-def page_at(handle: Any, chunk: Chunk, at: int) -> Page:
+def page_at(handle: Any, chunk: ColumnChunk, at: int) -> Page:
     for size in _HEADER_BYTES:
         with suppress(thrift.Malformed):
             page = parse_header(handle.read_at(min(size, chunk.stop - at), at), at)

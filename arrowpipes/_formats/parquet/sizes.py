@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from ..._plan import constants
 from ..._storage.store import File
-from .footer import Chunk
+from .footer import ColumnChunk
 from .pages import DICTIONARY, INDEXED, parse_header, unless_unusual
 
 _HEADER_BYTES = 32
@@ -34,7 +34,7 @@ def leaf_sizes(schema: Any) -> list[LeafSize]:
 
 
 def estimate_sizes(
-    file: File, rows: int, leaves: list[LeafSize], chunks: dict[int, Chunk]
+    file: File, rows: int, leaves: list[LeafSize], chunks: dict[int, ColumnChunk]
 ) -> tuple[list[int], list[int]]:
     """For each leaf column of a row group: its decoded bytes, and the bytes that its decoder holds."""
     decoded, held = [0] * len(leaves), [0] * len(leaves)
@@ -61,7 +61,7 @@ def estimate_sizes(
     return _not_negative(decoded), _not_negative(held)
 
 
-def dictionary_entries(file: File, chunk: Chunk) -> int:
+def dictionary_entries(file: File, chunk: ColumnChunk) -> int:
     """How many values the chunk's dictionary has; 0 without one."""
     return _dictionary_header(file.read(chunk.start, chunk.start + _HEADER_BYTES))[1]
 

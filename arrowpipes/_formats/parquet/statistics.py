@@ -11,7 +11,7 @@ from pyarrow import types
 
 from ..._arrow import kinds
 from ..._arrow.memory import arrow_integers
-from .footer import Chunk, Footer
+from .footer import ColumnChunk, Footer
 
 # Fields of Statistics. The old bounds were found by signed comparison, whatever the column's type.
 _OLD_MAX, _OLD_MIN, _NULLS, _MAX, _MIN = 1, 2, 3, 5, 6
@@ -28,7 +28,7 @@ class Statistics(NamedTuple):
     has_only_nulls: bool
 
 
-def statistics_of(footer: Footer, chunk: Chunk) -> Statistics:
+def statistics_of(footer: Footer, chunk: ColumnChunk) -> Statistics:
     """For the chunk of a flat column."""
     nulls = chunk.statistics.get(_NULLS)
     try:
@@ -38,7 +38,7 @@ def statistics_of(footer: Footer, chunk: Chunk) -> Statistics:
     return Statistics(bounds, nulls != 0, bounds is None and nulls == chunk.values)
 
 
-def _bounds(footer: Footer, chunk: Chunk) -> pa.Array | None:
+def _bounds(footer: Footer, chunk: ColumnChunk) -> pa.Array | None:
     physical, stored = chunk.leaf.physical, chunk.statistics
     kind = chunk.leaf.field.type
     if types.is_dictionary(kind):
@@ -60,7 +60,7 @@ def _bounds(footer: Footer, chunk: Chunk) -> pa.Array | None:
     return None
 
 
-def _from_numbers(footer: Footer, chunk: Chunk, kind: pa.DataType, ends: np.ndarray) -> pa.Array | None:
+def _from_numbers(footer: Footer, chunk: ColumnChunk, kind: pa.DataType, ends: np.ndarray) -> pa.Array | None:
     ends = ends.reshape(2)
     if types.is_decimal(kind):
         return _decimals(ends.tolist(), kind)

@@ -9,7 +9,7 @@ import pyarrow as pa
 from ..._storage.store import File
 from ..._util import budgets
 from . import dictionaries
-from .footer import Chunk, Footer, open_reader
+from .footer import ColumnChunk, Footer, open_reader
 from .pages import PLAIN, RLE
 from .wanted import Wanted, stored_columns
 
@@ -39,7 +39,7 @@ def runs(footer: Footer, groups: Sequence[int], wanted: Wanted) -> Iterator[list
     yield run
 
 
-def _worst_bytes(chunk: Chunk) -> int:
+def _worst_bytes(chunk: ColumnChunk) -> int:
     if not (0 <= chunk.size <= _CHUNK_BYTES and chunk.values >= 0):
         return budgets.STAGE + 1
     if chunk.leaf.physical == "BYTE_ARRAY" and not chunk.encodings <= {PLAIN, RLE}:

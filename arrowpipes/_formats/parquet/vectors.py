@@ -14,7 +14,7 @@ from ..._plan.constants import PARQUET_PAGE_BYTES
 from ..._storage.store import File
 from ..ipc.watch import may_lend
 from .decoder import STORED_AS, opened
-from .footer import Chunk
+from .footer import ColumnChunk
 from .list_pages import ListPages
 from .lists import is_list_of_numbers
 from .pages import Unusual
@@ -31,7 +31,7 @@ def may_hold_vectors(kind: pa.DataType) -> bool:
     )
 
 
-def holds_vectors(file: File, chunk: Chunk) -> bool:
+def holds_vectors(file: File, chunk: ColumnChunk) -> bool:
     """As far as the footer tells."""
     if not (is_list_of_numbers(file, chunk) and chunk.rows and chunk.values % chunk.rows == 0):
         return False
@@ -44,7 +44,7 @@ def holds_vectors(file: File, chunk: Chunk) -> bool:
 class VectorReader:
     """While lending, its pieces may be views of the file. It raises Unusual for a list of another length."""
 
-    def __init__(self, file: File, chunk: Chunk) -> None:
+    def __init__(self, file: File, chunk: ColumnChunk) -> None:
         self.file = file
         self.held_bytes = min(chunk.size, 2 * PARQUET_PAGE_BYTES)
         self._length = chunk.values // chunk.rows

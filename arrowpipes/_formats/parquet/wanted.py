@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from ..._storage.store import File
 from ..entry import Entry
-from .footer import Chunk, Footer
+from .footer import ColumnChunk, Footer
 
 #: Gives the id of each string. They fit an int32.
 IdsOf = Callable[[pa.Array], np.ndarray]
@@ -50,6 +50,6 @@ class RowGroup(NamedTuple):
     wanted: Wanted
 
 
-def rough_bytes(chunks: Sequence[Chunk]) -> int:
+def rough_bytes(chunks: Sequence[ColumnChunk]) -> int:
     """About what small chunks take once decoded."""
     return sum(chunk.size + 8 * chunk.values for chunk in chunks)

@@ -19,7 +19,7 @@ from .pages import (
     DICTIONARY,
     INDEXED,
     PLAIN,
-    Chunk,
+    ColumnChunk,
     Page,
     header_of,
     pages_of,
@@ -31,14 +31,14 @@ from .sizes import WIDTHS
 _SMALL_BYTES = 1 << 20
 
 
-def weigh(file: File, chunk: Chunk) -> Weight:
+def weigh(file: File, chunk: ColumnChunk) -> Weight:
     if "weight" not in chunk.known and _needs_walk(file, chunk):
         with unless_unusual(), file.open() as handle:
             chunk.known["weight"] = Weight(file, chunk, handle)
     return chunk.known.get("weight") or chunk.known.setdefault("weight", Weight(file, chunk, None))
 
 
-def _needs_walk(file: File, chunk: Chunk) -> bool:
+def _needs_walk(file: File, chunk: ColumnChunk) -> bool:
     """Small chunks can be large once decoded only if their strings share bytes. Remotely, a header is a request."""
     if chunk.size <= _SMALL_BYTES and DELTA_BYTE_ARRAY in chunk.encodings:
         return True
@@ -51,7 +51,7 @@ def _needs_walk(file: File, chunk: Chunk) -> bool:
 class Weight:
     """Without a handle to read headers by, it takes the chunk for one page."""
 
-    def __init__(self, file: File, chunk: Chunk, handle: pa.NativeFile | None) -> None:
+    def __init__(self, file: File, chunk: ColumnChunk, handle: pa.NativeFile | None) -> None:
         name = ".".join(chunk.leaf.path)
         if handle is None:
             pages = [Page(chunk.start, chunk.start, chunk.stop, DATA, chunk.size, chunk.values, PLAIN, None)]
@@ -83,7 +83,7 @@ class Weight:
         return None if end >= self.total else max(start + 1, int(np.interp(end, self._bytes, self._rows)))
 
 
-def check_expansion(file: File, chunk: Chunk, pages: Sequence[Page]) -> None:
+def check_expansion(file: File, chunk: ColumnChunk, pages: Sequence[Page]) -> None:
     name = ".".join(chunk.leaf.path)
     for page in pages:
         if page.size > max(budgets.FREE_EXPANSION, MAX_EXPANSION * (page.stop - page.body)):
@@ -94,7 +94,7 @@ def check_expansion(file: File, chunk: Chunk, pages: Sequence[Page]) -> None:
             )
 
 
-def _decoded_bytes(handle: pa.NativeFile | None, chunk: Chunk, page: Page, dictionary: Page | None) -> int:
+def _decoded_bytes(handle: pa.NativeFile | None, chunk: ColumnChunk, page: Page, dictionary: Page | None) -> int:
     if chunk.leaf.physical != "BYTE_ARRAY":
         return page.values * WIDTHS.get(chunk.leaf.physical, chunk.leaf.length)
     size = page.size + 4 * page.values
@@ -105,7 +105,7 @@ def _decoded_bytes(handle: pa.NativeFile | None, chunk: Chunk, page: Page, dicti
     return size
 
 
-def _shared_bytes(handle: pa.NativeFile, chunk: Chunk, page: Page) -> int:
+def _shared_bytes(handle: pa.NativeFile, chunk: ColumnChunk, page: Page) -> int:
     """What a delta-encoded page's values take from those before them. Those lengths come first, as integers do."""
     pages = [header_of(page._replace(encoding=DELTA_BINARY_PACKED)), read_exactly(handle, page.body, page.stop)]
     column = excerpts.ExcerptColumn(excerpts.with_levels(chunk.leaf, "INT32"), "INT32", chunk.codec, page.values, pages)

@@ -18,7 +18,7 @@ from ..._formats.entry import check_unchanged
 from ..._formats.ipc.watch import lending
 from ..._formats.parquet import lists
 from ..._formats.parquet.blobs import lies_in_place
-from ..._formats.parquet.footer import Chunk, footer_of
+from ..._formats.parquet.footer import ColumnChunk, footer_of
 from ..._formats.parquet.group import GroupCursor
 from ..._formats.parquet.mapped import on_demand
 from ..._formats.parquet.page_index import page_index
@@ -159,7 +159,7 @@ class PagedSource(Source):
     def _part(self, block: int) -> Any:
         return self.parts[self.find(block)[0]]
 
-    def _chunks(self, block: int, names: Sequence[str]) -> list[Chunk]:
+    def _chunks(self, block: int, names: Sequence[str]) -> list[ColumnChunk]:
         """Those of these columns that the file stores in the source's types."""
         part = self._part(block)
         if not part.is_plain_parquet:
