@@ -361,3 +361,10 @@ def test_splits_whose_word_begins_at_a_capital(tmp_path):
     assert ArrowReader(tmp_path, split="train").peek()["label"].to_pylist() == [0, 1]
     for reader in ArrowReader(tmp_path, split="test"), ArrowReader(tmp_path / "imgTest"):
         assert reader.peek()["label"].to_pylist() == [1]
+
+
+def test_images_that_cant_be_decoded_are_not_passed_over(tmp_path):
+    lay_out(tmp_path, "cat/a.png", "dog/b.JPG", "dog/c.HEIC")
+    with pytest.raises(ValueError, match=r"1 images of a kind .*c\.HEIC.*glob FOLDER/\*\*/\*\.\{JPG,png\}"):
+        ArrowReader(tmp_path)
+    assert labelled(f"{tmp_path}/**/*.{{JPG,png}}") == [("a.png", 0), ("b.JPG", 1)]

@@ -6,13 +6,14 @@ import posixpath
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from ..._formats.detect import suffix
 from ..._storage.store import File
 from ..._util.warn import warn
 from ..files.data_files import is_side_file, tables_in
 from ..files.listed import Listed, base_name, below, path_of, some_names
 from ..files.splits import ALL, words_in
 from ..request import Request
-from .formats import FOLDERS, SHARDS, VIDEOS, format_of_name
+from .formats import FOLDERS, IMAGES, OTHER_IMAGES, SHARDS, VIDEOS, format_of_name
 from .labels import labelled
 from .splits import FolderNames, choose, divided, has_splits_within_classes
 
@@ -38,6 +39,16 @@ class Folder(Listed):
     all_media: list[File] = field(default_factory=list)
 
 
+def _refuse_other_images(ignored: list[File], images: list[str], where: str) -> None:
+    if others := [file for file in ignored if suffix(path_of(file)) in OTHER_IMAGES]:
+        endings = sorted({path.rpartition(".")[2] for path in images})
+        ending = endings[0] if len(endings) == 1 else "{" + ",".join(endings) + "}"
+        raise ValueError(
+            f"{where} has {len(others):,} images of a kind that can't be decoded: {some_names(others)}. Convert them "
+            f"to PNG or JPEG. To leave them out, pass the glob FOLDER/**/*.{ending}."
+        )
+
+
 def way_to(path: str) -> FolderNames:
     return tuple(path.split("/")[:-1])
 
@@ -57,6 +68,8 @@ def find_folder(files: Sequence[File], root: str, request: Request, where: str) 
     ignored = [file for file in others if file.size and not is_side_file(file, root)]
     if metadata:
         ignored = [file for file in ignored if format_of_name(path_of(file)) not in FOLDERS]
+    if format == IMAGES and not metadata:
+        _refuse_other_images(ignored, media, where)
     if ignored:
         warn(f"Ignored {len(ignored):,} files in {where} that do not look like its data: {some_names(ignored)}")
 

@@ -13,6 +13,8 @@ _BY_SUFFIX = {
     **dict.fromkeys(["mp4", "m4v", "mov", "mkv", "webm", "avi"], VIDEOS),
     "tar": SHARDS,
 }
+#: Images that can't be decoded. To pass over them would lose rows.
+OTHER_IMAGES = {"avif", "heic", "heif", "jxl", "jp2", "ppm", "pgm", "pbm", "pnm", "tga"}
 #: These are taken for shards only so that the error can say why they can't be read.
 _COMPRESSED_SHARDS = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")
 

@@ -191,8 +191,8 @@ def check_time(series: Series, column: Source, time: str, by: object) -> None:
                 remedy = f"If another series begins there, pass by=. Otherwise store the rows sorted by {time!r}."
             raise ValueError(
                 f"arrow_window follows the rows' order, but time={time!r} does not ascend: it goes from "
-                f"{times[at - 1]} back to {times[at]} at {_where(column, first + at)}. {remedy} If only the "
-                "files are out of order, pass them as a list in order."
+                f"{times[at - 1]} back to {times[at]} at {_where(column, first + at)}. {remedy} If only a "
+                "folder's files are out of order, pass them as a list in order."
             )
 
     def check_block(block: int) -> pa.Array:
