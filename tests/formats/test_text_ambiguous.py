@@ -39,6 +39,14 @@ def test_a_quote_that_joins_rows_of_a_tsv_is_refused(read, before, newline):
     assert read(content, "t.tsv", quote='"')["x"][before:] == [1, 4]
 
 
+@pytest.mark.parametrize("between", [0, 5000])
+def test_one_row_that_needs_its_quotes_settles_them_for_the_others(read, between):
+    like_rows = "def f():\n\treturn 1"
+    code = [like_rows, "import os\nimport re", *[LONG] * between, like_rows]
+    frame = pd.DataFrame({"id": range(len(code)), "code": code})
+    assert read(frame.to_csv(sep="\t", index=False), "t.tsv") == frame.to_dict("list")
+
+
 def test_a_tsv_value_may_hold_a_line_break(read):
     assert read('x\ts\n1\t"two\nlines"\n', "t.tsv") == {"x": [1], "s": ["two\nlines"]}
 

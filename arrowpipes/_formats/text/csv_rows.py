@@ -95,6 +95,7 @@ class CsvRows:
 
     def _cells(self) -> Generator[tuple[_WholeRows, _Cells], None, None]:
         quotes_in_doubt = self._dialect.delimiter == "\t" and self._dialect.quote and self._options.quote is None
+        may_merge = quotes_in_doubt
         try:
             with closing(parsed_ahead(self._pieces(), self._parse)) as parsed:
                 for piece, cells in parsed:
@@ -104,8 +105,8 @@ class CsvRows:
                         self._text.note(
                             "left out rows of delimiters only. format_options['keep_blank_rows'] keeps them as nulls."
                         )
-                    if quotes_in_doubt and occurrences(b"\n", piece.text.data, piece.size) > len(cells.strings[0]):
-                        self._refuse_merged_lines(piece, cells.strings)
+                    if may_merge and occurrences(b"\n", piece.text.data, piece.size) > len(cells.strings[0]):
+                        may_merge = not self._shows_quoting(piece, cells.strings)
                     yield piece, cells
         except BadRow as error:
             text = error.text
@@ -118,18 +119,29 @@ class CsvRows:
         lines = data[: data.rfind(b"\n") + 1].splitlines()
         return bool(lines) and all(line.count(b"\t") == len(self._names) - 1 for line in lines if line.strip())
 
-    def _refuse_merged_lines(self, piece: _WholeRows, strings: list[pa.Array]) -> None:
-        """Many TSV files quote nothing, and then a quote that opens a sentence joins lines which are rows."""
+    def _shows_quoting(self, piece: _WholeRows, strings: list[pa.Array]) -> bool:
+        """Whether a row of several lines is whole only with its quotes. If none is, such rows are refused.
+
+        Many TSV files quote nothing, and then a quote that opens a sentence joins lines which are rows.
+        """
         if not any(pc.match_substring(column, "\n").true_count for column in strings):
-            return
+            return False
         data = piece.text.data[: piece.size]
+        merged = []
         for row in self._dialect.rows(data):
             source = data[row.start : row.stop]
-            if len(source.splitlines()) > 1 and self._lines_are_rows(source):
-                raise ValueError(
-                    f"{self._text.file.name}: a quote joins line {piece.text.line_at(row.start)} and the next into one "
-                    f"row, though each looks like a row. {_QUOTING}; otherwise {{'quote': '\"'}}."
-                )
+            if len(source.splitlines()) == 1:
+                continue
+            if self._lines_are_rows(source):
+                merged.append(row.start)
+            elif len(row.cells) == len(self._names):
+                return True
+        if merged:
+            raise ValueError(
+                f"{self._text.file.name}: a quote joins line {piece.text.line_at(merged[0])} and the next into one "
+                f"row, though each looks like a row. {_QUOTING}; otherwise {{'quote': '\"'}}."
+            )
+        return False
 
     def _settle(self) -> None:
         """Decide what needs the whole file."""
