@@ -105,6 +105,8 @@ PACK_BYTES_PER_TOKEN = 4 * 512
 #: After a tokenizer, the packer's first window is halved this many times, and each next one is twice as large.
 PACK_DOUBLINGS = 4
 HEAD_WINDOW = Budget(8 << 20, 1, 1024)
+#: From how many places a shuffled lane takes its rows of a counted head.
+HEAD_RUNS = 16
 #: The tables of a pipe that has no batcher.
 TABLE = Budget(8 << 20, 1, 65536)
 

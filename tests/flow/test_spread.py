@@ -365,6 +365,33 @@ def test_after_a_cache_a_head_or_a_skip(layouts, small_windows, tmp_path, name, 
     assert not np.array_equal(ids(islice(loaders[0], 1))[0], batches[0][0])
 
 
+@pytest.mark.parametrize("name", IN_ORDER)
+def test_each_lane_of_those_draws_on_all_the_rows(layouts, tmp_path, name):
+    rows = IN_ORDER[name][1]
+    loaders = in_order(name, layouts["files"], tmp_path, ranks=4)
+    for loader in loaders:
+        eighths = np.searchsorted(rows, np.concatenate(ids(islice(loader, 10)))) * 8 // len(rows)
+        assert len(np.unique(eighths)) == 8
+
+
+def test_the_lanes_of_a_long_head_have_each_row_once():
+    def rows(rank):
+        reader = ArrowReader(pa.table({"id": np.arange(300_000)}), rank=rank, world_size=3)
+        return np.concatenate(ids(reader.arrow_mux(reader).arrow_skip(2, allow_overlap=True).arrow_shuffle()))
+
+    assert np.array_equal(np.sort(np.concatenate(list(map(rows, range(3))))), np.arange(2, 600_000) // 2)
+
+
+def test_a_lane_has_other_rows_of_a_head_with_each_epoch_and_seed():
+    def rows(seed, epoch):
+        head = halves_mixed(ArrowReader(table(), rank=0, world_size=4)).arrow_head(8000)
+        loader = ArrowLoader(head.arrow_shuffle(seed=seed).arrow_batch(2000))
+        loader.set_epoch(epoch)
+        return frozenset(np.concatenate(ids(loader)))
+
+    assert len({rows(0, 0), rows(0, 1), rows(1, 0)}) == 3
+
+
 @pytest.mark.parametrize("name", ["cache of a filter", "skip of a filter", "head of a mix"])
 def test_those_resume_exactly_and_are_spread_across_resizes(layouts, small_windows, tmp_path, name):
     def step(count, ranks, state):

@@ -10,7 +10,8 @@ import numpy as np
 
 from ..._arrow.rows import Rows
 from ..._plan import constants
-from ..._plan.row_sets import FOREVER
+from ..._plan.order import ReadPlan, lane_slices
+from ..._plan.row_sets import FOREVER, RowSet
 from ..._sources.views.sides import Side
 from ..._util.cached import cached_property
 from ..lane import Lane
@@ -18,6 +19,9 @@ from ..positions import START, Position, PositionedRows, anchored, limited
 from .base import Node, Unary
 from .set_aside import SetAside
 from .stream import Stream
+
+#: Reading through a gap of up to this size costs less than starting anew after it.
+_SHORT_GAP = constants.Budget(8 << 20, 1, 8192)
 
 
 class _HeadAnchor(NamedTuple):
@@ -77,7 +81,7 @@ class Head(Unary):
         """A stream's rows are not set aside, since they can't always be read again."""
         if any(isinstance(node, Stream) for node in self.walk()):
             return None
-        return SetAside(self.with_children(self.children))  # a copy, since a cycle would delay the sources' end
+        return SetAside(_Striped(self.child, self.wanted, self.first, pinned_size=self.pinned_size))
 
     @property
     def as_spread(self) -> Node:
@@ -111,6 +115,34 @@ class Head(Unary):
             seen += len(piece.rows)
             yield anchored(rows, anchor, skip, _HeadAnchor(seen, reader.position))
             skip = 0
+
+
+class _Striped(Head):
+    """Gives a lane runs from all over the rows. With one run, its shuffled batches would all come from one place."""
+
+    def rows(self, lane: Lane, skip: int) -> Iterator[Rows]:
+        size = lane.size_of(self._rows)
+        if self._rows == FOREVER or not size:
+            yield from super().rows(lane, skip)
+            return
+        plan = ReadPlan(size, constants.HEAD_RUNS, keep_whole=False, seeks=True)
+        runs = lane_slices(np.array([self._rows]), lane.span_of(self._rows), lane.count, plan, lane.key("runs"))
+        _, starts, stops = runs.joined()[0].between(skip, size)
+        far = np.flatnonzero(starts[1:] - stops[:-1] > _SHORT_GAP.rows(self.row_bytes)) + 1
+        for near in zip(np.split(starts, far), np.split(stops, far)):
+            yield from self._in_one_read(lane, RowSet.of(*near))
+
+    def _in_one_read(self, lane: Lane, wanted: RowSet) -> Iterator[Rows]:
+        if not wanted.size:
+            return
+        at = int(wanted.starts[0])
+        for rows in limited(self.child.rows(_alone(lane), self.first + at), int(wanted.stops[-1]) - at):
+            own = wanted.between(at, at + len(rows))
+            at += len(rows)
+            if own.size == len(rows):
+                yield rows
+            elif own.size:
+                yield rows.take(own.numbers()).compact()
 
 
 def _alone(lane: Lane) -> Lane:

@@ -7,7 +7,7 @@ follow in rounds. Unlike a scan, it learns how many rows a turn has only by read
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain, count, dropwhile
 from operator import attrgetter
@@ -69,7 +69,8 @@ class SetAside(RowForRow):
         key = lane.key("set aside", lane.scatter.seed, *own, anchor.number)
         kept_key, turn = lane.run.copies.get((self, lane.path, own), (None, None))
         if turn is None or kept_key != key:
-            turn = _AsideTurn(self.child, replace(lane, scatter=None), anchor, *self._sizes(lane), key)
+            inner = lane.into("set aside", lane.scatter.seed, scatter=None)
+            turn = _AsideTurn(self.child, inner, anchor, *self._sizes(lane), key)
         if lane.interleaved:
             lane.run.copies[self, lane.path, own] = key, turn
         return turn
