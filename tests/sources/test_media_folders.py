@@ -186,8 +186,8 @@ def test_what_is_left_out_is_named(tmp_path):
     lay_out(tmp_path, "cat/a.png", "dog/b.png", "preview.png")
     with pytest.warns(UserWarning, match=r"beside the folders.*preview\.png"):
         assert len(labelled(tmp_path)) == 2
-    (tmp_path / "preview.png").rename(tmp_path / "cat/c.heic")
-    with pytest.warns(UserWarning, match=r"Ignored 1 files.*c\.heic"):
+    (tmp_path / "preview.png").rename(tmp_path / "cat/c.raw")
+    with pytest.warns(UserWarning, match=r"Ignored 1 files.*c\.raw"):
         assert len(labelled(tmp_path)) == 2
 
 
