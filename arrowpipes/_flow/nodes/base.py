@@ -146,8 +146,10 @@ class Node:
         """A few at a time."""
         reader = self.sample_reader()
         for _ in range(0, most, constants.MEASURED_ROWS):
-            if piece := reader.take(constants.MEASURED_ROWS):
-                yield piece.rows
+            piece = reader.take(constants.MEASURED_ROWS)
+            if piece is None:
+                return
+            yield piece.rows
 
     def sample(self) -> pa.Table | None:
         """The first few rows, unshuffled; None if there are none."""
