@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import shutil
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -40,7 +41,9 @@ def _once(name: str, write: Callable[[Path], None]) -> Path:
     folder, unfinished = CACHE / name, CACHE / f"{name}.partial"
     if not folder.exists():
         unfinished.mkdir(parents=True, exist_ok=True)
-        write(unfinished)
+        # Under root, SVT-AV1 gives its caller's thread real-time priority, which every later case would inherit.
+        with ThreadPoolExecutor(1) as apart:
+            apart.submit(write, unfinished).result()
         unfinished.rename(folder)
     return folder
 

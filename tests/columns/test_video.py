@@ -4,6 +4,7 @@ import io
 import os
 import re
 import tarfile
+from concurrent.futures import ThreadPoolExecutor
 
 import av
 import numpy as np
@@ -52,7 +53,8 @@ def numbers_of(clip, frames):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_frames_are_those_of_decoding_in_sequence(kind, tmp_path):
-    data = filmed([picture(number, 64, 64) for number in range(45)], **KINDS[kind])
+    with ThreadPoolExecutor(1) as apart:  # Under root, SVT-AV1 gives its caller's thread real-time priority for good.
+        data = apart.submit(filmed, [picture(number, 64, 64) for number in range(45)], **KINDS[kind]).result()
     frames, times = in_sequence(data)
     (path := tmp_path / "video").write_bytes(data)
     assert np.array_equal(clips([data], times=times)[0], frames)

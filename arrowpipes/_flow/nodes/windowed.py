@@ -285,7 +285,9 @@ class Windowed(RowForRow):
         is_always_told = self.step.traces and self.step.in_order and not self.repeats
         if self.child.uncounted and not is_always_told:
             anchor = anchor._replace(reached=following.upstream)
-        made = anchored(rows, anchor._replace(made=len(rows)), skip, following)
+        if lane.in_mix:  # for any other, it would only make the state larger
+            anchor = anchor._replace(made=len(rows))
+        made = anchored(rows, anchor, skip, following)
         if trace is None:
             return made
         return made._replace(after=partial(_with_used, made.after, trace, piece.after, skip))
