@@ -125,7 +125,7 @@ def _waiting(results: Results) -> str:
         [job, str(waiting.PACE[job][0]), *(ratios(figures.get(label, {})) for label in waiting.CONTENDERS)]
         for job, figures in measured(waiting.SUITE, results).items()
     ]
-    return _table(["Job", "Step, ms", "arrowpipes, no workers", "Expert's loop, 1 worker"], rows)
+    return _table(["Job", "Step, ms", "arrowpipes, no workers", "Expert's loop, 1 worker", "No loader"], rows)
 
 
 def _accuracy(results: Results) -> str:

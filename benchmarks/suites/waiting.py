@@ -1,6 +1,7 @@
 """What a loader costs a training loop. The step launches many tiny torch operations from Python, as the host side of a
 GPU model does, and each lets go of the GIL and needs it back. A figure is a step's time with the wait for its batch,
 over the mean time of steps that run before and after with no loader. It leaves out the wait for the first batch.
+`none` has no loader at all, and so shows the machine's own noise.
 """
 
 from __future__ import annotations
@@ -21,7 +22,7 @@ from . import jobs
 
 #: A step's milliseconds, which are enough for one core to feed it, and the number of steps.
 PACE = {"photos": (400, 30), "text": (5, 1500), "clicks": (20, 500), "embeddings": (8, 1200)}
-CONTENDERS = ("arrowpipes", "expert:1")
+CONTENDERS = ("arrowpipes", "expert:1", "none")
 _TRIAL_OPERATIONS = 20_000
 
 
@@ -42,12 +43,14 @@ def step_times(batches: Iterable, step: Callable[[], None], clock=time.perf_coun
 
 def measure(contender: str, job: str) -> dict:
     milliseconds, steps = PACE[job]
-    jobs.get_ready(contender, JOBS[job])
+    has_loader = contender != "none"
+    if has_loader:
+        jobs.get_ready(contender, JOBS[job])
     trial = step_times(range(5), partial(launch, _TRIAL_OPERATIONS)).min()
     step = partial(launch, round(milliseconds / 1000 / trial * _TRIAL_OPERATIONS))
 
     before = step_times(repeat(None, steps // 5), step)
-    batches = iter(jobs.batches_of(contender, JOBS[job]))
+    batches = iter(jobs.batches_of(contender, JOBS[job])) if has_loader else repeat(None)
     next(batches)
     fed = step_times(islice(batches, steps), step)
     if len(fed) < steps:
