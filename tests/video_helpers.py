@@ -46,6 +46,18 @@ def filmed(frames, codec="libx264", format="mp4", options=B_FRAMES, stamps=None,
     return file.getvalue()
 
 
+def remuxed(data, format, options):
+    """The same frames in another container."""
+    whole = io.BytesIO()
+    with av.open(io.BytesIO(data)) as source, av.open(whole, "w", format, options) as file:
+        stream = file.add_stream_from_template(source.streams.video[0])
+        for packet in source.demux():
+            if packet.size:
+                packet.stream = stream
+                file.mux(packet)
+    return whole.getvalue()
+
+
 def in_sequence(data):
     """Every frame as FFmpeg decodes it from the start, in (channels, height, width), and its time from the first."""
     with av.open(io.BytesIO(data)) as container:

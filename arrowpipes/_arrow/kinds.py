@@ -67,6 +67,11 @@ def storage(array: pa.Array) -> pa.Array:
     return array
 
 
+def in_one_array(column: pa.ChunkedArray) -> pa.Array:
+    """A single chunk is not copied."""
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
 def offset_dtype(kind: pa.DataType) -> np.dtype:
     large = types.is_large_list(kind) or types.is_large_string(kind) or types.is_large_binary(kind)
     return np.dtype(np.int64 if large or types.is_large_list_view(kind) else np.int32)

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pytest
 from PIL import Image
 from servers import HttpServer
-from video_helpers import B_FRAMES, FPS, filmed, in_sequence, picture
+from video_helpers import B_FRAMES, FPS, filmed, in_sequence, picture, remuxed
 
 from arrowpipes import ArrowLoader, ArrowReader
 from arrowpipes._arrow.features import with_features
@@ -268,15 +268,7 @@ def test_refusals_of_video(options, message, film):
 
 @pytest.mark.parametrize("flags", ["empty_moov", "empty_moov+skip_trailer", "dash", "default_base_moof"])
 def test_an_mp4_in_fragments_is_an_error_if_one_was_cut_off(flags, film):
-    whole = io.BytesIO()
-    options = {"movflags": f"frag_keyframe+{flags}"}
-    with av.open(io.BytesIO(film[0])) as source, av.open(whole, "w", "mp4", options) as file:
-        stream = file.add_stream_from_template(source.streams.video[0])
-        for packet in source.demux():
-            if packet.size:
-                packet.stream = stream
-                file.mux(packet)
-    data = whole.getvalue()
+    data = remuxed(film[0], "mp4", {"movflags": f"frag_keyframe+{flags}"})
     assert data.count(b"moof") > 2 and len(clips([data], frames=2)) == 1
     for name in (b"moof", b"mdat"):
         with pytest.raises(ValueError, match="the video file is truncated"):
@@ -285,14 +277,7 @@ def test_an_mp4_in_fragments_is_an_error_if_one_was_cut_off(flags, film):
 
 @pytest.mark.parametrize("sized_clusters", [True, False])
 def test_a_live_recording_is_an_error_if_it_was_cut_off(sized_clusters, film):
-    whole = io.BytesIO()
-    with av.open(io.BytesIO(film[0])) as source, av.open(whole, "w", "matroska", {"live": "1"}) as file:
-        stream = file.add_stream_from_template(source.streams.video[0])
-        for packet in source.demux():
-            if packet.size:
-                packet.stream = stream
-                file.mux(packet)
-    data = whole.getvalue()
+    data = remuxed(film[0], "matroska", {"live": "1"})
     if not sized_clusters:  # as browsers write them
         data, count = re.subn(rb"(?s)(?<=\x1fC\xb6u)[\x40-\x7f].", b"\x7f\xff", data)
         assert count

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from ..._arrow import kinds
 from ..._arrow.features import declared_features, without_features
+from ..._arrow.kinds import in_one_array
 from ..._arrow.memory import Allocate
 from ..._arrow.rows import Rows
 from .annotations import Follower
@@ -200,8 +201,7 @@ def _leaves(rows: Rows, path: ColumnPath, made: pa.Field, decoded: Decoded) -> L
     """In the column that is being made, as the paths so far have left it."""
     if made.name in decoded.columns:
         return leaves_of(decoded.columns[made.name], path[1:])
-    column = rows.named(path[0])
-    return leaves_of(column.chunk(0) if column.num_chunks == 1 else column.combine_chunks(), path[1:])
+    return leaves_of(in_one_array(rows.named(path[0])), path[1:])
 
 
 def _check_kinds(options: DecodeOptions, media: dict[ColumnPath, str]) -> None:

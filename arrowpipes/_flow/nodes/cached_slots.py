@@ -80,17 +80,13 @@ class Slots(Source):
 
     def _batch(self, block: int, table: pa.Table, bounds: np.ndarray) -> pa.RecordBatch:
         first, end = bounds[[0, -1]].tolist()
-        columns = [_in_one_array(column) for column in table.slice(first, end - first).columns]
+        columns = [kinds.in_one_array(column) for column in table.slice(first, end - first).columns]
         places = arrow_integers(block * _BLOCK_PLACES + np.arange(first, end))
         rows = pa.StructArray.from_arrays([*columns, places], fields=[*table.schema, _PLACE])
         return pa.record_batch([pa.LargeListArray.from_arrays(arrow_integers(bounds - first), rows)], self.schema)
 
     def locate(self, block: int, row: int) -> str:
         return self.inner.locate(block, row)
-
-
-def _in_one_array(column: pa.ChunkedArray) -> pa.Array:
-    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
 class _BlockByBlock(Scan):

@@ -11,9 +11,9 @@ from ..._arrow.digests import digest
 from ..._storage.store import File
 from ..entry import Entry
 from . import thrift
-from .footer import Footer
+from .footer import ColumnChunk, Footer
 from .page_log import PageLog
-from .pages import DICTIONARY, ColumnChunk, Unusual, pages_of
+from .pages import DICTIONARY, Unusual, pages_of
 
 #: OffsetIndex, by the numbers of parquet.thrift: each page's start and first row.
 _OFFSET_INDEX = {1: [{1: int, 3: int}]}

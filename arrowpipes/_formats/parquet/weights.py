@@ -11,7 +11,7 @@ from ..._storage.store import File
 from ..._util import budgets
 from ..entry import MAX_EXPANSION, BadFile
 from . import excerpts
-from .footer import UNCOMPRESSED
+from .footer import UNCOMPRESSED, ColumnChunk
 from .pages import (
     DATA,
     DELTA_BINARY_PACKED,
@@ -19,7 +19,6 @@ from .pages import (
     DICTIONARY,
     INDEXED,
     PLAIN,
-    ColumnChunk,
     Page,
     header_of,
     pages_of,

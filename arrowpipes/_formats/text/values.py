@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..._arrow.kinds import in_one_array
 from ..._arrow.memory import arrow_integers, string_array
 
 if TYPE_CHECKING:
@@ -40,7 +41,7 @@ def is_text_or_bytes(type_: pa.DataType) -> bool:
 
 def single_arrays(table: pa.Table) -> list[pa.Array]:
     """The columns. `combine_chunks` would copy even one chunk."""
-    return [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
+    return list(map(in_one_array, table.columns))
 
 
 def any_match(strings: pa.Array, pattern: str) -> bool:
