@@ -1,11 +1,15 @@
 """Running many checks in one torchrun launch. A script's checks are the functions named `check_*`."""
 
 import ast
+import faulthandler
 import gc
 import json
+import multiprocessing
 import os
+import signal
 import socket
 import sys
+import threading
 import traceback
 from datetime import timedelta
 from pathlib import Path
@@ -51,7 +55,8 @@ def torchrun(script, tmp_path_factory, ranks=2, **env):
     def passed(check):
         reports = [Path(folder, f"{check}-{rank}.json") for rank in range(ranks)]
         failures = [json.loads(each.read_text()) if each.exists() else stderr[-3000:] for each in reports]
-        assert failures == [None] * ranks, "\n".join(filter(None, failures))
+        stacks = [each.read_text() for each in folder.glob("stacks-*.txt")]
+        assert failures == [None] * ranks, "\n".join(filter(None, [*failures, *stacks]))
 
     return passed
 
@@ -60,15 +65,25 @@ def run_checks(namespace):
     """In each rank. After a failure, the ranks may be out of step, so the checks that follow may fail too."""
     gc.freeze()  # so that the exit does not walk all that was imported
     dist.init_process_group("gloo", timeout=timedelta(seconds=60))
+    faulthandler.register(signal.SIGURG, os.open(f"stacks-{dist.get_rank()}.txt", os.O_WRONLY | os.O_CREAT))
     for name in [name for name in namespace if name.startswith("check_")]:
         failure = None
+        watchdog = threading.Timer(50, _dump_stacks)
+        watchdog.start()
         try:
             namespace[name]()
         except BaseException:
             failure = traceback.format_exc()
+        watchdog.cancel()
         Path(f"{name}-{dist.get_rank()}.json").write_text(json.dumps(failure))
         dist.barrier()
     dist.destroy_process_group()
+
+
+def _dump_stacks():
+    """Of this rank and its forked workers, since a rank that hangs writes no report. Others ignore the signal."""
+    for pid in [os.getpid(), *(child.pid for child in multiprocessing.active_children())]:
+        os.kill(pid, signal.SIGURG)
 
 
 def gathered(value):

@@ -1,5 +1,6 @@
 """Run by test_hosts.py on two ranks: torch's own loaders, and ArrowLoader."""
 
+import gc
 import json
 import multiprocessing
 import os
@@ -59,6 +60,19 @@ def check_loaders_agree_on_epochs_whatever_the_ranks_seeds():
             ArrowLoader(counted(lanes=4), **options),
         ):
             assert [whole_epoch(loader, 8), whole_epoch(loader, 8)] == expected
+
+
+def check_a_dropped_loader_ends_its_workers_at_once():
+    """Left to the collector, each would be awaited for 5 s, and later workers would inherit them as garbage."""
+    loader = ArrowLoader(counted(), num_workers=2, persistent_workers=True)
+    gc.disable()
+    try:
+        whole_epoch(loader)
+        assert len(multiprocessing.active_children()) == 2
+        del loader
+        assert not multiprocessing.active_children()
+    finally:
+        gc.enable()
 
 
 def check_workers_that_are_not_forked_know_their_rank():

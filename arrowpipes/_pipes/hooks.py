@@ -18,6 +18,7 @@ from .._plan.ranges import ceil_div
 from .._runtime import lightning
 from .._runtime.agreement import check_same_data
 from .._runtime.epochs.counter import EpochCounter
+from .._runtime.forks import wait_for_gloo_before_forks
 from .._runtime.guards import PassIterator
 from .._runtime.host import ShardInfo, Topology, callers, lacks_process_group
 from .._runtime.run import Failures, begin_pass, schedule_for
@@ -45,6 +46,7 @@ class LoaderHooks(Generic[T_co]):
         self._epochs: EpochCounter = EpochCounter([source._epochs for source in sources])
         self._shards = ShardInfo()
         self._failures = Failures(program)
+        wait_for_gloo_before_forks()
         for node in program.node.walk():
             for source in node.copied:
                 claim_copy(source)

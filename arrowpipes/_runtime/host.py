@@ -63,10 +63,15 @@ def lacks_process_group() -> bool:
 
 
 def calling_frames(module: str) -> Iterator[FrameType]:
-    """The calls that led to this one, from modules whose names end so. Some hosts give no other sign."""
+    """The calls that led to this one, from other packages' modules whose names end so. Some hosts give no other sign.
+
+    Our own are left out. A function that held its own frame would leave the whole stack to the garbage collector, with
+    the user's loaders and their workers.
+    """
     frame = inspect.currentframe()
     while frame := frame and frame.f_back:
-        if str(frame.f_globals.get("__name__")).endswith(module):
+        name = str(frame.f_globals.get("__name__"))
+        if name.endswith(module) and name.partition(".")[0] != "arrowpipes":
             yield frame
 
 
