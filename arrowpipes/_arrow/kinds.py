@@ -72,6 +72,12 @@ def in_one_array(column: pa.ChunkedArray) -> pa.Array:
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
+def copied(table: pa.Table | pa.RecordBatch) -> pa.Table:
+    """The same rows in memory of their own. Arrow wraps NumPy's without a copy, and its owner may fill it again."""
+    batches = table.to_batches() if isinstance(table, pa.Table) else [table]
+    return pa.Table.from_batches([pa.concat_batches([batch]) for batch in batches], table.schema)
+
+
 def offset_dtype(kind: pa.DataType) -> np.dtype:
     large = types.is_large_list(kind) or types.is_large_string(kind) or types.is_large_binary(kind)
     return np.dtype(np.int64 if large or types.is_large_list_view(kind) else np.int32)

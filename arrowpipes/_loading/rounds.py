@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from .._arrow.kinds import copied
 from .._formats.write.groups import decoded_bytes
 from .._formats.write.journal import Journal
 from .._formats.write.shards import ShardLayout, Shards
@@ -206,9 +207,9 @@ class Rounds:
             raise RuntimeError(
                 "With loader=, call write inside a loop over that loader, and begin the loop inside the `with` block."
             )
-        batches = [pa.concat_batches([batch]) for batch in table.to_batches()]  # the caller may reuse its memory
-        self._turn.append(pa.Table.from_batches(batches, table.schema))
-        self._size += sum(map(decoded_bytes, batches))
+        table = copied(table)
+        self._turn.append(table)
+        self._size += sum(map(decoded_bytes, table.to_batches()))
         if table.num_rows:
             self.schema = table.schema
         else:

@@ -13,6 +13,7 @@ import pyarrow as pa
 import torch.distributed as dist
 
 from .._arrow.features import arrow_schema_of
+from .._arrow.kinds import copied
 from .._arrow.unify import conform
 from .._columns.encoding.batches import as_struct_or_column
 from .._formats.write.folder import staged
@@ -225,8 +226,8 @@ class ArrowWriter:
         if isinstance(self._sink, Spool):
             self._sink.write(table, turn=self._writes)
         else:
-            for batch in table.to_batches():  # Shards holds on to the rows, whose memory the caller may reuse.
-                self._sink.write(pa.Table.from_batches([pa.concat_batches([batch])]))
+            for batch in table.to_batches():
+                self._sink.write(copied(batch))  # Shards holds on to the rows
 
     def _close_sink(self) -> _Written:
         if self._broken:

@@ -121,6 +121,22 @@ def test_a_generator_may_be_endless_and_reuse_its_row():
         assert values(NestedEncoder(rows).arrow_head(1500), "x") == [[n, n] for n in range(1500)]
 
 
+@pytest.mark.parametrize("wrap", [pa.table, pa.record_batch])
+@pytest.mark.parametrize("rows", [50, 500])
+def test_a_generator_may_reuse_the_memory_of_its_tables(wrap, rows):
+    def reusing():
+        ids = np.zeros(rows, np.int64)
+        wide = np.zeros(rows * 5000, np.int32)  # so that 500 rows are cut into several pieces
+        for start in range(0, 2500, rows):
+            ids[:] = range(start, start + rows)
+            yield wrap({"id": ids, "wide": pa.FixedSizeListArray.from_arrays(wide, 5000)})
+
+    for tables in (reusing, reusing()):
+        assert values(list(NestedEncoder(tables).arrow_batch(700))) == ALL
+    for tables in (reusing, reusing()):
+        assert sorted(values(with_workers(NestedEncoder(tables).arrow_drop("wide").arrow_shuffle(2000)))) == ALL
+
+
 def test_a_used_up_iterator_is_not_an_empty_epoch():
     pipe = NestedEncoder(generate())
     assert values(pipe) == ALL

@@ -5,6 +5,7 @@ import traceback
 from itertools import islice
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
@@ -49,13 +50,32 @@ def test_a_function_may_return_a_tensor_or_an_array_for_each_row():
     assert torch.equal(batch["numpy"], torch.ones(3, 2, 2, dtype=torch.uint8))
 
 
-@pytest.mark.parametrize("buffer", [np.zeros(1024, np.int64), torch.zeros(1024, dtype=torch.int64)])
-def test_a_function_may_reuse_its_output(buffer):
+WRAPPERS = {
+    "numpy": lambda table, ids: {"id": ids},
+    "torch": lambda table, ids: {"id": torch.from_numpy(ids)},
+    "pandas": lambda table, ids: {"id": pd.Series(ids, copy=False)},
+    "array": lambda table, ids: {"id": pa.array(ids)},
+    "batch": lambda table, ids: pa.record_batch({"id": ids}),
+    "table": lambda table, ids: pa.table({"before": table["id"], "id": ids}),
+}
+
+
+@pytest.mark.parametrize("wrapper", WRAPPERS)
+def test_a_function_may_reuse_its_output(wrapper):
+    buffer = np.zeros(1024, np.int64)
+
     def reusing(table):
-        np.asarray(buffer)[: len(table)] = table["id"].to_numpy()
-        return {"id": buffer[: len(table)]}
+        buffer[: len(table)] = table["id"].to_numpy()
+        return WRAPPERS[wrapper](table, buffer[: len(table)])
 
     assert sorted(values(numbers(3000).arrow_map(reusing).arrow_shuffle())) == list(range(3000))
+    for pipe in (
+        numbers(3000).arrow_map(reusing, rows=10).arrow_batch(700),
+        numbers(3000).arrow_map(reusing, keeps_rows=False).arrow_batch(700),
+        numbers(3000).arrow_batch(10).arrow_map(reusing),
+    ):
+        assert values(list(pipe)) == list(range(3000))
+        assert torch.cat([batch["id"] for batch in list(pipe.arrow_to_tensor())]).tolist() == list(range(3000))
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,10 @@ import copy
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from itertools import tee
+from itertools import chain, count, islice
 from typing import Any
 
+import pyarrow as pa
 import torch
 from torch.utils.data import IterDataPipe
 from torch.utils.data._utils import worker
@@ -16,6 +17,7 @@ from torch.utils.data.datapipes.iter import IterableWrapper
 from torch.utils.data.graph import traverse_dps
 from torch.utils.data.graph_settings import apply_random_seed, get_all_graph_pipes
 
+from ..._arrow.kinds import copied
 from ..._columns.encoding.snapshot import snapshot
 from ..._plan.seeds import entropy
 from ..lane import Lane
@@ -50,9 +52,9 @@ class Foreign:
         if type(items) is IterableWrapper:
             items = items.iterable  # the wrapper would deep-copy it for each pass
         self._one_shot = isinstance(items, Iterator)
-        if self._one_shot:
-            items = map(_frozen, items)
         self._items = items
+        #: What peeks have taken from an iterator.
+        self._peeked: list[Any] = []
 
     @property
     def reseeded(self) -> bool:
@@ -70,9 +72,11 @@ class Foreign:
                     "The rows came from an iterator, which is used up. To read them again, pass a list, a DataPipe or "
                     "the generator function itself."
                 )
-            self._items = None
             if lane.run.peeking:
-                self._items, items = tee(items)
+                return _peeking(self._peeked, items)
+            items = chain(iter(self._peeked), items)  # which lets go of the list at its end
+            self._items = None
+            self._peeked = []
             return items
         if isinstance(items, IterDataPipe):
             items = _twin(items, {})  # torch allows one iterator a pipe, but a mix or a peek may need another
@@ -86,7 +90,20 @@ def _seed(lane: Lane) -> int:
     return entropy(lane.key("upstream")) >> 65
 
 
+def _peeking(peeked: list[Any], items: Iterator[Any]) -> Iterator[Any]:
+    for number in count():
+        if number == len(peeked):
+            if peeked:  # only now may the iterator reuse its memory, so a large first table needs no copy
+                peeked[-1] = _frozen(peeked[-1])
+            peeked.extend(islice(items, 1))
+        if number == len(peeked):
+            return
+        yield peeked[number]
+
+
 def _frozen(item: Any) -> Any:
+    if isinstance(item, (pa.Table, pa.RecordBatch)):
+        return copied(item)
     return snapshot(item) if isinstance(item, Mapping) else item
 
 

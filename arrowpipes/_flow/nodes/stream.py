@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ..._arrow.kinds import byte_size
+from ..._arrow.kinds import byte_size, copied
 from ..._arrow.rows import Rows
 from ..._columns.encoding.rows import RowEncoder
 from ..._columns.encoding.snapshot import snapshot
@@ -179,25 +179,21 @@ class Stream(Node):
             yield Rows.of(table, True, partial(_place, numbers))
 
     def _tables(self, lane: Lane, items: Iterator[Any], skip: int) -> Iterator[Rows]:
+        """The lane's rows are copied before the next table is asked for, which may lie in the same memory."""
         first = 0
-        while True:
-            with unsharded(lane):
-                item = lane.run.timed("upstream", partial(next, items, self))
-            if item is self:
-                return
-            if not isinstance(item, _TABLES):
-                raise TypeError(f"The upstream pipe yielded tables, and then a {type(item).__name__}.")
-            table = item if isinstance(item, pa.Table) else pa.Table.from_batches([item])
-            rows = Rows.of(table, False, partial(_place, range(first, first + table.num_rows)))
-            own = self._own(lane, first, len(rows))
-            first += len(rows)
+        for table in _in_slices(lane, items):
+            origin = partial(_place, range(first, first + table.num_rows))
+            own = self._own(lane, first, table.num_rows)
+            first += table.num_rows
             skipped = min(skip, len(own))
             skip -= skipped
             own = own[skipped:]
             if not len(own):
                 continue
-            if len(own) < len(rows):
-                rows = rows.take(own)
+            if len(own) < table.num_rows:
+                rows = Rows.of(table, False, origin).take(own).compact()
+            else:
+                rows = Rows.of(copied(table), True, origin)
             if self._given:
                 rows = rows.conform(self._given.schema)
             yield rows
@@ -205,6 +201,22 @@ class Stream(Node):
 
 def order_checks(node: Node) -> list[OrderCheck]:
     return [each.order_check for each in node.walk() if isinstance(each, Stream)]
+
+
+def _in_slices(lane: Lane, items: Iterator[Any]) -> Iterator[pa.Table]:
+    """The upstream tables, cut so that no copy is large."""
+    end = object()
+    while True:
+        with unsharded(lane):
+            item = lane.run.timed("upstream", partial(next, items, end))
+        if item is end:
+            return
+        if not isinstance(item, _TABLES):
+            raise TypeError(f"The upstream pipe yielded tables, and then a {type(item).__name__}.")
+        table = item if isinstance(item, pa.Table) else pa.Table.from_batches([item])
+        size = max(1, budgets.STEP // _row_bytes(table))
+        for start in range(0, table.num_rows, size):
+            yield table.slice(start, size)
 
 
 def _row_bytes(table: pa.Table) -> int:

@@ -25,7 +25,7 @@ from ..._util.failing import note_rows
 from ..._util.threads import Pool
 from ..lane import PassContext
 from .base import BatchStep
-from .results import Results
+from .results import Results, kept
 
 #: What the calls whose results are joined may take together.
 _GROUP_SECONDS = 0.05
@@ -97,7 +97,7 @@ class Map(BatchStep):
         origin = rows.origin()
         sizes = []
         began = time.perf_counter()
-        results = Results(whole, copies=len(bounds) > 2 and len(rows) > constants.FUNCTION_WINDOW.most)
+        results = Results(whole) if len(bounds) > 2 else None
         for number, (start, stop) in enumerate(pairwise(bounds)):
             if start == stop and len(rows):
                 sizes.append(0)
@@ -116,7 +116,8 @@ class Map(BatchStep):
                     f"{self.label} turned {stop - start} rows{where} into {table.num_rows}. If it is meant to change "
                     "the number of rows, pass keeps_rows=False."
                 )
-            results.add(given, table)
+            if results:
+                results.add(given, table)
             self._first_schema = self._first_schema or table.schema
             self._varies = self._varies or table.schema != self._first_schema
             sizes.append(table.num_rows)
@@ -125,11 +126,10 @@ class Map(BatchStep):
         if not self.keeps_rows:
             origin = partial(_made_from, self.label, origin)
             bounds = [0, *accumulate(sizes)]
-        if len(results) > 1:
+        if results:
             return results.joined(origin), bounds
-        # Any but the columns that were copied may be memory that the function keeps.
-        owned = [isinstance(result, Mapping) and _is_writable_array(result[name]) for name in table.schema.names]
-        return Rows.of(table, owned, origin), bounds
+        fresh = [isinstance(result, Mapping) and _was_copied(result[name]) for name in table.schema.names]
+        return kept(given, table, fresh, origin), bounds
 
     def _note_cost(self, rows: Rows, made: pa.Table, seconds: float) -> None:
         """Each column costs Python time wherever rows are gathered or converted, so cheap calls share that work."""
@@ -200,5 +200,6 @@ def _made_from(label: str, origin: Origin, row: int) -> str:
     return f"row {row} of what {label} made from {origin(0)} and on"
 
 
-def _is_writable_array(values: Any) -> bool:
-    return isinstance(values, torch.Tensor) or (isinstance(values, np.ndarray) and values.flags.writeable)
+def _was_copied(values: Any) -> bool:
+    """Whether `as_column` has made a copy."""
+    return isinstance(values, (torch.Tensor, np.ndarray))

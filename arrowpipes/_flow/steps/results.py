@@ -1,7 +1,8 @@
-"""Keeping what many calls of a user's function return, and joining it."""
+"""Keeping what a user's function returns. It is copied at once, since a later call may write to the same memory."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 from itertools import accumulate
 
@@ -12,16 +13,28 @@ from ..._arrow.rows import Origin, Rows
 from ..._columns.features.base import later
 
 
+def kept(given: pa.Table, result: pa.Table, fresh: Sequence[bool], origin: Origin) -> Rows:
+    """A single call's result. Columns that are `fresh`, or lie in the memory that it was given, need no copy."""
+    owned = list(fresh)
+    if result is given or all(fresh):
+        return Rows.of(result, owned, origin)
+    known = set().union(*map(_addresses, given.columns))
+    for at, column in enumerate(result.columns):
+        if not fresh[at] and not _addresses(column) <= known:
+            result = result.set_column(at, result.field(at), kinds.copied(result.select([at])).column(0))
+            owned[at] = True
+    return Rows.of(result, owned, origin)
+
+
+def _addresses(column: pa.ChunkedArray) -> set[int]:
+    return {buffer.address for chunk in column.chunks for buffer in chunk.buffers() if buffer is not None}
+
+
 class Results:
-    """Of the calls on consecutive slices of `whole`.
+    """Of many calls, on consecutive slices of `whole`. Columns that all hand on unchanged are taken from that."""
 
-    With `copies`, each is copied at once, since later calls may write to memory that the function keeps. Columns that
-    all calls hand on unchanged need no copy: they are taken from `whole`.
-    """
-
-    def __init__(self, whole: pa.Table, copies: bool) -> None:
+    def __init__(self, whole: pa.Table) -> None:
         self._whole = whole
-        self._copies = copies
         #: The first result's.
         self._schema = whole.schema
         #: For the columns that every call has handed on: from their positions in a result to those in `whole`.
@@ -31,11 +44,8 @@ class Results:
         #: For each call: what it was given, and its other columns.
         self._calls: list[tuple[pa.Table, pa.Table]] = []
 
-    def __len__(self) -> int:
-        return len(self._calls)
-
     def add(self, given: pa.Table, result: pa.Table) -> None:
-        if self._copies and not self._calls:
+        if not self._calls:
             self._schema = result.schema
             self._handed_on = _unchanged(given, result)
             self._made = [at for at in range(result.num_columns) if at not in self._handed_on]
@@ -43,8 +53,8 @@ class Results:
             self._calls = [(each, self._completed(each, made)) for each, made in self._calls]
             self._handed_on = {}
         made = result.select(self._made) if self._handed_on else result
-        if self._copies and result is not given and made.num_columns:
-            made = pa.Table.from_batches([pa.concat_batches([batch]) for batch in made.to_batches()], made.schema)
+        if result is not given and made.num_columns:
+            made = kinds.copied(made)
         self._calls.append((given, made))
 
     def _is_like_the_first(self, given: pa.Table, result: pa.Table) -> bool:
