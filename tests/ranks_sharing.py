@@ -270,5 +270,47 @@ def check_ranks_with_different_data_are_refused():
     assert refused == [rank > 0]
 
 
+def shuffled():
+    return ArrowLoader(ArrowReader(table(240)).arrow_drop("tokens").arrow_shuffle().arrow_batch(5).arrow_to_tensor())
+
+
+def drain_in_turn(loader, first):
+    """Rank `first` is done before the others begin."""
+    batches = None
+    for is_first in (True, False):
+        if (dist.get_rank() == first) == is_first:
+            try:
+                batches = drain(loader)
+            except RuntimeError as error:
+                batches = str(error)
+        dist.barrier()
+    return gathered(batches)
+
+
+def check_a_rank_that_looks_at_a_batch_alone_stays_in_the_epoch_of_the_others():
+    loader = shuffled()
+    orders = set()
+    for first in (0, 1, 0, 2):
+        if dist.get_rank() == 0:
+            next(iter(loader))
+        seen = ids(drain_in_turn(loader, first))
+        assert sorted(seen) == list(range(240))
+        assert len(set(gathered(loader.epoch))) == 1
+        orders.add(tuple(seen))
+    assert len(orders) == 4
+
+
+def check_a_rank_that_uses_up_a_loaded_state_alone_is_an_error():
+    begun = shuffled()
+    next(iter(begun))
+    for first in (0, 1):
+        loader = shuffled()
+        loader.load_state_dict(begun.state_dict())
+        if dist.get_rank() == 0:
+            next(iter(loader))
+        refused = ["ranks are in different epochs" in each for each in drain_in_turn(loader, first)]
+        assert refused == [(rank == 0) != (first == 0) for rank in range(4)]
+
+
 if __name__ == "__main__":
     run_checks(globals())

@@ -38,6 +38,7 @@ from .launcher import Launcher
 from .monitor import Monitor, rows_of_each
 from .options import worker_dataset
 from .progress import FixedEpochs, Pass
+from .same_epoch import shared_epoch
 from .uneven import in_equal_steps, marked_items, replay_sharing
 from .worker import LoaderDataset
 
@@ -222,6 +223,7 @@ class ArrowLoader(DataLoader[T_co]):
         if not self._fixed:
             self._load_missed_state()
             self._follow_lightning()
+            self._follow_ranks()
         resumed = self._state_to_resume()
         if resumed.position is not None and not self._fixed:
             check_no_writer_expects_all(resumed.epoch)
@@ -302,6 +304,17 @@ class ArrowLoader(DataLoader[T_co]):
             self._loaded = None
         if epochs.pinned() is None and epoch != epochs.upcoming():
             epochs.restore(epoch, pinned=False)
+
+    def _follow_ranks(self) -> None:
+        epochs = self._pipe._epochs
+        # With "ignore", ranks may end their epochs at different steps.
+        if epochs.pinned() is not None or self.uneven == "ignore" or not (group := process_group()):
+            return
+        if self._topology().ranks == group[1] > 1:
+            own = epochs.upcoming()
+            resumes = self._loaded is not None and self._loaded.position is not None
+            if (epoch := shared_epoch(self._work.program, own, resumes)) != own:
+                epochs.restore(epoch, pinned=False)
 
     def _state_to_resume(self) -> State:
         """The loaded one if it is in the middle of the next pass's epoch, and else that epoch's beginning."""
