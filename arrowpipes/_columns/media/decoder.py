@@ -115,6 +115,7 @@ class MediaDecoder:
             self._codecs[path] = ImageCodec(ImageReader(options, views, None, dtype, is_mask=True))
         #: Where the files are that are decoded, but for the masks.
         self.media = list(media)
+        self.with_masks = [*media, *masks]
         self.has_video = "video" in media.values()
         #: Whether the latest files were of a kind that gains nothing from threads.
         self.holds_gil = False

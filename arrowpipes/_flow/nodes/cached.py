@@ -24,6 +24,7 @@ from ..._util.meters import Where, timed
 from ..draws import refuse_random
 from ..fitting import fitted
 from ..lane import Lane, PassContext, Stop
+from ..named_files import revisions_of_named_files
 from ..positions import Position, PositionedRows, RowReader
 from ..sources import cursor_over
 from ..steps.base import Step
@@ -60,7 +61,8 @@ def cached(
         )
     if not keep_draws:
         refuse_random(node, steps, runs_users_code)
-    identity = repr(([step.revision for step in steps], key))
+    revisions = [*(step.revision for step in steps), *revisions_of_named_files(scan.source, stages, steps)]
+    identity = repr((revisions, key))
     if not steps:
         return Scan(_KeptBlocks(scan.source, folder, max_bytes, identity))
     blocks = _Processed(node, scan.source, {step.label for step in steps if step.opaque})
