@@ -101,6 +101,11 @@ class Rounds:
             team.on_all(self._load_state)
             self._record = team.on_first(lambda: journal.begin(self._record))
             team.on_all(lambda: team.check_shared(journal.is_marked()))
+            if overwrite and self._position is not None:
+                warn(
+                    f"{team.folder} holds a job that did not finish, which goes on in spite of overwrite=True. If the "
+                    "model or your code has changed since, remove the folder, or it will mix the outputs of both."
+                )
         elif not team.on_first(journal.is_marked):
             warn(
                 f"{team.folder} is finished already, so the loop gets no batch. To write it anew, pass overwrite=True."

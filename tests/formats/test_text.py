@@ -257,6 +257,17 @@ def test_ambiguous_numbers(read):
     assert read("a;b\nx;1,234\n", thousands=",")["b"].to_pylist() == [1234]
 
 
+@pytest.mark.filterwarnings("error")
+def test_points_that_may_mark_thousands_are_told_of(read):
+    towns = "town;people\nUlm;126.329\nArnis;284\n"
+    with pytest.warns(UserWarning, match="'people' is read with decimal points"):
+        assert read(towns)["people"].to_pylist() == [126.329, 284]
+    assert read(towns, thousands=".")["people"].to_pylist() == [126_329, 284]
+    assert read(towns, decimal_point=".")["people"].to_pylist() == [126.329, 284]
+    for clear in (towns.replace(";", ","), towns + "Au;0.125\n", "a;b\n1.234;2.5\n", "a;b\nx;1e5\n"):
+        assert pa.float64() in read(clear).schema.types
+
+
 @pytest.mark.parametrize(
     ("content", "options", "expected"),
     [

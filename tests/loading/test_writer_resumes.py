@@ -74,6 +74,7 @@ class DyingDisk(LocalFileSystem):
         super().rm_file(path)
 
 
+@pytest.mark.filterwarnings("ignore:.*goes on in spite of")
 @pytest.mark.parametrize("overwrite", [False, True])
 def test_a_kill_at_each_change_to_the_folder(tmp_path, overwrite):
     for changes in itertools.count():
@@ -95,6 +96,13 @@ def test_a_kill_at_each_change_to_the_folder(tmp_path, overwrite):
         assert len(seen) + rows - ROWS <= 400
         assert sorted(map(str, folder.glob("[!.]*"))) == writer.paths
     assert changes >= 9
+
+
+def test_overwrite_says_that_it_keeps_the_shards_of_an_unfinished_job(tmp_path):
+    interrupted(tmp_path)
+    with pytest.warns(UserWarning, match="goes on in spite of overwrite=True.*remove the folder"):
+        _, rows = infer(tmp_path, loader_of(), overwrite=True)
+    assert 0 < rows < ROWS and ids(tmp_path) == ALL
 
 
 @forks

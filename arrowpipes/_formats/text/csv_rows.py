@@ -166,6 +166,13 @@ class CsvRows:
                         "1,234. Set format_options['decimal_point'] or ['thousands'].",
                         column=name,
                     )
+            elif numeric and column.either_way and not points:
+                text.note(
+                    f"column {name!r} is read with decimal points, but its numbers may have thousands, as in 1.234 "
+                    "for 1234. Set format_options['decimal_point'] to confirm, or ['thousands'] to correct.",
+                    "doubt",
+                    name,
+                )
             if spelling := column.reading.spelling:
                 remedy = f"format_options={{'column_types': {{{name!r}: 'string'}}}}"
                 text.note(f"column {name!r} is now read as dates. To keep its text, pass {remedy}.", "correction")

@@ -81,6 +81,8 @@ class CsvColumn:
         self.reading = next(self._remaining)
         #: Whether some value shows that the reading's decimal point is one.
         self.proven = False
+        #: Whether some value has a mark that may as well stand for thousands.
+        self.either_way = False
         #: Whether the reading's dates could all be read with day and month the other way round.
         self.either_order = False
         #: The value that made text of what looks like numbers.
@@ -115,8 +117,9 @@ class CsvColumn:
                     pass
                 else:
                     if self.reading.point and not self.proven:
-                        clear = clean.filter(pc.invert(pc.match_substring_regex(clean, _EITHER_WAY)))
-                        self.proven = values.any_match(clear, f"[{self.reading.point}]")
+                        unclear = pc.match_substring_regex(clean, _EITHER_WAY)
+                        self.either_way |= unclear.true_count > 0
+                        self.proven = values.any_match(clean.filter(pc.invert(unclear)), f"[{self.reading.point}]")
                     if self.either_order and self.reading.spelling:
                         self.either_order = not dates.shows_order(clean, self.reading.spelling)
                     self._marked |= self.reading is EMPTY and values.any_match(strings, r"\S")
