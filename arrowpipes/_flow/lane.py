@@ -16,6 +16,7 @@ from .._plan.row_sets import RowSet
 from .._plan.seeds import Key
 from .._util import meters
 from .._util.cached import cached_property
+from .._util.memory_cache import MemoryCache
 from .._util.threads import NETWORK_THREADS, Pool
 from .._util.warn import warn
 from .positions import Position
@@ -51,6 +52,8 @@ class PassContext:
     maps: MapWatch = field(default_factory=MapWatch)
     #: The decoded copies that last for one pass of a source, each with that pass's key.
     copies: dict[Any, tuple[Key, Any]] = field(default_factory=dict)
+    #: The windows that steps have made for interleaved lanes.
+    windows: MemoryCache = field(default_factory=MemoryCache)
 
     @cached_property
     def network(self) -> Pool:
@@ -60,6 +63,8 @@ class PassContext:
         self.pool.close()
         self.network.close()
         self.copies.clear()
+        for key in list(self.windows.entries):
+            self.windows.forget(key)
 
 
 class Scatter(NamedTuple):

@@ -37,6 +37,10 @@ class PositionedRows(NamedTuple):
     def end(self) -> Position:
         return self.after(len(self.rows))
 
+    def without_first(self, count: int) -> PositionedRows:
+        after = self.after
+        return PositionedRows(self.rows.slice(count), lambda taken: after(count + taken))
+
     def within(self, outer: Callable[[Any], Any]) -> PositionedRows:
         """The rows as a parent gives them, whose anchor `outer` makes of the child's."""
         return PositionedRows(self.rows, partial(_within, outer, self.after))

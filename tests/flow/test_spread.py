@@ -406,6 +406,88 @@ def test_those_resume_exactly_and_are_spread_across_resizes(layouts, small_windo
     assert_spread(first + second + step(None, 1, later)[0], rows=IN_ORDER[name][1])
 
 
+def uncounted(pipe):
+    return pipe.arrow_map(lambda rows: rows, keeps_rows=False)
+
+
+def mix_of_halves(reader, stage, **options):
+    return stage(reader.arrow_head(6000)).arrow_mux(stage(reader.arrow_skip(6000)), **options)
+
+
+def shuffled(pipe, **options):
+    return pipe.arrow_shuffle().arrow_batch(60, **options)
+
+
+#: Chains whose open windows hold much of what a lane has left.
+SHRUNK = {
+    "unique": lambda reader: shuffled(reader.arrow_map(lambda rows: rows), unique="pair"),
+    "function": lambda reader: shuffled(uncounted(reader)),
+    "function, twice": lambda reader: shuffled(uncounted(reader).arrow_repeat(2)),
+    "filter, buckets": lambda reader: shuffled(kept(reader), bucket_by="size"),
+    "mix of filters": lambda reader: shuffled(mix_of_halves(reader, kept)),
+    "mix of skips": lambda reader: shuffled(
+        kept(reader.arrow_head(6000)).arrow_skip(3).arrow_mux(reader.arrow_skip(6000))
+    ),
+    "schedule": lambda reader: shuffled(
+        mix_of_halves(reader, lambda pipe: pipe, probabilities={0: [1, 1], 9000: [1, 1]})
+    ),
+}
+
+
+def after_legs(make, legs):
+    """The ids of each step. A leg is a number of ranks and of steps."""
+    state, found = None, []
+    for ranks, count in legs:
+        readers = [ArrowReader(table().slice(0, 12_000), rank=rank, world_size=ranks) for rank in range(ranks)]
+        loaders = [ArrowLoader(make(reader), uneven="ignore") for reader in readers]
+        for loader in loaders if state else ():
+            loader.load_state_dict(state)
+        steps = zip_longest(*(ids(islice(loader, count)) for loader in loaders), fillvalue=np.arange(0))
+        found += map(np.concatenate, steps)
+        state = json.loads(json.dumps(on_all_ranks(loaders, lambda loader: loader.state_dict(all_ranks=True))))
+    return found
+
+
+@pytest.fixture
+def few_places(monkeypatch):
+    """As in larger data, a lane has long runs of neighbours, and a pool of batches can't hold all rows."""
+    monkeypatch.setattr(constants, "MAPPED_BLOCKS", 4)
+    monkeypatch.setattr(constants, "BATCH_POOL", constants.Budget(1 << 20, 50, 50))
+
+
+@pytest.mark.parametrize("name", SHRUNK)
+def test_fewer_ranks_go_on_with_rows_of_all_the_old_ones(few_places, name):
+    make = SHRUNK[name]
+    rows = np.sort(np.concatenate(after_legs(make, [(1, None)])))
+    assert_spread(after_legs(make, [(4, 3), (1, None)]), rows=rows)
+    steps = after_legs(make, [(4, 3), (3, 4), (1, None)])
+    assert_spread(steps, rows=rows)
+    resumed = after_legs(make, [(4, 3), (3, 4), (1, 25), (1, None)])
+    assert np.array_equal(np.concatenate(resumed), np.concatenate(steps))
+
+
+def test_old_lanes_that_cannot_be_divided_come_in_turns_from_any_step(few_places):
+    def make(reader):
+        mix = mix_of_halves(reader, kept, probabilities=[1, 1], stopping_strategy="all_exhausted")
+        return mix.arrow_shuffle().arrow_batch(47)  # half a turn
+
+    steps = after_legs(make, [(4, 3), (1, None)])
+    rows = np.concatenate(steps)
+    assert_spread(steps, rows=np.sort(np.concatenate(after_legs(make, [(4, None)]))))
+    assert np.array_equal(np.concatenate(after_legs(make, [(4, 3), (1, 2), (1, 1), (1, None)])), rows)
+
+
+@pytest.mark.parametrize("options", [{}, {"bucket_by": "size"}])
+def test_old_lanes_in_turns_do_not_call_a_function_for_each_turn(options):
+    def counted(pipe):
+        return pipe.arrow_map(lambda rows: seen.append(len(rows)) or rows)
+
+    seen = []
+    steps = after_legs(lambda reader: shuffled(mix_of_halves(reader, counted), **options), [(4, 3), (1, None)])
+    assert_spread(steps, rows=range(12_000))
+    assert sum(seen) < 3 * 12_000  # each leg makes the open windows, which here hold all rows
+
+
 @pytest.mark.parametrize("name", ["head of a filter", "head of a mix"])
 def test_a_head_past_the_horizon_comes_in_turns(layouts, small_windows, tmp_path, name):
     make, rows = IN_ORDER[name]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import accumulate
 from typing import NamedTuple
@@ -12,7 +12,7 @@ import numpy as np
 
 from ..._arrow.rows import Rows
 from ..._plan import constants
-from ..._plan.ranges import Overlap, offsets_of, overlaps
+from ..._plan.ranges import Overlap, ceil_div, offsets_of, overlaps
 from ..._plan.row_sets import NO_ROWS, Moves, RowSet
 from ..._plan.shares import LaneShare, deal_shares
 from ..._util.cached import cached_property
@@ -20,6 +20,7 @@ from ..lane import Lane, LaneRows, Stop, are_all_lanes
 from ..positions import Position, PositionedRows, limited
 from ..tracer import SHARED_LANES, Refusal, Tracer
 from .base import Node, Unary
+from .stream import Stream
 
 
 def remainder(node: Node, stops: Sequence[Stop]) -> Node:
@@ -42,12 +43,25 @@ def shared_out(node: Node, stops: Sequence[Stop]) -> Node:
     """The old lanes themselves, cut among the new ones."""
     if node.length is None:
         shares = [LaneShare(number, len(stops), stop.position) for number, stop in enumerate(stops)]
-        return SharesLeft(node, [OldLane(stop.lane) for stop in stops], shares)
+        turn = _turn_of(node, stops)
+        return SharesLeft(node, [OldLane(replace(lane, interleaved=turn > 0)) for lane, _ in stops], shares, turn=turn)
     is_partial = bool(stops) and stops[0].lane.traced and not are_all_lanes(stops)
     parts = [node.rows_from(lane, position.offset) for lane, position in stops]
-    spreads = any(each.spreads for each in node.walk())
-    is_spread_from_above = any(lane.scatter and lane.scatter.share for lane, _ in stops)
-    return RowsLeft(node, parts, is_partial, interleaves=spreads or is_spread_from_above)
+    return RowsLeft(node, parts, is_partial, interleaves=is_spread(node, stops))
+
+
+def _turn_of(node: Node, stops: Sequence[Stop]) -> int:
+    """How many uncounted rows an old lane gives before the next has its turn; 0 for all."""
+    if len(stops) < 2 or not is_spread(node, stops):
+        return 0
+    if isinstance(node, Leftover) or any(isinstance(each, Stream) for each in node.walk()):
+        return 0  # each turn would begin them anew
+    return ceil_div(node.extent or 0, stops[0].lane.count * constants.INTERLEAVED_PARTS)
+
+
+def is_spread(node: Node, stops: Sequence[Stop]) -> bool:
+    """Whether a default shuffle orders the rows, from within the node or from above it."""
+    return any(lane.is_spread for lane, _ in stops) or any(each.spreads for each in node.walk())
 
 
 def read_rows(node: Node, part: LaneRows) -> Iterator[Rows]:
@@ -146,6 +160,8 @@ class SharesLeft(Leftover):
 
     lanes: Sequence[OldLane]
     shares: Sequence[LaneShare]
+    #: See `shared_pieces`.
+    turn: int = field(default=0, kw_only=True)
 
     @property
     def uncounted(self) -> str:
@@ -164,7 +180,8 @@ class SharesLeft(Leftover):
         return Stop(self.lanes[share.lane].lane, Position(*share.position))
 
     def pieces(self, lane: Lane, position: Position) -> Iterator[PositionedRows]:
-        return shared_pieces(self.child, self._shares_at(Stop(lane, position)), lambda share: self.lanes[share.lane])
+        shares = self._shares_at(Stop(lane, position))
+        return shared_pieces(self.child, shares, lambda share: self.lanes[share.lane], self.turn)
 
     def left(self, stops: Sequence[Stop]) -> Node:
         return replace(self, shares=[share for stop in stops for share in self._shares_at(stop)])
@@ -180,23 +197,34 @@ class SharesLeft(Leftover):
 
 
 def shared_pieces(
-    node: Node, shares: list[LaneShare], lane_of: Callable[[LaneShare], OldLane]
+    node: Node, shares: list[LaneShare], lane_of: Callable[[LaneShare], OldLane], turn: int = 0
 ) -> Iterator[PositionedRows]:
-    """The rows of the shares, one share after another. A position's anchor is the shares that are left."""
-    for number, share in enumerate(shares):
+    """The rows of the shares, one share after another. A position's anchor is the shares that are left.
+
+    With a `turn`, a share goes to the back whenever it has passed so many more rows.
+    """
+    if turn and shares and shares[0].passed % turn == 0:
+        shares = [*shares[1:], shares[0]]
+    while shares:
+        share, *others = shares
         lane, end = lane_of(share)
         passed = share.passed
+        if pauses := bool(turn and others):
+            end = passed - passed % turn + turn
         for rows, after in node.pieces(lane, Position(*share.position)):
             if end is not None:
                 rows = rows.slice(0, end - passed)
             own = share.own_rows(passed, len(rows))
-            left = partial(_shares_left, shares[number:], passed, own, after)
+            left = partial(_shares_left, shares, passed, own, after)
             held = [PositionedRows(rows if own is None else rows.take(own), left)]
             passed += len(rows)
+            if pauses and passed == end:
+                others.append(share._replace(position=after(len(rows)), passed=passed))
             del rows
             yield held.pop()
             if passed == end:
                 break
+        shares = others
 
 
 def _shares_left(

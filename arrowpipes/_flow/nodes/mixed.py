@@ -26,7 +26,7 @@ from ..positions import Position, RowReader, numbered
 from ..tracer import Tracer
 from .base import Node
 from .in_sequence import Ended, after_leftovers
-from .leftovers import RowsLeft, remainder
+from .leftovers import RowsLeft, is_spread, remainder
 
 #: Under a schedule, a source's largest share is counted in these.
 _SHARE_UNITS = 1 << 20
@@ -256,7 +256,8 @@ class Mixed(Node):
             edges = accumulate((stretch.draws for stretch in self.course(lane)[1]), initial=0)
             for parts, (start, stop) in zip(left, pairwise(edges)):
                 parts.append(LaneRows(lane, RowSet.span(max(start, position.offset), stop)))
-        return after_leftovers([RowsLeft(self, parts) for parts in left], Ended(self))
+        interleaves = is_spread(self, stops)
+        return after_leftovers([RowsLeft(self, parts, interleaves=interleaves) for parts in left], Ended(self))
 
     def origins(self, parts: Sequence[LaneRows], whole: bool, tracer: Tracer) -> None:
         if not parts[0].lane.in_mix:

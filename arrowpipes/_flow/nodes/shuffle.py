@@ -19,7 +19,7 @@ from ..._plan.origins import before_shuffle
 from ..._plan.row_sets import RowSet
 from ..._plan.seeds import Key, permutation
 from ..._sources.base import Source
-from ..lane import Lane, LaneRows, PassContext, Scatter
+from ..lane import Lane, LaneRows, PassContext, Scatter, Stop
 from ..positions import Position, PositionedRows
 from ..steps.base import Step
 from ..tracer import Tracer
@@ -85,9 +85,8 @@ class Shuffled(Windowed):
         if self.order.surveys:
             row_bytes = max(row_bytes, self._misjudged_row_bytes())
         window = self._fitting(row_bytes)
-        if self.spreads and any(
-            (each.extent or 0) > each.default_window(self.order) for each in _spreading(self.child)
-        ):
+        sources = _spreading(self.child) if self.spreads else []
+        if sum(Fraction(each.extent or 0, each.default_window(self.order)) for each in sources) > 1:
             return max(1, window // constants.FIRST_PASS_SHARE)  # as many rows as one window of a source gives at first
         return window
 
@@ -124,6 +123,10 @@ class Shuffled(Windowed):
         if self.is_idle(lane):
             return self.child.pieces(self.inner(lane), position)
         return super().pieces(lane, position)
+
+    def interleaves_rests(self, stops: Sequence[Stop]) -> bool:
+        """Not where each window may be a whole buffer: a given one, a stream's, or a pass of an endless pipe."""
+        return self.spreads and self.divisible and not self.endless
 
     def advice(self) -> str | None:
         """What would help, if a buffer that was given is too small for a source."""

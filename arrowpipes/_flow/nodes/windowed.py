@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from operator import attrgetter
@@ -27,7 +27,7 @@ from ..steps.base import Step
 from ..tracer import UNTOLD, Refusal, Tracer
 from .base import Node, RowForRow
 from .in_sequence import after_leftovers
-from .leftovers import OldLane, RowsLeft, remainder
+from .leftovers import OldLane, RowsLeft, is_spread, remainder
 from .row_parts import LatestRow, LatestRows, RowParts
 from .windows_left import BegunWindows, WholeWindowsLeft, WindowsLeft
 
@@ -229,7 +229,8 @@ class Windowed(RowForRow):
             return map(partial(self._at_once, lane), self.child.pieces(lane, position))
         if self.length is not None and position.offset >= lane.size_of(self.length):
             return iter(())
-        windows = self._windows(lane, *self._place(Stop(lane, position)))
+        make = self._kept_windows if lane.interleaved else self._windows
+        windows = make(lane, *self._place(Stop(lane, position)))
         if self.uncounted:
             return windows
         return numbered(map(attrgetter("rows"), windows), position.offset)
@@ -265,6 +266,23 @@ class Windowed(RowForRow):
             check_progress(self, self.step, empty_in_a_row, window)
             yield held.pop()
             anchor = following
+            skip = 0
+
+    def _kept_windows(self, lane: Lane, anchor: WindowAnchor, skip: int) -> Iterator[PositionedRows]:
+        """A lane that is asked for in parts would otherwise make a window again for each."""
+        unmade: Iterator[PositionedRows] | None = None
+        while True:
+            key = self, lane.path, lane.index, lane.count, lane.span, anchor.number
+            if window := lane.run.windows.entries.get(key):
+                unmade = None
+            else:
+                unmade = unmade or self._windows(lane, anchor, 0)
+                window = next(unmade, None)
+            if window is None:
+                return
+            _keep(lane.run, key, window)
+            yield window.without_first(skip)
+            anchor = WindowAnchor.of(window.end)
             skip = 0
 
     def _windows_together(self, available: Callable[[], int], window: int, delivered: int) -> int:
@@ -346,9 +364,11 @@ class Windowed(RowForRow):
 
     def _over_unused_rows(self, inputs: list[_Input]) -> Node:
         """The step runs afresh: on the rest of the rows that it had cut, and then on those that it had not begun."""
-        rows = remainder(self.child, [each.stop for each in inputs])
+        stops = [each.stop for each in inputs]
+        rows = remainder(self.child, stops)
         if waiting := [LaneRows(each.stop.lane, each.waiting) for each in inputs if each.waiting]:
-            rows = after_leftovers([RowsLeft(self.child, waiting, is_partial=True)], rows)
+            passed_over = RowsLeft(self.child, waiting, is_partial=True, interleaves=is_spread(self.child, stops))
+            rows = after_leftovers([passed_over], rows)
         following = self._resized(rows)
         if cut := [each for each in inputs if each.parts]:
             return after_leftovers([self._resized(self._row_parts(cut), self.step.for_parts())], following)
@@ -391,11 +411,15 @@ class Windowed(RowForRow):
         furthest = max(map(self._windows_begun, stops))
         begun, ends = zip(*(self._finish_windows(stop, furthest) for stop in stops))
         unfinished = [each for each in begun if each.windows]
-        leftovers = [WindowsLeft(self, unfinished, self.ordered)] if unfinished else []
+        leftovers = [WindowsLeft(self, unfinished, self.interleaves_rests(stops))] if unfinished else []
         rows = remainder(self.child, ends)
         if self.aligned:
             return self._resized(after_leftovers(leftovers, rows))
         return after_leftovers(leftovers, self._resized(rows))
+
+    def interleaves_rests(self, stops: Sequence[Stop]) -> bool:
+        """Whether a new lane mixes what old ones left of their windows. It must then hold them all."""
+        return self.ordered or is_spread(self, stops)
 
     def _windows_begun(self, stop: Stop) -> int:
         anchor, gone = self._place(stop)
@@ -446,6 +470,10 @@ class Windowed(RowForRow):
             return super().latest_input(stop)
         last_used = WindowAnchor.of(stop.position).last_used or START
         return self.child, Stop(self.windows_of(stop.lane)[0], last_used)
+
+
+def _keep(run: PassContext, key: Hashable, window: PositionedRows) -> None:
+    run.windows.get(key, lambda: window, lambda _: len(window.rows) * window.rows.row_bytes)
 
 
 def _may_be_reordered(stop: Stop) -> bool:

@@ -61,12 +61,12 @@ class BegunWindows(NamedTuple):
 class WindowsLeft(Leftover):
     """The rests are laid end to end and cut among the new lanes, so that each lane makes few of them.
 
-    A window may hold several passes of small data. So where its rows are `ordered`, a part of a rest is spread over
-    all of it, and a lane interleaves its parts: the earlier pass then ends first.
+    Where it `interleaves`, a part of a rest is spread over all of it, and a lane takes from its parts in turn. So the
+    earlier pass ends first, if a window holds several, and a default shuffle's rows stay spread.
     """
 
     begun: Sequence[BegunWindows]
-    ordered: bool
+    interleaves: bool
 
     @cached_property
     def _rests(self) -> list[BegunWindows]:
@@ -89,16 +89,17 @@ class WindowsLeft(Leftover):
         return None if self.uncounted else self._offsets[-1]
 
     def left(self, stops: Sequence[Stop]) -> Node:
-        if not self.ordered:
+        if not self.interleaves:
             return shared_out(self, stops)
         if self.length is None:
-            return WindowsLeft(self, [BegunWindows(stop, None, None) for stop in stops], ordered=True)
-        sizes = [lane.size_of(self.length) - position.offset for lane, position in stops]
-        return WindowsLeft(self, [BegunWindows(stop, None, size) for stop, size in zip(stops, sizes)], ordered=True)
+            begun = [BegunWindows(stop, None, None) for stop in stops]
+        else:
+            begun = [BegunWindows(stop, None, stop.lane.size_of(self.length) - stop.position.offset) for stop in stops]
+        return WindowsLeft(self, begun, interleaves=True)
 
     def _groups(self, lane: Lane) -> list[list[Overlap]]:
         parts = list(overlaps(self._offsets, *lane.span_of(self._offsets[-1])))
-        size = constants.INTERLEAVED_WINDOWS if self.ordered else 1
+        size = constants.INTERLEAVED_WINDOWS if self.interleaves else 1
         return [parts[first : first + size] for first in range(0, len(parts), size)]
 
     def origins_after(self, stops: Sequence[Stop], whole: bool, tracer: Tracer) -> None:
@@ -124,7 +125,7 @@ class WindowsLeft(Leftover):
                 yield LaneRows(old, RowSet.listed(found + position.offset))
 
     def _numbers(self, count: int, start: int, stop: int) -> np.ndarray:
-        return spread_part(count, start, stop) if self.ordered else np.arange(start, stop)
+        return spread_part(count, start, stop) if self.interleaves else np.arange(start, stop)
 
     def rows(self, lane: Lane, skip: int) -> Iterator[Rows]:
         for group in self._groups(lane):
