@@ -96,6 +96,8 @@ class Lane:
     turn: Fraction = Fraction(0)
     #: Whether its rows are asked for in parts, in turn with those of other lanes.
     interleaved: bool = False
+    #: Whether only a run of its rows is wanted, so that a network should not be read far ahead.
+    brief: bool = False
     #: For a lane that has stopped: whether its position is followed down to counted rows, wherever that can be done.
     traced: bool = True
 

@@ -310,6 +310,24 @@ def test_all_ranks_together_fetch_a_remote_file_about_once(small_windows, tmp_pa
     assert fetched <= 1.5 * path.stat().st_size
 
 
+def test_the_runs_of_a_skip_fetch_remote_files_about_once(monkeypatch, tmp_path):
+    monkeypatch.setattr(constants, "MIX_WINDOW", constants.Budget(1 << 20, 64, 64))
+    monkeypatch.setattr(constants, "HEAD_RUNS", 2)
+    noise = pa.FixedSizeListArray.from_arrays(np.random.default_rng(0).random(ROWS * 8), 8)
+    paths = [
+        write(tmp_path / f"{half}.parquet", {"id": np.arange(ROWS) + half * ROWS, "x": noise}, group=1000)
+        for half in range(2)
+    ]
+    with HttpServer(tmp_path) as server:
+        found = []
+        for rank in range(4):
+            first, second = (ArrowReader(f"{server.url}/{path.name}", rank=rank, world_size=4) for path in paths)
+            found += ids(first.arrow_mux(second).arrow_skip(2).arrow_shuffle())
+        fetched = sum(stop - start for start, stop in (request.range for request in server.requests if request.range))
+    assert np.array_equal(np.sort(np.concatenate(found)), np.delete(range(2 * ROWS), [0, ROWS]))
+    assert fetched <= 1.5 * sum(path.stat().st_size for path in paths)
+
+
 def test_a_shuffle_after_a_counted_pack_is_resized_and_edited(tmp_path):
     def packed(length):
         return lambda read: read(path).arrow_pack("tokens", length, counted=True).arrow_shuffle().arrow_batch(4)

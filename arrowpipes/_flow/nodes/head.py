@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from ..._util.cached import cached_property
 from ..lane import Lane
 from ..positions import START, Position, PositionedRows, anchored, limited
 from .base import Node, Unary
+from .leaf import leaves
 from .set_aside import SetAside
 from .stream import Stream
 
@@ -128,15 +129,21 @@ class _Striped(Head):
         plan = ReadPlan(size, constants.HEAD_RUNS, keep_whole=False, seeks=True)
         runs = lane_slices(np.array([self._rows]), lane.span_of(self._rows), lane.count, plan, lane.key("runs"))
         _, starts, stops = runs.joined()[0].between(skip, size)
-        far = np.flatnonzero(starts[1:] - stops[:-1] > _SHORT_GAP.rows(self.row_bytes)) + 1
+        far = np.flatnonzero(starts[1:] - stops[:-1] > self._short_gap()) + 1
         for near in zip(np.split(starts, far), np.split(stops, far)):
             yield from self._in_one_read(lane, RowSet.of(*near))
+
+    def _short_gap(self) -> int:
+        """Starting anew fetches a block of each remote source again."""
+        remote = [leaf.source for leaf in leaves(self) if leaf.source.remote]
+        return max(_SHORT_GAP.rows(self.row_bytes), sum(int(source.counts.max(initial=0)) for source in remote))
 
     def _in_one_read(self, lane: Lane, wanted: RowSet) -> Iterator[Rows]:
         if not wanted.size:
             return
         at = int(wanted.starts[0])
-        for rows in limited(self.child.rows(_alone(lane), self.first + at), int(wanted.stops[-1]) - at):
+        inner = replace(_alone(lane), brief=lane.count > 1)
+        for rows in limited(self.child.rows(inner, self.first + at), int(wanted.stops[-1]) - at):
             own = wanted.between(at, at + len(rows))
             at += len(rows)
             if own.size == len(rows):

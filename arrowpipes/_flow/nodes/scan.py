@@ -161,7 +161,8 @@ class Scan(Leaf):
         reading = Reading(source, lane.run, source.row_bytes, lane.sharing)
         for first, end in lane.runs_of(self.length, skip):
             slices = Slices.whole(source.counts).between(first, end)
-            yield from read_ahead(reading, in_steps(reading, slices, step), slices)
+            for part in _growing(slices) if lane.brief and source.remote else [slices]:
+                yield from read_ahead(reading, in_steps(reading, part, step), part)
 
     def _resident(self, reading: Reading, group: Group, skip: int) -> Iterator[Rows]:
         """Holds the group's blocks whole, so that a round is only a list of row numbers."""
@@ -216,6 +217,15 @@ class Scan(Leaf):
         # Python's work delays the first batch, so it shares no more than keeps a wide plan's reads as large as any.
         most = ceil_div(scatter.open_blocks, constants.DECODED_BLOCKS) if source.holds_gil else _MOST_TOGETHER
         return max(1, min(size // (scatter.window * reading.held_row_bytes), most))
+
+
+def _growing(slices: Slices) -> Iterator[Slices]:
+    """Parts that each add a quarter, which is the most that a consumer wastes by stopping."""
+    done = 0
+    while done < len(slices.block):
+        size = max(1, done // 4)
+        yield slices.pick(slice(done, done + size))
+        done += size
 
 
 def _rounds(groups: Iterator[tuple[Group, int]], together: int, first_alone: bool) -> Iterator[list[Slices]]:
