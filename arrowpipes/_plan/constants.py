@@ -82,6 +82,8 @@ FIRST_PASS_SHARE = 8
 ROUNDS_A_WINDOW = 4
 #: How many pools have rows of the same blocks.
 SPREAD_POOLS = 16
+#: The most slots that a row leaves in a cache of uncounted rows.
+MOST_SLOTS = 1024
 #: After a resize, a lane takes each old lane's rows in so many parts, in turn with the others'.
 INTERLEAVED_PARTS = 32
 

@@ -424,6 +424,18 @@ def test_those_resume_exactly_and_are_spread_across_resizes(layouts, small_windo
     assert_spread(first + second + step(None, 1, later)[0], rows=IN_ORDER[name][1])
 
 
+def test_a_cache_spreads_the_many_rows_that_are_made_of_one(small_windows, tmp_path):
+    def many(rows):
+        return {"id": np.concatenate([np.arange(*edges[row : row + 2]) for row in rows["id"].to_pylist()])}
+
+    edges = np.cumsum([0, *np.random.default_rng(0).integers(1, 301, 200)])
+    path = write(tmp_path / "a.parquet", {"id": range(200)}, group=40)
+    readers = [ArrowReader(path, rank=rank, world_size=2) for rank in range(2)]
+    pipes = [reader.arrow_map(many, keeps_rows=False).arrow_cache(tmp_path / "cache", key="one") for reader in readers]
+    loaders = [ArrowLoader(pipe.arrow_shuffle(), uneven="ignore") for pipe in pipes]
+    assert_spread(*map(ids, loaders), rows=range(edges[-1]))
+
+
 def uncounted(pipe):
     return pipe.arrow_map(lambda rows: rows, keeps_rows=False)
 

@@ -14,6 +14,7 @@ import pyarrow as pa
 from ..._arrow.digests import digest
 from ..._arrow.rows import Rows
 from ..._formats.cursor import Cursor, FunctionCursor
+from ..._plan import constants
 from ..._plan.ranges import offsets_of
 from ..._plan.seeds import Key
 from ..._sources.base import Source
@@ -25,7 +26,7 @@ from ..draws import refuse_random
 from ..fitting import fitted
 from ..lane import Lane, PassContext, Stop
 from ..named_files import revisions_of_named_files
-from ..positions import Position, PositionedRows, RowReader
+from ..positions import START, Position, PositionedRows, RowReader
 from ..sources import cursor_over
 from ..steps.base import Step
 from .base import Node
@@ -70,7 +71,7 @@ def cached(
         return Scan(_KeptBlocks(blocks, folder, max_bytes, identity))
     identity = digest(blocks.revision, blocks.counts, str(blocks.schema), identity)
     cache = BlockCache(folder, max_bytes, identity, blocks.schema)
-    return _Fetched(Scan(_BlockNumbers(scan.source)), Fetch(blocks, cache, node, identity))
+    return _Fetched(Scan(_BlockNumbers(scan.source)), Fetch(blocks, cache, node, identity, keep_draws))
 
 
 class _KeptBlocks(CachedSource):
@@ -152,20 +153,23 @@ class Fetch(Step):
     label = "arrow_cache()"
     keeps_rows = False
 
-    def __init__(self, blocks: _Processed, cache: BlockCache, node: Node, revision: str) -> None:
+    def __init__(self, blocks: _Processed, cache: BlockCache, node: Node, revision: str, keeps_draws: bool) -> None:
         self.blocks = blocks
         self._cache = cache
         self.node = node
         self.fixed_schema = blocks.schema
         self._revision = revision
+        self._keeps_draws = keeps_draws
 
     @cached_property
     def in_slots(self) -> Node:
-        # A slot holds about what one row had become before any stage cut or joined rows.
         whole = next(node for node in self.node.walk() if _keeps_rows_whole(node))
-        row_bytes = whole.with_shared_estimates().measured_row_bytes
+        # Processes must agree on the slots, which they might not after random draws.
+        per_row = 1 if whole is self.node or self._keeps_draws else _rows_made_of_one(self.node)
+        # A slot holds about one cached row, or else what a row had become before any stage cut or joined rows.
+        row_bytes = self.blocks.row_bytes if per_row > 1 else whole.with_shared_estimates().measured_row_bytes
         fetch = partial(_fetch_in_thread, self.blocks, self._cache)
-        slots = Slots(self.blocks, fetch, row_bytes, self.blocks.inner.underestimate, self._revision)
+        slots = Slots(self.blocks, per_row, fetch, row_bytes, self.blocks.inner.underestimate, self._revision)
         slots.cache_folder = self._cache.folder
         return in_slots(self.node, slots)
 
@@ -180,6 +184,14 @@ class Fetch(Step):
 
 def _keeps_rows_whole(node: Node) -> bool:
     return all(step.keeps_rows or step.only_filters for each in node.walk() for step in each.steps)
+
+
+def _rows_made_of_one(node: Node) -> int:
+    """By the first few."""
+    given = max(1, min(constants.MEASURED_ROWS, node.extent or 0))
+    lane = Lane(PassContext(shuffle=False, peeking=True, sampling=True), span=(0, given))
+    made = sum(len(piece.rows) for piece in node.pieces(lane, START))
+    return max(1, min(made // given, constants.MOST_SLOTS))
 
 
 def _fetch(blocks: _Processed, cache: BlockCache, block: int, run: PassContext) -> pa.Table:

@@ -1,7 +1,7 @@
 """A cache of rows that can't be counted, as a source that the default shuffle can spread.
 
-Each row that went into a block leaves a *slot*, and the block's cached rows are dealt to its slots in their order. So
-the slots can be counted, and each holds any number of neighbours.
+Each row that went into a block leaves a *slot*, or several if rows multiply, and the block's cached rows are dealt to
+its slots in their order. So the slots can be counted, and each holds any number of neighbours.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..._arrow import kinds
+from ..._arrow.digests import digest
 from ..._arrow.memory import arrow_integers
 from ..._arrow.rows import Rows
 from ..._formats.cursor import Cursor, FunctionCursor
@@ -52,13 +53,20 @@ class Slots(Source):
     owned = False
 
     def __init__(
-        self, blocks: Source, fetch: Callable[[int], pa.Table], row_bytes: int, underestimate: int, revision: str
+        self,
+        blocks: Source,
+        per_row: int,
+        fetch: Callable[[int], pa.Table],
+        row_bytes: int,
+        underestimate: int,
+        revision: str,
     ) -> None:
         self.inner = blocks
+        self._per_row = per_row
         self._fetch = fetch
-        self._revision = revision
+        self._revision = digest(revision, per_row)
         self.schema = pa.schema({"rows": pa.large_list(pa.struct([*blocks.schema, _PLACE]))})
-        self.counts = blocks.counts
+        self.counts = blocks.counts * per_row
         self.fingerprint = blocks.fingerprint
         self.row_bytes = row_bytes
         self.underestimate = underestimate
@@ -86,7 +94,7 @@ class Slots(Source):
         return pa.record_batch([pa.LargeListArray.from_arrays(arrow_integers(bounds - first), rows)], self.schema)
 
     def locate(self, block: int, row: int) -> str:
-        return self.inner.locate(block, row)
+        return self.inner.locate(block, row // self._per_row)
 
 
 class _BlockByBlock(Scan):
