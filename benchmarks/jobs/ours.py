@@ -24,9 +24,13 @@ def arrowpipes(job: Workload, workers: int):
         pipe = pipe.arrow_tokenize(data.tokenizer()).arrow_pack("input_ids", LENGTH, eos=EOS)
         dtype = torch.int64
     elif job.kind == "clicks":
-        pipe = pipe.arrow_stack("dense", DENSE, fill_null=0, dtype=torch.float32, transform=np.log1p)
-        pipe = pipe.arrow_ids(SPARSE, buckets=BUCKETS).arrow_stack("sparse", SPARSE)
+        pipe = click_features(pipe)
     return ArrowLoader(pipe.arrow_batch(job.batch).arrow_to_tensor(dtype=dtype), num_workers=workers)
+
+
+def click_features(pipe):
+    pipe = pipe.arrow_stack("dense", DENSE, fill_null=0, dtype=torch.float32, transform=np.log1p)
+    return pipe.arrow_ids(SPARSE, buckets=BUCKETS).arrow_stack("sparse", SPARSE)
 
 
 def default(job: Workload, workers: int):

@@ -94,6 +94,23 @@ def test_a_column_may_be_handed_on_by_some_calls_and_changed_by_others(changed_f
     assert np.array_equal(np.signbit(found["zero"]), ids >= changed_from)
 
 
+@pytest.mark.parametrize("item", [pa.int64(), pa.float64()])
+def test_lists_may_be_handed_on_by_some_calls_and_negated_by_others(item):
+    """Arrow holds 0.0 and -0.0 equal, also in lists."""
+    ids = np.arange(64_000)
+    stored = np.repeat(ids * pa.types.is_integer(item), 3).astype(item.to_pandas_dtype())
+
+    def function(table):
+        if table["id"][0].as_py() < 45_000:
+            return table.select(["id", "lists"])
+        items = table["lists"].combine_chunks().flatten().to_numpy()
+        return table.set_column(1, "lists", pa.FixedSizeListArray.from_arrays(-items, 3))
+
+    pipe = ArrowReader(pa.table({"id": ids, "lists": pa.FixedSizeListArray.from_arrays(stored, 3)}))
+    [found] = pipe.arrow_map(function, rows=1000).arrow_batch(64_000).arrow_to_tensor()
+    assert found["lists"].numpy().tobytes() == np.where(np.repeat(ids, 3) < 45_000, stored, -stored).tobytes()
+
+
 @pytest.mark.usefixtures("both_ways")
 def test_a_function_gets_shuffled_strings_and_nulls_as_they_are():
     rng, ids = np.random.default_rng(0), np.arange(60_000)

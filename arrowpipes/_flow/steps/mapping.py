@@ -29,8 +29,9 @@ from .results import Results, kept
 
 #: What the calls whose results are joined may take together.
 _GROUP_SECONDS = 0.05
-#: Up to this size of a value, a column's cost in Python exceeds that of copying it.
-_NARROW_BYTES = 64
+#: Copying so many bytes costs about as much as the Python that passes a result on, and each of its columns.
+_CALL_BYTES = 512 << 10
+_COLUMN_BYTES = 64 << 10
 
 
 def name_of(function: Any) -> str:
@@ -133,8 +134,9 @@ class Map(BatchStep):
 
     def _note_cost(self, rows: Rows, made: pa.Table, seconds: float) -> None:
         """Each column costs Python time wherever rows are gathered or converted, so cheap calls share that work."""
-        row_bytes = kinds.byte_size(made) // max(1, made.num_rows) + 1
-        if self._varies or not self.keeps_rows or row_bytes > _NARROW_BYTES * made.num_columns:
+        size = kinds.byte_size(made)
+        row_bytes = size // max(1, made.num_rows) + 1
+        if self._varies or not self.keeps_rows or size > _CALL_BYTES + _COLUMN_BYTES * made.num_columns:
             self.cheap_rows = 0  # joining would change the types of some results, or would cost more than it saves
         else:
             in_time = int(len(rows) * _GROUP_SECONDS / max(seconds, 1e-6))

@@ -98,4 +98,6 @@ def _unchanged(given: pa.Table, result: pa.Table) -> dict[int, int]:
 
 
 def _is_exact(kind: pa.DataType) -> bool:
+    if kinds.is_any_list(kind):
+        return _is_exact(kind.value_type)
     return pa.types.is_integer(kind) or pa.types.is_boolean(kind) or kinds.is_time(kind) or kinds.is_text(kind)
