@@ -121,10 +121,12 @@ def _waiting(results: Results) -> str:
     def ratios(found: dict) -> str:
         return _cell(found, "mean", lambda mean: f"{mean:.2f}x ({found['slowest']:.1f}x)")
 
-    rows = [
-        [job, str(waiting.PACE[job][0]), *(ratios(figures.get(label, {})) for label in waiting.CONTENDERS)]
-        for job, figures in measured(waiting.SUITE, results).items()
-    ]
+    rows = []
+    for name, figures in measured(waiting.SUITE, results).items():
+        job, fast_bins = waiting.RUNS[name]
+        caption = job if fast_bins else f"{job}, no fast bins"
+        cells = [ratios(figures.get(label, {})) for label in waiting.CONTENDERS]
+        rows.append([caption, str(waiting.PACE[job][0]), *cells])
     return _table(["Job", "Step, ms", "arrowpipes, no workers", "Expert's loop, 1 worker", "No loader"], rows)
 
 

@@ -1,11 +1,14 @@
 """What a loader costs a training loop. The step launches many tiny torch operations from Python, as the host side of a
 GPU model does, and each lets go of the GIL and needs it back. A figure is a step's time with the wait for its batch,
 over the mean time of steps that run before and after with no loader. It leaves out the wait for the first batch.
-`none` has no loader at all, and so shows the machine's own noise.
+`none` has no loader at all, and so shows the machine's own noise. `text-no-fast-bins` turns glibc's fast bins off for
+every contender: once a tokenizer has been loaded, the step's own small allocations pile up in them, and one step in
+about sixty pays for merging them.
 """
 
 from __future__ import annotations
 
+import ctypes
 import gc
 import time
 from collections.abc import Callable, Iterable
@@ -23,7 +26,10 @@ from . import jobs
 #: A step's milliseconds, which are enough for one core to feed it, and the number of steps.
 PACE = {"photos": (400, 30), "text": (5, 1500), "clicks": (20, 500), "embeddings": (8, 1200)}
 CONTENDERS = ("arrowpipes", "expert:1", "none")
+#: By each comparison's name: its job, and whether malloc keeps its fast bins.
+RUNS = {job: (job, True) for job in JOBS} | {"text-no-fast-bins": ("text", False)}
 _TRIAL_OPERATIONS = 20_000
+_M_MXFAST = 1
 
 
 def launch(operations: int) -> None:
@@ -41,7 +47,9 @@ def step_times(batches: Iterable, step: Callable[[], None], clock=time.perf_coun
     return np.diff(ends)
 
 
-def measure(contender: str, job: str) -> dict:
+def measure(contender: str, job: str, fast_bins: bool) -> dict:
+    if not fast_bins and not ctypes.CDLL(None).mallopt(_M_MXFAST, 0):
+        raise RuntimeError("This malloc has no fast bins to turn off")
     milliseconds, steps = PACE[job]
     has_loader = contender != "none"
     if has_loader:
@@ -72,12 +80,12 @@ SUITE = Suite(
         Comparison(
             name,
             {
-                each: Case(measure, {"contender": each, "job": name}, apart=jobs.runs_apart(each, name))
+                each: Case(measure, {"contender": each, "job": job, "fast_bins": fast_bins}, jobs.runs_apart(each, job))
                 for each in CONTENDERS
             },
             [Target(("arrowpipes",), at_most=1.1, metric="mean"), Target(("arrowpipes",), at_most=2, metric="slowest")],
-            partial(data.prepare, job),
+            partial(data.prepare, JOBS[job]),
         )
-        for name, job in JOBS.items()
+        for name, (job, fast_bins) in RUNS.items()
     ],
 )
