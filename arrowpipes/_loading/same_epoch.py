@@ -10,7 +10,7 @@ from collections import Counter
 import torch.distributed as dist
 
 from .._flow.program import Program
-from .._runtime.agreement import _loop_key
+from .._runtime.agreement import loop_key
 
 #: By a loop's key and data, how often it has begun in this process.
 _begun: Counter[str] = Counter()
@@ -18,7 +18,7 @@ _begun: Counter[str] = Counter()
 
 def shared_epoch(program: Program, epoch: int, resumes: bool) -> int:
     """That of the first rank to begin this turn of the loop. It goes through the job's store, so no rank waits."""
-    loop = f"{_loop_key(program)} {program.fingerprint}"
+    loop = f"{loop_key(program)} {program.fingerprint}"
     _begun[loop] += 1
     store = dist.distributed_c10d._get_default_store()
     try:

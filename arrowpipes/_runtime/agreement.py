@@ -26,7 +26,7 @@ def check_same_data(program: Program, topology: Topology) -> None:
     group = process_group()
     if topology.in_worker or topology.ranks == 1 or group is None or group[1] != topology.ranks:
         return
-    loop = _loop_key(program)
+    loop = loop_key(program)
     data = _data_digest(program)
     if data in _agreed[loop]:
         return
@@ -47,7 +47,7 @@ def check_same_data(program: Program, topology: Topology) -> None:
     _agreed[loop].append(data)
 
 
-def _loop_key(program: Program) -> str:
+def loop_key(program: Program) -> str:
     """The same on all ranks that run the same lines of the user's program. Launchers call it in different ways."""
     frames = [frame for frame in calling_frames("") if "-packages" not in frame.f_code.co_filename]
     lines = [(frame.f_code.co_name, frame.f_lineno) for frame in frames]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -121,11 +122,13 @@ def begin_pass(
     run.on_failure = on_failure
     maker = GroupMaker(program, run, devices.allocator(device, topology.in_worker), topology.in_worker, row_lists)
     items = run.maps.guard(schedule.items(BatchBuilder(program, run, maker), run, marks))
+    is_exiting = sys.is_finalizing  # Python may have cleared the modules' names by the time it closes a pass
     try:
         yield from devices.deliver(items, device, topology.in_worker, marks)
         if failed:
             warn(f"{sum(failed)} values could not be decoded or used in this process's part of the epoch.")
     finally:
-        run.close()
-        if failures and failed:
-            failures.add(sum(failed), topology)
+        if not is_exiting():
+            run.close()
+            if failures and failed:
+                failures.add(sum(failed), topology)
