@@ -1,4 +1,6 @@
-"""Chains whose defaults were others in version 2 of the state. That version's commit made golden/corrected-v2.json."""
+"""Chains whose defaults were others in version 2 of the state. That version's commit made golden/corrected-v2.json,
+and golden/late-marks-v2.json from `LATE`.
+"""
 
 import json
 import warnings
@@ -51,6 +53,28 @@ def late_byte():
         return ArrowReader("late.csv").arrow_shuffle(20)
 
 
+def late_marks(**options):
+    """Only later documents have their marks, 1 and 2."""
+    documents = [[1, row, 2] if row % 9 == 8 and row > 50 else [row] * (1 + row % 3) for row in range(3, 123)]
+    rows = ArrowReader(pa.table({"input_ids": documents})).arrow_shuffle(120)
+    return rows.arrow_pack("input_ids", 8, bos=1, eos=2, **options).arrow_rename({"input_ids": "id"})
+
+
+def late_padding():
+    masks = [[1, 1, int(row < 50)] for row in range(120)]
+    rows = ArrowReader(pa.table({"input_ids": [[row] * 3 for row in range(120)], "attention_mask": masks}))
+    return rows.arrow_shuffle(120).arrow_pack("input_ids", 8).arrow_rename({"input_ids": "id"})
+
+
+LATE = {
+    "late marks": late_marks,
+    "late marks, counted": lambda: late_marks(counted=True),
+    "late marks, counted, shuffled": lambda: late_marks(counted=True).arrow_shuffle(),
+    "late marks, shuffled, twice": lambda: late_marks(strategy="best_fit").arrow_shuffle(9).arrow_repeat(2),
+    "late padding": late_padding,
+}
+
+
 def chain(name, **options):
     """The options go to the stage whose default has changed."""
     rows, some = ArrowReader(ROWS), ArrowReader(ROWS, filter=pc.field("id") < 350)
@@ -69,6 +93,7 @@ def chain(name, **options):
             {"messages": pa.array(chats("human", "gpt"), CHAT), "system": ["c c"] * 60}, **options
         ),
         "late byte": late_byte,
+        **LATE,
     }[name]().arrow_batch(8)
 
 

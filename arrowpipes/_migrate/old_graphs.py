@@ -1,6 +1,7 @@
 """Graphs as the writers of states 1 and 2 built them, where their items were others.
 
 Pools drew on a few blocks, `unique=` placed its rows otherwise, and a split went by the rows that a filter had left.
+A packer took its documents as they were stored.
 """
 
 from __future__ import annotations
@@ -8,13 +9,16 @@ from __future__ import annotations
 import copy
 from dataclasses import replace
 
+from .._columns.sequences.documents import layout_for
 from .._flow.joiners.batches import DistinctJoiner, JoinBatches
+from .._flow.joiners.packed import PackJoiner
 from .._flow.nodes.base import Node
 from .._flow.nodes.leaf import Leaf
 from .._flow.nodes.pooled import Pooled
 from .._flow.nodes.shuffle import Shuffled
 from .._flow.nodes.windowed import Windowed
 from .._flow.program import Program
+from .._flow.steps.sequences import Pack
 from .._sources.base import Derived, Source
 from .._sources.views.groups import Grouping, Members
 from .._sources.views.sides import RenumberedRows, splits_in
@@ -52,6 +56,11 @@ def _node(node: Node, with_sides: bool, in_pools: bool) -> Node:
     children = [_node(child, with_sides, in_pools or isinstance(node, Pooled)) for child in node.children]
     if isinstance(node, Shuffled) and node.spreads and in_pools:
         return replace(node.over(*children), order=node.order._replace(horizon_rows=0))  # type: ignore[call-arg]
+    if isinstance(node, (Pooled, Windowed)) and (pack := _as_stored(node)):
+        if isinstance(node, Windowed):
+            return replace(node, step=pack).over(*children)
+        joiner = PackJoiner(pack, node.child.schema)
+        return Pooled.of(children[0], joiner, joiner.columns)
     if isinstance(node, Pooled) and node.later:
         return replace(node, later=None).over(*children)
     if isinstance(node, Pooled) and isinstance(node.joiner, DistinctJoiner):
@@ -67,6 +76,14 @@ def _node(node: Node, with_sides: bool, in_pools: bool) -> Node:
     if children == list(node.children):
         return node
     return node.over(*children)
+
+
+def _as_stored(node: Pooled | Windowed) -> Pack | None:
+    """None unless the node is a packer that may leave out marks or padding."""
+    step = next(iter(node.steps), None)
+    if not isinstance(step, Pack) or not (step.options.checks_marks or layout_for(node.child.schema, step.options)):
+        return None
+    return step.with_options(replace(step.options, checks_marks=False, reads_layout=False))
 
 
 def _waiting(joiner: DistinctJoiner) -> DistinctJoiner:

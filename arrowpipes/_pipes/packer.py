@@ -209,15 +209,11 @@ def _marks(option: str, given: Any, padding: dict[str, Any], targets: list[str])
 
 
 def _trimming(node: Node, options: Packing) -> tuple[Packing, bool]:
-    """The options for what the first rows show, and whether those rows lose padding or have marks of their own.
-
-    Marks are looked for only if these rows have some, as a tokenizer gives them to all: counted packing would else
-    have to read every token.
-    """
+    """The options for ids, and whether the first rows lose padding or have marks of their own."""
     item = list_items(node.schema, IDS)
     if item is None or not pa.types.is_integer(item):
         return options, False
-    options = replace(options, reads_layout=True)
+    options = replace(options, reads_layout=True, checks_marks=bool(options.marks))
     layout = layout_for(node.schema, options)
     rows = next(node.first_rows(), None) if layout or options.marks else None
     if rows is None:
@@ -225,7 +221,7 @@ def _trimming(node: Node, options: Packing) -> tuple[Packing, bool]:
     documents = documents_of(rows, [IDS], layout, options)
     has_marks = any(map(any, own_marks(TokenRows(documents.rows, IDS, STAGE), options)))
     has_padding = documents.lengths.sum() < Sequences(rows, IDS).length.sum()
-    return replace(options, checks_marks=has_marks), bool(has_marks or has_padding)
+    return options, bool(has_marks or has_padding)
 
 
 def _new_column(option: str, given: str | bool | None) -> str | None:

@@ -160,8 +160,11 @@ class Source(ABC):
         """For `take`: the whole block on a map, of its own file or of a decoded copy. None has it read into memory."""
         return None
 
-    def list_lengths(self, block: int, name: str) -> np.ndarray | None:
-        """The length of each of a column's lists in the block, where that is cheaper than reading them."""
+    def list_lengths(self, block: int, name: str, without: Sequence[int] = ()) -> np.ndarray | None:
+        """The length of each of a column's lists in the block, where that is cheaper than reading them.
+
+        None also if a list may hold one of the items in `without`.
+        """
         return None
 
     def select(self, names: Sequence[str]) -> Source:

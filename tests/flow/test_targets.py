@@ -136,6 +136,19 @@ def test_no_mark_comes_twice(counted):
     assert twice.peek()["input_ids"][0].as_py() == [BOS, BOS, 5, EOS, EOS]
 
 
+@pytest.mark.parametrize("counted", [False, True])
+@pytest.mark.parametrize("kind", ["parquet", "arrow", "mix"])
+def test_no_mark_comes_twice_from_a_rare_source(tmp_path, kind, counted):
+    common, rare = reader(input_ids=[[5, 6, 7]] * 400), reader(input_ids=[[BOS, 8, EOS], [8, EOS], [BOS, 8], [8]])
+    if kind == "mix":
+        rows = common.arrow_mux(rare)
+    else:
+        rows = ArrowReader([*common.write(tmp_path / "a", format=kind), *rare.write(tmp_path / "b", format=kind)])
+    packed = rows.arrow_shuffle().arrow_pack("input_ids", 16, bos=BOS, eos=EOS, counted=counted)
+    found = [token for row in pa.concat_tables(packed)["input_ids"].to_pylist() for token in row]
+    assert [found.count(token) for token in (BOS, EOS, 5, 8)] == [404, 404, 400, 4]
+
+
 def test_a_long_chat_is_an_error_and_long_text_is_split():
     chats = reader(input_ids=[[5] * 9], loss_mask=[[True] * 9])
     for counted in (False, True):

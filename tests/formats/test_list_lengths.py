@@ -12,6 +12,7 @@ from sources_helpers import forget_footers
 
 from arrowpipes import ArrowReader
 from arrowpipes._formats.parquet import group
+from arrowpipes._formats.parquet import lists as list_reading
 from arrowpipes._sources.opening import open_source
 from arrowpipes._util import native
 
@@ -49,6 +50,20 @@ def test_a_file_without_the_column_is_read_as_usual(tmp_path):
     pq.write_table(TABLE.select(["id"]), tmp_path / "b.parquet")
     packed = ArrowReader(tmp_path).arrow_pack("tokens", 1, counted=True)
     assert len(packed) == len(pc.list_flatten(TABLE["tokens"]))
+
+
+@pytest.mark.parametrize("statistics", [True, False])
+@pytest.mark.parametrize("dtype", [np.int32, np.uint16, np.uint32, np.int64])
+def test_only_row_groups_that_may_hold_a_mark_are_decoded_for_a_plan(tmp_path, monkeypatch, dtype, statistics):
+    eos = int(np.iinfo(dtype).max)
+    documents = pa.array([[5, 6]] * 250 + [[5, eos]] * 50, pa.list_(pa.from_numpy_dtype(dtype)))
+    table = pa.table({"input_ids": documents})
+    pq.write_table(table, tmp_path / "a.parquet", row_group_size=100, write_statistics=statistics)
+    measured = []
+    from_levels = list_reading.list_lengths
+    monkeypatch.setattr(list_reading, "list_lengths", lambda *given: measured.append(given[1]) or from_levels(*given))
+    assert len(ArrowReader(tmp_path).arrow_pack("input_ids", 1, eos=eos, counted=True)) == 250 * 3 + 50 * 2
+    assert {chunk.group for chunk in measured} == ({0, 1} if statistics else set())
 
 
 PLANNED = {

@@ -3,12 +3,13 @@
 import json
 
 import pytest
-from corrected_scenarios import chain, ids
+from corrected_scenarios import LATE, chain, ids
 from state_scenarios import GOLDEN
 
 from arrowpipes import ArrowLoader
 
 OLD = json.loads((GOLDEN / "corrected-v2.json").read_text())
+OLD |= json.loads((GOLDEN / "late-marks-v2.json").read_text())
 
 
 def rest(pipe, name, **options):
@@ -21,6 +22,17 @@ def rest(pipe, name, **options):
 def test_it_goes_on_as_it_is(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert rest(chain(name), name) == OLD[name]["left"]
+
+
+@pytest.mark.parametrize("name", LATE)
+def test_a_packer_ends_the_old_epoch_with_its_documents_as_stored(name):
+    first, second, fresh = (ArrowLoader(chain(name)) for _ in range(3))
+    first.load_state_dict(OLD[name]["state"])
+    found = ids([next(iter(first))])
+    second.load_state_dict(first.state_dict())
+    assert found + ids(second) == OLD[name]["left"]
+    fresh.set_epoch(1)
+    assert ids(second) == ids(fresh)
 
 
 @pytest.mark.parametrize("name", ["groups", "groups twice", "groups, then rows", "skip"])

@@ -14,7 +14,7 @@ from ..._plan.packing import Fragments
 from ..._plan.ranges import offsets_of
 from .runs import NO_CONSTANTS, Sequences, counting, lists_of
 from .spans import Layout, Runs
-from .targets import IDS, TokenRows, with_columns
+from .targets import IDS, TokenRows, numbers_of, with_columns
 
 STAGE = "arrow_pack"
 
@@ -113,15 +113,22 @@ def documents_of(rows: Rows, names: list[str], layout: Layout | None, options: P
 
 def own_marks(tokens: TokenRows, options: Packing) -> tuple[np.ndarray, np.ndarray]:
     """Which rows begin with the start mark, and which end with the end mark. One token is never both."""
-    ids, offsets = tokens.ids(), offsets_of(tokens.lengths)
-    has_bos, has_eos = np.zeros((2, len(tokens.lengths)), bool)
+    lengths = tokens.lengths
+    has_bos, has_eos = np.zeros((2, len(lengths)), bool)
     if options.bos:
-        some = np.flatnonzero(tokens.lengths)
-        has_bos[some] = ids[offsets[some]] == options.bos[options.ids]
+        some = lengths > 0
+        has_bos[some] = _ids_at(tokens, some, np.zeros_like(lengths)) == options.bos[options.ids]
     if options.eos:
-        some = np.flatnonzero(tokens.lengths > has_bos)
-        has_eos[some] = ids[offsets[some + 1] - 1] == options.eos[options.ids]
+        some = lengths > has_bos
+        has_eos[some] = _ids_at(tokens, some, lengths - 1) == options.eos[options.ids]
     return has_bos, has_eos
+
+
+def _ids_at(tokens: TokenRows, some: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """One id of each row for which `some` is true. The others are not copied."""
+    rows = np.flatnonzero(some)
+    items = tokens.sequences.splice(NO_CONSTANTS, rows, places[rows], np.ones_like(rows))
+    return numbers_of(tokens.rows, tokens.name, items, some.astype(np.int64), STAGE)
 
 
 def _unpadded(rows: Rows, names: list[str], runs: Runs) -> Rows:

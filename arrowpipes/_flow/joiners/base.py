@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -29,6 +29,8 @@ class Joiner(ABC):
     keeps_rows = False
     #: Whether the measure of a list is its length.
     measures_lengths = True
+    #: The items that may make it another.
+    marks: Sequence[int] = ()
 
     def measure(self, rows: Rows, names: list[str]) -> np.ndarray:
         """An entry for each row; by default its length. `names` are what the rows call `columns`."""
@@ -38,7 +40,7 @@ class Joiner(ABC):
         """`columns` has only those that are measured."""
         names = columns.schema.names
         if self.measures_lengths:
-            stored = columns.list_lengths(block, names[0])
+            stored = columns.list_lengths(block, names[0], without=self.marks)
             if stored is not None:
                 return stored
         return for_each_row(columns, block, lambda table: self.measure(Rows.of(table), names))

@@ -28,12 +28,14 @@ class PackJoiner(Joiner):
         self.columns = [step.options.ids]
         if layout:
             self.columns += layout.columns
-        self.measures_lengths = not (layout or step.options.checks_marks)
+        self.measures_lengths = not layout
+        if step.options.checks_marks:
+            self.marks = [marks[step.options.ids] for marks in (step.options.bos, step.options.eos) if marks]
         #: What the pools that were counted will lose.
         self.lost = Overflow(0, 0)
 
     def measure(self, rows: Rows, names: list[str]) -> np.ndarray:
-        if self.measures_lengths:
+        if self.measures_lengths and not self.marks:
             return super().measure(rows, names)
         positions = [rows.schema.get_field_index(name) for name in names]
         rows = rows.select(positions, pa.schema(map(self._documents.field, self.columns)))

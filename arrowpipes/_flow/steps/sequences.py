@@ -111,7 +111,10 @@ class Pack(TracedStep):
         return Pack(options, self._rows, False, self._report, self.label)
 
     def with_spans(self) -> Pack:
-        return Pack(replace(self.options, spans=True), self._rows, self.starts_small, self._report, self.label)
+        return self.with_options(replace(self.options, spans=True))
+
+    def with_options(self, options: Packing) -> Pack:
+        return Pack(options, self._rows, self.starts_small, self._report, self.label)
 
     def schema(self, schema: pa.Schema) -> pa.Schema:
         return self._packer(schema).schema

@@ -1,8 +1,9 @@
-"""What a footer's statistics say of flat columns, as far as they can be trusted."""
+"""What a footer's statistics say of a column, as far as they can be trusted."""
 
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -29,7 +30,7 @@ class Statistics(NamedTuple):
 
 
 def statistics_of(footer: Footer, chunk: ColumnChunk) -> Statistics:
-    """For the chunk of a flat column."""
+    """For the chunk of a flat column. Of a list of integers, only the bounds hold."""
     nulls = chunk.statistics.get(_NULLS)
     try:
         bounds = _bounds(footer, chunk)
@@ -38,10 +39,18 @@ def statistics_of(footer: Footer, chunk: ColumnChunk) -> Statistics:
     return Statistics(bounds, nulls != 0, bounds is None and nulls == chunk.values)
 
 
+def may_hold(footer: Footer, chunk: ColumnChunk, items: Sequence[int]) -> bool:
+    """Whether one of these may be in a list of integers."""
+    if not items:
+        return False
+    bounds = statistics_of(footer, chunk).bounds
+    return bounds is None or any(bounds[0].as_py() <= item <= bounds[1].as_py() for item in items)
+
+
 def _bounds(footer: Footer, chunk: ColumnChunk) -> pa.Array | None:
     physical, stored = chunk.leaf.physical, chunk.statistics
     kind = chunk.leaf.field.type
-    if types.is_dictionary(kind):
+    if types.is_dictionary(kind) or kinds.is_any_list(kind):
         kind = kind.value_type
     if physical in _NUMBERS and not types.is_unsigned_integer(kind):
         fields = (_MIN, _MAX) if _MIN in stored else (_OLD_MIN, _OLD_MAX)

@@ -23,6 +23,7 @@ from ..._formats.parquet.group import GroupCursor
 from ..._formats.parquet.mapped import on_demand
 from ..._formats.parquet.page_index import page_index
 from ..._formats.parquet.pages import Unusual, unless_unusual
+from ..._formats.parquet.statistics import may_hold
 from ..._formats.parquet.survey import Sorting, Survey
 from ..._formats.parquet.vectors import VectorReader, holds_vectors, may_hold_vectors
 from ..._formats.parquet.wanted import Wanted
@@ -124,10 +125,11 @@ class PagedSource(Source):
             self.kept.notes[others] = self.select(others)
         return self.kept.notes[others]
 
-    def list_lengths(self, block: int, name: str) -> np.ndarray | None:
+    def list_lengths(self, block: int, name: str, without: Sequence[int] = ()) -> np.ndarray | None:
         with unless_unusual():
-            if chunks := self._chunks(block, [name]):
-                return lists.list_lengths(self._part(block).file, chunks[0])
+            part, chunks = self._part(block), self._chunks(block, [name])
+            if chunks and not may_hold(footer_of(part.file, part.entry), chunks[0], without):
+                return lists.list_lengths(part.file, chunks[0])
         return None
 
     def pick(self, block: int, rows: np.ndarray) -> list[pa.RecordBatch] | None:

@@ -118,8 +118,8 @@ class Subset(Rearranged):
             return self.inner.open(block)
         return _SubsetCursor(self.inner, block, selection.chooser(block), selection.repeats)
 
-    def list_lengths(self, block: int, name: str) -> np.ndarray | None:
-        lengths = self.inner.list_lengths(block, name)
+    def list_lengths(self, block: int, name: str, without: Sequence[int] = ()) -> np.ndarray | None:
+        lengths = self.inner.list_lengths(block, name, without)
         return None if lengths is None else lengths[self.selection.chooser(block)(np.arange(self.counts[block]))]
 
     def as_dictionaries(self, names: Sequence[str], ids: Ids | None = None) -> Source:
