@@ -200,7 +200,7 @@ class ArrowPipe(LoaderHooks[T_co], IterDataPipe[T_co]):
 
     def peek(self) -> T_co:
         """The first item that the next pass would yield without workers. It advances nothing."""
-        program = self._program
+        program = self._as_set or self._program
         topology = replace(self._shards.topology(program.placement), worker=0, workers=1, in_worker=False)
         schedule = schedule_for(program, topology, equal_steps=False)
         for item in begin_pass(schedule, self._epochs.upcoming(), peeking=True):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -34,6 +35,9 @@ T_co = TypeVar("T_co", covariant=True)
 class LoaderHooks(Generic[T_co]):
     """Not a DataPipe itself: torch would wrap its `__iter__`, at a cost for each item, and allow only one iterator."""
 
+    #: The program under a stock loader's `shuffle=`. Stages and loaders that are built on the pipe don't inherit it.
+    _as_set: Program | None = None
+
     def __new__(cls, /, *arguments: Any, **options: Any) -> Self:
         pipe = super().__new__(cls)
         if arguments or options:
@@ -52,7 +56,7 @@ class LoaderHooks(Generic[T_co]):
                 claim_copy(source)
 
     def __iter__(self) -> Iterator[T_co]:
-        program = self._program
+        program = self._as_set or self._program
         if (epoch := enclosing_epoch()) is not None:
             pinned = self._epochs.pinned(in_worker=True)
             topology, epoch = Topology(), epoch if pinned is None else pinned
@@ -71,7 +75,7 @@ class LoaderHooks(Generic[T_co]):
 
     def __len__(self) -> int:
         """This rank's batches after `arrow_batch`, and else its rows."""
-        program = self._program
+        program = self._as_set or self._program
         require_length(program)
         topology = replace(self._shards.topology(program.placement), worker=0, workers=1)
         if program.batching:
@@ -97,9 +101,14 @@ class LoaderHooks(Generic[T_co]):
         return self
 
     def set_shuffle(self, shuffle: bool = True) -> Any:
-        """Called by a loader that was given `shuffle=`."""
-        self._program = with_shuffle(self._as_built, shuffle)
-        return self
+        """Called by a loader with `shuffle=`. One that holds the pipe itself gets a copy, to spare other loaders."""
+        pipe = self
+        loader, _ = next(callers("dataloader"), (None, ""))
+        holder: Any = getattr(loader, "dataset", None)
+        if getattr(holder, "_datapipe", None) is self:
+            pipe = holder._datapipe = copy.copy(self)  # it shares the epochs
+        pipe._as_set = with_shuffle(self._as_built, shuffle)
+        return pipe
 
 
 @repeatable

@@ -130,6 +130,28 @@ def test_a_loader_can_turn_shuffling_off(epochs, kind, workers):
     assert order(LOADERS[kind](pipe, num_workers=workers, shuffle=True)) == epochs[1]
 
 
+@pytest.mark.parametrize("kind", ["pipe", "mapped"])
+def test_a_stock_loader_leaves_the_shuffle_on_for_what_is_built_later(epochs, kind):
+    _, pipe = build()
+    stock = LOADERS[kind](pipe, shuffle=False)
+    pipe.set_epoch(1)
+    assert order(ArrowLoader(pipe)) == order(pipe.as_dataset()) == epochs[1]
+    assert order(stock) == order(ArrowLoader(pipe, shuffle=False)) != epochs[1]
+    rows = build()[0].arrow_shuffle(16)
+    LOADERS[kind](rows, shuffle=False)
+    assert order(rows.arrow_batch(5)) == epochs[0]
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_stock_loaders_over_one_pipe_each_keep_their_own_shuffle(epochs, workers):
+    _, pipe = build()
+    before, asking, off, after = (
+        LOADERS["pipe"](pipe, num_workers=workers, shuffle=shuffle) for shuffle in (None, True, False, None)
+    )
+    assert order(off) == order(ArrowReader(table(ROWS), lanes=2).arrow_batch(5))
+    assert [order(each) for each in (before, asking, after, pipe)] == epochs[1:5]
+
+
 def test_an_arrow_loader_draws_nothing_from_torchs_generator_and_an_unread_iterator_costs_no_epoch(epochs):
     loader, before = ArrowLoader(build()[1], num_workers=2), torch.get_rng_state()
     iter(loader)
