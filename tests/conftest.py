@@ -1,6 +1,7 @@
 """Settings and fixtures for every test."""
 
 import gc
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -35,6 +36,16 @@ def _temporary_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("ARROWPIPES_CACHE", str(tmp_path_factory.mktemp("arrowpipes-cache")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def _no_workers_left():
+    """A traceback may hold a loader's iterator. Collected in a later test, it would wait 5 s for each worker."""
+    yield
+    if multiprocessing.active_children():
+        for each in gc.get_objects():
+            if type(each).__name__ == "_MultiProcessingDataLoaderIter" and hasattr(each, "_shutdown"):
+                each._shutdown_workers()
 
 
 @pytest.fixture

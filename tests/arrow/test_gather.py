@@ -110,7 +110,10 @@ def test_empty_and_absent_buffers():
         data = pa.py_buffer(b"") if "view" in str(kind) else None  # Arrow insists on theirs
         nothing = pa.Array.from_buffers(kind, 0, [None, *[data] * (kind.num_buffers - 1)], children=children)
         empty_rows = pa.Array.from_buffers(pa.list_(kind), 3, [None, buffer([0] * 4)], children=[nothing])
-        check(numbered(empty_rows, pa.array([[None], []], pa.list_(kind))), 2, lambda table: NestedEncoder([table]))
+        table = numbered(empty_rows, pa.array([[None], []], pa.list_(kind)))
+        check(table, 2, lambda table: NestedEncoder([table]))
+        check(table, 2, lambda table: NestedEncoder([table]).arrow_map(lambda given: given.select(["id", "x"])))
+        assert len(NestedEncoder(iter(table.to_batches())).arrow_shuffle().arrow_batch(5).peek()) == 5
     check(
         numbered(pa.Array.from_buffers(pa.string(), 2, [None, buffer([0] * 3), pa.py_buffer(b"")]), pa.array(["a"])), 2
     )

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from itertools import chain, count, islice
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import torch
 from torch.utils.data import IterDataPipe
@@ -17,7 +18,7 @@ from torch.utils.data.datapipes.iter import IterableWrapper
 from torch.utils.data.graph import traverse_dps
 from torch.utils.data.graph_settings import apply_random_seed, get_all_graph_pipes
 
-from ..._arrow.kinds import copied
+from ..._arrow.rows import Rows
 from ..._columns.encoding.snapshot import snapshot
 from ..._plan.seeds import entropy
 from ..lane import Lane
@@ -102,8 +103,10 @@ def _peeking(peeked: list[Any], items: Iterator[Any]) -> Iterator[Any]:
 
 
 def _frozen(item: Any) -> Any:
-    if isinstance(item, (pa.Table, pa.RecordBatch)):
-        return copied(item)
+    if isinstance(item, pa.RecordBatch):
+        item = pa.Table.from_batches([item])
+    if isinstance(item, pa.Table) and len(item):
+        return Rows.of(item, origin=lambda row: "the upstream pipe").take(np.arange(len(item))).table()
     return snapshot(item) if isinstance(item, Mapping) else item
 
 

@@ -190,7 +190,8 @@ class Stream(Node):
             own = own[skipped:]
             if not len(own):
                 continue
-            if len(own) < table.num_rows:
+            # Arrow's own copy is quicker, but crashes on empty children whose buffers a writer has left out.
+            if len(own) < table.num_rows or any(kind.num_fields for kind in table.schema.types):
                 rows = Rows.of(table, False, origin).take(own).compact()
             else:
                 rows = Rows.of(copied(table), True, origin)
