@@ -153,3 +153,9 @@ def test_what_is_not_rows_is_refused():
         list(IterableWrapper([*ROWS[:2100], {"id": "x"}]).arrow_encode())
     with pytest.raises(TypeError, match="unknown length"):
         len(NestedEncoder(generate))
+
+
+def test_tables_without_columns_keep_their_number_of_rows():
+    tables = [pa.table({"id": range(rows)}).select([]) for rows in (2, 0, 3)]
+    for given in (tables, iter(tables)):
+        assert list(map(len, NestedEncoder(given).arrow_batch(4))) == [4, 1]

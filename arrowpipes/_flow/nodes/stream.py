@@ -217,7 +217,7 @@ def _in_slices(lane: Lane, items: Iterator[Any]) -> Iterator[pa.Table]:
         table = item if isinstance(item, pa.Table) else pa.Table.from_batches([item])
         size = max(1, budgets.STEP // _row_bytes(table))
         for start in range(0, table.num_rows, size):
-            yield table.slice(start, size)
+            yield table.slice(start, min(size, table.num_rows - start))  # without columns, Arrow would not stop
 
 
 def _row_bytes(table: pa.Table) -> int:
