@@ -48,8 +48,17 @@ def with_error(messages: Iterator[Any]) -> Iterator[Any]:
         yield _Failed(pickled, traceback.format_exc())
 
 
-def unless_error(message: Any) -> Any:
-    """The message, in the main process. One that holds an error is raised."""
+def until_error(messages: Iterator[Any]) -> Iterator[Any]:
+    """The messages, in the main process. One that holds an error is raised."""
+    try:
+        yield from map(_unless_error, messages)
+    except Exception as error:
+        # One of torch's frames holds the error. That would leave the workers running until a garbage collection.
+        traceback.clear_frames(error.__traceback__)
+        raise
+
+
+def _unless_error(message: Any) -> Any:
     if isinstance(message, _Failed):
         raise pickle.loads(message.pickled) from WorkerTraceback(f"In a loader's worker:\n{message.trace}")
     return message

@@ -14,7 +14,7 @@ from .._progress.history import History
 from .._runtime.run import device_of
 from .board import Board
 from .bundles import unbundled
-from .errors import unless_error
+from .errors import until_error
 from .progress import Pass
 from .worker import WorkerDataset
 
@@ -63,7 +63,7 @@ class Launcher:
             self._settings = settings
             work.board = Board(work.program, outer.num_workers) if outer.num_workers else None
         running.monitor.follow(work.board)
-        received = map(unless_error, _started(self._inner))
+        received = until_error(_started(self._inner))
         if outer.num_workers and work.bundle > 1:
             return unbundled(received, outer.num_workers)
         return received

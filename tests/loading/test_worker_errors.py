@@ -1,12 +1,15 @@
 """An error in a worker keeps its type, whatever its constructor takes."""
 
+import gc
 import json
+import multiprocessing
 import subprocess
 import traceback
 from functools import partial
 
 import pyarrow as pa
 import pytest
+from stage_helpers import numbers
 
 from arrowpipes import ArrowLoader, ArrowReader
 
@@ -49,3 +52,22 @@ def test_an_error_keeps_its_type_and_fields_and_tells_its_rows(action, kind, fie
     assert (str(there.value), getattr(there.value, field)) == (str(here.value), value)
     shown = "".join(traceback.format_exception(there.value))
     assert "in at_row_25" in shown and "rows 20 to 29" in shown
+
+
+@pytest.mark.parametrize("counted", [True, False])
+@pytest.mark.parametrize("error", [ValueError("no good"), json.JSONDecodeError("no good", "text", 3)], ids=repr)
+def test_the_workers_end_with_the_error(error, counted):
+    def failing(table):
+        if 50 in table["id"].to_pylist():
+            raise error
+        return table
+
+    loader = ArrowLoader(numbers(100).arrow_map(failing, rows=10, keeps_rows=counted).arrow_batch(5), num_workers=2)
+    others = set(multiprocessing.active_children())
+    gc.disable()
+    try:
+        with pytest.raises(ValueError, match="no good"):
+            list(loader)
+        assert set(multiprocessing.active_children()) <= others
+    finally:
+        gc.enable()
