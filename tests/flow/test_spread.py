@@ -507,6 +507,12 @@ def test_old_lanes_that_cannot_be_divided_come_in_turns_from_any_step(few_places
     assert np.array_equal(np.concatenate(after_legs(make, [(4, 3), (1, 2), (1, 1), (1, None)])), rows)
 
 
+@pytest.mark.parametrize("legs", [[(4, 50)], [(4, 5), (1, 180)]])
+def test_the_first_pass_of_an_endless_mix_has_each_row_once_on_several_ranks(few_places, legs):
+    steps = after_legs(lambda reader: shuffled(mix_of_halves(reader, ArrowPipe.arrow_repeat)), legs)
+    assert_spread(steps, rows=range(12_000))
+
+
 @pytest.mark.parametrize("options", [{}, {"bucket_by": "size"}])
 def test_old_lanes_in_turns_do_not_call_a_function_for_each_turn(options):
     def counted(pipe):

@@ -77,6 +77,11 @@ class Node:
         return []
 
     @property
+    def keeps_rows_whole(self) -> bool:
+        """Whether no stage up to this one cuts rows or joins them."""
+        return all(step.keeps_rows or step.only_filters for each in self.walk() for step in each.steps)
+
+    @property
     def fingerprints(self) -> list[str]:
         return [each for child in self.children for each in child.fingerprints]
 

@@ -163,7 +163,7 @@ class Fetch(Step):
 
     @cached_property
     def in_slots(self) -> Node:
-        whole = next(node for node in self.node.walk() if _keeps_rows_whole(node))
+        whole = next(node for node in self.node.walk() if node.keeps_rows_whole)
         # Processes must agree on the slots, which they might not after random draws.
         per_row = 1 if whole is self.node or self._keeps_draws else _rows_made_of_one(self.node)
         # A slot holds about one cached row, or else what a row had become before any stage cut or joined rows.
@@ -180,10 +180,6 @@ class Fetch(Step):
         block = rows.column(0)[0].as_py()
         table = _fetch(self.blocks, self._cache, block, PassContext(pool=run.pool))
         return Rows.of(table, False, partial(cached_row, self.blocks, block))
-
-
-def _keeps_rows_whole(node: Node) -> bool:
-    return all(step.keeps_rows or step.only_filters for each in node.walk() for step in each.steps)
 
 
 def _rows_made_of_one(node: Node) -> int:

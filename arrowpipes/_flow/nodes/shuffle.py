@@ -16,9 +16,11 @@ from ..._columns.sequences.runs import find_column, lengths
 from ..._plan import constants
 from ..._plan.order import Order, spaced
 from ..._plan.origins import before_shuffle
+from ..._plan.ranges import ceil_div
 from ..._plan.row_sets import RowSet
 from ..._plan.seeds import Key, permutation
 from ..._sources.base import Source
+from ..._util.cached import cached_property
 from ..lane import Lane, LaneRows, PassContext, Scatter, Stop
 from ..positions import Position, PositionedRows
 from ..steps.base import Step
@@ -113,6 +115,19 @@ class Shuffled(Windowed):
             return lane  # a later shuffler has the sources spread their rows
         return replace(lane, scatter=Scatter(window, self.step.seed, self.order, Fraction(1) if self.spreads else None))
 
+    @cached_property
+    def _pass_rows(self) -> int:
+        """Under the default shuffle, the most rows in a pass of an endless pipe; 0 if that is unknown."""
+        if self.spreads and self.endless and self.divisible and self.keeps_rows_whole:
+            return self.extent or 0
+        return 0
+
+    def windows_of(self, lane: Lane) -> tuple[Lane, int]:
+        source, window = super().windows_of(lane)
+        if self._pass_rows:  # With more, rows would come again before others have come once.
+            window = min(window, max(ceil_div(self._pass_rows, lane.count), constants.MEASURED_ROWS))
+        return source, window
+
     def inner(self, lane: Lane) -> Lane:
         return self.upstream(lane, 0) if lane.run.shuffle else lane
 
@@ -125,8 +140,8 @@ class Shuffled(Windowed):
         return super().pieces(lane, position)
 
     def interleaves_rests(self, stops: Sequence[Stop]) -> bool:
-        """Not where each window may be a whole buffer: a given one, a stream's, or a pass of an endless pipe."""
-        return self.spreads and self.divisible and not self.endless
+        """Not where each window may be a whole buffer: a given one, a stream's, or many passes of an endless pipe."""
+        return self.spreads and self.divisible and (not self.endless or self._pass_rows > 0)
 
     def advice(self) -> str | None:
         """What would help, if a buffer that was given is too small for a source."""
