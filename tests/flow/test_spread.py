@@ -28,6 +28,7 @@ from arrowpipes import ArrowLoader, ArrowPipe, ArrowReader
 from arrowpipes._plan import constants
 from arrowpipes._plan.order import Order
 from arrowpipes._plan.row_sets import RowSet
+from arrowpipes._sources.files.cursor import FileCursor
 from arrowpipes._sources.row_copy import DiskCopy
 from arrowpipes._storage.cache import spill
 
@@ -214,6 +215,14 @@ def test_blocks_are_decoded_once_and_a_function_runs_in_every_epoch(layouts, sma
     seen.clear()
     assert not np.array_equal(np.concatenate(ids(pipe)), first)
     assert sum(seen) == ROWS and not opened
+
+
+def test_one_of_several_lanes_decodes_a_small_file_in_few_calls(layouts, monkeypatch):
+    pipe = ArrowReader(layouts["one row group"], rank=1, world_size=3).arrow_shuffle()
+    stream, calls = FileCursor.stream, []
+    monkeypatch.setattr(FileCursor, "stream", lambda self, *rows: calls.append(rows) or stream(self, *rows))
+    assert sum(map(len, pipe)) == ROWS // 3
+    assert 0 < len(calls) < 10
 
 
 def test_a_changed_file_is_decoded_anew(small_windows, tmp_path):

@@ -45,7 +45,9 @@ def turn_rows(reading: Reading, plan: ReadPlan, turn: Turn, skip: int, lane: Lan
     is_private = turn.windows == 1 and not lane.interleaved
     copy = RowCopy() if is_private else copy_of(source, lane)
     reading = reading._replace(window=plan.window, side_by_side=True, seeks=plan.seeks)
-    decoder = _Decoder(reading, turn, copy, whole_blocks=plan.keep_whole and turn.windows > 1)
+    # Among several lanes, one has hundreds of slices of a small source, which cost more to decode than all its rows.
+    is_sliced = lane.count > 1 and not source.holds_gil
+    decoder = _Decoder(reading, turn, copy, whole_blocks=plan.keep_whole and (turn.windows > 1 or is_sliced))
     works = (partial(decoder.stage, *stage) for stage in stages)
     yield from one_ahead((partial(lane.run.timed, _SHUFFLE, work) for work in works), pool)
     if not is_only:
