@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 
 T_co = TypeVar("T_co", covariant=True)
 
+wait_for_gloo_before_forks()  # on import, since a rank may get its pipe pickled, and build none
+
 
 class LoaderHooks(Generic[T_co]):
     """Not a DataPipe itself: torch would wrap its `__iter__`, at a cost for each item, and allow only one iterator."""
@@ -50,7 +52,6 @@ class LoaderHooks(Generic[T_co]):
         self._epochs: EpochCounter = EpochCounter([source._epochs for source in sources])
         self._shards = ShardInfo()
         self._failures = Failures(program)
-        wait_for_gloo_before_forks()
         for node in program.node.walk():
             for source in node.copied:
                 claim_copy(source)

@@ -6,7 +6,6 @@ and 3.11 hang for ever in a child that is forked at that moment, which inherits 
 
 from __future__ import annotations
 
-import functools
 import os
 import sys
 import time
@@ -36,7 +35,6 @@ def _let_gloo_finish() -> None:
             time.sleep(0.001)
 
 
-@functools.cache
 def wait_for_gloo_before_forks() -> None:
     if sys.platform == "linux" and sys.version_info < (3, 12):
         os.register_at_fork(before=_let_gloo_finish)
