@@ -23,6 +23,7 @@ from .._progress.edits import Consumed, consumed
 from .._progress.history import History
 from .._runtime import lightning
 from .._runtime import state as states
+from .._runtime.agreement import shared_epoch, spans_the_job
 from .._runtime.guards import PassIterator, check_no_writer_expects_all
 from .._runtime.host import Topology, process_group
 from .._runtime.run import skipped_lines
@@ -38,7 +39,6 @@ from .launcher import Launcher
 from .monitor import Monitor, rows_of_each
 from .options import worker_dataset
 from .progress import FixedEpochs, Pass
-from .same_epoch import shared_epoch
 from .uneven import in_equal_steps, marked_items, replay_sharing
 from .worker import LoaderDataset
 
@@ -308,13 +308,12 @@ class ArrowLoader(DataLoader[T_co]):
     def _follow_ranks(self) -> None:
         epochs = self._pipe._epochs
         # With "ignore", ranks may end their epochs at different steps.
-        if epochs.pinned() is not None or self.uneven == "ignore" or not (group := process_group()):
+        if epochs.pinned() is not None or self.uneven == "ignore" or not spans_the_job(self._topology()):
             return
-        if self._topology().ranks == group[1] > 1:
-            own = epochs.upcoming()
-            resumes = self._loaded is not None and self._loaded.position is not None
-            if (epoch := shared_epoch(self._work.program, own, resumes)) != own:
-                epochs.restore(epoch, pinned=False)
+        own = epochs.upcoming()
+        resumes = self._loaded is not None and self._loaded.position is not None
+        if (epoch := shared_epoch(self._work.program, own, resumes)) != own:
+            epochs.restore(epoch, pinned=False)
 
     def _state_to_resume(self) -> State:
         """The loaded one if it is in the middle of the next pass's epoch, and else that epoch's beginning."""
